@@ -1,0 +1,1 @@
+"""Tilewright: an auto-scheduling compiler for neural networks."""

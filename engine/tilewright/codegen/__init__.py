@@ -1,0 +1,1 @@
+"""From loop IR to object code, and linking."""

@@ -1,0 +1,1 @@
+"""From a loop state to loop IR, one pass a file."""

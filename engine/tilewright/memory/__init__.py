@@ -1,0 +1,1 @@
+"""Pools, liveness, planners and the overlap checker."""

@@ -1,0 +1,1 @@
+"""The immutable loop state and the steps that transform it."""

@@ -1,0 +1,1 @@
+"""Sketch rules, cost models, and the policy that spends a budget."""

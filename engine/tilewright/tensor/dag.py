@@ -1,0 +1,136 @@
+"""The compute DAG: tensors from a kernel's inputs to its outputs."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tilewright.errors import UserError
+from tilewright.tensor.expr import Axis, Earlier, Expr, Load, Op, Reduce, Scan, Scatter, Tensor, rewrite, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Dag:
+    """`inputs` are placeholders, in the order of the kernel's arguments. `outputs` are computed, with one field."""
+
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @cached_property
+    def tensors(self) -> tuple[Tensor, ...]:
+        """The inputs, then every other tensor after all that it reads."""
+        order = dict.fromkeys(self.inputs)
+        pending = [(tensor, False) for tensor in reversed(self.outputs)]
+        while pending:
+            tensor, ready = pending.pop()
+            if ready:
+                order[tensor] = None
+            elif tensor not in order:
+                if tensor.body is None:
+                    raise UserError(f"the computation reads {tensor!r}, which is not among its inputs")
+                pending.append((tensor, True))
+                pending.extend((source, False) for source in reversed(producers(tensor)))
+        return tuple(order)
+
+    @cached_property
+    def stages(self) -> tuple[Tensor, ...]:
+        return tuple(tensor for tensor in self.tensors if tensor.is_computed)
+
+    @cached_property
+    def consumers(self) -> Mapping[Tensor, tuple[Tensor, ...]]:
+        found: dict[Tensor, tuple[Tensor, ...]] = dict.fromkeys(self.tensors, ())
+        for stage in self.stages:
+            for source in producers(stage):
+                found[source] += (stage,)
+        return found
+
+    @cached_property
+    def within_scan(self) -> Mapping[Tensor, Tensor]:
+        """For each tensor that changes from one step of a scan to the next, that scan."""
+        found: dict[Tensor, Tensor] = {}
+        for scan in self.stages:
+            if isinstance(scan.body, Scan):
+                found[scan.body.earlier] = scan
+                for stage in self.stages[: self.stages.index(scan)]:
+                    uses_step = any(node is scan.axes[0] for node in walk(stage.expressions()))
+                    if uses_step or any(found.get(source) is scan for source in producers(stage)):
+                        found.setdefault(stage, scan)
+        return found
+
+    def runs(self, stage: Tensor) -> int:
+        """How often the whole stage is computed."""
+        scan = self.within_scan.get(stage)
+        return 1 if scan is None else scan.shape[0] * self.runs(scan)
+
+    @cached_property
+    def flops(self) -> int:
+        """Arithmetic operations on data; a multiply-add counts as two."""
+        return sum(self.runs(stage) * points(stage) * operations(stage) for stage in self.stages)
+
+    @cached_property
+    def bytes(self) -> int:
+        """The least memory traffic: each output written, and each input read as far as it is used."""
+        reads = dict.fromkeys(self.inputs, 0)
+        for stage in self.stages:
+            for load in stage.loads():
+                if load.tensor in reads:
+                    reads[load.tensor] += self.runs(stage) * points(stage) * load.dtype.bytes
+        return sum(min(t.bytes, n) for t, n in reads.items()) + sum(tensor.bytes for tensor in self.outputs)
+
+    def rebuilt(self, change: Callable[[Tensor, Tensor], Tensor]) -> "Dag":
+        """Each tensor replaced by `change(original, updated)`, where `updated` already reads the replacements."""
+        new: dict[Tensor, Tensor] = {}
+        for tensor in self.tensors:
+            new[tensor] = change(tensor, redirected(tensor, new))
+        return Dag(tuple(new[t] for t in self.inputs), tuple(new[t] for t in self.outputs))
+
+    def called_on(self, arguments: Sequence[Tensor]) -> tuple[Tensor, ...]:
+        """The outputs, computed from other tensors in place of the inputs."""
+        given = dict(zip(self.inputs, arguments, strict=True))
+        return self.rebuilt(lambda original, updated: given.get(original, updated)).outputs
+
+
+def producers(tensor: Tensor) -> list[Tensor]:
+    """The tensors that `tensor` reads, each once."""
+    own = [tensor.body.earlier] if isinstance(tensor.body, Scan) else []
+    return list(dict.fromkeys([*own, *(load.tensor for load in tensor.loads())]))
+
+
+def redirected(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
+    """`tensor`, reading `new[source]` wherever it read `source`."""
+    if tensor.body is None or isinstance(tensor.body, Earlier):
+        return tensor
+
+    def redirect(node: Expr) -> Expr:
+        if isinstance(node, Load) and new.get(node.tensor, node.tensor) is not node.tensor:
+            return Load(new[node.tensor], node.indices, node.field, node.dtype)
+        return node
+
+    result = tensor.with_expressions(rewrite(tensor.expressions(), redirect))
+    if isinstance(result.body, Scan):
+        return replace(result, body=replace(result.body, earlier=new.get(result.body.earlier, result.body.earlier)))
+    return result
+
+
+def points(stage: Tensor) -> int:
+    """How often the stage's innermost statement runs."""
+    if isinstance(stage.body, Scatter):
+        return stage.size + math.prod(axis.extent for axis in stage.body.axes)
+    return stage.size * math.prod(axis.extent for axis in stage.reduce_axes)
+
+
+def operations(stage: Tensor) -> int:
+    """Operations on data at one point of the stage, leaving out arithmetic on indices."""
+    data: set[Expr] = set()
+    count = len(stage.body.combine) if isinstance(stage.body, Reduce) else 0
+    for node in walk(stage.expressions()):
+        if isinstance(node, Load):
+            data.add(node)
+        elif isinstance(node, Op) and not data.isdisjoint(node.args):
+            data.add(node)
+            count += node.code not in ("cast", "bitcast", "select", "pick", "checked")
+    return count
+
+
+def axes_in(expression: Expr) -> set[Axis]:
+    return {node for node in walk([expression]) if isinstance(node, Axis)}

@@ -1,0 +1,211 @@
+"""A computation's identity: its DAG under canonical names, as JSON, and the hash of that JSON."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from tilewright.errors import UserError
+from tilewright.tensor.dag import Dag
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import (
+    Axis,
+    Body,
+    Const,
+    Earlier,
+    Expr,
+    Load,
+    Op,
+    Opcode,
+    Partial,
+    Reduce,
+    Scan,
+    Scatter,
+    Tensor,
+    as_expr,
+    walk,
+)
+from tilewright.tensor.layout import Layout
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Equal computations are equal workloads, whatever their tensors and axes were called."""
+
+    text: str
+    """The canonical JSON."""
+    notes: tuple[tuple[str, str | None], ...] = field(default=(), compare=False)
+    """Each tensor's label and custom rule, which are no part of the identity."""
+
+    @staticmethod
+    def of(dag: Dag) -> "Workload":
+        text = json.dumps(_Writer(dag).document(), separators=(",", ":"))
+        return Workload(text, tuple((tensor.label or tensor.name, tensor.rule) for tensor in dag.tensors))
+
+    @cached_property
+    def hash(self) -> str:
+        return hashlib.sha256(self.text.encode()).hexdigest()[:32]
+
+    @cached_property
+    def dag(self) -> Dag:
+        """The computation, with the canonical names that schedule steps use."""
+        try:
+            return _Reader(self.notes).dag(json.loads(self.text))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError) as error:
+            raise UserError(f"workload {self.hash} is damaged: {error!r}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Workload, (self.text, self.notes)
+
+
+def canonical(dag: Dag) -> Dag:
+    return Workload.of(dag).dag
+
+
+class _Writer:
+    """Numbers tensors and axes by position, and writes each distinct expression of a tensor once."""
+
+    def __init__(self, dag: Dag) -> None:
+        self.dag = dag
+        self.numbers = {tensor: number for number, tensor in enumerate(dag.tensors)}
+        self.steps = {t.axes[0]: number for t, number in self.numbers.items() if isinstance(t.body, Scan)}
+
+    def document(self) -> dict[str, Any]:
+        return {
+            "tensors": [self._tensor(tensor) for tensor in self.dag.tensors],
+            "outputs": [self.numbers[tensor] for tensor in self.dag.outputs],
+        }
+
+    def _tensor(self, tensor: Tensor) -> dict[str, Any]:
+        entry: dict[str, Any] = {"shape": tensor.shape, "dtypes": tensor.dtypes}
+        if tensor.constant:
+            entry["constant"] = True
+        if not tensor.storage.is_plain:
+            entry["layout"] = [tensor.storage.order, tensor.storage.blocked, tensor.storage.block]
+        roots, axes = tensor.expressions(), tensor.axes
+        match tensor.body:
+            case None:
+                return entry
+            case Earlier():
+                return {**entry, "kind": "earlier"}
+            case Reduce(over, _, identity, combine):
+                entry |= {"kind": "reduce", "over": [axis.extent for axis in over]}
+                roots, axes = (*roots, *identity, *combine), (*axes, *over)
+            case Scatter(axes=over, combine=merge):
+                entry |= {"kind": "scatter", "over": [axis.extent for axis in over]}
+                roots, axes = (*roots, merge), (*axes, *over)
+            case Scan(earlier=earlier):
+                entry |= {"kind": "scan", "earlier": self.numbers[earlier]}
+            case _:
+                entry["kind"] = "map"
+        rows: dict[tuple[Any, ...], int] = {}
+        places: dict[Expr, int] = {}
+        for node in walk(roots):
+            row = (*self._head(node, axes), *(places[child] for child in node.children()))
+            places[node] = rows.setdefault(row, len(rows))
+        return {**entry, "nodes": list(rows), "roots": [places[root] for root in roots]}
+
+    def _head(self, node: Expr, axes: tuple[Axis, ...]) -> tuple[Any, ...]:
+        match node:
+            case Const(value, dtype):
+                return "const", dtype, float(value).hex() if dtype.is_float else int(value)
+            case Axis(name):
+                if node in self.steps:
+                    return "step", self.steps[node]
+                if node not in axes:
+                    raise UserError(f"axis '{name}' is used outside the computation or reduction that it belongs to")
+                return "axis", axes.index(node)
+            case Partial(side, index, dtype):
+                return "partial", dtype, side, index
+            case Load(tensor, _, index):
+                return "load", self.numbers[tensor], index
+            case Op(code, _, dtype):
+                return code, dtype
+        raise TypeError(f"cannot store {node!r}")
+
+
+def _named_axes(extents: list[int], letters: str) -> tuple[Axis, ...]:
+    return tuple(Axis(letters[d] if d < len(letters) else f"{letters[0]}{d}", int(n)) for d, n in enumerate(extents))
+
+
+class _Reader:
+    def __init__(self, notes: tuple[tuple[str, str | None], ...]) -> None:
+        self.notes = notes
+        self.tensors: list[Tensor] = []
+        self.axes: list[tuple[Axis, ...]] = []
+
+    def dag(self, document: dict[str, Any]) -> Dag:
+        self.axes = [_named_axes(entry["shape"], "ijklmnop") for entry in document["tensors"]]
+        for number, entry in enumerate(document["tensors"]):
+            if entry.get("kind") == "scan":
+                self.axes[number] = (replace(self.axes[number][0], name="step"), *self.axes[number][1:])
+        for number, entry in enumerate(document["tensors"]):
+            body = self._body(entry, self.axes[number])
+            order, blocked, block = entry.get("layout", (None, None, 1))
+            label, rule = self.notes[number] if self.notes else ("", None)
+            self.tensors.append(
+                Tensor(
+                    f"{_role(body, 'constant' in entry)}{number}",
+                    tuple(axis.extent for axis in self.axes[number]),
+                    tuple(DType(name) for name in entry["dtypes"]),
+                    self.axes[number] if "nodes" in entry else (),
+                    body,
+                    "constant" in entry,
+                    None if order is None else Layout(tuple(order), blocked, block),
+                    label,
+                    rule,
+                )
+            )
+        inputs = tuple(tensor for tensor in self.tensors if tensor.body is None)
+        return Dag(inputs, tuple(self.tensors[number] for number in document["outputs"]))
+
+    def _body(self, entry: dict[str, Any], axes: tuple[Axis, ...]) -> Body | None:
+        if "nodes" not in entry:
+            return Earlier() if "kind" in entry else None
+        over = _named_axes(entry.get("over", []), "rstuvw")
+        nodes: list[Expr] = []
+        for row in entry["nodes"]:
+            nodes.append(self._node(row, (*axes, *over), nodes))
+        roots, fields = tuple(nodes[place] for place in entry["roots"]), len(entry["dtypes"])
+        match entry["kind"]:
+            case "reduce":
+                identity = tuple(root for root in roots[fields : 2 * fields] if isinstance(root, Const))
+                return Reduce(over, roots[:fields], identity, roots[2 * fields :])
+            case "scatter":
+                return Scatter(roots[0], over, roots[2:-1], roots[1], roots[-1])
+            case "scan":
+                return Scan(roots, self.tensors[entry["earlier"]])
+        value: Expr = roots[0]
+        return value
+
+    def _node(self, row: list[Any], axes: tuple[Axis, ...], nodes: list[Expr]) -> Expr:
+        match row:
+            case ["const", dtype, value]:
+                return as_expr(float.fromhex(value) if isinstance(value, str) else value, DType(dtype))
+            case ["axis", position]:
+                return axes[int(position)]
+            case ["step", scan]:
+                return self.axes[int(scan)][0]
+            case ["partial", dtype, side, index]:
+                return Partial(side, index, DType(dtype))
+            case ["load", number, index, *indices]:
+                return self.tensors[int(number)].load([nodes[place] for place in indices], index)
+        code, dtype, *args = row
+        return Op(Opcode(code), tuple(nodes[place] for place in args), DType(dtype))
+
+
+def _role(body: Body | None, constant: bool) -> str:
+    """The word that a tensor's canonical name starts with."""
+    match body:
+        case None:
+            return "const" if constant else "in"
+        case Reduce():
+            return {Opcode.ADD: "sum", Opcode.MAX: "max", Opcode.MIN: "min", None: "fold"}.get(body.code, "fold")
+        case Op(Opcode.SELECT, (_, Load(), Const())):
+            return "pad"
+        case Load():
+            return "copy"
+        case Expr():
+            return "map"
+    return type(body).__name__.lower()

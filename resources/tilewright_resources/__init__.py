@@ -1,0 +1,1 @@
+"""Files that ship with Tilewright: the C runtime, target profiles, examples and artwork."""
