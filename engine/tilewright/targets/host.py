@@ -1,0 +1,79 @@
+"""The machine that Tilewright is running on, as a target."""
+
+import functools
+import platform
+from dataclasses import replace
+from pathlib import Path
+
+import llvmlite.binding as llvm
+import psutil
+
+from tilewright.targets.target import Cache, Target, Toolchain
+
+_TYPICAL_CACHE_BYTES = (32 << 10, 512 << 10, 16 << 20)
+_ONE_512_BIT_UNIT = ("znver4", "cannonlake", "icelake-client", "tigerlake", "rocketlake")
+_FOUR_NEON_UNITS = ("apple", "neoverse-v", "cortex-x", "grace", "oryon")
+
+
+@functools.cache
+def host_target() -> Target:
+    features = tuple(sorted(llvm.get_host_cpu_features().flatten().split(",")))
+    target = Target(
+        "host",
+        "cpu",
+        llvm.get_process_triple(),
+        llvm.get_host_cpu_name(),
+        tuple(feature for feature in features if feature),
+        clock_hz=_nominal_clock(),
+        memory_bytes_per_cycle=6.0,
+        keys=("cpu",),
+    )
+    describe = {"x86_64": _with_x86_vectors, "aarch64": _with_arm_vectors}.get(target.architecture)
+    target = describe(target) if describe else target
+    speeds = (max(16.0, target.vector_bits / 4), 32.0, 16.0)
+    caches = tuple(Cache(size, speed) for size, speed in zip(_cache_bytes(), speeds, strict=False))
+    return replace(target, caches=caches, toolchain=Toolchain(f"{target.architecture}-{_zig_system(target)}"))
+
+
+def _with_x86_vectors(target: Target) -> Target:
+    if all(target.has(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
+        units = 1 if target.cpu in _ONE_512_BIT_UNIT else 2
+        keys = ("avx512", "avx2", "x86", "cpu")
+        return replace(target, vector_bits=512, vector_registers=32, masked_vectors=True, fma_units=units, keys=keys)
+    if target.has("avx2") and target.has("fma"):
+        return replace(target, vector_bits=256, vector_registers=16, fma_units=2, keys=("avx2", "x86", "cpu"))
+    return replace(target, vector_bits=128, vector_registers=16, keys=("x86", "cpu"))
+
+
+def _with_arm_vectors(target: Target) -> Target:
+    # LLVM reports no features on macOS, where every CPU has these.
+    always = ("+neon", "+dotprod") if target.system == "macos" else ("+neon",)
+    return replace(
+        target,
+        features=tuple(sorted({*target.features, *always})),
+        vector_bits=128,
+        vector_registers=32,
+        fma_units=4 if target.cpu.startswith(_FOUR_NEON_UNITS) else 2,
+        keys=("neon", "arm", "cpu"),
+    )
+
+
+def _nominal_clock() -> float:
+    """The current frequency is of no use: it would change the first schedules from one run to the next."""
+    frequency = psutil.cpu_freq() if hasattr(psutil, "cpu_freq") else None
+    return float(frequency.max) * 1e6 if frequency and frequency.max > 100 else 3e9
+
+
+def _cache_bytes() -> tuple[int, ...]:
+    """Linux lists its data caches; other systems get typical sizes."""
+    sizes = {}
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        if (index / "size").exists() and (index / "type").read_text().strip() != "Instruction":
+            sizes[int((index / "level").read_text())] = int((index / "size").read_text().strip().rstrip("K")) << 10
+    return tuple(sizes[level] for level in sorted(sizes)) or _TYPICAL_CACHE_BYTES
+
+
+def _zig_system(target: Target) -> str:
+    if target.system == "linux":
+        return "linux-gnu.2.17" if platform.libc_ver()[0] == "glibc" else "linux-musl"
+    return "windows-gnu" if target.system == "windows" else target.system

@@ -1,0 +1,96 @@
+"""A machine as data: what the scheduler, the code generator, the planner and the linker need to know of it."""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from tilewright.targets.pools import Pool, PoolKind
+
+
+@dataclass(frozen=True)
+class Cache:
+    bytes: int
+    bytes_per_cycle: float
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    zig_target: str = ""
+    """The value of `zig cc -target`."""
+    zig_flags: tuple[str, ...] = ()
+    """Further flags for `zig cc`, such as the CPU."""
+    cc_flags: tuple[str, ...] = ()
+    """The flags that select the same machine in a user's own compiler."""
+    abi: str = ""
+    """LLVM's name of the calling convention, where the triple leaves it open."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    kind: Literal["cpu", "mcu", "gpu"]
+    triple: str
+    cpu: str
+    features: tuple[str, ...] = ()
+    """LLVM features, such as "+avx2" or "-avx512f". Implied ones are listed too."""
+    pointer_bits: int = 64
+    vector_bits: int = 0
+    vector_registers: int = 0
+    masked_vectors: bool = False
+    fma_units: int = 1
+    """Multiply-adds of a whole vector that can start in one cycle."""
+    clock_hz: float = 1e9
+    caches: tuple[Cache, ...] = ()
+    """Data caches, nearest first."""
+    cache_line: int = 64
+    memory_bytes_per_cycle: float = 4.0
+    keys: tuple[str, ...] = ()
+    """The keys under which schedule rules are looked up, most specific first."""
+    precision: str = "float32"
+    pools: tuple[Pool, ...] = ()
+    toolchain: Toolchain = Toolchain()
+
+    def has(self, feature: str) -> bool:
+        return f"+{feature}" in self.features
+
+    def lanes(self, dtype_bytes: int) -> int:
+        """Elements of this width in one vector register; 1 without vectors."""
+        return max(1, self.vector_bits // (8 * dtype_bytes))
+
+    @property
+    def architecture(self) -> str:
+        """The triple's first part, with Apple's name for AArch64 spelt as everyone else's."""
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def system(self) -> Literal["linux", "macos", "windows", "none"]:
+        if "linux" in self.triple:
+            return "linux"
+        if "apple" in self.triple:
+            return "macos"
+        return "windows" if "windows" in self.triple else "none"
+
+    @property
+    def isa(self) -> str:
+        """Equal for targets on which one schedule gives the same instructions. Records are keyed on it."""
+        enabled = ",".join(sorted(feature for feature in self.features if feature.startswith("+")))
+        digest = hashlib.sha256(f"{enabled};{self.vector_bits}".encode()).hexdigest()[:8]
+        return f"{self.architecture}/{self.cpu}/{digest}"
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Every name by which a pool's access list may admit this target."""
+        return (self.name, self.kind, self.cpu, *self.keys)
+
+    @property
+    def alignment(self) -> int:
+        """The alignment of buffers and constants in a pool that states none."""
+        return 16 if self.kind == "mcu" else 64
+
+    @property
+    def complete_pools(self) -> tuple[Pool, ...]:
+        """The pools, each with an alignment, and with an unlimited one of each kind that the profile leaves out."""
+        defaults: dict[PoolKind, str] = {"workspace": "workspace", "constant": "constants"}
+        kinds = {pool.kind for pool in self.pools}
+        pools = (*self.pools, *(Pool(name, kind) for kind, name in defaults.items() if kind not in kinds))
+        return tuple(replace(pool, alignment=pool.alignment or self.alignment) for pool in pools)
