@@ -1,0 +1,270 @@
+"""The records: workloads, trials, runs, model plans and pins. Every change is committed before its call returns."""
+
+import hashlib
+import json
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import astuple, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from tilewright.records.connection import Connection, default_path
+from tilewright.records.entries import OK, Key, Pin, Run, StoredPlan, Trial, TrialFilter
+from tilewright.tensor.workload import Workload
+
+Order = Literal["oldest", "newest", "fastest"]
+Row = dict[str, Any]
+
+EVERY_TRIAL = TrialFilter()
+_ORDERS = {"oldest": "id", "newest": "id DESC", "fastest": "seconds IS NULL, seconds, id"}
+_KEY = "(SELECT id FROM keys WHERE isa = ? AND device = ? AND threads = ? AND precision = ?)"
+_WORKLOAD = "(SELECT id FROM workloads WHERE hash = ? AND text = ?)"
+_BOTH = f"workload = {_WORKLOAD} AND key = {_KEY}"
+_BATCH = 1000
+
+
+class Records:
+    """A database file, by default the one in the user's data folder. Threads may share it, and so may programs."""
+
+    def __init__(self, path: Path | str | None = None, *, create: bool = True) -> None:
+        self.path = default_path() if path is None else Path(path)
+        self._connection = Connection(self.path, create=create)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """Makes several changes one: all of them are committed, or none."""
+        return self._connection.writing()
+
+    # Workloads
+
+    def register(self, workload: Workload, label: str = "") -> int:
+        """The workload's id. Equal computations get the same one, and keep the first label that they were given."""
+        with self._connection.writing() as db:
+            if rows := self._rows("SELECT id, label FROM workloads WHERE hash = ? AND text = ?", _identity(workload)):
+                if label and not rows[0]["label"]:
+                    db.execute("UPDATE workloads SET label = ? WHERE id = ?", (label, rows[0]["id"]))
+                return int(rows[0]["id"])
+            return self._insert("workloads", {"hash": workload.hash, "text": workload.text, "label": label})
+
+    def labels(self) -> dict[str, str]:
+        """Each workload's label, by its hash."""
+        return {row["hash"]: row["label"] for row in self._rows("SELECT hash, label FROM workloads")}
+
+    def workloads(self, key: Key | None = None) -> list[Workload]:
+        """Every workload, or those that have a good trial under `key`."""
+        if key is None:
+            return [Workload(row["text"]) for row in self._rows("SELECT text FROM workloads ORDER BY id")]
+        tuned = f"EXISTS (SELECT 1 FROM trials WHERE key = {_KEY} AND workload = workloads.id AND status = '{OK}')"
+        return [Workload(row["text"]) for row in self._rows(f"SELECT text FROM workloads WHERE {tuned}", astuple(key))]
+
+    # Trials
+
+    def add(self, trial: Trial) -> Trial:
+        """The trial with its id, or with id 0 if this very measurement was stored already."""
+        schedule = _text(trial.schedule)
+        row = {name: getattr(trial, name) for name in _PLAIN_COLUMNS}
+        row |= {"schedule": schedule, "digest": _digest(schedule)}
+        row |= {"choices": _text(dict(trial.choices)), "details": _text(dict(trial.details))}
+        with self._connection.writing():
+            row |= {"workload": self.register(trial.workload), "key": self._key_id(trial.key)}
+            return replace(trial, id=self._insert("trials", row))
+
+    def retime(self, trial: Trial, seconds: float) -> Trial:
+        """Replaces a trial's time by a more careful one."""
+        self._change("UPDATE trials SET seconds = ? WHERE id = ?", (seconds, trial.id))
+        return replace(trial, seconds=seconds)
+
+    def best(self, workload: Workload, key: Key, count: int = 1, *, max_scratch: int | None = None) -> list[Trial]:
+        """The fastest good trials that need no more than `max_scratch` bytes, fastest first."""
+        where = f"{_BOTH} AND status = '{OK}' AND scratch_bytes <= coalesce(?, scratch_bytes) ORDER BY seconds"
+        return self._trials(f"{where} LIMIT ?", (*_identity(workload), *astuple(key), max_scratch, count))
+
+    def latest(self, workload: Workload, key: Key, count: int) -> list[Trial]:
+        """The newest trials, failures included."""
+        return self._trials(f"{_BOTH} ORDER BY id DESC LIMIT ?", (*_identity(workload), *astuple(key), count))
+
+    def find(self, workload: Workload, key: Key, schedule: Any) -> Trial | None:
+        """The newest trial of this very schedule."""
+        text = _text(schedule)
+        where = f"{_BOTH} AND digest = ? AND schedule = ? ORDER BY created DESC LIMIT 1"
+        return next(iter(self._trials(where, (*_identity(workload), *astuple(key), _digest(text), text))), None)
+
+    def tried(self, workload: Workload, key: Key) -> int:
+        """How many trials the workload has had."""
+        return self._count(_BOTH, (*_identity(workload), *astuple(key)))
+
+    def trial(self, number: int) -> Trial | None:
+        return next(iter(self._trials("id = ?", (number,))), None)
+
+    def count(self, matching: TrialFilter = EVERY_TRIAL) -> int:
+        return self._count(*_condition(matching))
+
+    def page(
+        self, matching: TrialFilter = EVERY_TRIAL, offset: int = 0, count: int = 200, order: Order = "newest"
+    ) -> list[Trial]:
+        where, values = _condition(matching)
+        chosen = f"SELECT id FROM trials WHERE {where} ORDER BY {_ORDERS[order]} LIMIT ? OFFSET ?"
+        return self._trials(f"id IN ({chosen}) ORDER BY {_ORDERS[order]}", (*values, count, offset))
+
+    def trials(self, matching: TrialFilter = EVERY_TRIAL) -> Iterator[Trial]:
+        """Every matching trial, oldest first, read in batches."""
+        where, values = _condition(matching)
+        with self._connection.reading() as db:
+            numbers = [row[0] for row in db.execute(f"SELECT id FROM trials WHERE {where} ORDER BY id", values)]
+        for start in range(0, len(numbers), _BATCH):
+            batch = json.dumps(numbers[start : start + _BATCH])
+            yield from self._trials("id IN (SELECT value FROM json_each(?)) ORDER BY id", (batch,))
+
+    # Runs
+
+    def begin_run(self, run: Run) -> Run:
+        """The run with its id, which its trials carry."""
+        with self._connection.writing():
+            row = {name: value for name, value in vars(run).items() if name != "id"} | {"key": self._key_id(run.key)}
+            self._insert("runs", row)
+            same = "SELECT id FROM runs WHERE key = ? AND started = ? AND model = ?"
+            return replace(run, id=self._rows(same, (row["key"], run.started, run.model))[0]["id"])
+
+    def end_run(self, run: Run, first_seconds: float | None, best_seconds: float | None) -> None:
+        change = "UPDATE runs SET ended = ?, first_seconds = ?, best_seconds = ? WHERE id = ?"
+        self._change(change, (time.time(), first_seconds, best_seconds, run.id))
+
+    def runs(self) -> list[Run]:
+        """Newest first."""
+        return [Run(**row) for row in self._resolved(self._rows("SELECT * FROM runs ORDER BY started DESC"))]
+
+    def last_key(self, isa: str, precision: str = "float32") -> Key | None:
+        """The key under which this instruction set was last tuned."""
+        rows = self._rows(
+            "SELECT key FROM runs JOIN keys ON keys.id = key WHERE isa = ? AND precision = ? "
+            "ORDER BY started DESC LIMIT 1",
+            (isa, precision),
+        )
+        return next((row["key"] for row in self._resolved(rows)), None)
+
+    # Model plans
+
+    def add_plan(self, plan: StoredPlan) -> None:
+        with self._connection.writing():
+            self._insert("plans", vars(plan) | {"key": self._key_id(plan.key), "document": _text(plan.document)})
+
+    def plans(self, model: str | None = None, key: Key | None = None) -> list[StoredPlan]:
+        """Newest first: each run ends by comparing its plan with the one before, and times drift between runs."""
+        where, values = ("1", ()) if model is None else ("model = ?", (model,))
+        rows = self._rows(f"SELECT model, key, document, seconds, created FROM plans WHERE {where}", values)
+        plans = [StoredPlan(**row) for row in self._resolved(rows) if key in (None, row["key"])]
+        return sorted(plans, key=lambda plan: -plan.created)
+
+    # Pins
+
+    def pin(self, pin: Pin, *, replacing: bool = True) -> None:
+        """A workload has one pinned schedule under a key, and any number of seeds."""
+        with self._connection.writing():
+            if replacing and not pin.seed:
+                self.unpin(pin.workload, pin.key)
+            row = {"workload": self.register(pin.workload), "key": self._key_id(pin.key)}
+            self._insert("pins", row | {"seed": pin.seed, "schedule": _text(pin.schedule)})
+
+    def unpin(self, workload: Workload, key: Key, *, seed: bool = False) -> None:
+        self._change(f"DELETE FROM pins WHERE {_BOTH} AND seed = ?", (*_identity(workload), *astuple(key), seed))
+
+    def pins(self, key: Key | None = None) -> list[Pin]:
+        """Pinned schedules and seeds."""
+        where, values = ("1", ()) if key is None else (f"key = {_KEY}", astuple(key))
+        rows = self._resolved(self._rows(f"SELECT * FROM pins WHERE {where} ORDER BY rowid", values))
+        return [Pin(**row | {"seed": bool(row["seed"])}) for row in rows]
+
+    def pin_buffer(self, model: str, target: str, buffer: str, pool: str | None) -> None:
+        """Keeps a model's buffer in a pool, or with None leaves the choice to the planner."""
+        if pool is None:
+            self._change("DELETE FROM buffer_pins WHERE (model, target, buffer) = (?, ?, ?)", (model, target, buffer))
+        else:
+            self._change("REPLACE INTO buffer_pins VALUES (?, ?, ?, ?)", (model, target, buffer, pool))
+
+    def buffer_pins(self, model: str, target: str) -> dict[str, str]:
+        rows = self._rows("SELECT buffer, pool FROM buffer_pins WHERE model = ? AND target = ?", (model, target))
+        return {row["buffer"]: row["pool"] for row in rows}
+
+    # Rows
+
+    def _rows(self, query: str, values: Sequence[Any] = ()) -> list[Row]:
+        with self._connection.reading() as db:
+            return list(db.query(query, values))
+
+    def _change(self, statement: str, values: Sequence[Any]) -> None:
+        with self._connection.writing() as db:
+            db.execute(statement, values)
+
+    def _insert(self, table: str, row: Row) -> int:
+        """The new row's id, or 0 if the table has it already."""
+        statement = f"INSERT INTO {table} ({', '.join(row)}) VALUES (:{', :'.join(row)}) ON CONFLICT DO NOTHING"
+        with self._connection.writing() as db:
+            cursor = db.execute(statement, row)
+            return (cursor.lastrowid or 0) if cursor.rowcount else 0
+
+    def _key_id(self, key: Key) -> int:
+        return self._insert("keys", vars(key)) or int(self._rows(f"SELECT {_KEY} AS id", astuple(key))[0]["id"])
+
+    def _count(self, where: str, values: Sequence[Any]) -> int:
+        return int(self._rows(f"SELECT count(*) AS count FROM trials WHERE {where}", values)[0]["count"])
+
+    def _trials(self, where: str, values: Sequence[Any]) -> list[Trial]:
+        columns = ", ".join(("id", "workload", "key", "schedule", "choices", "details", *_PLAIN_COLUMNS))
+        rows = self._rows(f"SELECT {columns} FROM trials WHERE {where}", values)
+        return [Trial(**row) for row in self._resolved(rows)]
+
+    def _resolved(self, rows: list[Row]) -> list[Row]:
+        """The rows with keys and workloads in place of their ids, and JSON decoded."""
+        keys = {row.pop("id"): Key(**row) for row in self._rows("SELECT * FROM keys")} if rows else {}
+        wanted = json.dumps(list({row["workload"] for row in rows if "workload" in row}))
+        found = self._rows("SELECT id, text FROM workloads WHERE id IN (SELECT value FROM json_each(?))", (wanted,))
+        workloads = {row["id"]: Workload(row["text"]) for row in found}
+        try:
+            for row in rows:
+                row["key"] = keys[row["key"]]
+                if "workload" in row:
+                    row["workload"] = workloads[row["workload"]]
+                row.update({name: json.loads(row[name]) for name in row.keys() & _JSON_COLUMNS})
+        except (KeyError, ValueError, TypeError) as error:
+            raise self._connection.damaged() from error
+        return rows
+
+
+_JSON_COLUMNS = {"schedule", "choices", "details", "document"}
+_PLAIN_COLUMNS = ("run", "status", "seconds", "predicted", "created", "scratch_bytes", "compiler", "rule", "error")
+
+
+def _identity(workload: Workload) -> tuple[str, str]:
+    return workload.hash, workload.text
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), sort_keys=True)
+
+
+def _digest(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big", signed=True)
+
+
+def _condition(matching: TrialFilter) -> tuple[str, tuple[Any, ...]]:
+    status = (
+        (f"(status < ? OR status > '{OK}')", OK) if matching.status == "failed" else ("status = ?", matching.status)
+    )
+    tests = [
+        ("run = ?", matching.run),
+        ("run IN (SELECT id FROM runs WHERE instr(lower(model), lower(?)))", matching.model),
+        ("workload IN (SELECT id FROM workloads WHERE instr(hash, lower(?)) = 1)", matching.workload),
+        ("key IN (SELECT id FROM keys WHERE instr(lower(device), lower(?)))", matching.device),
+        status,
+    ]
+    given = [(test, value) for test, value in tests if value not in (None, "")]
+    return " AND ".join(test for test, _ in given) or "1", tuple(value for _, value in given)

@@ -1,0 +1,49 @@
+"""The database's tables. A released migration never changes: a new format is a new function at the end."""
+
+from sqlite_utils import Database, Migrations
+
+APPLICATION_ID = int.from_bytes(b"TiWr", "big")
+FORMAT = 1
+
+migrations = Migrations("tilewright")
+
+_FORMAT_1 = (
+    "CREATE TABLE workloads (id INTEGER PRIMARY KEY, hash TEXT NOT NULL, text TEXT NOT NULL, label TEXT NOT NULL)",
+    "CREATE INDEX workloads_by_hash ON workloads (hash)",
+    """CREATE TABLE keys (
+        id INTEGER PRIMARY KEY, isa TEXT NOT NULL, device TEXT NOT NULL, threads INTEGER NOT NULL,
+        precision TEXT NOT NULL, UNIQUE (isa, device, threads, precision))""",
+    """CREATE TABLE runs (
+        id INTEGER PRIMARY KEY, model TEXT NOT NULL, target TEXT NOT NULL, key INTEGER NOT NULL REFERENCES keys,
+        budget REAL NOT NULL, started REAL NOT NULL, ended REAL, first_seconds REAL, best_seconds REAL,
+        UNIQUE (key, started, model))""",
+    """CREATE TABLE trials (
+        id INTEGER PRIMARY KEY, workload INTEGER NOT NULL REFERENCES workloads, key INTEGER NOT NULL REFERENCES keys,
+        run INTEGER REFERENCES runs, status TEXT NOT NULL, seconds REAL, predicted REAL, created REAL NOT NULL,
+        scratch_bytes INTEGER NOT NULL, digest INTEGER NOT NULL, compiler TEXT NOT NULL, rule TEXT NOT NULL,
+        error TEXT NOT NULL, schedule TEXT NOT NULL, choices TEXT NOT NULL, details TEXT NOT NULL,
+        UNIQUE (workload, key, digest, created))""",
+    "CREATE INDEX trials_fastest ON trials (key, workload, status, seconds, scratch_bytes)",
+    "CREATE INDEX trials_latest ON trials (key, workload)",
+    "CREATE INDEX trials_by_run ON trials (run, status)",
+    "CREATE INDEX trials_by_status ON trials (status)",
+    "CREATE INDEX trials_by_time ON trials (seconds IS NULL, seconds)",
+    """CREATE TABLE plans (
+        id INTEGER PRIMARY KEY, model TEXT NOT NULL, key INTEGER NOT NULL REFERENCES keys, seconds REAL,
+        created REAL NOT NULL, document TEXT NOT NULL, UNIQUE (model, key, created))""",
+    """CREATE TABLE pins (
+        workload INTEGER NOT NULL REFERENCES workloads, key INTEGER NOT NULL REFERENCES keys, seed INTEGER NOT NULL,
+        schedule TEXT NOT NULL, UNIQUE (key, workload, seed, schedule))""",
+    "CREATE UNIQUE INDEX pins_one_each ON pins (key, workload) WHERE NOT seed",
+    """CREATE TABLE buffer_pins (
+        model TEXT NOT NULL, target TEXT NOT NULL, buffer TEXT NOT NULL, pool TEXT NOT NULL,
+        PRIMARY KEY (model, target, buffer))""",
+)
+
+
+@migrations()
+def format_1(db: Database) -> None:
+    for statement in _FORMAT_1:
+        db.execute(statement)
+    db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    db.execute("PRAGMA user_version = 1")
