@@ -1,0 +1,236 @@
+"""Builds a graph from tensor expressions, folding what is constant and dropping what is unused.
+
+builder = GraphBuilder("model")
+x = builder.input("x", (1, 8), DType.FLOAT32)
+(y,) = builder.add("negate", "Neg", {"y": elementwise(operator.neg, builder.read(x))})
+graph = builder.finish({"y": y})
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import replace
+from math import prod
+
+import numpy as np
+
+from tilewright.errors import IndexOutOfRange, UnsupportedModel
+from tilewright.graph.limits import MAX_ELEMENTS, MAX_FOLDED_BYTES, MAX_NODES, MAX_RANK
+from tilewright.graph.model import Graph, Node, Quantization, StateVariable, Value
+from tilewright.tensor import te
+from tilewright.tensor.dag import Dag, producers
+from tilewright.tensor.dtype import Array, DType
+from tilewright.tensor.evaluate import evaluate
+from tilewright.tensor.expr import Expr, Load, Op, Opcode, Tensor, rewrite, walk
+
+
+class LimitExceeded(UnsupportedModel):
+    """The model is past one of the stated limits, so reading it stops at once."""
+
+
+class GraphBuilder:
+    """Names are kept where they are free, and get a suffix where they are taken."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.guard: Value | None = None
+        """The boolean scalar under which nodes are being added."""
+        self.values: dict[str, Value] = {}
+        self.nodes: dict[str, Node] = {}
+        self._inputs: list[str] = []
+        self._states: list[StateVariable] = []
+        self._placeholders: dict[Value, Tensor] = {}
+        self._sources: dict[Tensor, Value] = {}
+        self._suffixes: Counter[str] = Counter()
+        self._folded_bytes = 0
+
+    def input(self, name: str, shape: Sequence[int], dtype: DType, quantization: Quantization | None = None) -> Value:
+        value = self._value(name, shape, dtype, None, quantization)
+        self._inputs.append(value.name)
+        return value
+
+    def constant(self, name: str, data: Array) -> Value:
+        return self._value(name, data.shape, DType.of(data), data)
+
+    def state(self, name: str, initial: Array) -> Value:
+        """A value that lives between calls. Pass its last contents to `update`."""
+        return self._value(name, initial.shape, DType.of(initial))
+
+    def update(self, current: Value, updated: Value, initial: Array) -> None:
+        """Makes `updated` the contents of the state `current` in the next call."""
+        self._states.append(StateVariable(current.name, updated.name, initial))
+
+    def read(self, value: Value) -> Tensor:
+        """The placeholder through which expressions read a value."""
+        if value not in self._placeholders:
+            tensor = te.placeholder(value.shape, value.dtype, value.name, constant=value.data is not None)
+            self._placeholders[value], self._sources[tensor] = tensor, value
+        return self._placeholders[value]
+
+    def table(self, data: Array, name: str = "table") -> Tensor:
+        """The placeholder of a new constant."""
+        return self.read(self.constant(name, data))
+
+    def source(self, tensor: Tensor) -> Value | None:
+        """The value that a placeholder stands for."""
+        return self._sources.get(tensor)
+
+    def add(
+        self, name: str, op_type: str, outputs: Mapping[str, Tensor], attributes: Mapping[str, str] | None = None
+    ) -> list[Value]:
+        """A value for each output. Outputs that share stages make one node, and a placeholder gives its own value."""
+        computed = {label: tensor for label, tensor in outputs.items() if tensor not in self._sources}
+        made: dict[str, Value] = {}
+        for group in _groups(computed):
+            made.update(zip(group, self._add_node(name, op_type, group, attributes or {}), strict=True))
+        return [made.get(label) or self._sources[tensor] for label, tensor in outputs.items()]
+
+    def finish(self, outputs: Mapping[str, Value], quantization: Mapping[str, Quantization] | None = None) -> Graph:
+        """The graph of what the outputs and states need. Both mappings are keyed on the outputs' names."""
+        self.guard = None
+        names = [self._named(name, value).name for name, value in outputs.items()]
+        for label, name in zip(outputs, names, strict=True):
+            if quantization and label in quantization:
+                self.values[name] = replace(self.values[name], quantization=quantization[label])
+        nodes = tuple(self.nodes.values())
+        return pruned(Graph(self.name, self.values, nodes, tuple(self._inputs), tuple(names), tuple(self._states)))
+
+    def _named(self, name: str, value: Value) -> Value:
+        if value.name == name:
+            return value
+        return self.add(name, "Identity", {name: _copy(self.read(value))})[0]
+
+    def _add_node(
+        self, name: str, op_type: str, outputs: Mapping[str, Tensor], attributes: Mapping[str, str]
+    ) -> list[Value]:
+        results: list[Tensor] = []
+        for tensor in outputs.values():
+            results.append(_copy(tensor) if tensor in results or len(tensor.dtypes) > 1 else tensor)
+        dag = dag_of(results)
+        for stage in dag.stages:
+            _check_size(f"a tensor of node '{name}'", stage.shape)
+        folded = self._folded(name, dag)
+        if folded is not None:
+            return [self.constant(label, data) for label, data in zip(outputs, folded, strict=True)]
+        if len(self.nodes) >= MAX_NODES:
+            raise LimitExceeded(f"the model has more than {MAX_NODES:,} nodes, which is the limit; cut it into parts")
+        dag = self._with_scalars_inlined(dag)
+        values = [self._value(label, tensor.shape, tensor.dtype) for label, tensor in outputs.items()]
+        name = self._free(name, self.nodes)
+        inputs = tuple(self._sources[tensor].name for tensor in dag.inputs)
+        guard = self.guard.name if self.guard else None
+        self.nodes[name] = Node(name, op_type, inputs, tuple(v.name for v in values), dag, guard, attributes)
+        return values
+
+    def _folded(self, name: str, dag: Dag) -> list[Array] | None:
+        if all(tensor.size == 0 for tensor in dag.outputs):
+            return [np.zeros(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
+        arrays = [data for tensor in dag.inputs if (data := self._sources[tensor].data) is not None]
+        if len(arrays) < len(dag.inputs):
+            return None
+        self._folded_bytes += max(0, max(stage.bytes for stage in dag.stages) - 4 * sum(a.nbytes for a in arrays))
+        if self._folded_bytes > MAX_FOLDED_BYTES:
+            raise LimitExceeded(
+                f"at node '{name}', the constants that the model computes pass the limit of {MAX_FOLDED_BYTES >> 20} "
+                "MiB; make the largest of them inputs"
+            )
+        try:
+            return evaluate(dag, arrays)
+        except IndexOutOfRange:
+            if self.guard is None:
+                raise
+            return None  # an error only if the branch is taken
+
+    def _with_scalars_inlined(self, dag: Dag) -> Dag:
+        scalars = {
+            tensor: te.const(data.item(), tensor.dtype)
+            for tensor in dag.inputs
+            if tensor.size == 1 and (data := self._sources[tensor].data) is not None
+        }
+        if not scalars:
+            return dag
+
+        def inline(node: Expr) -> Expr:
+            return scalars[node.tensor] if isinstance(node, Load) and node.tensor in scalars and _safe(node) else node
+
+        def change(_original: Tensor, tensor: Tensor) -> Tensor:
+            return tensor.with_expressions(rewrite(tensor.expressions(), inline))
+
+        return dag_of(dag.rebuilt(change).outputs)
+
+    def _value(
+        self,
+        name: str,
+        shape: Sequence[int],
+        dtype: DType,
+        data: Array | None = None,
+        quantization: Quantization | None = None,
+    ) -> Value:
+        _check_size(f"tensor '{name}'", shape)
+        name = self._free(name, self.values)
+        self.values[name] = Value(name, tuple(map(int, shape)), dtype, data, quantization)
+        return self.values[name]
+
+    def _free(self, wanted: str, taken: Collection[str]) -> str:
+        name = wanted
+        while not name or name in taken:
+            self._suffixes[wanted] += 1
+            name = f"{wanted}#{self._suffixes[wanted]}"
+        return name
+
+
+def dag_of(outputs: Sequence[Tensor]) -> Dag:
+    """The DAG of some tensors, with the placeholders under them as its inputs."""
+    return Dag(tuple(tensor for tensor in _under(outputs) if tensor.body is None), tuple(outputs))
+
+
+def pruned(graph: Graph) -> Graph:
+    """The graph without the nodes, node outputs and constants that nothing needs."""
+    needed = {*graph.outputs, *(name for state in graph.states for name in (state.current, state.updated))}
+    kept: list[Node] = []
+    for node in reversed(graph.nodes):
+        live = {name: tensor for name, tensor in zip(node.outputs, node.dag.outputs, strict=True) if name in needed}
+        if not live:
+            continue
+        if len(live) < len(node.outputs):
+            dag, names = dag_of(list(live.values())), dict(zip(node.dag.inputs, node.inputs, strict=True))
+            node = replace(node, dag=dag, inputs=tuple(names[t] for t in dag.inputs), outputs=tuple(live))
+        needed.update(node.inputs, [node.guard] if node.guard else [])
+        kept.append(node)
+    needed.update(graph.inputs)
+    values = {name: value for name, value in graph.values.items() if name in needed}
+    return replace(graph, values=values, nodes=tuple(reversed(kept)))
+
+
+def _under(outputs: Iterable[Tensor]) -> list[Tensor]:
+    seen: dict[Tensor, None] = {}
+    pending = list(outputs)[::-1]
+    while pending:
+        tensor = pending.pop()
+        if tensor not in seen:
+            seen[tensor] = None
+            pending.extend(reversed(producers(tensor)))
+    return list(seen)
+
+
+def _groups(outputs: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
+    """One group for each output if no two share a stage, and otherwise one for all."""
+    stages = [stage for tensor in outputs.values() for stage in _under([tensor]) if stage.body is not None]
+    return [outputs] if len(set(stages)) < len(stages) else [{label: tensor} for label, tensor in outputs.items()]
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return te.compute(tensor.shape, lambda *i: tensor[i], "copy")
+
+
+def _safe(load: Load) -> bool:
+    """Whether dropping the load drops no check of an index."""
+    return not any(isinstance(node, Op) and node.code is Opcode.CHECKED for node in walk(load.indices))
+
+
+def _check_size(what: str, shape: Sequence[int]) -> None:
+    if len(shape) > MAX_RANK:
+        raise LimitExceeded(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
+    if min(shape, default=0) < 0:
+        raise UnsupportedModel(f"{what} would have the negative shape {list(shape)}; check the input shapes")
+    if prod(max(int(extent), 1) for extent in shape) > MAX_ELEMENTS:
+        raise LimitExceeded(f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements a tensor")

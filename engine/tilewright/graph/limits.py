@@ -1,0 +1,13 @@
+"""How large a model may be. Each limit lies above what real models need, and is checked before the work is done."""
+
+MAX_NODES = 200_000
+"""Nodes, counted after functions are expanded and loops unrolled."""
+MAX_NESTING = 64
+"""Subgraphs and function calls inside one another."""
+MAX_ITERATIONS = 4096
+"""Iterations of one unrolled loop."""
+MAX_RANK = 16
+MAX_ELEMENTS = 2**31 - 1
+"""Elements of one tensor: indices have 32 bits."""
+MAX_FOLDED_BYTES = 2**30
+"""How much larger than their sources all folded constants together may be."""

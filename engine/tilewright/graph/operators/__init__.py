@@ -1,0 +1,1 @@
+"""Operators as tensor expressions, free of any file format. They say what is computed, never how."""

@@ -1,0 +1,170 @@
+"""Operators that only move elements. Each returns its input where it would change nothing."""
+
+from collections.abc import Sequence
+from itertools import accumulate
+from math import prod
+
+from tilewright.errors import UserError
+from tilewright.graph.operators.indexing import (
+    affine,
+    broadcast_load,
+    broadcast_shape,
+    dimension,
+    flatten,
+    put,
+    shifted,
+    unflatten,
+)
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType, Shape
+from tilewright.tensor.expr import Expr, Operand, Tensor, as_expr
+
+
+def filled(shape: Sequence[int], value: Operand, dtype: DType) -> Tensor:
+    return te.compute(shape, lambda *_: as_expr(value, dtype), "fill")
+
+
+def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
+    """One extent may be -1."""
+    rest = prod(extent for extent in shape if extent != -1)
+    target = tuple(x.size // max(rest, 1) if extent == -1 else int(extent) for extent in shape)
+    if prod(target) != x.size or min(target, default=0) < 0 or list(shape).count(-1) > 1:
+        raise UserError(f"cannot reshape {list(x.shape)} to {list(shape)}; check the input shapes")
+    if target == x.shape:
+        return x
+    if x.size == 0:
+        return filled(target, 0, x.dtype)
+
+    def value(*i: Expr) -> Expr:
+        indices: list[Operand] = []
+        for old, new in _runs(x.shape, target):
+            indices += unflatten(flatten(i[new], target[new]), x.shape[old])
+        return x[indices + [0] * (x.rank - len(indices))]
+
+    return te.compute(target, value, "reshape")
+
+
+def _runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
+    """The shortest runs of dimensions that hold the same elements in both shapes."""
+    ends = [{prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new)]
+    cuts = [(0, 0)] + [(end, ends[1][size]) for size, end in ends[0].items() if size in ends[1] and size > 1]
+    return [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in zip(cuts, cuts[1:], strict=False)]
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    order = [dimension(axis, x.rank) for axis in order]
+    if sorted(order) != list(range(x.rank)):
+        raise UserError(f"{order} is not a permutation of {x.rank} dimensions")
+    if order == sorted(order):
+        return x
+    return te.compute(
+        [x.shape[d] for d in order], lambda *i: x[[i[order.index(d)] for d in range(x.rank)]], "transpose"
+    )
+
+
+def expand(x: Tensor, shape: Sequence[int]) -> Tensor:
+    full = broadcast_shape(x.shape, shape)
+    return x if full == x.shape else te.compute(full, lambda *i: broadcast_load(x, i, full), "expand")
+
+
+def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
+    shape = [extent * count for extent, count in zip(x.shape, repeats, strict=True)]
+
+    def value(*i: Expr) -> Expr:
+        return x[[j % max(n, 1) if count > 1 else j for j, n, count in zip(i, x.shape, repeats, strict=True)]]
+
+    return te.compute(shape, value, "tile")
+
+
+def take(x: Tensor, ranges: Sequence[range]) -> Tensor:
+    """The elements at a range of indices in each dimension."""
+    if list(ranges) == [range(extent) for extent in x.shape]:
+        return x
+    if any(r and not (0 <= r[0] < n and 0 <= r[-1] < n) for r, n in zip(ranges, x.shape, strict=True)):
+        raise UserError(f"a slice lies outside the shape {list(x.shape)}")
+
+    def value(*i: Expr) -> Expr:
+        return x[[affine([(j, r.step if len(r) > 1 else 1)], r[0] if r else 0) for j, r in zip(i, ranges, strict=True)]]
+
+    return te.compute([len(r) for r in ranges], value, "slice")
+
+
+def take_along(x: Tensor, axis: int, indices: range) -> Tensor:
+    return take(x, put([range(extent) for extent in x.shape], dimension(axis, x.rank), indices))
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+    if sum(sizes) != x.shape[dimension(axis, x.rank)] or min(sizes) < 0:
+        raise UserError(f"parts of {list(sizes)} do not make up dimension {axis} of {list(x.shape)}")
+    return [take_along(x, axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+
+
+def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    parts = [part for part in parts if part.size] if any(part.size for part in parts) else parts
+    axis = dimension(axis, parts[0].rank)
+    if len({(put(part.shape, axis), part.rank, part.dtype) for part in parts}) > 1:
+        raise UserError(f"cannot join {', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} along axis {axis}")
+    if len(parts) == 1:
+        return parts[0]
+    starts = [0, *accumulate(part.shape[axis] for part in parts)]
+
+    def among(first: int, end: int, i: Sequence[Expr]) -> Expr:
+        if end - first == 1:
+            return parts[first][put(i, axis, shifted(i[axis], -starts[first]))]
+        middle = (first + end) // 2
+        return te.select(i[axis] < starts[middle], among(first, middle, i), among(middle, end, i))
+
+    return te.compute(put(parts[0].shape, axis, starts[-1]), lambda *i: among(0, len(parts), i), "concat")
+
+
+def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
+    axis = dimension(axis, parts[0].rank + 1)
+    return concatenate([reshape(part, (*part.shape[:axis], 1, *part.shape[axis:])) for part in parts], axis)
+
+
+def pad(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Operand = 0) -> Tensor:
+    """Negative amounts crop."""
+    if not any(before) and not any(after):
+        return x
+    shape = [b + n + a for b, n, a in zip(before, x.shape, after, strict=True)]
+    if x.size == 0:
+        return filled(shape, fill, x.dtype)
+
+    def value(*i: Expr) -> Expr:
+        tests = []
+        for j, b, n, a in zip(i, before, x.shape, after, strict=True):
+            tests += [j >= b] * (b > 0) + [j < b + n] * (a > 0)
+        return te.select(te.all_of(tests), x[[shifted(j, -b) for j, b in zip(i, before, strict=True)]], fill)
+
+    return te.compute(shape, value, "pad")
+
+
+def pad_from_data(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
+    """Padding by one of NumPy's modes: edge, wrap, reflect or symmetric."""
+    amounts = list(zip(before, x.shape, after, strict=True))
+    if any(n == 0 and b + a > 0 for b, n, a in amounts):
+        raise UserError(f"an empty dimension has no data for '{mode}' padding")
+
+    def value(*i: Expr) -> Expr:
+        places = zip(i, amounts, strict=True)
+        return x[
+            [folded_index(shifted(j, -b), n, mode) if b > 0 or a > 0 else shifted(j, -b) for j, (b, n, a) in places]
+        ]
+
+    return te.compute([sum(amount) for amount in amounts], value, "pad")
+
+
+def folded_index(index: Expr, extent: int, mode: str) -> Expr:
+    """Any index, brought into `range(extent)` by a padding mode."""
+    if mode == "edge" or extent == 1:
+        return te.clip(index, 0, extent - 1)
+    match mode:
+        case "wrap":
+            return index % extent
+        case "reflect":
+            turn = index % (2 * extent - 2)
+            return te.minimum(turn, 2 * extent - 2 - turn)
+        case "symmetric":
+            turn = index % (2 * extent)
+            return te.minimum(turn, 2 * extent - 1 - turn)
+    raise UserError(f"'{mode}' is not a padding mode")
