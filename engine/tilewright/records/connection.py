@@ -38,9 +38,8 @@ class RecordsError(UserError):
     """The database cannot be used. Whatever it held, it still holds."""
 
 
-def default_path() -> Path:
-    folder = os.environ.get("TILEWRIGHT_DATA") or platformdirs.user_data_path("tilewright", appauthor=False)
-    return Path(folder) / "records.db"
+def data_folder() -> Path:
+    return Path(os.environ.get("TILEWRIGHT_DATA") or platformdirs.user_data_path("tilewright", appauthor=False))
 
 
 class Connection:

@@ -9,7 +9,7 @@ from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
-from tilewright.records.connection import Connection, default_path
+from tilewright.records.connection import Connection, data_folder
 from tilewright.records.entries import OK, Key, Pin, Run, StoredPlan, Trial, TrialFilter
 from tilewright.tensor.workload import Workload
 
@@ -28,7 +28,7 @@ class Records:
     """A database file, by default the one in the user's data folder. Threads may share it, and so may programs."""
 
     def __init__(self, path: Path | str | None = None, *, create: bool = True) -> None:
-        self.path = default_path() if path is None else Path(path)
+        self.path = data_folder() / "records.db" if path is None else Path(path)
         self._connection = Connection(self.path, create=create)
 
     def close(self) -> None:
@@ -116,13 +116,13 @@ class Records:
         return self._trials(f"id IN ({chosen}) ORDER BY {_ORDERS[order]}", (*values, count, offset))
 
     def trials(self, matching: TrialFilter = EVERY_TRIAL) -> Iterator[Trial]:
-        """Every matching trial, oldest first, read in batches."""
+        """Every trial that matches now, oldest first, read in batches."""
         where, values = _condition(matching)
         with self._connection.reading() as db:
             numbers = [row[0] for row in db.execute(f"SELECT id FROM trials WHERE {where} ORDER BY id", values)]
-        for start in range(0, len(numbers), _BATCH):
-            batch = json.dumps(numbers[start : start + _BATCH])
-            yield from self._trials("id IN (SELECT value FROM json_each(?)) ORDER BY id", (batch,))
+        batches = (json.dumps(numbers[start : start + _BATCH]) for start in range(0, len(numbers), _BATCH))
+        listed = "id IN (SELECT value FROM json_each(?)) ORDER BY id"
+        return (trial for batch in batches for trial in self._trials(listed, (batch,)))
 
     # Runs
 
