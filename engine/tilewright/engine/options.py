@@ -1,0 +1,33 @@
+"""What a user says about a model, and about the machine that it is compiled for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Shape
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    cut_inputs: tuple[str, ...] = ()
+    """Tensors that become the inputs, in place of all that computes them."""
+    cut_outputs: tuple[str, ...] = ()
+    """Tensors that become the outputs."""
+    schedule_rules: Mapping[str, str | None] = field(default_factory=dict)
+    """A custom rule's name for each node name, operator type or workload hash."""
+
+
+@dataclass(frozen=True)
+class Machine:
+    target: Target | str = "host"
+    """A profile, its file or a built-in's name."""
+    device: str | None = None
+    threads: int | None = None
+    """None for as many as the target was last tuned with, or else the device's cores."""
+    precision: str | None = None
+    rule_files: tuple[Path, ...] = ()
+    cc: str | None = None
+    """The user's own C compiler, to link with."""
