@@ -10,6 +10,19 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
+EXCUSES = ("../shared", "GPU", "CPU lacks")
+"""In CI, a skipped test fails the run unless its reason holds one of these."""
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if not os.environ.get("CI") or reporter is None:
+        return
+    for report in reporter.stats.get("skipped", []):
+        reason = report.longrepr[-1]
+        if not any(excuse in reason for excuse in EXCUSES):
+            reporter.write_line(f"\nCI must run {report.nodeid}, but: {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")
