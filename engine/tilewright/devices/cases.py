@@ -1,0 +1,154 @@
+"""Test data for a workload, and the outputs that the NumPy evaluator gives for it.
+
+Constants are the model's own, since scales, shifts and tables mean nothing at random. Other inputs are drawn from one
+recipe after another, until the outputs are finite and varied enough to show a fault.
+"""
+
+import contextlib
+import os
+import pickle
+import time
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.errors import IndexOutOfRange
+from tilewright.tensor.dag import Dag
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.evaluate import evaluate
+from tilewright.tensor.expr import Const, Op, Opcode, Tensor, walk
+from tilewright.tensor.workload import Workload
+
+Constants = Sequence[Array | None]
+"""One entry for each input of a workload: a constant's data in its logical shape, or None."""
+
+_GOOD_ENOUGH = 1.25
+_SECONDS_FOR_RECIPES = 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """Arrays have their logical shapes."""
+
+    workload: Workload
+    inputs: tuple[Array, ...]
+    expected: tuple[Array, ...]
+
+    @property
+    def constants(self) -> list[Array | None]:
+        return [a if t.constant else None for t, a in zip(self.workload.dag.inputs, self.inputs, strict=True)]
+
+    @property
+    def bytes(self) -> int:
+        return sum(array.nbytes for array in (*self.inputs, *self.expected))
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    floats: tuple[float, float]
+    narrow: tuple[float, float]
+    """For integers of 8 and 16 bits, as shares of their range."""
+    wide: tuple[int, int]
+
+
+_RECIPES = (
+    _Recipe((-1.5, 1.5), (0, 1), (0, 1000)),
+    _Recipe((0.05, 0.95), (0, 0.125), (0, 2)),
+    _Recipe((1.05, 2), (0.47, 0.53), (-30000, 30000)),
+    _Recipe((-0.1, 0.1), (0.5, 0.51), (1, 4)),
+    _Recipe((0, 0.01), (0, 0.01), (0, 1)),
+)
+
+
+def make_case(workload: Workload, constants: Constants, folder: Path | None = None) -> Case:
+    """The same case in every process. Processes that share a `folder` compute the reference only once."""
+    dag = workload.dag
+    rng = np.random.default_rng(0)
+    given = [None if data is None else _telling(data, rng) for data in constants]
+    checksum = zlib.crc32(str([zlib.crc32(data.tobytes()) for data in given if data is not None]).encode())
+    path = folder / f"{workload.hash}-{checksum:08x}.case" if folder else None
+    if path and path.exists():
+        number, expected = pickle.loads(path.read_bytes())
+    else:
+        number, expected = _best_recipe(dag, given)
+        if path:
+            _keep(path, pickle.dumps((number, expected)))
+    return Case(workload, _inputs(dag, given, number), tuple(expected))
+
+
+def _keep(path: Path, data: bytes) -> None:
+    """A full disk only costs the others the time to compute it themselves."""
+    partial = path.with_suffix(f".{os.getpid()}")
+    with contextlib.suppress(OSError):
+        partial.write_bytes(data)
+        partial.replace(path)
+
+
+def _telling(constant: Array, rng: np.random.Generator) -> Array:
+    """Weights that are all zero would hide a fault from the next model that shares the kernel."""
+    if constant.dtype.kind == "f" and not constant.any():
+        return rng.uniform(0, 0.1, constant.shape).astype(constant.dtype)
+    return constant
+
+
+def _best_recipe(dag: Dag, given: Constants) -> tuple[int, list[Array]]:
+    deadline = time.monotonic() + _SECONDS_FOR_RECIPES
+    best: tuple[float, int, list[Array]] | None = None
+    for number in range(len(_RECIPES)):
+        try:
+            outputs = evaluate(dag, _inputs(dag, given, number))
+        except IndexOutOfRange:
+            continue
+        score = min(map(_informativeness, outputs))
+        if best is None or score > best[0]:
+            best = (score, number, outputs)
+        if best[0] >= _GOOD_ENOUGH or (best[0] > 1 and time.monotonic() > deadline):
+            break
+    if best is None:
+        raise IndexOutOfRange("no test data was found that keeps this kernel's indices in range")
+    return best[1:]
+
+
+def _informativeness(output: Array) -> float:
+    """Below 1, the share of finite values. Above it, the share that differs from the commonest value."""
+    finite = float(np.isfinite(output).mean()) if output.size else 1.0
+    if finite < 1:
+        return finite
+    if output.size < 4:
+        return 2.0
+    sample = output.reshape(-1)[np.random.default_rng(0).integers(0, output.size, 512)]
+    return 2 - float(np.unique(sample.astype(np.float64), return_counts=True)[1].max()) / sample.size
+
+
+def _inputs(dag: Dag, given: Constants, number: int) -> tuple[Array, ...]:
+    rng, bound = np.random.default_rng(number), _index_bound(dag)
+    return tuple(
+        _drawn(tensor, _RECIPES[number], bound, rng) if data is None else data.reshape(tensor.shape)
+        for tensor, data in zip(dag.inputs, given, strict=True)
+    )
+
+
+def _index_bound(dag: Dag) -> int | None:
+    """The smallest dimension that data indexes."""
+    nodes = (node for stage in dag.stages for node in walk(stage.expressions()))
+    limits = (node.args[1] for node in nodes if isinstance(node, Op) and node.code is Opcode.CHECKED)
+    return min((int(limit.value) for limit in limits if isinstance(limit, Const)), default=None)
+
+
+def _drawn(tensor: Tensor, recipe: _Recipe, index_bound: int | None, rng: np.random.Generator) -> Array:
+    dtype = tensor.dtype
+    if dtype.is_float:
+        least, most = recipe.floats
+        return np.asarray(rng.random(tensor.shape, np.float32) * (most - least) + least).astype(dtype.numpy)
+    if not dtype.is_integer:
+        return np.asarray(rng.random(tensor.shape) < 0.5)
+    if dtype.bytes <= 2:
+        low, high = (int(dtype.lowest + share * (1 << dtype.bits)) for share in recipe.narrow)
+    else:
+        low, high = max(recipe.wide[0], int(dtype.lowest)), recipe.wide[1]
+    if index_bound is not None and (dtype.bytes > 2 or recipe is not _RECIPES[0]):
+        low, high = 0, max(1, min(index_bound, recipe.wide[1], int(dtype.highest)))
+    return np.asarray(rng.integers(low, high, tensor.shape)).astype(dtype.numpy)

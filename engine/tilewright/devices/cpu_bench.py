@@ -1,0 +1,199 @@
+"""Checks and times kernels on this process's CPU.
+
+A kernel is timed as it runs inside its model. Its weights have left every cache that the model is too large for, the
+rest of the model has passed through the nearer caches, and its inputs have just been written.
+"""
+
+import ctypes
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.devices.cases import Case
+from tilewright.devices.device import Peaks, Verdict
+from tilewright.devices.judge import Judge
+from tilewright.devices.native import (
+    Code,
+    NativeCall,
+    NativeScene,
+    NativeSpan,
+    aligned,
+    allocate,
+    lay_out,
+    raw,
+    span,
+    stopwatch,
+)
+from tilewright.devices.program import Program
+from tilewright.export.timing import ThreadPool
+from tilewright.targets.host import host_target
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Array
+
+_GUARD_BYTES = 1024
+_GUARD = 0xFE
+_POISON = 0xFF  # NaN in every floating-point type
+_KEPT_SHARE = 0.75
+"""A model that is larger than this share of the last cache pushes its own weights out before they are next used."""
+
+_SHORTEST = 1e-9
+
+
+class CpuBench:
+    def __init__(self, target: Target, threads: int) -> None:
+        self.target, self.threads = target, threads
+        self._pool = ThreadPool(threads)
+        self._stopwatch = stopwatch()
+        self._caches = [cache.bytes for cache in host_target().caches]
+        self._rest_of_model = _touched(2 * threads * self._caches[:2][-1])
+        self._quick_flush = host_target().has("clflushopt")
+        self._probing = (max(16, target.vector_bits // 8), self._pool.address, threads)
+        self._scratch = allocate(0)
+        self._rig: _Rig | None = None
+
+    def load(self, kernel: BuiltKernel, case: Case) -> "_LoadedKernel":
+        return _LoadedKernel(self, kernel, case)
+
+    def load_program(self, program: Program) -> "_LoadedProgram":
+        return _LoadedProgram(self, program)
+
+    def peaks(self) -> Peaks:
+        """Each is the best of several tries, since other programs can only lower it."""
+        flops = max(self._stopwatch.tw_peak_flops(500_000, *self._probing) for _ in range(20))
+        *private, shared = self._caches
+        sizes = [*(self.threads * size // 2 for size in private), shared // 4, min(4 * shared, 256 << 20)]
+        return Peaks(flops, tuple(self._bandwidth(size) for size in sizes))
+
+    def _bandwidth(self, size: int) -> float:
+        memory, rounds = _touched(size), max(1, (32 << 20) // size)
+        arguments = (memory.ctypes.data, size, rounds, *self._probing)
+        return max(float(self._stopwatch.tw_peak_bandwidth(*arguments)) for _ in range(5))
+
+    def run(self, calls: Sequence[NativeCall], scene: NativeScene | None = None) -> tuple[int, list[float]]:
+        """The calls' status, and the seconds that each took."""
+        table, seconds = (NativeCall * len(calls))(*calls), (ctypes.c_double * len(calls))()
+        status = self._stopwatch.tw_time_calls(
+            table, len(calls), scene and ctypes.byref(scene), self._pool.address, seconds
+        )
+        return status, [max(value, _SHORTEST) for value in seconds]
+
+    def scene(self, weights: Array, rig: "_Rig", footprint: int) -> NativeScene:
+        cold = footprint > _KEPT_SHARE * self._caches[-1]
+        others = max(0, footprint - rig.case.bytes)
+        written = (NativeSpan * len(rig.inputs))(*map(span, rig.inputs))
+        flushed = span(weights) if cold else NativeSpan()
+        swept = span(self._rest_of_model[:others])
+        return NativeScene(flushed, swept, written, len(written), self.threads, self._quick_flush)
+
+    def rig(self, case: Case) -> "_Rig":
+        """Rivals share their tensors and scratch, so that luck in the placing of pages favours neither."""
+        if self._rig is None or self._rig.case is not case:
+            self._rig = _Rig(case, self.target.precision)
+        return self._rig
+
+    def scratch(self, kernel: BuiltKernel) -> Array:
+        """The kernel's scratch, with room for a guard on either side."""
+        size = kernel.scratch_bytes + self.threads * kernel.thread_scratch_bytes + 2 * _GUARD_BYTES
+        if size > self._scratch.size:
+            self._scratch = _touched(aligned(size + size // 4))
+        return self._scratch[:size]
+
+
+def _touched(size: int) -> Array:
+    """Memory with pages of its own: those that were never written all share one."""
+    memory = allocate(size)
+    memory[::1024] = 1
+    return memory
+
+
+class _Rig:
+    """A case's inputs and outputs in their stored layouts, with guard bytes between them."""
+
+    def __init__(self, case: Case, precision: str) -> None:
+        self.case, self._judge = case, Judge(case, precision)
+        dag = case.workload.dag
+        inputs = [t.storage.store(array) for t, array in zip(dag.inputs, case.inputs, strict=True) if not t.constant]
+        poison = [_unlike(expected) for expected in self._judge.expected]
+        self._block, parts = lay_out([*inputs, *poison], _GUARD_BYTES)
+        self.inputs, self.outputs = parts[: len(inputs)], parts[len(inputs) :]
+        self._block[:] = _GUARD
+        for part, array in zip(parts, (*inputs, *poison), strict=True):
+            part[:] = raw(array)
+        self._pristine = self._block.copy()
+
+    def reset(self) -> None:
+        self._block[:] = self._pristine
+
+    def fault(self) -> str:
+        pairs = zip(self.outputs, self._judge.expected, strict=True)
+        if fault := self._judge.fault([part.view(expected.dtype) for part, expected in pairs]):
+            return fault
+        starts = [part.ctypes.data - self._block.ctypes.data for part in self.outputs]
+        ends = [start + part.size for start, part in zip(starts, self.outputs, strict=True)]
+        for start, end in zip([0, *ends], [*starts, None], strict=True):
+            if not np.array_equal(self._block[start:end], self._pristine[start:end]):
+                return "it wrote to an input, or beyond an output"
+        return ""
+
+
+def _unlike(expected: Array) -> Array:
+    """Bytes that cannot pass for the expected ones."""
+    return ~raw(expected) if expected.dtype.kind in "biu" else np.full(expected.nbytes, _POISON, np.uint8)
+
+
+class _LoadedKernel:
+    def __init__(self, bench: CpuBench, kernel: BuiltKernel, case: Case) -> None:
+        self._bench, self._kernel, self._case = bench, kernel, case
+        self._code = Code(kernel)
+        self._weights, self._blobs = lay_out(kernel.constants(case.constants))
+        self.constant_bytes = self._weights.size
+
+    def check(self) -> Verdict:
+        rig, scratch = self._bench.rig(self._case), self._bench.scratch(self._kernel)
+        rig.reset()
+        scratch[:] = _POISON
+        guards = scratch[:_GUARD_BYTES], scratch[-_GUARD_BYTES:]
+        for guard in guards:
+            guard[:] = _GUARD
+        status, (seconds,) = self._bench.run([self._call(rig, scratch)])
+        if status:
+            return Verdict("it reported an index out of range where there is none", seconds)
+        if any((guard != _GUARD).any() for guard in guards):
+            return Verdict("it wrote beyond its scratch memory", seconds)
+        return Verdict(rig.fault(), seconds)
+
+    def time(self, footprint: int) -> float:
+        rig, scratch = self._bench.rig(self._case), self._bench.scratch(self._kernel)
+        return self._bench.run([self._call(rig, scratch)], self._bench.scene(self._weights, rig, footprint))[1][0]
+
+    def _call(self, rig: _Rig, scratch: Array) -> NativeCall:
+        arguments = (*rig.inputs, *self._blobs, *rig.outputs, scratch[_GUARD_BYTES:])
+        return self._code.call([argument.ctypes.data for argument in arguments])
+
+
+class _LoadedProgram:
+    def __init__(self, bench: CpuBench, program: Program) -> None:
+        self._bench, self._contents = bench, program.contents
+        self._memory = _touched(program.bytes)
+        kernels = {kernel.symbol: kernel for call in program.calls for kernel in call.options}
+        self._code = {symbol: Code(kernel) for symbol, kernel in kernels.items()}
+        sizes = (k.scratch_bytes + bench.threads * k.thread_scratch_bytes for k in kernels.values())
+        self._scratch = _touched(max(sizes, default=0))
+        self._weights: list[Array] = []
+        self._options: list[list[NativeCall]] = []
+        base = self._memory.ctypes.data
+        for call in program.calls:
+            self._options.append([])
+            for kernel in call.options:
+                block, blobs = lay_out(kernel.constants(list(call.constants)))
+                self._weights.append(block)
+                inputs, outputs = ([base + offset for offset in part] for part in (call.inputs, call.outputs))
+                arguments = [*inputs, *(blob.ctypes.data for blob in blobs), *outputs, self._scratch.ctypes.data]
+                guard = None if call.guard is None else base + call.guard
+                self._options[-1].append(self._code[kernel.symbol].call(arguments, guard))
+
+    def time(self, picks: Sequence[int]) -> list[float]:
+        for offset, array in self._contents:
+            self._memory[offset : offset + array.nbytes] = raw(array)
+        return self._bench.run([options[pick] for options, pick in zip(self._options, picks, strict=True)])[1]

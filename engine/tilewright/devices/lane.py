@@ -1,0 +1,91 @@
+"""A lane: a place where trials are compiled and timed, one after another."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from tilewright.devices.cores import Claims
+from tilewright.devices.worker import Result, Worker
+
+
+class Lane(Protocol):
+    """Calls are made under `working` or `timing`, and reach one process, whose caches last until it is lost."""
+
+    @property
+    def batch(self) -> int:
+        """How many candidates to compile before timing them."""
+
+    def working(self, *, urgent: bool = False) -> AbstractContextManager[None]:
+        """Waits until nothing that work here would disturb is being timed."""
+
+    def timing(self, *, urgent: bool = False) -> AbstractContextManager[None]:
+        """Waits until the lane's cores are quiet, and keeps them so."""
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
+        """Raises WorkerLost if the job crashes or hangs."""
+
+    def recycle(self) -> None:
+        """Replaces the process if it has grown too large."""
+
+    def interrupt(self) -> None:
+        """Abandons the running call, from any thread."""
+
+
+@dataclass(frozen=True)
+class LocalLane:
+    """A worker that compiles on a core of its own, and times on `cores`, which other lanes may share."""
+
+    worker: Worker
+    claims: Claims
+    home: int
+    cores: tuple[int, ...]
+    batch: int
+
+    @contextlib.contextmanager
+    def working(self, *, urgent: bool = False) -> Iterator[None]:
+        with self.claims.claim([self.home], urgent=urgent):
+            yield
+
+    @contextlib.contextmanager
+    def timing(self, *, urgent: bool = False) -> Iterator[None]:
+        with self.claims.claim({self.home, *self.cores}, urgent=urgent):
+            self.worker.pin(self.cores)
+            try:
+                yield
+            finally:
+                self.worker.pin((self.home,))
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
+        return self.worker.call(function, *arguments, timeout=timeout)
+
+    def recycle(self) -> None:
+        with self.working():
+            self.worker.recycle()
+
+    def interrupt(self) -> None:
+        self.worker.interrupt()
+
+
+@dataclass(frozen=True)
+class HeldLane:
+    """A lane that the caller is already `timing` on, for code that would claim it again."""
+
+    lane: Lane
+    batch: int = 1
+
+    def working(self, *, urgent: bool = False) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def timing(self, *, urgent: bool = False) -> AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
+        return self.lane.call(function, *arguments, timeout=timeout)
+
+    def recycle(self) -> None:
+        pass
+
+    def interrupt(self) -> None:
+        self.lane.interrupt()

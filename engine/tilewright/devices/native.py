@@ -1,0 +1,91 @@
+"""Kernels, memory and a stopwatch inside this process."""
+
+import ctypes
+import functools
+import mmap
+from collections.abc import Sequence
+from importlib import resources
+
+import llvmlite.binding as llvm
+import numpy as np
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.link import native_library
+from tilewright.tensor.dtype import Array
+
+ALIGNMENT = 64
+
+
+class NativeSpan(ctypes.Structure):
+    _fields_ = (("start", ctypes.c_void_p), ("bytes", ctypes.c_size_t))
+
+
+class NativeScene(ctypes.Structure):
+    _fields_ = (
+        ("flushed", NativeSpan),
+        ("swept", NativeSpan),
+        ("written", ctypes.POINTER(NativeSpan)),
+        ("written_count", ctypes.c_int32),
+        ("parts", ctypes.c_int32),
+        ("quick_flush", ctypes.c_int32),
+    )
+
+
+class NativeCall(ctypes.Structure):
+    _fields_ = (("kernel", ctypes.c_void_p), ("args", ctypes.POINTER(ctypes.c_void_p)), ("guard", ctypes.c_void_p))
+
+
+@functools.cache
+def stopwatch() -> ctypes.CDLL:
+    with resources.as_file(resources.files("tilewright_resources") / "devices" / "stopwatch.c") as source:
+        library = native_library(source)
+    pointer, count = ctypes.c_void_p, ctypes.c_int32
+    library.tw_time_calls.argtypes = (pointer, count, pointer, pointer, pointer)
+    library.tw_peak_flops.argtypes = (count, count, pointer, count)
+    library.tw_peak_bandwidth.argtypes = (pointer, ctypes.c_size_t, count, count, pointer, count)
+    library.tw_peak_flops.restype = library.tw_peak_bandwidth.restype = ctypes.c_double
+    return library
+
+
+class Code:
+    """A kernel's object file, loaded with no link step. Its address is valid for as long as this object lives."""
+
+    def __init__(self, kernel: BuiltKernel) -> None:
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        machine = llvm.Target.from_default_triple().create_target_machine()
+        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        self._engine.add_object_file(llvm.ObjectFileRef.from_data(kernel.object))
+        self._engine.finalize_object()
+        self.address: int = self._engine.get_function_address(kernel.symbol)
+
+    def call(self, arguments: Sequence[int], guard: int | None = None) -> NativeCall:
+        return NativeCall(self.address, (ctypes.c_void_p * len(arguments))(*arguments), guard)
+
+
+def allocate(size: int) -> Array:
+    """Zeroed bytes in ordinary pages, as a library's are. NumPy would ask for huge ones, and flatter the kernel."""
+    return np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, access=mmap.ACCESS_COPY), np.uint8)[:size]
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+def raw(array: Array) -> Array:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def span(memory: Array) -> NativeSpan:
+    return NativeSpan(memory.ctypes.data, memory.nbytes)
+
+
+def lay_out(arrays: Sequence[Array], gap: int = 0) -> tuple[Array, list[Array]]:
+    """One block with a copy of each array, aligned and `gap` bytes from the next, and the bytes of each copy."""
+    block = allocate(gap + sum(aligned(array.nbytes) + gap for array in arrays))
+    copies, offset = [], gap
+    for array in arrays:
+        copies.append(block[offset : offset + array.nbytes])
+        copies[-1][:] = raw(array)
+        offset += aligned(array.nbytes) + gap
+    return block, copies

@@ -1,0 +1,106 @@
+"""The program's worker processes: one for each core, up to a limit."""
+
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, Self
+
+from tilewright.devices.cores import Claims, usable_cores
+from tilewright.devices.lane import Lane, LocalLane
+from tilewright.devices.worker import Result, Worker
+
+Progress = Callable[[int, int], None]
+"""Told how many jobs are done, and how many there are."""
+
+MOST_WORKERS = 4
+"""More would disturb each other's timings through the shared cache and memory, and each takes about 0.5 GB."""
+
+_BATCH = 8
+
+
+class Workers:
+    """Any thread may use them. No process starts before it is needed."""
+
+    def __init__(self, count: int | None = None) -> None:
+        self.cores = usable_cores()
+        self._folder = Path(tempfile.mkdtemp(prefix="tilewright-"))
+        self._claims = Claims()
+        self._workers = {core: Worker(self._folder, [core]) for core in self.cores[: count or MOST_WORKERS]}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def warm(self) -> None:
+        """Starts the processes, so that they load the compiler while the caller reads its model."""
+        for worker in self._workers.values():
+            if worker.pid is None:
+                worker.start(["tilewright.devices.runner"])
+
+    def lanes(self, threads: int = 1) -> list[Lane]:
+        """One lane a worker, each timing on `threads` cores: cores of its own if there are enough to go round."""
+        homes = list(self._workers)
+        spare = [core for core in self.cores if core not in homes]
+        lanes: list[Lane] = []
+        for number, home in enumerate(homes):
+            own = (home, *spare[number * (threads - 1) : (number + 1) * (threads - 1)])
+            if len(self.cores) >= len(homes) * threads:
+                lanes.append(LocalLane(self._workers[home], self._claims, home, own, 1))
+            else:
+                lanes.append(LocalLane(self._workers[home], self._claims, home, self.cores[:threads], _BATCH))
+        return lanes
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float = 60) -> Result:
+        """One short job that someone is waiting for, ahead of all queued work."""
+        lane = self.lanes()[-1]
+        with lane.working(urgent=True):
+            return lane.call(function, *arguments, timeout=timeout)
+
+    def map(
+        self,
+        function: Callable[..., Result],
+        jobs: Sequence[Sequence[Any]],
+        progress: Progress | None = None,
+        timeout: float = 600,
+    ) -> list[Result]:
+        """`function(*arguments)` for each job, in parallel. The first exception ends the rest and is raised."""
+
+        def run(lane: Lane, arguments: Sequence[Any]) -> Result:
+            with lane.working():
+                return lane.call(function, *arguments, timeout=timeout)
+
+        return spread(self.lanes(), run, jobs, progress)
+
+
+def spread(
+    lanes: Sequence[Lane], run: Callable[[Lane, Any], Result], jobs: Sequence[Any], progress: Progress | None = None
+) -> list[Result]:
+    """`run(lane, job)` for each job, on whichever lane comes free. `progress` is called in the caller's thread."""
+    free, mine = list(lanes)[::-1], threading.local()
+
+    def work(job: Any) -> Result:
+        if not hasattr(mine, "lane"):
+            mine.lane = free.pop()
+        mine.lane.recycle()
+        return run(mine.lane, job)
+
+    results: list[Result] = []
+    threads = ThreadPoolExecutor(len(lanes), "tilewright-lane")
+    try:
+        for result in threads.map(work, jobs):
+            results.append(result)
+            if progress:
+                progress(len(results), len(jobs))
+    finally:
+        threads.shutdown(wait=len(results) == len(jobs), cancel_futures=True)
+    return results

@@ -1,0 +1,70 @@
+"""Jobs for workers that turn a workload, stored choices or a bare schedule into candidates."""
+
+import functools
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tilewright.errors import UserError
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.analytic import estimate
+from tilewright.search.space import Candidate, Space
+from tilewright.targets.target import Target
+from tilewright.tensor.workload import Workload
+
+PLAIN = "plain"
+"""The rule's name for the loops as they are written: always right, and rarely fast."""
+
+
+@functools.lru_cache(maxsize=64)
+def space_of(workload: Workload, target: Target, threads: int) -> Space:
+    return Space(workload, target, threads)
+
+
+def digest(schedule: Schedule) -> str:
+    return digest_of_json(schedule.to_json())
+
+
+def digest_of_json(schedule: Any) -> str:
+    return hashlib.blake2b(json.dumps(schedule, sort_keys=True).encode(), digest_size=8).hexdigest()
+
+
+def first(workload: Workload, target: Target, threads: int) -> Candidate:
+    return space_of(workload, target, threads).first()
+
+
+def starts(workload: Workload, target: Target, threads: int) -> list[Candidate]:
+    """The analytic best of each variant and sketch, best first."""
+    return sorted(space_of(workload, target, threads).starts(), key=lambda candidate: candidate.predicted)
+
+
+def transferred(workload: Workload, target: Target, threads: int, choices: Mapping[str, Any]) -> Candidate | None:
+    """The nearest thing here to choices that were made for another shape. Stored choices may be of any release."""
+    try:
+        return space_of(workload, target, threads).realise(dict(choices))
+    except (UserError, LookupError, TypeError, ValueError, AttributeError):
+        return None
+
+
+def described(workload: Workload, target: Target, threads: int, schedule: Schedule, rule: str) -> Candidate:
+    """A schedule from outside the space, with its analytic estimate. Raises IllegalStep if it does not replay."""
+    guess = estimate(schedule.state(workload), target, threads)
+    return Candidate(schedule=schedule, rule=rule, choices={}, predicted=guess.seconds, features=guess.features)
+
+
+def completed(workload: Workload, target: Target, threads: int, schedule: Schedule, rule: str) -> Candidate:
+    """A custom rule's schedule, with the stages that it left alone scheduled by the default rules."""
+    return replace(space_of(workload, target, threads).complete(schedule.state(workload)), rule=rule, choices={})
+
+
+def first_replaying(workload: Workload, schedules: Sequence[Any]) -> int | None:
+    """The place of the first stored schedule that this release can still apply."""
+    for place, stored in enumerate(schedules):
+        try:
+            if Schedule.from_json(stored).state(workload).is_complete:
+                return place
+        except UserError:
+            continue
+    return None

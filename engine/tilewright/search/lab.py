@@ -1,0 +1,98 @@
+"""One target on one device with so many threads: the key of its records, and the workers that serve it."""
+
+import threading
+from collections.abc import Sequence
+from typing import Self
+from weakref import WeakKeyDictionary
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.devices import runner
+from tilewright.devices.catalogue import find_device
+from tilewright.devices.cpu import obstacle
+from tilewright.devices.device import Device, Peaks
+from tilewright.devices.lane import Lane
+from tilewright.devices.workers import Workers
+from tilewright.errors import UserError
+from tilewright.graph.kernels import KernelGraph
+from tilewright.graph.model import Graph
+from tilewright.graph.partition import partition
+from tilewright.records.database import Records
+from tilewright.records.entries import Key
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.space import Candidate
+from tilewright.targets.target import Target
+from tilewright.tensor.workload import Workload
+
+OPENING_SECONDS = 180
+"""How long a device may take to open. The first time, that includes building its C code."""
+
+
+class Lab:
+    """Without a `device`, trials run on this CPU if it can run the target. Any thread may use a lab."""
+
+    def __init__(
+        self, workers: Workers, records: Records, target: Target, threads: int, device: str | None = None
+    ) -> None:
+        self.workers, self.records, self.target, self.threads = workers, records, target, threads
+        self.device: Device | None = find_device(device, target) if device or not obstacle(target) else None
+        last = None if device else records.last_key(target.isa, target.precision)
+        identity = self.device.identity if self.device else last.device if last else ""
+        self.key = Key(target.isa, identity, threads, target.precision)
+        self.firsts: dict[Workload, Candidate] = {}
+        """The analytic model's picks, which never change."""
+        self.replaying: set[tuple[Workload, str]] = set()
+        """The digests of stored schedules that are known to apply."""
+        self._built: dict[Workload, tuple[Schedule, BuiltKernel]] = {}
+        self._partitions: WeakKeyDictionary[Graph, dict[str, KernelGraph]] = WeakKeyDictionary()
+        self._peaks: list[Peaks | None] = []
+        self._lock = threading.Lock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self.device:
+            self.device.close()
+
+    @property
+    def setup(self) -> runner.Setup:
+        """Raises UserError if there is nowhere to run trials."""
+        if self.device is None:
+            raise UserError(
+                f"target '{self.target.name}' cannot run here: {obstacle(self.target)}; give a --device that runs it"
+            )
+        return runner.Setup(self.device, self.target, self.threads)
+
+    def lanes(self) -> Sequence[Lane]:
+        return self.setup.device.lanes(self.workers, self.threads)
+
+    def peaks(self, lane: Lane | None = None) -> Peaks | None:
+        """The device's arithmetic and bandwidth limits, measured once. None if there is no device, or it has none."""
+        if not self._peaks and self.device:
+            lane = lane or self.lanes()[0]
+            with lane.timing(urgent=True):
+                self._peaks = self._peaks or [lane.call(runner.peaks, self.setup, timeout=OPENING_SECONDS)]
+        return self._peaks[0] if self._peaks else None
+
+    def kernels(self, graph: Graph, layout: str) -> KernelGraph:
+        """The same object for as long as the graph lives."""
+        with self._lock:
+            known = self._partitions.setdefault(graph, {})
+            if layout not in known:
+                known[layout] = partition(graph, layout)
+            return known[layout]
+
+    def partitions(self, graph: Graph) -> list[KernelGraph]:
+        """The graph under each layout that has been asked for."""
+        return list(self._partitions.get(graph, {}).values())
+
+    def built(self, workload: Workload, schedule: Schedule) -> BuiltKernel | None:
+        kept, kernel = self._built.get(workload, (None, None))
+        return kernel if kept == schedule else None
+
+    def keep(self, workload: Workload, schedule: Schedule, kernel: BuiltKernel) -> None:
+        """Saves the next export from compiling this kernel again."""
+        self._built[workload] = (schedule, kernel)

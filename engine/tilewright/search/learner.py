@@ -1,0 +1,56 @@
+"""Keeps a run's cost model trained, on the run's trials and on the stored records."""
+
+import threading
+from collections.abc import Collection
+
+from tilewright.devices.lane import Lane
+from tilewright.devices.worker import WorkerLost
+from tilewright.records.entries import OK
+from tilewright.search import cost_model
+from tilewright.search.lab import Lab
+from tilewright.search.plan import JOB_SECONDS
+from tilewright.search.task import Task, samples_of
+
+_LEAST_SAMPLES = 32
+_GROWTH = 1.2
+_MOST_BETWEEN = 120
+"""It is trained again when the samples have grown by that factor, or by this many."""
+
+_OTHER_WORKLOADS, _TRIALS_OF_EACH = 40, 40
+
+
+class Learner:
+    def __init__(self, lab: Lab) -> None:
+        self.trees = b""
+        self._lab = lab
+        self._trained_on = 0
+        self._stored: list[cost_model.Samples] | None = None
+        self._training = threading.Lock()
+
+    def refresh(self, lane: Lane, tasks: Collection[Task]) -> None:
+        """Trains in the lane's worker if that is due, unless another lane is at it."""
+        if not self._training.acquire(blocking=False):
+            return
+        try:
+            if self._stored is None:
+                self._stored = self._other_workloads(tasks)
+            compared = [len(task.entries) for task in tasks] + [len(group.measured) for group in self._stored]
+            count = sum(n for n in compared if n > 1)
+            if count >= max(_LEAST_SAMPLES, min(_GROWTH * self._trained_on, self._trained_on + _MOST_BETWEEN)):
+                self._trained_on = count
+                self._train(lane, [*self._stored, *(task.samples() for task in tasks)])
+        finally:
+            self._training.release()
+
+    def _train(self, lane: Lane, groups: list[cost_model.Samples]) -> None:
+        with lane.working():
+            try:
+                self.trees = lane.call(cost_model.train, groups, timeout=JOB_SECONDS)
+            except WorkerLost:
+                return
+
+    def _other_workloads(self, tasks: Collection[Task]) -> list[cost_model.Samples]:
+        lab, ours = self._lab, {task.workload for task in tasks}
+        others = [workload for workload in lab.records.workloads(lab.key) if workload not in ours]
+        latest = (lab.records.latest(workload, lab.key, _TRIALS_OF_EACH) for workload in others[-_OTHER_WORKLOADS:])
+        return [samples_of([(t, t.seconds) for t in trials if t.status == OK and t.seconds]) for trials in latest]

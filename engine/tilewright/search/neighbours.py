@@ -1,0 +1,48 @@
+"""Finds the tuned workload that most resembles another, so that a new shape starts from its choices."""
+
+import functools
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tilewright.errors import UserError
+from tilewright.tensor.dag import axes_in, points
+from tilewright.tensor.workload import Workload
+
+
+@dataclass(frozen=True)
+class _Outline:
+    """A workload's heaviest stage."""
+
+    pattern: tuple[object, ...]
+    """Its types, and which axes each load follows. Choices carry over only within one pattern."""
+    extents: tuple[int, ...]
+    layouts: frozenset[str]
+    stages: int
+
+
+def nearest(workload: Workload, others: Iterable[Workload]) -> list[Workload]:
+    """The others that compute in the same pattern, nearest first."""
+    ours = _outline(workload)
+    outlines = {other: _outline(other) for other in others if other != workload}
+    kin = {other: _distance(ours, it) for other, it in outlines.items() if ours and it and it.pattern == ours.pattern}
+    return sorted(kin, key=kin.__getitem__)
+
+
+def _distance(ours: _Outline, theirs: _Outline) -> float:
+    shapes = sum(abs(math.log2(a / b)) for a, b in zip(ours.extents, theirs.extents, strict=True))
+    return shapes + len(ours.layouts ^ theirs.layouts) + 0.25 * abs(ours.stages - theirs.stages)
+
+
+@functools.lru_cache(maxsize=4096)
+def _outline(workload: Workload) -> _Outline | None:
+    try:
+        dag = workload.dag
+    except UserError:
+        return None
+    stage = max(dag.stages, key=points)
+    axes = (*stage.axes, *stage.reduce_axes)
+    follows = [tuple(axis in axes_in(load) for axis in axes) for load in stage.loads()]
+    pattern = (stage.dtypes, stage.rank, len(axes), frozenset(follows))
+    layouts = frozenset(str(tensor.storage) for tensor in (*dag.inputs, *dag.outputs) if not tensor.constant)
+    return _Outline(pattern, tuple(max(1, axis.extent) for axis in axes), layouts, len(dag.stages))

@@ -1,0 +1,205 @@
+"""A model plan: the layout, and a schedule for each kernel, from pins, stored plans, records and first schedules."""
+
+import hashlib
+import json
+import warnings
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tilewright.devices.lane import Lane
+from tilewright.devices.worker import WorkerLost
+from tilewright.devices.workers import Progress, spread
+from tilewright.graph.kernels import KernelGraph
+from tilewright.graph.model import Graph
+from tilewright.graph.partition import LAYOUTS
+from tilewright.memory.planning import scratch_allowance
+from tilewright.memory.program import CompiledModel
+from tilewright.records.entries import OK, StoredPlan, Trial
+from tilewright.schedule.schedule import Schedule
+from tilewright.search import candidates
+from tilewright.search.lab import Lab
+from tilewright.search.space import Candidate
+from tilewright.tensor.workload import Workload
+
+FORMAT = 1
+JOB_SECONDS = 120
+_RECORDS_TRIED = (4, 256)
+
+Origin = Literal["pin", "plan", "record", "first"]
+
+
+@dataclass(frozen=True)
+class Pick:
+    schedule: Schedule
+    rule: str
+    origin: Origin
+    predicted: float
+    """The analytic model's seconds."""
+    measured: float | None = None
+    """In the device's unit."""
+
+    @staticmethod
+    def of(trial: Trial, origin: Origin = "record") -> "Pick":
+        return Pick(Schedule.from_json(trial.schedule), trial.rule, origin, trial.predicted or 0.0, trial.seconds)
+
+    @property
+    def seconds(self) -> float:
+        return self.predicted if self.measured is None else self.measured
+
+
+@dataclass(frozen=True, eq=False)
+class ModelPlan:
+    kernels: KernelGraph
+    picks: Mapping[Workload, Pick]
+    whole: float | None = None
+    """The measured cost of one inference, if exactly this plan has been timed."""
+
+    @property
+    def seconds(self) -> float:
+        """The sum over all calls."""
+        return sum(self.picks[kernel.workload].seconds for kernel in self.kernels.kernels)
+
+
+def calls(kernels: KernelGraph) -> Counter[Workload]:
+    """Each workload with the number of its calls, in the order of their first."""
+    return Counter(kernel.workload for kernel in kernels.kernels)
+
+
+def model_identity(graph: Graph) -> str:
+    """Equal for graphs of one structure and shapes, whatever their files are called."""
+    nodes = [
+        (node.op_type, node.inputs, [(name, graph.values[name].shape) for name in node.outputs]) for node in graph.nodes
+    ]
+    inputs = [(graph.values[name].shape, graph.values[name].dtype) for name in graph.inputs]
+    return hashlib.sha256(json.dumps([inputs, nodes, graph.outputs], default=int).encode()).hexdigest()[:32]
+
+
+def store_plan(lab: Lab, graph: Graph, plan: ModelPlan) -> None:
+    chosen = {w.hash: pick.schedule.to_json() for w, pick in plan.picks.items() if pick.measured is not None}
+    document = {"format": FORMAT, "layout": plan.kernels.layout, "schedules": chosen}
+    lab.records.add_plan(StoredPlan(model_identity(graph), lab.key, document, plan.whole))
+
+
+def stored_plan(lab: Lab, graph: Graph) -> StoredPlan | None:
+    """The newest plan that this release can read."""
+    for plan in lab.records.plans(model_identity(graph), lab.key):
+        match plan.document:
+            case {"format": int(version), "layout": str(layout), "schedules": dict()}:
+                if version == FORMAT and layout in LAYOUTS:
+                    return plan
+    return None
+
+
+def pinned(lab: Lab) -> dict[Workload, Any]:
+    return {pin.workload: pin.schedule for pin in lab.records.pins(lab.key) if not pin.seed}
+
+
+def starting_kernels(lab: Lab, graph: Graph, stored: StoredPlan | None) -> KernelGraph:
+    return lab.kernels(graph, stored.document["layout"] if stored else LAYOUTS[0])
+
+
+def scratch_limits(lab: Lab, kernels: KernelGraph) -> Mapping[Workload, int]:
+    return scratch_allowance(CompiledModel(kernels.graph.name, kernels, {}), lab.target, lab.threads)
+
+
+def assemble(lab: Lab, graph: Graph, progress: Progress | None = None) -> ModelPlan:
+    """The best plan that is known without a new trial."""
+    stored = stored_plan(lab, graph)
+    kernels = starting_kernels(lab, graph, stored)
+    pins, limits = pinned(lab), scratch_limits(lab, kernels)
+
+    def pick(lane: Lane, workload: Workload) -> Pick:
+        pin = _pin_pick(lab, lane, workload, pins[workload]) if workload in pins else None
+        return pin or _record_pick(lab, lane, workload, stored, limits.get(workload)) or first_pick(lab, lane, workload)
+
+    workloads = list(calls(kernels))
+    picks = dict(zip(workloads, spread(lab.workers.lanes(), pick, workloads, progress), strict=True))
+    as_timed = stored is not None and all(pick.origin == "plan" for pick in picks.values())
+    return ModelPlan(kernels, picks, stored.seconds if stored and as_timed else None)
+
+
+def best_record(lab: Lab, lane: Lane, workload: Workload, max_scratch: int | None = None) -> Trial | None:
+    """The fastest trial that fits, still replays, and has not failed since."""
+    for count in _RECORDS_TRIED:
+        found = lab.records.best(workload, lab.key, count, max_scratch=max_scratch)
+        trials = [trial for trial in found if not has_failed(lab, workload, trial.schedule)]
+        if (place := _first_replaying(lab, lane, workload, [trial.schedule for trial in trials])) is not None:
+            return trials[place]
+        if len(found) < count:
+            break
+    return None
+
+
+def has_failed(lab: Lab, workload: Workload, schedule: Any) -> bool:
+    newest = lab.records.find(workload, lab.key, schedule)
+    return newest is not None and newest.status != OK
+
+
+def first_pick(lab: Lab, lane: Lane, workload: Workload) -> Pick:
+    candidate = next(openings(lab, lane, workload), None) or plain(lab, lane, workload)
+    return Pick(candidate.schedule, candidate.rule, "first", candidate.predicted)
+
+
+def openings(lab: Lab, lane: Lane, workload: Workload) -> Iterator[Candidate]:
+    """The first schedule, and then what to fall back on. Those that have failed a trial are left out."""
+
+    def every() -> Iterator[Candidate]:
+        try:
+            if workload not in lab.firsts:
+                lab.firsts[workload] = _job(lab, lane, candidates.first, workload)
+            yield lab.firsts[workload]
+            yield from _job(lab, lane, candidates.starts, workload)
+        except Exception as error:
+            if isinstance(error, WorkerLost) and error.status == "interrupted":
+                raise
+            warnings.warn(f"kernel {workload.hash[:8]} is left unscheduled: {error!r}", RuntimeWarning, stacklevel=2)
+        yield plain(lab, lane, workload)
+
+    return (candidate for candidate in every() if not has_failed(lab, workload, candidate.schedule.to_json()))
+
+
+def plain(lab: Lab, lane: Lane, workload: Workload) -> Candidate:
+    candidate: Candidate = _job(lab, lane, candidates.described, workload, Schedule(), candidates.PLAIN)
+    return candidate
+
+
+def _job(lab: Lab, lane: Lane, function: Any, workload: Workload, *arguments: Any) -> Any:
+    with lane.working():
+        return lane.call(function, workload, lab.target, lab.threads, *arguments, timeout=JOB_SECONDS)
+
+
+def _first_replaying(lab: Lab, lane: Lane, workload: Workload, schedules: list[Any]) -> int | None:
+    if not schedules or (workload, candidates.digest_of_json(schedules[0])) in lab.replaying:
+        return 0 if schedules else None
+    with lane.working():
+        place = lane.call(candidates.first_replaying, workload, schedules, timeout=JOB_SECONDS)
+    if place is not None:
+        lab.replaying.add((workload, candidates.digest_of_json(schedules[place])))
+    return place
+
+
+def _pin_pick(lab: Lab, lane: Lane, workload: Workload, schedule: Any) -> Pick | None:
+    trial = lab.records.find(workload, lab.key, schedule)
+    if (trial and trial.status == "wrong") or _first_replaying(lab, lane, workload, [schedule]) is None:
+        reason = "gave a wrong result" if trial and trial.status == "wrong" else "no longer applies"
+        warnings.warn(f"the schedule pinned to kernel {workload.hash[:8]} {reason}, and is not used", stacklevel=2)
+        return None
+    if trial and trial.status == OK:
+        return Pick.of(trial, "pin")
+    candidate = _job(lab, lane, candidates.described, workload, Schedule.from_json(schedule), "hand")
+    return Pick(candidate.schedule, candidate.rule, "pin", candidate.predicted)
+
+
+def _record_pick(lab: Lab, lane: Lane, workload: Workload, stored: StoredPlan | None, limit: int | None) -> Pick | None:
+    """The stored plan's choice, which won inside the model, unless a later trial has done better."""
+    best = best_record(lab, lane, workload, limit)
+    if best is None:
+        return None
+    if stored and best.created <= stored.created and workload.hash in stored.document["schedules"]:
+        chosen = lab.records.find(workload, lab.key, stored.document["schedules"][workload.hash])
+        usable = chosen and chosen.status == OK and (limit is None or chosen.scratch_bytes <= limit)
+        if chosen and usable and _first_replaying(lab, lane, workload, [chosen.schedule]) is not None:
+            return Pick.of(chosen, "plan")
+    return Pick.of(best)

@@ -1,0 +1,252 @@
+"""One round on one workload: choose some candidates, compile them, and time them."""
+
+import random
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from tilewright.devices.runner import Compiled
+from tilewright.devices.worker import Result, WorkerLost
+from tilewright.errors import UserError
+from tilewright.records.entries import OK, Pin, Trial
+from tilewright.schedule.schedule import Schedule
+from tilewright.search import candidates, evolution, roofline
+from tilewright.search.control import GovernedLane
+from tilewright.search.hand_edits import HAND
+from tilewright.search.lab import Lab
+from tilewright.search.learner import Learner
+from tilewright.search.neighbours import nearest
+from tilewright.search.plan import JOB_SECONDS, best_record, openings
+from tilewright.search.rules import Report, custom_schedules
+from tilewright.search.scheduler import Scheduler
+from tilewright.search.space import Candidate
+from tilewright.search.task import Task
+from tilewright.search.trials import NoReference, Station
+
+POLICIES = {"evolution": evolution.evolve, "random": evolution.at_random}
+
+_ROUND_TRIALS = 8
+_BREEDING_SECONDS = 0.25
+_ELITES = 6
+_RESUMED_TRIALS = 200
+_KNOWN_WORKLOADS = 300
+_HOPELESS = 1.6
+"""A start that the analytic model puts this far behind the best one is not worth a trial."""
+
+_MOST_OPENINGS = 6
+
+
+class Rounds:
+    """What all lanes of a run share. `committed` hears of each trial, in the thread of its lane."""
+
+    def __init__(
+        self,
+        lab: Lab,
+        scheduler: Scheduler,
+        run: int,
+        policy: str,
+        seed: int | None,
+        committed: Callable[[Trial], None],
+        report: Report,
+    ) -> None:
+        self._lab, self._scheduler, self._run, self._committed, self._report = lab, scheduler, run, committed, report
+        self._propose, self._guided = POLICIES[policy], policy != "random"
+        self._rng = random.Random(seed)
+        self._learner = Learner(lab)
+        self._known = lab.records.workloads(lab.key)[-_KNOWN_WORKLOADS:]
+        self._pins: list[Pin] = []
+        self._pins_tried: set[tuple[str, str, bool]] = set()
+        self._borrowed: set[tuple[Task, int]] = set()
+        self.read_pins()
+
+    def read_pins(self) -> None:
+        self._pins = self._lab.records.pins(self._lab.key)
+
+    def has_new_pins(self, task: Task) -> bool:
+        return any(_name(pin) not in self._pins_tried for pin in self._pins if pin.workload == task.workload)
+
+    def play(self, lane: GovernedLane, task: Task) -> None:
+        station = Station(self._lab, lane, task.subject, self._run)
+        try:
+            if not task.surveyed:
+                self._survey(lane, station, task)
+            elif not self.has_new_pins(task):
+                self._search(lane, station, task)
+            self._follow_pins(lane, station, task)
+        except NoReference as error:
+            task.tunable = False
+            self._pins_tried.update(_name(pin) for pin in self._pins if pin.workload == task.workload)
+            self._report(f"{error}; it keeps its first schedule")
+        task.surveyed = True
+
+    def _survey(self, lane: GovernedLane, station: Station, task: Task) -> None:
+        """Finds an incumbent, and tries what no later round might get to: the user's rules, and the nearest shape."""
+        lab = self._lab
+        lab.records.register(task.workload, task.subject.label)
+        stored = lab.records.latest(task.workload, lab.key, _RESUMED_TRIALS)
+        fastest = lab.records.best(task.workload, lab.key, 2 * _ELITES, max_scratch=task.max_scratch)
+        for trial in {trial.id: trial for trial in (*reversed(stored), *fastest)}.values():
+            task.remember(trial)
+        self._adopt_record(lane, station, task)
+        if task.best is None:
+            for candidate, _ in zip(openings(lab, lane, task.workload), range(_MOST_OPENINGS), strict=False):
+                task.seen.discard(candidates.digest(candidate.schedule))
+                self._try(lane, station, task, [candidate], again=True)
+                if task.best:
+                    break
+            if self._guided and task.tunable:
+                self._try(lane, station, task, self._borrow(lane, task, self._known))
+        self._try(lane, station, task, self._custom(lane, task))
+
+    def _adopt_record(self, lane: GovernedLane, station: Station, task: Task) -> None:
+        """Takes the fastest record as the incumbent: an earlier run's, a hand edit's, or another program's."""
+        while (record := best_record(self._lab, lane, task.workload, task.max_scratch)) is not None:
+            if task.best and (record.id == task.best.id or (record.seconds or 0) >= (task.best.seconds or 0)):
+                return
+            with lane.working():
+                verified = station.verify(record)
+            if isinstance(verified, Trial):
+                self._announce(task, verified)
+                continue
+            if all(entry.trial.id != record.id for entry in task.entries):
+                task.remember(record)
+            task.offer(record)
+            task.load_seconds = verified.load_seconds
+            return
+
+    def _search(self, lane: GovernedLane, station: Station, task: Task) -> None:
+        self._adopt_record(lane, station, task)
+        task.rounds += 1
+        chosen: list[Candidate] = []
+        if task.rounds == 1:
+            self._find_floor(lane, task)
+            if not task.has_room:
+                return
+        if self._guided:
+            chosen = self._starts(lane, task) if task.rounds == 1 else []
+            chosen += self._borrow(lane, task, self._scheduler.tasks)
+            self._learner.refresh(lane, self._scheduler.tasks.values())
+        if len(chosen) < _ROUND_TRIALS // 2:
+            chosen += self._job(lane, self._propose, self._request(task, _ROUND_TRIALS - len(chosen))) or []
+        before = len(task.entries)
+        self._try(lane, station, task, chosen)
+        task.barren_rounds = 0 if len(task.entries) > before else task.barren_rounds + 1
+
+    def _find_floor(self, lane: GovernedLane, task: Task) -> None:
+        lab = self._lab
+        if peaks := lab.peaks(lane):
+            flops = self._job(lane, roofline.least_flops, task.workload, lab.target) or 0.0
+            task.floor = roofline.floor(task.workload, flops, task.subject.footprint, peaks, lab.target, lab.threads)
+
+    def _starts(self, lane: GovernedLane, task: Task) -> list[Candidate]:
+        starts = self._job(lane, candidates.starts, *self._place(task)) or []
+        hopeful = [start for start in starts if start.predicted < _HOPELESS * starts[0].predicted]
+        return [start for start in hopeful if candidates.digest(start.schedule) not in task.seen][: 2 * _ROUND_TRIALS]
+
+    def _borrow(self, lane: GovernedLane, task: Task, others: Iterable[Any]) -> list[Candidate]:
+        """The best choices of the nearest workloads, where they are news."""
+        found = []
+        for other in nearest(task.workload, others)[:2]:
+            for trial in self._lab.records.best(other, self._lab.key):
+                if trial.choices and (task, trial.id) not in self._borrowed:
+                    self._borrowed.add((task, trial.id))
+                    found.append(self._job(lane, candidates.transferred, *self._place(task), trial.choices))
+        return [candidate for candidate in found if candidate]
+
+    def _custom(self, lane: GovernedLane, task: Task) -> Iterator[Candidate]:
+        for schedule, rule in custom_schedules(task.workload, task.marks, self._lab.target, self._report):
+            blame = f"a schedule of rule {rule} cannot be used"
+            if candidate := self._job(lane, candidates.completed, *self._place(task), schedule, rule, blame=blame):
+                yield candidate
+
+    def _follow_pins(self, lane: GovernedLane, station: Station, task: Task) -> None:
+        """Times the user's seeds and pin, each once. A pinned kernel is no longer searched."""
+        pins = [pin for pin in self._pins if pin.workload == task.workload]
+        for pin in pins:
+            if _name(pin) not in self._pins_tried:
+                self._pins_tried.add(_name(pin))
+                self._try(lane, station, task, self._hand_made(lane, task, pin.schedule))
+        fixed = (self._lab.records.find(task.workload, self._lab.key, pin.schedule) for pin in pins if not pin.seed)
+        task.pin = next((trial for trial in fixed if trial and trial.status == OK), None)
+
+    def _hand_made(self, lane: GovernedLane, task: Task, stored: Any) -> list[Candidate]:
+        blame = f"a pinned or seeded schedule of {task.subject.label} cannot be used"
+        try:
+            schedule = Schedule.from_json(stored)
+        except UserError as error:
+            self._report(f"{blame}: {error}")
+            return []
+        candidate = self._job(lane, candidates.described, *self._place(task), schedule, HAND, blame=blame)
+        return [candidate] if candidate else []
+
+    def _request(self, task: Task, count: int) -> evolution.Request:
+        elites = [entry.trial.choices for entry in task.leaders(3 * _ELITES) if entry.trial.choices][:_ELITES]
+        with task.lock:
+            least = min((entry.trial.predicted for entry in task.entries if entry.trial.predicted), default=1.0)
+            seen = frozenset(task.seen)
+        seed = self._rng.getrandbits(64)
+        return evolution.Request(
+            *self._place(task), count, _BREEDING_SECONDS, seed, seen, tuple(elites), self._learner.trees, least
+        )
+
+    def _try(
+        self, lane: GovernedLane, station: Station, task: Task, chosen: Iterable[Candidate], *, again: bool = False
+    ) -> None:
+        """Compiles a batch, and then times it."""
+        batch: list[tuple[Candidate, Compiled]] = []
+        for candidate in chosen:
+            if not (task.claim(candidates.digest(candidate.schedule)) and (again or self._is_untried(task, candidate))):
+                continue
+            with lane.working():
+                compiled = station.prepare(candidate)
+            if isinstance(compiled, Trial):
+                self._announce(task, compiled)
+            elif not candidate.choices or (compiled.code not in task.codes and task.fits(compiled.scratch_bytes)):
+                task.codes.add(compiled.code)
+                batch.append((candidate, compiled))
+            if len(batch) >= lane.batch:
+                self._time(lane, station, task, batch)
+        self._time(lane, station, task, batch)
+
+    def _is_untried(self, task: Task, candidate: Candidate) -> bool:
+        return self._lab.records.find(task.workload, self._lab.key, candidate.schedule.to_json()) is None
+
+    def _time(self, lane: GovernedLane, station: Station, task: Task, batch: list[tuple[Candidate, Compiled]]) -> None:
+        """Empties the batch. The cores are given up now and then, so that a hand edit or a pause need not wait."""
+        if batch and task.best:
+            with lane.working():
+                station.warm(task.best)
+        while batch:
+            with lane.timing():
+                until = time.monotonic() + 0.3
+                while batch and time.monotonic() < until:
+                    candidate, compiled = batch.pop(0)
+                    judged = station.measure(candidate, compiled, task.best)
+                    if judged.incumbent:
+                        task.retimed(judged.incumbent)
+                    if task.offer(judged.trial):
+                        task.load_seconds = compiled.load_seconds
+                    self._announce(task, judged.trial)
+
+    def _announce(self, task: Task, trial: Trial) -> None:
+        task.remember(trial)
+        self._committed(trial)
+        if trial.status == "wrong":
+            self._report(f"a schedule of {task.subject.label} gave a wrong result; it is recorded and never used")
+
+    def _place(self, task: Task) -> tuple[Any, Any, int]:
+        return task.workload, self._lab.target, self._lab.threads
+
+    def _job(self, lane: GovernedLane, job: Callable[..., Result], *arguments: Any, blame: str = "") -> Result | None:
+        """A job that fails is reported, and the search goes on without its result."""
+        with lane.working():
+            try:
+                return lane.call(job, *arguments, timeout=JOB_SECONDS)
+            except Exception as error:
+                cause = error if isinstance(error, UserError | WorkerLost) else repr(error)
+                self._report(f"{blame or 'a search step failed'}: {cause}")
+                return None
+
+
+def _name(pin: Pin) -> tuple[str, str, bool]:
+    return pin.workload.hash, candidates.digest_of_json(pin.schedule), pin.seed

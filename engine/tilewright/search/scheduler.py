@@ -1,0 +1,126 @@
+"""Gives each round to the workload that has most to gain.
+
+A model has one set of kernels for each layout policy. The rivals of the first policy are surveyed if the budget
+allows, and a rival's kernels are tuned for as long as it stays close to the leader.
+"""
+
+import math
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tilewright.graph.kernels import KernelGraph
+from tilewright.search.plan import ModelPlan, Pick
+from tilewright.search.task import Task
+from tilewright.tensor.workload import Workload
+
+_RIVAL_GAP = 0.04
+"""A rival that is this far behind the leader gets 1/e of its attention."""
+
+_MOST_HEADROOM = 0.35
+_ROUND_SECONDS = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Contender:
+    """The model under one layout policy."""
+
+    kernels: KernelGraph
+    calls: Mapping[Task, int]
+
+    @property
+    def is_surveyed(self) -> bool:
+        return all(task.surveyed for task in self.calls)
+
+    @property
+    def cost(self) -> float:
+        return sum(count * task.cost for task, count in self.calls.items())
+
+    def plan(self) -> ModelPlan | None:
+        """Each kernel's best, if all have been timed."""
+        trials = {task: task.chosen for task in self.calls}
+        picks = {task.workload: Pick.of(t, "pin" if task.pin else "record") for task, t in trials.items() if t}
+        return ModelPlan(self.kernels, picks) if len(picks) == len(trials) else None
+
+
+class Scheduler:
+    """Lanes take tasks from it, and give them back after one round."""
+
+    def __init__(self) -> None:
+        self.tasks: dict[Workload, Task] = {}
+        self.contenders: list[Contender] = []
+        self._changed = threading.Condition()
+        self._expecting = True
+
+    def enter(self, kernels: KernelGraph, new_task: Callable[[Workload], Task]) -> None:
+        """Adds a layout policy, unless it gives the same kernels as one that is in already."""
+        counts = Counter(kernel.workload for kernel in kernels.kernels)
+        tasks = {workload: self.tasks.get(workload) or new_task(workload) for workload in counts}
+        calls = {tasks[workload]: count for workload, count in counts.items()}
+        with self._changed:
+            if all(contender.calls != calls for contender in self.contenders):
+                self.tasks = self.tasks | tasks
+                self.contenders = [*self.contenders, Contender(kernels, calls)]
+            self._changed.notify_all()
+
+    def close_entries(self) -> None:
+        """No more policies will come, so lanes may leave when nothing is left to gain."""
+        with self._changed:
+            self._expecting = False
+            self._changed.notify_all()
+
+    def ranking(self) -> list[Contender]:
+        """The surveyed policies, fastest first; one with a kernel that could not be timed cannot overtake the first."""
+        first, *rivals = self.contenders
+        if not first.is_surveyed or not all(task.chosen for task in first.calls):
+            return [first]
+        timed = [rival for rival in rivals if rival.is_surveyed and all(task.chosen for task in rival.calls)]
+        return sorted([first, *timed], key=lambda contender: contender.cost)
+
+    def take(self, urgent: Callable[[Task], bool]) -> Task | bool:
+        """The next task. Otherwise, after a short wait, whether there may yet be one."""
+        with self._changed:
+            if task := self._next(urgent):
+                task.lanes += 1
+                return task
+            more = self._expecting or any(task.lanes for task in self.tasks.values())
+            if more:
+                self._changed.wait(0.05)
+            return more
+
+    def give_back(self, task: Task, seconds: float) -> None:
+        with self._changed:
+            task.lanes -= 1
+            task.spent += seconds
+            task.spent_in_vain += seconds
+            self._changed.notify_all()
+
+    def _next(self, urgent: Callable[[Task], bool]) -> Task | None:
+        for contender in self.contenders:
+            waiting = [task for task in contender.calls if not task.surveyed and not task.lanes]
+            if waiting:
+                return max(waiting, key=lambda task: contender.calls[task] * task.workload.dag.flops)
+        weights = self._weights()
+        wanted = next((task for task in weights if task.surveyed and not task.lanes and urgent(task)), None)
+        promises = {
+            task: weight * _promise(task) for task, weight in weights.items() if task.surveyed and task.has_room
+        }
+        return wanted or max(promises, key=promises.__getitem__, default=None)
+
+    def _weights(self) -> dict[Task, float]:
+        """How often each task's gain would count, discounted by how far behind its policy is."""
+        ranking, weights = self.ranking(), dict[Task, float]()
+        for contender in ranking:
+            gap = contender.cost / ranking[0].cost - 1 if ranking[0].cost else 0.0
+            if gap < 5 * _RIVAL_GAP:
+                for task, count in contender.calls.items():
+                    weights[task] = max(weights.get(task, 0.0), count * math.exp(-gap / _RIVAL_GAP))
+        return weights
+
+
+def _promise(task: Task) -> float:
+    """The gain to expect from a second of search: it falls with the time spent, and faster with time spent in vain."""
+    headroom = min(_MOST_HEADROOM, 1 - task.floor / task.cost) if task.cost else 1.0
+    effort = _ROUND_SECONDS * (1 + 2 * task.lanes) + task.spent + task.spent_in_vain
+    return (task.cost or math.inf) * headroom / effort

@@ -1,0 +1,220 @@
+"""Turns candidates into committed trials: compile, check against the reference, and time beside the incumbent."""
+
+import base64
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tilewright.codegen.kernel import COMPILER_VERSION
+from tilewright.devices import runner
+from tilewright.devices.cases import Constants
+from tilewright.devices.lane import Lane
+from tilewright.devices.worker import Result, WorkerLost
+from tilewright.graph.kernels import Kernel, KernelGraph
+from tilewright.records.entries import OK, Trial
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.candidates import digest
+from tilewright.search.lab import OPENING_SECONDS, Lab
+from tilewright.search.roofline import moving_bytes
+from tilewright.search.space import Candidate
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.workload import Workload
+
+REFERENCE_SECONDS = 300
+COMPILE_SECONDS = 20.0
+RUN_SECONDS = 5.0
+"""A candidate's time-outs, which grow for a kernel that is known to take long."""
+
+_TIE = 1.0005
+"""A challenger that has not won is stored as at least this much slower, so that the records rank as the duels did."""
+
+
+class NoReference(Exception):
+    """The evaluator cannot say what a workload should give, so no trial of it can be trusted."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """A workload as it sits in its model."""
+
+    workload: Workload
+    label: str
+    constants: Constants
+    footprint: int
+    """The bytes that one inference touches, which decide how cold the weights are."""
+
+
+def subjects(kernels: KernelGraph) -> dict[Workload, Subject]:
+    operators = {node.name: node.op_type for node in kernels.graph.nodes}
+    weights = live = 0
+    found: dict[Workload, tuple[str, Constants]] = {}
+    for kernel in kernels.kernels:
+        dag = kernel.workload.dag
+        weights, live = weights + dag.bytes - moving_bytes(dag), max(live, moving_bytes(dag))
+        label = "+".join(dict.fromkeys(operators.get(name, name) for name in kernel.nodes))
+        found.setdefault(kernel.workload, (label, constants_of(kernels, kernel)))
+    return {workload: Subject(workload, *rest, weights + live) for workload, rest in found.items()}
+
+
+def constants_of(kernels: KernelGraph, kernel: Kernel) -> tuple[Array | None, ...]:
+    def data(name: str) -> Array:
+        held = kernels.graph.values[name].data
+        return data(kernels.views[name]) if held is None else held
+
+    pairs = zip(kernel.inputs, kernel.workload.dag.inputs, strict=True)
+    return tuple(data(name).reshape(tensor.shape) if tensor.constant else None for name, tensor in pairs)
+
+
+@dataclass(frozen=True)
+class Judged:
+    trial: Trial
+    incumbent: Trial | None
+    """The one that it was timed against, with its time brought up to date."""
+
+
+class Station:
+    """One subject on one lane. A crash, a hang or a wrong result ends as a failed trial."""
+
+    def __init__(self, lab: Lab, lane: Lane, subject: Subject, run: int | None = None) -> None:
+        self._lab, self._lane, self._subject, self._run = lab, lane, subject, run
+        self._setup = lab.setup
+        self._slowest_compile = 0.0
+
+    def prepare(self, candidate: Candidate) -> runner.Compiled | Trial:
+        """Call it while the lane is `working` or `timing`."""
+        try:
+            return self._prepare(candidate.schedule)
+        except _Failure as failure:
+            return self._commit(candidate, failure.status, error=failure.reason)
+
+    def verify(self, stored: Trial) -> runner.Compiled | Trial:
+        """Checks a record again before it becomes the incumbent: the compiler may have changed since."""
+        schedule = Schedule.from_json(stored.schedule)
+        try:
+            compiled = self._prepare(schedule)
+            if fault := self._call(runner.check, schedule, timeout=self._run_seconds(stored, None)):
+                raise _Failure("wrong", fault)
+        except _Failure as failure:
+            candidate = Candidate(schedule=schedule, rule=stored.rule, choices={}, predicted=0.0, features=())
+            return self._commit(candidate, failure.status, error=failure.reason)
+        return compiled
+
+    def warm(self, incumbent: Trial) -> None:
+        """Has the worker load the incumbent, which would otherwise be compiled while others wait for the cores."""
+        with contextlib.suppress(_Failure):
+            self._prepare(Schedule.from_json(incumbent.schedule))
+
+    def measure(self, candidate: Candidate, compiled: runner.Compiled, incumbent: Trial | None) -> Judged:
+        """Call it while the lane is `timing`."""
+        rival = None if incumbent is None else Schedule.from_json(incumbent.schedule)
+        timeout = self._run_seconds(incumbent, candidate)
+        try:
+            result = self._call(runner.measure, candidate.schedule, rival, self._subject.footprint, timeout=timeout)
+        except _Failure as failure:
+            return Judged(self._commit(candidate, failure.status, compiled, error=failure.reason), incumbent)
+        if result.fault:
+            return Judged(self._commit(candidate, "wrong", compiled, error=result.fault), incumbent)
+        cost = result.cost
+        if incumbent and incumbent.seconds and not self._setup.device.exact:
+            anchor = min(incumbent.seconds, result.incumbent or incumbent.seconds)
+            if anchor < 0.99 * incumbent.seconds:
+                incumbent = self._lab.records.retime(incumbent, anchor)
+            cost = (incumbent.seconds or anchor) * (cost if cost < 1 else max(cost, _TIE))
+        if result.winner and (incumbent is None or cost < (incumbent.seconds or 0)):
+            self._lab.keep(self._subject.workload, candidate.schedule, result.winner)
+        return Judged(self._commit(candidate, OK, compiled, cost, turns=result.turns), incumbent)
+
+    def _prepare(self, schedule: Schedule) -> runner.Compiled:
+        compiled = self._call(runner.prepare, schedule, timeout=COMPILE_SECONDS + 4 * self._slowest_compile)
+        self._slowest_compile = max(self._slowest_compile, compiled.build_seconds + compiled.load_seconds)
+        return compiled
+
+    def _run_seconds(self, incumbent: Trial | None, candidate: Candidate | None) -> float:
+        """It covers compiling both rivals again, which a new worker has to."""
+        if incumbent and incumbent.seconds and self._setup.device.unit == "seconds":
+            return RUN_SECONDS + 4 * self._slowest_compile + 60 * incumbent.seconds
+        return 4 * RUN_SECONDS + 4 * self._slowest_compile + 200 * (candidate.predicted if candidate else 1)
+
+    def _call(self, job: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
+        try:
+            return self._attempt(job, *arguments, timeout=timeout)
+        except runner.CaseMissing:
+            self._equip()
+            return self._attempt(job, *arguments, timeout=timeout)
+
+    def _attempt(self, job: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
+        try:
+            return self._lane.call(job, self._setup, self._subject.workload, *arguments, timeout=timeout)
+        except runner.CaseMissing:
+            raise
+        except WorkerLost as lost:
+            if lost.status == "interrupted":
+                raise
+            raise _Failure(lost.status, lost.reason) from lost
+        except Exception as error:
+            raise _Failure("failed", f"{type(error).__name__}: {error}") from error
+
+    def _equip(self) -> None:
+        """What fails here is no candidate's fault. A device that cannot be opened ends the run."""
+        self._lane.call(runner.open_device, self._setup, timeout=OPENING_SECONDS)
+        try:
+            subject = self._subject
+            self._lane.call(runner.load_case, subject.workload, subject.constants, timeout=REFERENCE_SECONDS)
+        except Exception as error:
+            if isinstance(error, WorkerLost) and error.status == "interrupted":
+                raise
+            raise NoReference(f"{self._subject.label} cannot be checked: {error}") from error
+
+    def _commit(
+        self,
+        candidate: Candidate,
+        status: str,
+        compiled: runner.Compiled | None = None,
+        cost: float | None = None,
+        error: str = "",
+        turns: int = 0,
+    ) -> Trial:
+        lab, workload = self._lab, self._subject.workload
+        details: dict[str, Any] = {"unit": self._setup.device.unit}
+        if compiled:
+            details |= {"constant_bytes": compiled.constant_bytes, "code": compiled.code}
+        if status == OK:
+            details |= {"turns": turns, "features": _packed(candidate)}
+            lab.replaying.add((workload, digest(candidate.schedule)))
+        trial = Trial(
+            workload,
+            lab.key,
+            candidate.schedule.to_json(),
+            status,
+            cost,
+            candidate.predicted or None,
+            error[:2000],
+            candidate.rule,
+            candidate.choices,
+            compiled.scratch_bytes if compiled else 0,
+            details,
+            str(COMPILER_VERSION),
+            self._run,
+        )
+        return lab.records.add(trial)
+
+
+class _Failure(Exception):
+    def __init__(self, status: str, reason: str) -> None:
+        self.status, self.reason = status, reason
+
+
+def _packed(candidate: Candidate) -> str:
+    return base64.b64encode(np.asarray(candidate.features, "<f4").tobytes()).decode()
+
+
+def features_of(trial: Trial) -> bytes:
+    """The float32 features that were stored with a trial; none if another compiler made them."""
+    try:
+        current = trial.compiler == str(COMPILER_VERSION)
+        return base64.b64decode(trial.details.get("features", "")) if current else b""
+    except (TypeError, ValueError):
+        return b""

@@ -1,0 +1,258 @@
+"""Tunes a model for a budget of wall-clock seconds. One thread drives each lane; the work is done in workers."""
+
+import contextlib
+import queue
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+
+from tilewright.devices.worker import WorkerLost
+from tilewright.errors import UserError
+from tilewright.graph.kernels import KernelGraph
+from tilewright.graph.model import Graph
+from tilewright.graph.partition import LAYOUTS
+from tilewright.records.entries import Run, Trial
+from tilewright.search import finals
+from tilewright.search.control import Clock, GovernedLane, Halted
+from tilewright.search.events import Event, Finished, Improved, Notice, Progress, Started, TrialEnded
+from tilewright.search.lab import Lab
+from tilewright.search.plan import (
+    ModelPlan,
+    assemble,
+    pinned,
+    scratch_limits,
+    starting_kernels,
+    store_plan,
+    stored_plan,
+)
+from tilewright.search.rounds import POLICIES, Rounds
+from tilewright.search.rules import Annotations, marked_stages
+from tilewright.search.scheduler import Contender, Scheduler
+from tilewright.search.task import Task
+from tilewright.search.trials import subjects
+
+_TICK_SECONDS = 0.1
+_GRACE_SECONDS = 0.5
+"""How long a job may run on after the search's time is up."""
+
+_RIVALS_SHARE = 0.2
+"""The share of the budget that surveying other layouts may take."""
+
+_EXPORT_SECONDS = 0.7
+_EXPORT_BYTES_PER_SECOND = 80e6
+_FIRST_SECONDS, _BUILD_SECONDS = 0.2, 0.2
+"""What a kernel that was never timed still costs at the end."""
+
+
+@dataclass(frozen=True)
+class Options:
+    budget: float
+    started: float = field(default_factory=time.monotonic)
+    """When the budget began, by `time.monotonic`."""
+    exporting: bool = False
+    """Whether to leave time for an export."""
+    only: frozenset[str] = frozenset()
+    """The hashes of the workloads to search; empty for all."""
+    rules: Annotations = field(default_factory=dict)
+    policy: str = "evolution"
+    seed: int | None = None
+
+
+class Tuning:
+    """One run. `pause`, `resume` and `stop` may be called from any thread."""
+
+    def __init__(self, lab: Lab, graph: Graph, options: Options) -> None:
+        if options.policy not in POLICIES:
+            raise UserError(f"there is no search policy '{options.policy}'; use {' or '.join(POLICIES)}")
+        self._lab, self._graph, self._options = lab, graph, options
+        self._clock = Clock(options.started)
+        self._lanes = [GovernedLane(lane, self._clock, self._is_over) for lane in lab.lanes()]
+        self._scheduler = Scheduler()
+        self._events: queue.SimpleQueue[Event | BaseException | None] = queue.SimpleQueue()
+        self._deadline = options.budget
+        self._activity = "Preparing"
+        self._trials: list[int] = []
+        self._notices: set[str] = set()
+        self._abandoned = False
+
+    def pause(self) -> None:
+        self._clock.pause()
+
+    def resume(self) -> None:
+        self._clock.resume()
+
+    def stop(self) -> None:
+        """Abandons the jobs in flight. The events go on until `Finished`."""
+        self._clock.stop()
+        for lane in self._lanes:
+            lane.interrupt()
+
+    def events(self) -> Iterator[Event]:
+        """Runs the tuning. Closing the iterator ends it at once, with every trial kept."""
+        director = self._thread(self._direct)
+        told, shown, last_shown = 0.0, None, 0.0
+        try:
+            while True:
+                with contextlib.suppress(queue.Empty):
+                    event = self._events.get(timeout=max(0.0, told + _TICK_SECONDS - time.monotonic()))
+                    if isinstance(event, BaseException):
+                        raise event
+                    if event is not None:
+                        yield event
+                    if isinstance(event, Finished):
+                        return
+                if (now := time.monotonic()) >= told + _TICK_SECONDS:
+                    told, leader = now, self._leader()
+                    if leader and now > last_shown + 0.5 and leader.cost != shown and (plan := leader.plan()):
+                        shown, last_shown = leader.cost, now
+                        yield Improved(plan, {task.workload.hash: task.first_cost or 0.0 for task in leader.calls})
+                    yield self._progress(leader)
+        finally:
+            self._abandoned = True
+            while director.is_alive():
+                self.stop()
+                director.join(_TICK_SECONDS)
+
+    def _thread(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except Halted:
+                pass
+            except BaseException as error:
+                self._events.put(error)
+                self.stop()
+
+        thread = threading.Thread(target=guarded, name="tilewright-tuning", daemon=True)
+        thread.start()
+        return thread
+
+    def _leader(self) -> Contender | None:
+        leader = self._scheduler.ranking()[0] if self._scheduler.contenders else None
+        return leader if leader and leader.is_surveyed else None
+
+    def _progress(self, leader: Contender | None) -> Progress:
+        spent = {workload.hash: task.spent for workload, task in self._scheduler.tasks.items()}
+        cost, clock = leader.cost if leader else None, self._clock
+        return Progress(
+            clock.elapsed, self._options.budget, self._activity, len(self._trials), cost, spent, clock.paused
+        )
+
+    def _is_over(self) -> bool:
+        """However short the budget, a run makes one trial."""
+        return self._clock.elapsed > self._deadline and bool(self._trials or self._leader())
+
+    def _report(self, message: str) -> None:
+        if message not in self._notices:
+            self._notices.add(message)
+            self._events.put(Notice(message))
+
+    def _committed(self, trial: Trial) -> None:
+        self._trials.append(trial.id)
+        self._events.put(TrialEnded(trial, self._clock.elapsed))
+
+    def _direct(self) -> None:
+        lab, options = self._lab, self._options
+        stored = stored_plan(lab, self._graph)
+        self._enter(starting_kernels(lab, self._graph, stored), self._report)
+        run = lab.records.begin_run(Run(self._graph.name, lab.target.name, lab.key, options.budget))
+        self._events.put(Started(run))
+        exhausted = self._search(
+            Rounds(lab, self._scheduler, run.id, options.policy, options.seed, self._committed, self._report)
+        )
+        first, plan = self._scheduler.contenders[0], self._conclude(stored.document["schedules"] if stored else {})
+        timed = first.is_surveyed and all(task.first_cost for task in first.calls)
+        start = sum(n * (task.first_cost or 0.0) for task, n in first.calls.items()) if timed else None
+        run = replace(run, ended=time.time(), first_seconds=start, best_seconds=plan.seconds if plan else None)
+        lab.records.end_run(run, run.first_seconds, run.best_seconds)
+        if not self._abandoned:
+            reason = "stopped" if self._clock.stopped else "roofline" if exhausted else "budget"
+            self._activity = "Finishing"
+            self._events.put(Finished(assemble(lab, self._graph), run, len(self._trials), reason))
+
+    def _enter(self, kernels: KernelGraph, report: Callable[[str], None]) -> None:
+        found, limits = subjects(kernels), scratch_limits(self._lab, kernels)
+        marks, only = marked_stages(kernels, self._options.rules, report), self._options.only
+        self._scheduler.enter(kernels, lambda w: Task(found[w], limits.get(w), marks[w], not only or w.hash in only))
+
+    def _search(self, rounds: Rounds) -> bool:
+        """Runs the lanes until their time is up. Returns whether they had nothing left to gain before that."""
+        self._activity, began = "Timing first schedules", self._clock.elapsed
+        threads = [self._thread(lambda lane=lane: self._drive(lane, rounds)) for lane in self._lanes]  # type: ignore[misc]
+        widened = False
+        while alive := [thread for thread in threads if thread.is_alive()]:
+            self._deadline = self._options.budget - self._reserve()
+            if not widened and self._scheduler.contenders[0].is_surveyed and not self._clock.stopped:
+                widened, self._activity = True, "Searching"
+                self._enter_rivals(self._clock.elapsed - began)
+                self._scheduler.close_entries()
+            if self._clock.stopped or (self._is_over() and self._clock.elapsed > self._deadline + _GRACE_SECONDS):
+                for lane in self._lanes:
+                    lane.interrupt()
+                alive[0].join(_TICK_SECONDS)
+                if not any(lane.is_claiming for lane in self._lanes):
+                    break  # what is left is stuck in a custom rule, or about to end
+            else:
+                rounds.read_pins()
+                alive[0].join(_TICK_SECONDS)
+        return not self._is_over()
+
+    def _drive(self, lane: GovernedLane, rounds: Rounds) -> None:
+        while True:
+            lane.checkpoint()
+            task = self._scheduler.take(rounds.has_new_pins)
+            if task is False:
+                return
+            if isinstance(task, Task):
+                start = self._clock.elapsed
+                try:
+                    lane.recycle()
+                    rounds.play(lane, task)
+                finally:
+                    self._scheduler.give_back(task, self._clock.elapsed - start)
+
+    def _enter_rivals(self, survey_seconds: float) -> None:
+        """Other layouts, as far as the budget allows. They would drop the user's pins and choice of kernels."""
+        first = self._scheduler.contenders[0]
+        if self._options.only or not pinned(self._lab).keys().isdisjoint(task.workload for task in first.calls):
+            return
+        affordable = int(_RIVALS_SHARE * self._options.budget / max(survey_seconds, 1e-3))
+        for layout in [layout for layout in LAYOUTS if layout != first.kernels.layout][:affordable]:
+            if not self._clock.stopped:
+                self._enter(self._lab.kernels(self._graph, layout), lambda _: None)
+
+    def _reserve(self) -> float:
+        """The seconds that must be left when the search ends."""
+        ranking = self._scheduler.ranking()
+        return self._reserve_after_finals() + finals.allowance(self._lab, ranking, self._options.budget)
+
+    def _reserve_after_finals(self) -> float:
+        leader, exporting = self._scheduler.ranking()[0], self._options.exporting
+        unseen = sum(not task.surveyed for task in leader.calls) / len(self._lanes)
+        seconds = _TICK_SECONDS + _GRACE_SECONDS / 2 + unseen * (_FIRST_SECONDS + exporting * _BUILD_SECONDS)
+        if exporting:
+            weights = sum(
+                tensor.bytes for k in leader.kernels.kernels for tensor in k.workload.dag.inputs if tensor.constant
+            )
+            seconds += _EXPORT_SECONDS + weights / _EXPORT_BYTES_PER_SECOND + finals.load_seconds(leader)
+        return seconds
+
+    def _conclude(self, earlier: dict[str, object]) -> ModelPlan | None:
+        """Stores the best plan. There is none if some kernel was never timed: the records then speak for themselves."""
+        ranking = self._scheduler.ranking()
+        plan = ranking[0].plan()
+        if plan is None:
+            return None
+        if not self._clock.stopped and finals.allowance(self._lab, ranking, self._options.budget):
+            self._activity, end = "Comparing whole models", self._options.budget - self._reserve_after_finals()
+            lane = GovernedLane(self._lanes[0].lane, self._clock, lambda: False)
+            self._lanes.append(lane)
+            try:
+                plan = finals.decide(self._lab, lane, ranking, earlier, end)
+            except Halted:
+                pass
+            except WorkerLost as lost:
+                self._report(f"whole models could not be compared, so each kernel keeps its best trial: {lost}")
+        store_plan(self._lab, self._graph, plan)
+        return plan

@@ -1,0 +1,202 @@
+"""Races exported libraries against ONNX Runtime, OpenVINO and ncnn: python -m tests.benchmarks.race --help
+
+Each runtime has its own process, and they take short turns, so that all meet the same noise. A ratio is the median
+over the turns of the peer's time over Tilewright's. The peers are not among Tilewright's dependencies:
+
+    uv pip install --no-deps openvino ncnn
+"""
+
+import argparse
+import contextlib
+import json
+import multiprocessing
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from tabulate import tabulate
+
+from tests.benchmarks.models import FOLDER, model_file, model_inputs, shape_flags
+from tests.benchmarks.peers import RUNTIMES
+
+OURS = "tilewright"
+TURN_SECONDS = 0.25
+SETTLING_SECONDS = 0.1
+"""An idle thread pool spins for a while before it sleeps."""
+
+
+def serve(runtime, source, inputs, threads, pipe):
+    """Sends the outputs, and then the median time of one turn whenever it is asked."""
+    try:
+        run = RUNTIMES[runtime](source, inputs, threads)
+        pipe.send([np.array(output) for output in run()])
+    except Exception as error:
+        pipe.send(f"{type(error).__name__}: {error}")
+        return
+    while pipe.recv():
+        run()
+        times, end = [], time.perf_counter() + TURN_SECONDS
+        while len(times) < 3 or time.perf_counter() < end:
+            start = time.perf_counter()
+            run()
+            times.append(time.perf_counter() - start)
+        pipe.send(statistics.median(times))
+
+
+@contextlib.contextmanager
+def contestant(runtime, source, inputs, threads):
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=serve, args=(runtime, str(source), inputs, threads, theirs), daemon=True)
+    process.start()
+    theirs.close()
+    try:
+        yield ours
+    finally:
+        process.kill()
+        process.join()
+
+
+def error_between(outputs, expected):
+    """The largest difference, as a share of the largest output."""
+    pairs = [(np.float64(a).ravel(), np.float64(b).ravel()) for a, b in zip(outputs, expected, strict=True)]
+    return max(float(np.abs(a - b).max() / max(np.abs(b).max(), 1e-30)) for a, b in pairs)
+
+
+def race(sources, inputs, threads, turns):
+    """Each runtime's outputs, and its time in each turn. A peer that cannot run the model is left out."""
+    with contextlib.ExitStack() as stack:
+        pipes, outputs = {}, {}
+        for name, (runtime, source) in sources.items():
+            pipe = stack.enter_context(contestant(runtime, source, inputs, threads))
+            if isinstance(reply := pipe.recv(), list):
+                pipes[name], outputs[name] = pipe, reply
+            elif runtime == OURS:
+                raise SystemExit(f"the exported library failed: {reply}")
+            else:
+                print(f"{name} is left out: {reply[:200]}", file=sys.stderr)
+        times, names = {name: [] for name in pipes}, list(pipes)
+        for turn in range(turns):
+            for name in names[turn % len(names) :] + names[: turn % len(names)]:
+                time.sleep(SETTLING_SECONDS if threads > 1 else 0)
+                pipes[name].send(True)
+                times[name].append(pipes[name].recv())
+    return outputs, times
+
+
+def lead(times, ours, theirs):
+    return statistics.median(b / a for a, b in zip(times[ours], times[theirs], strict=True))
+
+
+def tilewright(*arguments):
+    """Runs a command, and returns how long it took."""
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-m", "tilewright_app", *map(str, arguments)], check=True, stdout=sys.stderr)
+    return time.monotonic() - start
+
+
+def export(path, inputs, threads, options, folder):
+    common = [path, *shape_flags(inputs), "--threads", threads, "--target", options.target]
+    common += ["--db", options.db or folder / "records.db"]
+    if options.budget:
+        return tilewright("tune", *common, "--budget", options.budget, "--export", folder / "library")
+    return tilewright("export", *common, "--output", folder / "library")
+
+
+def seconds_at_peak(path, inputs, threads, target):
+    """How long the model's arithmetic takes at the measured FMA peak, with direct convolutions."""
+    from tilewright.devices import runner
+    from tilewright.devices.cpu import LocalCpu
+    from tilewright.devices.workers import Workers
+    from tilewright.importers.load import load_graph
+    from tilewright.targets.profiles import load_target
+
+    graph = load_graph(path, shapes={name: array.shape for name, array in inputs.items()})
+    with Workers() as workers, (lane := workers.lanes(threads)[0]).timing():
+        peaks = lane.call(runner.peaks, runner.Setup(LocalCpu(), load_target(target), threads), timeout=120)
+    return sum(node.dag.flops for node in graph.nodes) / peaks.flops
+
+
+def contest(name, threads, options):
+    path = model_file(name, options.folder)
+    inputs = model_inputs(path, options.tokens)
+    with tempfile.TemporaryDirectory() as folder:
+        took = export(path, inputs, threads, options, Path(folder))
+        sources = {OURS: (OURS, Path(folder, "library")), **{peer: (peer, path) for peer in options.peers}}
+        outputs, times = race(sources, inputs, threads, options.turns)
+    peers = [peer for peer in times if peer != OURS]
+    medians = {runtime: statistics.median(turns) for runtime, turns in times.items()}
+    return {
+        "model": path.stem,
+        "threads": threads,
+        "budget": options.budget,
+        "command_seconds": took,
+        "seconds": medians,
+        "leads": {peer: lead(times, OURS, peer) for peer in peers},
+        "error": error_between(outputs[OURS], outputs[peers[0]]) if peers else None,
+        "tolerance": 0.1 if "int8" in path.stem else options.tolerance,
+        "share_of_peak": seconds_at_peak(path, inputs, threads, options.target) / medians[OURS],
+    }
+
+
+def table(results, peers):
+    def peer_cell(result, peer):
+        known = peer in result["leads"]
+        return f"{1e3 * result['seconds'][peer]:.2f} ({result['leads'][peer]:.2f}×)" if known else ""
+
+    rows = [
+        [
+            result["model"],
+            result["threads"],
+            f"{1e3 * result['seconds'][OURS]:.2f}",
+            *(peer_cell(result, peer) for peer in peers),
+            f"{min(result['leads'].values()):.2f}×" if result["leads"] else "",
+            f"{result['share_of_peak']:.0%}",
+            "" if result["error"] is None else f"{result['error']:.1e}",
+            f"{result['command_seconds']:.0f}",
+        ]
+        for result in results
+    ]
+    names = [f"{peer} ms" for peer in peers]
+    heads = ["Model", "Threads", "Tilewright ms", *names, "Over the fastest", "Of FMA peak", "Error", "Command s"]
+    return tabulate(rows, heads, "github", disable_numparse=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    models = ["resnet18", "resnet50", "mobilenet_v2", "minilm"]
+    parser.add_argument("--models", nargs="+", default=models, help="benchmark models by name, or ONNX files")
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
+    parser.add_argument("--budget", type=float, default=180, help="seconds of tuning; 0 exports with no new trial")
+    parser.add_argument("--peers", nargs="*", default=list(RUNTIMES)[1:], choices=list(RUNTIMES)[1:])
+    parser.add_argument("--db", type=Path, help="records to start from and add to; by default there are none")
+    parser.add_argument("--target", default="host")
+    parser.add_argument("--turns", type=int, default=15)
+    parser.add_argument("--tokens", type=int, default=128, help="the size of dynamic dimensions after the first")
+    parser.add_argument("--tolerance", type=float, default=1e-4, help="against the first peer")
+    parser.add_argument("--json", type=Path, help="also write the results here")
+    options = parser.parse_args()
+    os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
+
+    from tilewright.devices.cpu import cpu_identity
+
+    results = []
+    for name in options.models:
+        for threads in options.threads:
+            results.append(contest(name, threads, options))
+            print(table(results[-1:], options.peers).splitlines()[-1], file=sys.stderr)
+            if options.json:
+                options.json.write_text(json.dumps({"cpu": cpu_identity(), "results": results}, indent=1))
+    print(f"{cpu_identity()}, budget {options.budget:g} s\n\n{table(results, options.peers)}")
+    if wrong := [r["model"] for r in results if r["error"] is not None and not r["error"] <= r["tolerance"]]:
+        raise SystemExit(f"the outputs of {', '.join(wrong)} disagree with the first peer's")
+
+
+if __name__ == "__main__":
+    main()
