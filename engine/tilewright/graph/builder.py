@@ -36,7 +36,7 @@ class GraphBuilder:
         """The boolean scalar under which nodes are being added."""
         self.values: dict[str, Value] = {}
         self.nodes: dict[str, Node] = {}
-        self._inputs: list[str] = []
+        self.inputs: list[str] = []
         self._states: list[StateVariable] = []
         self._placeholders: dict[Value, Tensor] = {}
         self._sources: dict[Tensor, Value] = {}
@@ -45,7 +45,7 @@ class GraphBuilder:
 
     def input(self, name: str, shape: Sequence[int], dtype: DType, quantization: Quantization | None = None) -> Value:
         value = self._value(name, shape, dtype, None, quantization)
-        self._inputs.append(value.name)
+        self.inputs.append(value.name)
         return value
 
     def constant(self, name: str, data: Array) -> Value:
@@ -92,7 +92,7 @@ class GraphBuilder:
             if quantization and label in quantization:
                 self.values[name] = replace(self.values[name], quantization=quantization[label])
         nodes = tuple(self.nodes.values())
-        return pruned(Graph(self.name, self.values, nodes, tuple(self._inputs), tuple(names), tuple(self._states)))
+        return pruned(Graph(self.name, self.values, nodes, tuple(self.inputs), tuple(names), tuple(self._states)))
 
     def _named(self, name: str, value: Value) -> Value:
         if value.name == name:

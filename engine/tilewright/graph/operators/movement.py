@@ -1,7 +1,7 @@
 """Operators that only move elements. Each returns its input where it would change nothing."""
 
 from collections.abc import Sequence
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 
 from tilewright.errors import UserError
@@ -48,7 +48,7 @@ def _runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """The shortest runs of dimensions that hold the same elements in both shapes."""
     ends = [{prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new)]
     cuts = [(0, 0)] + [(end, ends[1][size]) for size, end in ends[0].items() if size in ends[1] and size > 1]
-    return [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in zip(cuts, cuts[1:], strict=False)]
+    return [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(cuts)]
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:

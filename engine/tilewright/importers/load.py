@@ -1,0 +1,44 @@
+"""From a model file of any format to a graph."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tilewright.errors import UserError
+from tilewright.graph.model import Graph
+from tilewright.importers.formats import Format, model_format
+from tilewright.importers.onnx.file import open_model
+from tilewright.importers.onnx.reader import onnx_inputs, read_onnx
+from tilewright.importers.shapes import DeclaredInput
+
+
+def load_graph(
+    path: Path | str,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    *,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+) -> Graph:
+    """The model at fixed `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read."""
+    path = Path(path)
+    with _naming(path):
+        if model_format(path) is Format.TFLITE:
+            raise NotImplementedError
+        return read_onnx(open_model(path), shapes or {}, inputs, outputs)
+
+
+def declared_inputs(path: Path | str) -> list[DeclaredInput]:
+    path = Path(path)
+    with _naming(path):
+        return onnx_inputs(open_model(path))
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        error.args = (f"{path}: {error}",)
+        raise
+    except OSError as error:
+        raise UserError(f"{path}: cannot read {error.filename or 'the file'}: {error.strerror}") from error

@@ -1,0 +1,146 @@
+"""One node as an operator's definition sees it, and the table of those definitions.
+
+@operator("Neg")
+def _neg(call: Call) -> Tensor:
+    return elementwise(lambda x: -x, call[0])
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import onnx
+from onnx import AttributeProto, GraphProto, NodeProto
+
+from tilewright.errors import UserError
+from tilewright.graph.operators.quantized import Quantized
+from tilewright.importers.onnx.structure import node_name
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.expr import Expr, Tensor
+
+if TYPE_CHECKING:
+    from tilewright.importers.onnx.translator import Scope, Translator
+
+
+@dataclass(frozen=True)
+class Call:
+    """`call[k]` is input k. Attributes have the defaults of the operator's `version`."""
+
+    translator: Translator
+    scope: Scope
+    node: NodeProto
+    version: int
+    inputs: Sequence[Tensor | None]
+    attributes: Mapping[str, AttributeProto]
+    dequantized: dict[Tensor, Quantized] = field(default_factory=dict)
+    """Results that are dequantised integers, which later nodes may use in their place."""
+
+    def __getitem__(self, position: int) -> Tensor:
+        tensor = self.optional(position)
+        if tensor is None:
+            raise UserError(f"its input {position} is missing")
+        return tensor
+
+    def optional(self, position: int) -> Tensor | None:
+        return self.inputs[position] if position < len(self.inputs) else None
+
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [self[k] for k in range(len(self.inputs))]
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.node.output) and bool(self.node.output[output])
+
+    def scalar(self, position: int) -> Expr:
+        """The one element of an input."""
+        if self[position].size != 1:
+            raise UserError(f"its input {position} must have one element, but has shape {list(self[position].shape)}")
+        return self[position][[0] * self[position].rank]
+
+    def constant(self, position: int) -> Array | None:
+        """An input's data, if it is a constant."""
+        tensor = self.optional(position)
+        return None if tensor is None else self.translator.value(tensor).data
+
+    def known(self, position: int) -> Array:
+        """The data of an input that decides a shape. The node is unsupported if that depends on the model's inputs."""
+        return self.translator.known(self[position])
+
+    def listed(self, name: str, position: int) -> list[int] | None:
+        """Integers that decide a shape: an attribute in early versions, and an input in later ones."""
+        if self.optional(position) is not None:
+            return [int(item) for item in self.known(position).flat]
+        return self.integers(name) if name in self.attributes else None
+
+    def quantized(self, position: int) -> Quantized | None:
+        """The integers from which an input was dequantised, if it was."""
+        return self.translator.dequantized.get(self[position])
+
+    @property
+    def name(self) -> str:
+        return self.scope.prefix + node_name(self.node)
+
+    def table(self, data: Array) -> Tensor:
+        return self.translator.builder.table(data, f"{self.name}/table")
+
+    def emit(self, label: str, tensor: Tensor) -> Tensor:
+        """Makes a tensor a value of its own, folded if it is constant, and gives that value's placeholder."""
+        builder, name = self.translator.builder, f"{self.name}/{label}"
+        return builder.read(builder.add(name, self.node.op_type, {name: tensor})[0])
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        return int(self._attribute(name, AttributeProto.INT, default))
+
+    def real(self, name: str, default: float | None = None) -> float:
+        return float(self._attribute(name, AttributeProto.FLOAT, default))
+
+    def flag(self, name: str) -> bool:
+        return bool(self.integer(name, 0))
+
+    def text(self, name: str, default: str | None = None) -> str:
+        return bytes(self._attribute(name, AttributeProto.STRING, default and default.encode())).decode()
+
+    def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
+        return list(self._attribute(name, AttributeProto.INTS, default))
+
+    def reals(self, name: str, default: Sequence[float] | None = None) -> list[float]:
+        return list(self._attribute(name, AttributeProto.FLOATS, default))
+
+    def texts(self, name: str) -> list[str]:
+        return [item.decode() for item in self._attribute(name, AttributeProto.STRINGS, ())]
+
+    def choice(self, name: str, options: Sequence[str]) -> str:
+        """A text attribute that is one of the options, by default the first."""
+        chosen = self.text(name, options[0]) or options[0]
+        if chosen not in options:
+            raise UserError(f"its {name} '{chosen}' is not one of {', '.join(options)}")
+        return chosen
+
+    def graph(self, name: str) -> GraphProto:
+        graph: GraphProto = self._attribute(name, AttributeProto.GRAPH, None)
+        return graph
+
+    def _attribute(self, name: str, kind: int, default: object) -> Any:
+        if name not in self.attributes:
+            if default is None:
+                raise UserError(f"its attribute '{name}' is missing")
+            return default
+        if self.attributes[name].type != kind:
+            raise UserError(f"its attribute '{name}' has the wrong type")
+        return onnx.helper.get_attribute_value(self.attributes[name])
+
+
+Definition = Callable[[Call], Tensor | Sequence[Tensor]]
+
+OPERATORS: dict[tuple[str, str], Definition] = {}
+"""By domain and operator type."""
+
+
+def operator(*op_types: str, domain: str = "") -> Callable[[Definition], Definition]:
+    def register(definition: Definition) -> Definition:
+        OPERATORS.update({(domain, op_type): definition for op_type in op_types})
+        return definition
+
+    return register

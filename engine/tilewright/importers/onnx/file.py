@@ -1,0 +1,119 @@
+"""An ONNX file and the tensors stored in it or beside it."""
+
+from dataclasses import dataclass
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.limits import MAX_FOLDED_BYTES
+from tilewright.tensor.dtype import Array, DType
+
+DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+"""By ONNX's number for the type."""
+
+_MAX_FILE_BYTES = 2**31 - 1
+
+
+def dtype_of(number: int) -> DType:
+    if number not in DTYPES:
+        raise UnsupportedModel(f"tensors of type {type_name(number)} are not supported")
+    return DTYPES[number]
+
+
+def type_name(number: int) -> str:
+    return TensorProto.DataType.Name(number).lower() if number in TensorProto.DataType.values() else f"number {number}"
+
+
+@dataclass(frozen=True)
+class ModelFile:
+    model: ModelProto
+    path: Path | None = None
+    """None for a model that exists only in memory."""
+
+    def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
+        """A stored tensor. Types narrower than a byte, and 8-bit floats, come as `ml_dtypes` has them."""
+        if isinstance(tensor, SparseTensorProto):
+            return self._dense(tensor)
+        if tensor.data_type in (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128):
+            dtype_of(tensor.data_type)
+        if tensor.data_location == TensorProto.EXTERNAL:
+            data = self._external(tensor)
+            tensor = TensorProto(name=tensor.name, dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
+        try:
+            if min(tensor.dims, default=0) < 0:
+                raise ValueError("a dimension is negative")
+            return numpy_helper.to_array(tensor)
+        except (ValueError, TypeError, KeyError) as error:
+            raise DamagedModel(f"tensor '{tensor.name}' is damaged ({error}); export the model again") from error
+
+    def _external(self, tensor: TensorProto) -> bytes:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        source = self._beside(entries.get("location", ""))
+        try:
+            offset, length = int(entries.get("offset", 0)), int(entries.get("length", _stored_bytes(tensor)))
+        except ValueError as error:
+            raise DamagedModel(f"tensor '{tensor.name}' has a damaged place in '{source.name}'") from error
+        with source.open("rb") as file:
+            if file.read(23) == b"version https://git-lfs":
+                raise DamagedModel(f"its external data '{source.name}' is a Git LFS pointer; run 'git lfs pull'")
+            if min(offset, length) < 0 or offset + length > source.stat().st_size:
+                raise DamagedModel(f"its external data '{source.name}' is truncated; download it again")
+            file.seek(offset)
+            return file.read(length)
+
+    def _beside(self, location: str) -> Path:
+        if self.path is None:
+            raise DamagedModel(f"the external data '{location}' has not been loaded; load the model with onnx.load")
+        outside = DamagedModel(f"its external data '{location}' lies outside the model's folder; move it inside")
+        relative = Path(location.replace("\\", "/"))
+        if "\0" in location or relative.anchor or ".." in relative.parts:
+            raise outside
+        source = self.path.parent / relative
+        if not source.is_file():
+            raise DamagedModel(f"its external data '{location}' is missing; put that file beside the model")
+        # Download caches link both the model and its data into one store, so the model's real folder counts too.
+        if not any(
+            source.resolve().is_relative_to(f) for f in (self.path.parent.resolve(), self.path.resolve().parent)
+        ):
+            raise outside
+        return source
+
+    def _dense(self, tensor: SparseTensorProto) -> Array:
+        values, indices = self.array(tensor.values), self.array(tensor.indices)
+        if prod(tensor.dims) * values.itemsize > MAX_FOLDED_BYTES:
+            raise UnsupportedModel(f"a sparse tensor of shape {list(tensor.dims)} is past the limit on constants")
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        try:
+            dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values
+        except (ValueError, IndexError, TypeError) as error:
+            raise DamagedModel(f"sparse tensor '{tensor.values.name}' is damaged ({error})") from error
+        return dense
+
+
+class DamagedModel(UserError):
+    """A fault of the file as a whole, after which nothing more of it is worth reading."""
+
+
+def open_model(path: Path) -> ModelFile:
+    if path.stat().st_size > _MAX_FILE_BYTES:
+        raise UserError("an ONNX file cannot be larger than 2 GiB; save the model with external data")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        model = ModelProto()
+    if not model.graph.output or not (model.opset_import or 0 < model.ir_version < 3):
+        raise DamagedModel(
+            "this is not an ONNX or TFLite model, or it is truncated or damaged; download or export it again"
+        )
+    return ModelFile(model, path)
+
+
+def _stored_bytes(tensor: TensorProto) -> int:
+    name = type_name(tensor.data_type)
+    narrow = 2 if name.endswith("int2") else 4 if name.endswith("int4") or name.startswith("float4") else 8
+    return -(-prod(tensor.dims) * (DTYPES[tensor.data_type].bits if tensor.data_type in DTYPES else narrow) // 8)

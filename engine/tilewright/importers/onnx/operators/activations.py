@@ -1,0 +1,97 @@
+"""Activation functions."""
+
+from collections.abc import Callable
+from math import prod
+
+from tilewright.errors import UnsupportedModel
+from tilewright.graph.operators import elementwise as scalars
+from tilewright.graph.operators.elementwise import elementwise, widened
+from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.movement import filled, reshape
+from tilewright.graph.operators.reduction import arg_extreme, softmax
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.operators.arithmetic import same_type
+from tilewright.importers.onnx.refusals import RANDOM
+from tilewright.tensor import te
+from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def _shrink(x: Expr, limit: float, bias: float) -> Expr:
+    x = x if x.dtype.is_float else x.astype(DType.FLOAT64)
+    return te.select(x < -limit, x + bias, te.select(x > limit, x - bias, 0))
+
+
+ACTIVATIONS: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
+    "Relu": (lambda x: te.maximum(x, 0), ()),
+    "Sigmoid": (scalars.sigmoid, ()),
+    "Softplus": (scalars.softplus, ()),
+    "Softsign": (lambda x: x / (1 + abs(x)), ()),
+    "HardSwish": (scalars.hard_swish, ()),
+    "Mish": (lambda x: x * te.tanh(scalars.softplus(x)), ()),
+    "Swish": (lambda x, alpha: x * scalars.sigmoid(x if alpha == 1 else alpha * x), ("alpha",)),
+    "LeakyRelu": (scalars.leaky_relu, ("alpha",)),
+    "ThresholdedRelu": (lambda x, alpha: te.select(x > alpha, x, 0), ("alpha",)),
+    "HardSigmoid": (scalars.hard_sigmoid, ("alpha", "beta")),
+    "Elu": (scalars.elu, ("alpha",)),
+    "Celu": (lambda x, alpha: te.select(x < 0, alpha * scalars.expm1(x / alpha), widened(x)), ("alpha",)),
+    "Selu": (lambda x, alpha, gamma: gamma * scalars.elu(x, alpha), ("alpha", "gamma")),
+    "Shrink": (_shrink, ("lambd", "bias")),
+}
+"""Each function, and the attributes that it takes after its argument."""
+
+same_type("PRelu", scalars.leaky_relu)
+
+
+@operator(*ACTIVATIONS)
+def _activation(call: Call) -> Tensor:
+    function, names = ACTIVATIONS[call.node.op_type]
+    parameters = [call.real(name) for name in names]
+    return elementwise(lambda x: function(x, *parameters), call[0], dtype=call[0].dtype, name=call.node.op_type.lower())
+
+
+@operator("Gelu")
+def _gelu(call: Call) -> Tensor:
+    approximate = call.choice("approximate", ("none", "tanh")) == "tanh"
+    return elementwise(lambda x: scalars.gelu(x, approximate=approximate), call[0], dtype=call[0].dtype, name="gelu")
+
+
+@operator("Clip")
+def _clip(call: Call) -> Tensor:
+    def value(x: Expr) -> Expr:
+        for position, name, limit in ((1, "min", te.maximum), (2, "max", te.minimum)):
+            if call.optional(position):
+                x = limit(x, call.scalar(position))
+            elif name in call.attributes:
+                x = limit(x, call.real(name))
+        return x
+
+    return elementwise(value, call[0], dtype=call[0].dtype, name="clip")
+
+
+def softmax_axes(call: Call) -> range:
+    """Before version 13, everything from the axis on is one row."""
+    axis = dimension(call.integer("axis"), call[0].rank)
+    return range(axis, call[0].rank if call.version < 13 else axis + 1)
+
+
+@operator("Softmax", "LogSoftmax")
+def _softmax(call: Call) -> Tensor:
+    return softmax(call[0], softmax_axes(call), log=call.node.op_type == "LogSoftmax")
+
+
+@operator("Hardmax")
+def _hardmax(call: Call) -> Tensor:
+    x, axes = call[0], softmax_axes(call)
+    rows = reshape(x, (*x.shape[: axes.start], prod(x.shape[d] for d in axes), *x.shape[axes.stop :]))
+    best = arg_extreme(rows, axes.start, INDEX, keep=False)
+    hot = te.compute(rows.shape, lambda *i: best[put(i, axes.start)].equal(i[axes.start]).astype(x.dtype), "hardmax")
+    return reshape(hot, x.shape)
+
+
+@operator("Dropout")
+def _dropout(call: Call) -> list[Tensor]:
+    training, ratio = call.constant(2), call.constant(1)
+    if call.optional(2) and (training is None or training.any()) and (ratio is None or ratio.any()):
+        raise UnsupportedModel(f"in training mode, {RANDOM}; export the model for inference")
+    return [call[0], filled(call[0].shape, 1, DType.BOOL if call.version >= 10 else call[0].dtype)]

@@ -1,0 +1,94 @@
+"""Operators that make tensors from attributes and shapes."""
+
+import math
+
+import numpy as np
+from onnx import AttributeProto
+
+from tilewright.errors import UnsupportedModel
+from tilewright.graph.operators.elementwise import widened
+from tilewright.graph.operators.movement import filled
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.file import dtype_of
+from tilewright.importers.onnx.refusals import DATA_DEPENDENT
+from tilewright.tensor import te
+from tilewright.tensor.dtype import Array, DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def _named(call: Call, data: Array) -> Tensor:
+    return call.translator.builder.table(data, call.scope.value_name(call.node.output[0]))
+
+
+@operator("Constant")
+def _constant(call: Call) -> Tensor:
+    (item,) = call.attributes.values()
+    match item.type:
+        case AttributeProto.TENSOR | AttributeProto.SPARSE_TENSOR:
+            stored = item.t if item.type == AttributeProto.TENSOR else item.sparse_tensor
+            return call.translator.constant(call.scope.value_name(call.node.output[0]), stored)
+        case AttributeProto.INT | AttributeProto.INTS:
+            return _named(call, np.array(item.i if item.type == AttributeProto.INT else item.ints, np.int64))
+        case AttributeProto.FLOAT | AttributeProto.FLOATS:
+            return _named(call, np.array(item.f if item.type == AttributeProto.FLOAT else item.floats, np.float32))
+    raise UnsupportedModel("strings are not supported")
+
+
+@operator("Shape")
+def _shape(call: Call) -> Tensor:
+    return _named(call, np.array(call[0].shape[call.integer("start", 0) : call.integer("end", call[0].rank)], np.int64))
+
+
+@operator("Size")
+def _size(call: Call) -> Tensor:
+    return _named(call, np.array(call[0].size, np.int64))
+
+
+@operator("ConstantOfShape")
+def _constant_of_shape(call: Call) -> Tensor:
+    shape = call.known(0).tolist()
+    if "value" not in call.attributes:
+        return filled(shape, 0, DType.FLOAT32)
+    stored = call.attributes["value"].t
+    dtype = dtype_of(stored.data_type)
+    return filled(shape, call.translator.file.array(stored).item(), dtype)
+
+
+@operator("Range")
+def _range(call: Call) -> Tensor:
+    dtype, (start, limit, delta) = call[0].dtype, (call.known(k).reshape(()) for k in range(3))
+    if dtype.is_float:
+        count = math.ceil(float(_widened(limit) - _widened(start)) / float(delta))
+    else:
+        count = len(range(int(start), int(limit), int(delta)))
+
+    def value(i: Expr) -> Expr:
+        first, step = widened(call.scalar(0)), widened(call.scalar(2))
+        return (first + i.astype(step.dtype) * step).astype(dtype)
+
+    return te.compute([max(count, 0)], value, "range")
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float32) if array.itemsize < 4 else array
+
+
+@operator("EyeLike")
+def _eye_like(call: Call) -> Tensor:
+    dtype = dtype_of(call.integer("dtype")) if "dtype" in call.attributes else call[0].dtype
+    rows, columns = call[0].shape
+    offset = min(max(call.integer("k"), -rows), columns)
+    return te.compute((rows, columns), lambda i, j: (j - i).equal(offset).astype(dtype), "eye")
+
+
+@operator("NonZero")
+def _non_zero(call: Call) -> Tensor:
+    data = call.constant(0)
+    if data is None:
+        raise UnsupportedModel(DATA_DEPENDENT)
+    return _named(call, np.ascontiguousarray(np.argwhere(data).T, np.int64))
+
+
+@operator("OptionalHasElement")
+def _has_element(call: Call) -> Tensor:
+    return filled((), call.optional(0) is not None, DType.BOOL)

@@ -1,0 +1,118 @@
+"""The gather and scatter families."""
+
+import operator as python
+from collections.abc import Callable
+
+import numpy as np
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.operators import gather
+from tilewright.graph.operators.elementwise import arithmetic_type, cast, elementwise
+from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.movement import filled, reshape, take_along
+from tilewright.graph.operators.quantized import Quantized
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.refusals import DATA_DEPENDENT
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+@operator("Gather")
+def _gather(call: Call) -> Tensor:
+    x, axis, indices = call[0], dimension(call.integer("axis"), call[0].rank), call.constant(1)
+    if indices is not None and (run := _as_range(indices.ravel().tolist(), x.shape[axis])):
+        return reshape(take_along(x, axis, run), put(x.shape, axis, *indices.shape))
+    if (source := call.quantized(0)) and source.varies_only_along():
+        return Quantized(
+            gather.gather(source.stored, call[1], axis),
+            reshape(source.scale, ()),
+            source.zero and reshape(source.zero, ()),
+        ).real(x.dtype)
+    return gather.gather(x, call[1], axis)
+
+
+def _as_range(indices: list[int], extent: int) -> range | None:
+    """Evenly spaced indices are a slice, which needs neither a table nor a check."""
+    places = [index + extent if index < 0 else index for index in indices]
+    if not places or min(places) < 0 or max(places) >= extent:
+        return None
+    step = (places[1] - places[0] if len(places) > 1 else 0) or 1
+    run = range(places[0], places[0] + step * len(places), step)
+    return run if list(run) == places else None
+
+
+@operator("GatherElements")
+def _gather_elements(call: Call) -> Tensor:
+    return gather.gather_elements(call[0], call[1], call.integer("axis"))
+
+
+@operator("GatherND")
+def _gather_nd(call: Call) -> Tensor:
+    return gather.gather_nd(call[0], call[1], call.integer("batch_dims", 0))
+
+
+@operator("Compress")
+def _compress(call: Call) -> Tensor:
+    condition = call.constant(1)
+    if condition is None:
+        raise UnsupportedModel(DATA_DEPENDENT)
+    x = call[0] if "axis" in call.attributes else reshape(call[0], [-1])
+    return gather.gather(x, call.table(np.flatnonzero(condition)), call.integer("axis", 0))
+
+
+def _scattered(call: Call, scatter: Callable[[Tensor, Tensor, gather.Combine], Tensor]) -> Tensor:
+    x, updates = call[0], call[2]
+    numbers = {"add": python.add, "mul": python.mul, "max": te.maximum, "min": te.minimum}
+    truths = {"add": python.or_, "mul": python.and_, "max": python.or_, "min": python.and_}
+    reduction = call.choice("reduction", ("none", "mean", *numbers))
+    if reduction == "none":
+        return scatter(x, updates, lambda _old, new: new)
+    if reduction != "mean":
+        return scatter(x, updates, (truths if x.dtype is DType.BOOL else numbers)[reduction])
+    wide = arithmetic_type(x.dtype) if x.dtype.is_float else DType.INT64 if x.dtype.is_signed else DType.UINT64
+    sums = scatter(cast(x, wide), cast(updates, wide), python.add)
+    counts = scatter(filled(x.shape, 1, wide), filled(updates.shape, 1, wide), python.add)
+    return elementwise(python.truediv if wide.is_float else python.floordiv, sums, counts, dtype=x.dtype, name="mean")
+
+
+@operator("Scatter", "ScatterElements")
+def _scatter_elements(call: Call) -> Tensor:
+    return _scattered(
+        call, lambda x, new, combine: gather.scatter_elements(x, call[1], new, call.integer("axis"), combine)
+    )
+
+
+@operator("ScatterND")
+def _scatter_nd(call: Call) -> Tensor:
+    return _scattered(call, lambda x, new, combine: gather.scatter_nd(x, call[1], new, combine))
+
+
+@operator("TensorScatter")
+def _tensor_scatter(call: Call) -> Tensor:
+    cache, update, starts = call[0], call[1], call.optional(2)
+    axis, circular = (
+        dimension(call.integer("axis"), cache.rank),
+        call.choice("mode", ("linear", "circular")) == "circular",
+    )
+    if put(cache.shape, axis) != put(update.shape, axis) or (starts and starts.shape != cache.shape[:1]):
+        raise UserError(f"an update of shape {list(update.shape)} does not fit a cache of shape {list(cache.shape)}")
+
+    def store(*i: Expr) -> tuple[tuple[Expr, ...], Expr]:
+        place = i[axis].astype(DType.INT64) + (starts[i[0]] if starts else 0)
+        return put(i, axis, te.checked(place % cache.shape[axis] if circular else place, cache.shape[axis])), update[i]
+
+    return te.scatter(cache, update.shape, store)
+
+
+@operator("OneHot")
+def _one_hot(call: Call) -> Tensor:
+    indices, depth, values = call[0], int(call.known(1).item()), reshape(call[2], [2])
+    axis = dimension(call.integer("axis"), indices.rank + 1)
+
+    def value(*i: Expr) -> Expr:
+        index, place = indices[put(i, axis)].astype(DType.INT64), i[axis].astype(DType.INT64)
+        hot = index.equal(place) | index.equal(place - depth) if call.version >= 11 else index.equal(place)
+        return te.select(hot, values[1], values[0])
+
+    return te.compute((*indices.shape[:axis], depth, *indices.shape[axis:]), value, "one_hot")

@@ -1,0 +1,187 @@
+"""Operators that only move elements."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from tilewright.errors import UserError
+from tilewright.graph.operators import movement
+from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.movement import reshape, transpose
+from tilewright.graph.operators.quantized import Quantized
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Operand, Tensor
+
+
+def _moved(call: Call, move: Callable[[Tensor], Tensor]) -> Tensor:
+    """The first input, moved. Integers that it was dequantised from move with it."""
+    result, source = move(call[0]), call.quantized(0)
+    if source and source.varies_only_along():
+        zero = source.zero and reshape(source.zero, ())
+        call.dequantized[result] = Quantized(move(source.stored), reshape(source.scale, ()), zero)
+    return result
+
+
+def _reshaped(call: Call, shape: Sequence[int]) -> Tensor:
+    return _moved(call, lambda x: reshape(x, shape))
+
+
+@operator("Identity", "OptionalGetElement")
+def _identity(call: Call) -> Tensor:
+    return call[0]
+
+
+@operator("Reshape")
+def _reshape(call: Call) -> Tensor:
+    copies = not call.flag("allowzero")
+    return _reshaped(
+        call, [call[0].shape[d] if n == 0 and copies else int(n) for d, n in enumerate(call.known(1).flat)]
+    )
+
+
+@operator("Flatten")
+def _flatten(call: Call) -> Tensor:
+    shape, axis = call[0].shape, call.integer("axis")
+    axis = axis if axis == len(shape) else dimension(axis, len(shape))
+    return _reshaped(call, (prod(shape[:axis]), prod(shape[axis:])))
+
+
+@operator("Squeeze")
+def _squeeze(call: Call) -> Tensor:
+    shape, axes = call[0].shape, call.listed("axes", 1)
+    gone = [dimension(axis, len(shape)) for axis in axes] if axes else [d for d, n in enumerate(shape) if n == 1]
+    if any(shape[d] != 1 for d in gone):
+        raise UserError(f"cannot squeeze axes {axes} of {list(shape)}")
+    return _reshaped(call, [n for d, n in enumerate(shape) if d not in gone])
+
+
+@operator("Unsqueeze")
+def _unsqueeze(call: Call) -> Tensor:
+    shape, axes = list(call[0].shape), call.listed("axes", 1) or []
+    for axis in sorted(dimension(axis, call[0].rank + len(axes)) for axis in axes):
+        shape.insert(axis, 1)
+    return _reshaped(call, shape)
+
+
+@operator("Transpose")
+def _transpose(call: Call) -> Tensor:
+    order = call.integers("perm", range(call[0].rank)[::-1])
+
+    def turned(x: Tensor) -> Tensor:
+        return transpose(reshape(x, (1,) * (len(order) - x.rank) + x.shape), order) if x.size > 1 else reshape(x, ())
+
+    result = transpose(call[0], order)
+    if (source := call.quantized(0)) and result.size > 1:
+        call.dequantized[result] = Quantized(
+            turned(source.stored), turned(source.scale), source.zero and turned(source.zero)
+        )
+    return result
+
+
+@operator("Expand")
+def _expand(call: Call) -> Tensor:
+    return movement.expand(call[0], call.known(1).tolist())
+
+
+@operator("Tile")
+def _tile(call: Call) -> Tensor:
+    return movement.tile(call[0], call.known(1).tolist())
+
+
+@operator("Concat")
+def _concat(call: Call) -> Tensor:
+    return movement.concatenate(call.tensors, call.integer("axis"))
+
+
+@operator("Split")
+def _split(call: Call) -> list[Tensor]:
+    axis, count = dimension(call.integer("axis"), call[0].rank), len(call.node.output)
+    extent = call[0].shape[axis]
+    size = -(-extent // count)
+    sizes = call.listed("split", 1) or [min(size, max(extent - k * size, 0)) for k in range(count)]
+    return movement.split(call[0], axis, sizes)
+
+
+@operator("Slice")
+def _slice(call: Call) -> Tensor:
+    x, starts, ends = call[0], call.listed("starts", 1) or [], call.listed("ends", 2) or []
+    axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
+    ranges = [range(extent) for extent in x.shape]
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
+        extent = x.shape[dimension(axis, x.rank)]
+        # Python gives nothing for a backward slice that starts before the first element; ONNX clamps the start.
+        ranges[axis] = range(extent)[max(start, -extent) : end : step]
+    return _moved(call, lambda source: movement.take(source, ranges))
+
+
+@operator("Pad")
+def _pad(call: Call) -> Tensor:
+    x, amounts = call[0], call.listed("pads", 1) or []
+    axes = call.listed("axes", 3) or range(x.rank)
+    before, after = [0] * x.rank, [0] * x.rank
+    for axis, first, last in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
+        before[axis], after[axis] = first, last
+    mode = call.choice("mode", ("constant", "reflect", "edge", "wrap"))
+    if mode == "constant":
+        given = call.optional(2)
+        fill: Operand = call.scalar(2) if given and given.size else call.real("value", 0)
+        return movement.pad(x, before, after, fill)
+    cropped = movement.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
+    return movement.pad_from_data(cropped, [max(n, 0) for n in before], [max(n, 0) for n in after], mode)
+
+
+@operator("DepthToSpace")
+def _depth_to_space(call: Call) -> Tensor:
+    x, block = call[0], call.integer("blocksize")
+    batch, depth, height, width = x.shape
+    channels, blocks_first = depth // block**2, call.choice("mode", ("DCR", "CRD")) == "DCR"
+    if depth % block**2 or block < 1:
+        raise UserError(f"{depth} channels do not make blocks of {block}×{block}")
+
+    def value(n: Expr, c: Expr, h: Expr, w: Expr) -> Expr:
+        within = h % block * block + w % block
+        return x[n, within * channels + c if blocks_first else c * block**2 + within, h // block, w // block]
+
+    return te.compute((batch, channels, height * block, width * block), value, "depth_to_space")
+
+
+@operator("SpaceToDepth")
+def _space_to_depth(call: Call) -> Tensor:
+    x, block = call[0], call.integer("blocksize")
+    batch, channels, height, width = x.shape
+    blocks_first = call.choice("mode", ("DCR", "CRD")) == "DCR"
+    if height % block or width % block or block < 1:
+        raise UserError(f"{height}×{width} does not divide into blocks of {block}×{block}")
+
+    def value(n: Expr, k: Expr, h: Expr, w: Expr) -> Expr:
+        within, c = (k // channels, k % channels) if blocks_first else (k % block**2, k // block**2)
+        return x[n, c, h * block + within // block, w * block + within % block]
+
+    return te.compute((batch, channels * block**2, height // block, width // block), value, "space_to_depth")
+
+
+@operator("Trilu")
+def _triangle(call: Call) -> Tensor:
+    x, upper = call[0], call.flag("upper")
+    offset = call.scalar(1) if call.optional(1) else 0
+
+    def value(*i: Expr) -> Expr:
+        diagonal = (i[-1] - i[-2]).astype(DType.INT64)
+        return te.select(diagonal >= offset if upper else diagonal <= offset, x[i], 0)
+
+    return te.compute(x.shape, value, "triangle")
+
+
+@operator("ReverseSequence")
+def _reverse_sequence(call: Call) -> Tensor:
+    x, lengths = call[0], call[1]
+    time, batch = call.integer("time_axis"), call.integer("batch_axis")
+    if lengths.shape != (x.shape[batch],):
+        raise UserError(f"it has {lengths.size} lengths for a batch of {x.shape[batch]}")
+
+    def value(*i: Expr) -> Expr:
+        length, step = lengths[i[batch]], i[time].astype(lengths.dtype)
+        return x[put(i, time, te.checked(te.select(step < length, length - 1 - step, step), x.shape[time]))]
+
+    return te.compute(x.shape, value, "reverse")

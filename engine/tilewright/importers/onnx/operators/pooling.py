@@ -1,0 +1,117 @@
+"""Pooling and unpooling."""
+
+from collections.abc import Callable, Sequence
+from math import prod
+
+from tilewright.errors import UserError
+from tilewright.graph.operators.elementwise import cast, elementwise
+from tilewright.graph.operators.indexing import flatten, inside, shifted, unflatten
+from tilewright.graph.operators.movement import filled, reshape
+from tilewright.graph.operators.pooling import average_pool, max_pool, sum_pool
+from tilewright.graph.operators.quantized import Quantized
+from tilewright.graph.operators.reduction import extreme, mean, reduce, total
+from tilewright.graph.operators.windows import Sliding
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.operators.windows import sliding, stated_windows
+from tilewright.tensor import te
+from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.expr import Expr, Reduce, Tensor
+
+
+def pool_windows(call: Call, x: Tensor) -> Sliding:
+    return sliding(call, x.shape, call.integers("kernel_shape"))
+
+
+@operator("MaxPool")
+def _max_pool(call: Call) -> list[Tensor]:
+    x, windows, source = call[0], pool_windows(call, call[0]), call.quantized(0)
+    if call.wants(1):
+        best = _best_in_windows(x, windows, column_major=call.flag("storage_order"))
+        values = te.compute(best.shape, lambda *i: best.load(i, 0).astype(x.dtype), "max")
+        return [values, te.compute(best.shape, lambda *i: best.load(i, 1).astype(DType.INT64), "position")]
+    if source and source.varies_only_along() and _is_positive(call, source.scale):
+        pooled = Quantized(max_pool(source.stored, windows), source.scale, source.zero)
+        result = pooled.real(x.dtype)
+        call.dequantized[result] = pooled
+        return [result]
+    return [cast(max_pool(x, windows), x.dtype)]
+
+
+def _is_positive(call: Call, scale: Tensor) -> bool:
+    value = call.translator.builder.source(scale)
+    return value is not None and value.data is not None and bool((value.data > 0).all())
+
+
+def _best_in_windows(x: Tensor, windows: Sliding, *, column_major: bool) -> Tensor:
+    padded, extents = windows.padded(x, x.dtype.lowest), x.shape[2:]
+
+    def value(n: Expr, c: Expr, *positions: Expr) -> Reduce:
+        taps = [te.axis(window.size, f"r{d}") for d, window in enumerate(windows.windows)]
+        at = windows.at(positions, taps)
+        places = [shifted(index, -window.before) for index, window in zip(at, windows.windows, strict=True)]
+        flat = te.select(inside(places, extents), flatten([n, c, *places], x.shape), INDEX.highest)
+        return extreme(padded[n, c, *at], flat, taps)
+
+    best = te.compute(windows.output_shape(x.shape), value, "best")
+    if not column_major:
+        return best
+
+    def transposed(*i: Expr) -> Reduce:
+        n, c, *places = unflatten(best.load(i, 1), x.shape)
+        return extreme(best.load(i, 0), flatten([n, c, *places[::-1]], (*x.shape[:2], *extents[::-1])), [])
+
+    return te.compute(best.shape, transposed, "column_major")
+
+
+@operator("AveragePool")
+def _average_pool(call: Call) -> Tensor:
+    return average_pool(call[0], pool_windows(call, call[0]), padding=call.flag("count_include_pad"))
+
+
+def norm(x: Tensor, order: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    """The p-norm, given the way to sum."""
+    powers = elementwise(
+        lambda v: abs(v) if order == 1 else v * v if order == 2 else te.power(abs(v), order), x, name="power"
+    )
+
+    def root(v: Expr) -> Expr:
+        return v if order == 1 else te.sqrt(v) if order == 2 else te.power(v, 1 / order)
+
+    return elementwise(root, add_up(powers), name="root")
+
+
+@operator("LpPool")
+def _lp_pool(call: Call) -> Tensor:
+    return cast(norm(call[0], call.integer("p"), lambda x: sum_pool(x, pool_windows(call, x))), call[0].dtype)
+
+
+def _spatial(x: Tensor) -> Sequence[int]:
+    return range(2, x.rank)
+
+
+@operator("GlobalAveragePool")
+def _global_average_pool(call: Call) -> Tensor:
+    return cast(mean(call[0], _spatial(call[0])), call[0].dtype)
+
+
+@operator("GlobalMaxPool")
+def _global_max_pool(call: Call) -> Tensor:
+    return cast(reduce(call[0], _spatial(call[0]), te.max, name="max"), call[0].dtype)
+
+
+@operator("GlobalLpPool")
+def _global_lp_pool(call: Call) -> Tensor:
+    return cast(norm(call[0], call.integer("p"), lambda x: total(x, _spatial(x))), call[0].dtype)
+
+
+@operator("MaxUnpool")
+def _max_unpool(call: Call) -> Tensor:
+    x, indices, windows = call[0], call[1], stated_windows(call, call.integers("kernel_shape"))
+    if indices.shape != x.shape:
+        raise UserError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
+    extents = [(n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)]
+    shape = call.listed("output_shape", 2) or [*x.shape[:2], *extents]
+    size = prod(shape)
+    return reshape(
+        te.scatter(filled([size], 0, x.dtype), x.shape, lambda *i: ([te.checked(indices[i], size)], x[i])), shape
+    )

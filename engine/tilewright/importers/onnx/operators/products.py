@@ -1,0 +1,141 @@
+"""Convolutions and matrix products. Where both operands were dequantised from 8 bits, they run on the integers."""
+
+from dataclasses import replace
+from math import prod
+
+from tilewright.errors import UserError
+from tilewright.graph.operators.convolution import convolve, convolve_transposed
+from tilewright.graph.operators.elementwise import elementwise
+from tilewright.graph.operators.indexing import broadcast_shape
+from tilewright.graph.operators.matmul import matmul
+from tilewright.graph.operators.movement import reshape, transpose
+from tilewright.graph.operators.quantized import MAX_DEPTH, Quantized, integer_convolution, integer_matmul
+from tilewright.graph.operators.windows import Sliding
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.operators.windows import auto_pad, sliding, stated_windows
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def convolution_windows(call: Call, x: Tensor, weights: Tensor) -> Sliding:
+    if weights.rank != x.rank or x.shape[1] != weights.shape[1] * call.integer("group", 1):
+        raise UserError(f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}")
+    return sliding(call, x.shape, weights.shape[2:])
+
+
+def per_channel(vector: Tensor, rank: int) -> Tensor:
+    """A tensor with one element, or one for each channel, shaped to broadcast over (batch, channel, ...)."""
+    return reshape(vector, (-1, *[1] * (rank - 2)) if vector.size > 1 else ())
+
+
+def with_bias(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
+    if bias is None:
+        return sums if sums.dtype is dtype else elementwise(lambda x: x, sums, dtype=dtype, name="narrow")
+    if bias.shape != sums.shape[1:2]:
+        raise UserError(f"a bias of shape {list(bias.shape)} does not fit {sums.shape[1]} channels")
+    return te.compute(sums.shape, lambda *i: (sums[i] + bias[i[1]]).astype(dtype), "bias")
+
+
+def rescaled(sums: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    scale = elementwise(lambda a, b: a * b, a_scale, b_scale, name="scale")
+    return elementwise(lambda total, factor: total.astype(factor.dtype) * factor, sums, scale, name="rescale")
+
+
+def _operands(call: Call, depth: int) -> tuple[Quantized, Quantized] | None:
+    a, b = call.quantized(0), call.quantized(1)
+    if a and b and a.stored.dtype.bytes == b.stored.dtype.bytes == 1 and depth <= MAX_DEPTH:
+        return a, b
+    return None
+
+
+@operator("Conv")
+def conv(call: Call) -> Tensor:
+    x, weights, groups = call[0], call[1], call.integer("group", 1)
+    windows = convolution_windows(call, x, weights)
+    match _operands(call, prod(weights.shape[1:])):
+        case (a, b) if a.varies_only_along() and b.varies_only_along(-weights.rank):
+            sums = integer_convolution(a.stored, a.zero, b.stored, b.zero, windows, groups)
+            sums = rescaled(sums, reshape(a.scale, ()), per_channel(b.scale, x.rank))
+        case _:
+            sums = convolve(x, lambda k, c, taps: weights[k, c, *taps], weights.shape[0], windows, groups)
+    return with_bias(sums, call.optional(2), x.dtype)
+
+
+@operator("ConvTranspose")
+def _conv_transpose(call: Call) -> Tensor:
+    x, weights, groups = call[0], call[1], call.integer("group")
+    if weights.rank != x.rank or weights.shape[0] != x.shape[1]:
+        raise UserError(f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}")
+    windows, mode = stated_windows(call, weights.shape[2:]), auto_pad(call)
+    extra = call.integers("output_padding", ()) or [0] * len(windows)
+    full = [(n - 1) * w.stride + w.span + more for n, w, more in zip(x.shape[2:], windows, extra, strict=True)]
+    extents = call.integers("output_shape", ())[-len(windows) :]
+    if not extents and mode.startswith("SAME"):
+        extents = [n * w.stride for n, w in zip(x.shape[2:], windows, strict=True)]
+    if extents:
+        cuts = [max(whole - wanted, 0) for whole, wanted in zip(full, extents, strict=True)]
+        windows = [replace(w, before=(cut + (mode != "SAME_UPPER")) // 2) for w, cut in zip(windows, cuts, strict=True)]
+    else:
+        extents = [whole - w.before - w.after for whole, w in zip(full, windows, strict=True)]
+    inputs, outputs = x.shape[1] // groups, weights.shape[1]
+    sums = convolve_transposed(
+        x,
+        lambda k, c, taps: (
+            weights[k // outputs * inputs + c, k % outputs, *taps] if groups > 1 else weights[c, k, *taps]
+        ),
+        outputs * groups,
+        Sliding(tuple(windows)),
+        extents,
+        groups,
+    )
+    return with_bias(sums, call.optional(2), x.dtype)
+
+
+def quantized_product(a: Quantized, b: Quantized, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """The real product of matrices whose scales and zero points do not vary along the sum."""
+
+    def turned(parameter: Tensor, swap: bool) -> Tensor:
+        if not swap or parameter.size == 1:
+            return parameter
+        rank = max(parameter.rank, 2)
+        return transpose(reshape(parameter, (1, *parameter.shape)[-rank:]), [*range(rank - 2), -1, -2])
+
+    a_zero, b_zero = a.zero and turned(a.zero, transpose_a), b.zero and turned(b.zero, transpose_b)
+    sums = integer_matmul(a.stored, a_zero, b.stored, b_zero, transpose_a=transpose_a, transpose_b=transpose_b)
+    return rescaled(sums, turned(a.scale, transpose_a), turned(b.scale, transpose_b))
+
+
+def product(call: Call, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """The product of the first two inputs, in at least 32 bits."""
+    if min(call[0].rank, call[1].rank) >= 2:
+        match _operands(call, call[0].shape[-2 if transpose_a else -1]):
+            case (a, b) if a.varies_only_along(-1 if transpose_a else -2) and b.varies_only_along(
+                -2 if transpose_b else -1
+            ):
+                return quantized_product(a, b, transpose_a, transpose_b)
+    return matmul(call[0], call[1], transpose_a=transpose_a, transpose_b=transpose_b)
+
+
+@operator("MatMul")
+def _matmul(call: Call) -> Tensor:
+    return with_bias(product(call), None, call[0].dtype)
+
+
+@operator("Gemm")
+def gemm(call: Call) -> Tensor:
+    sums, dtype = product(call, call.flag("transA"), call.flag("transB")), call[0].dtype
+    alpha, beta = call.real("alpha", 1), call.real("beta", 1)
+    terms = [sums, *([call[2]] if call.optional(2) and beta != 0 else [])]
+    if broadcast_shape(*(term.shape for term in terms)) != sums.shape:
+        raise UserError(f"a bias of shape {list(call[2].shape)} does not fit a result of shape {list(sums.shape)}")
+    whole = dtype.is_float or (alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0)
+
+    def times(x: Expr, factor: float) -> Expr:
+        x = x if whole else x.astype(DType.FLOAT64)
+        return x if factor == 1 else x * factor
+
+    def value(total: Expr, *bias: Expr) -> Expr:
+        return times(total, alpha) + times(bias[0], beta) if bias else times(total, alpha)
+
+    return elementwise(value, *terms, dtype=dtype, name="bias")

@@ -1,0 +1,289 @@
+"""Walks ONNX graphs, subgraphs and functions, and adds each node's tensor expressions to one flat graph."""
+
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    OperatorSetIdProto,
+    SparseTensorProto,
+    TensorProto,
+)
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.builder import GraphBuilder, LimitExceeded, pruned
+from tilewright.graph.evaluate import evaluate_values
+from tilewright.graph.limits import MAX_NESTING, MAX_NODES
+from tilewright.graph.model import Graph, Value
+from tilewright.graph.operators.quantized import Quantized
+from tilewright.importers.onnx import operators  # noqa: F401 (importing it fills OPERATORS)
+from tilewright.importers.onnx.call import OPERATORS, Call
+from tilewright.importers.onnx.file import DTYPES, DamagedModel, ModelFile, dtype_of
+from tilewright.importers.onnx.refusals import (
+    DATA_DEPENDENT,
+    DATA_DEPENDENT_OPERATORS,
+    AlreadyRefused,
+    Refusals,
+    cause_of,
+)
+from tilewright.importers.onnx.schemas import Signature, signature
+from tilewright.importers.onnx.structure import function_key, needed_nodes, node_name, subgraphs, too_many_nodes
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.expr import Tensor
+
+Binding = Tensor | TensorProto | SparseTensorProto | AlreadyRefused | None
+"""A value's placeholder, a stored tensor that nothing has read yet, a refused result, or an absent argument."""
+
+MISFIT = "its inputs and attributes do not fit together"
+_NARROW_READERS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "Size")
+
+
+@dataclass(frozen=True)
+class Scope:
+    """The names that one graph, or one call of a function, can see."""
+
+    bindings: ChainMap[str, Binding]
+    opsets: Mapping[str, int]
+    prefix: str = ""
+    arguments: Mapping[str, AttributeProto] = field(default_factory=dict)
+    """The attributes of the function call that this scope lies in."""
+    results: Mapping[str, str] = field(default_factory=dict)
+    """The caller's names for a function's outputs."""
+    depth: int = 0
+
+    def value_name(self, name: str) -> str:
+        return self.results.get(name) or f"{self.prefix}{name}"
+
+
+class Translator:
+    """With `samples` of the inputs, those that decide a shape are read, and listed in `consulted`."""
+
+    def __init__(self, file: ModelFile, name: str, samples: Mapping[str, Array] | None = None) -> None:
+        self.file, self.samples = file, samples or {}
+        self.builder = GraphBuilder(name)
+        self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
+        self.refusals = Refusals()
+        self.consulted: set[str] = set()
+        self.dequantized: dict[Tensor, Quantized] = {}
+        self.narrow: dict[Tensor, int] = {}
+        """The true ONNX type of tensors that are held in a wider one."""
+        self._translated = 0
+
+    def top_scope(self) -> Scope:
+        model = self.file.model
+        return Scope(ChainMap(_stored(model.graph)), _opsets(model.opset_import) or {"": 1})
+
+    def value(self, tensor: Tensor) -> Value:
+        value = self.builder.source(tensor)
+        assert value is not None
+        return value
+
+    def known(self, tensor: Tensor) -> Array:
+        value = self.value(tensor)
+        if value.data is not None:
+            return value.data
+        if not self.samples:
+            raise UnsupportedModel(f"{DATA_DEPENDENT} in '{value.name}'")
+        graph = pruned(Graph("", self.builder.values, tuple(self.builder.nodes.values()), (), (value.name,)))
+        self.consulted.update(name for name in self.samples if name in graph.values)
+        return evaluate_values(graph, self.samples)[value.name]
+
+    def constant(self, name: str, stored: TensorProto | SparseTensorProto) -> Tensor:
+        data = self.file.array(stored)
+        number = onnx.helper.np_dtype_to_tensor_dtype(data.dtype)
+        if number in DTYPES:
+            return self.builder.table(data, name)
+        wide = np.float32 if "float" in data.dtype.name else np.uint8 if "uint" in data.dtype.name else np.int8
+        tensor = self.builder.table(data.astype(wide), name)
+        self.narrow[tensor] = number
+        return tensor
+
+    def read(self, scope: Scope, name: str) -> Tensor | None:
+        if not name:
+            return None
+        owner = next((bindings for bindings in scope.bindings.maps if name in bindings), None)
+        if owner is None:
+            raise UserError(f"nothing in the model defines '{name}'")
+        bound = owner[name]
+        if isinstance(bound, AlreadyRefused):
+            raise AlreadyRefused
+        if isinstance(bound, TensorProto | SparseTensorProto):
+            bound = owner[name] = self.constant(
+                name if owner is scope.bindings.maps[-1] else scope.prefix + name, bound
+            )
+        return bound
+
+    def run(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> None:
+        """Binds the outputs, translating only the nodes that they need."""
+        if scope.depth > MAX_NESTING:
+            raise LimitExceeded(f"functions and subgraphs nest deeper than the limit of {MAX_NESTING}")
+        for node in needed_nodes(nodes, outputs, set(scope.bindings.maps[0])):
+            self._translated += 1
+            if self._translated > MAX_NODES:
+                raise too_many_nodes()
+            for name, result in zip(node.output, self._attempt(node, scope), strict=False):
+                scope.bindings.maps[0].setdefault(name, result)
+
+    def subgraph(self, graph: GraphProto, outer: Scope, label: str, arguments: Sequence[Tensor]) -> list[Tensor]:
+        given = {item.name: tensor for item, tensor in zip(graph.input, arguments, strict=False)}
+        bindings = outer.bindings.new_child({**_stored(graph), **given})
+        scope = replace(outer, bindings=bindings, prefix=f"{label}/", results={}, depth=outer.depth + 1)
+        return self._results(graph.node, scope, [item.name for item in graph.output])
+
+    @contextmanager
+    def guarded(self, condition: Tensor | None) -> Iterator[None]:
+        """Nodes added inside run only if `condition`, which must imply any enclosing guard, is true."""
+        outer = self.builder.guard
+        self.builder.guard = None if condition is None else self.value(condition)
+        try:
+            yield
+        finally:
+            self.builder.guard = outer
+
+    def _results(self, nodes: Sequence[NodeProto], scope: Scope, outputs: Sequence[str]) -> list[Tensor]:
+        self.run(nodes, scope, outputs)
+        return [tensor for name in outputs if (tensor := self.read(scope, name)) is not None]
+
+    def _attempt(self, node: NodeProto, scope: Scope) -> Sequence[Binding]:
+        try:
+            return self._translate(node, scope)
+        except (LimitExceeded, DamagedModel):
+            raise
+        except AlreadyRefused:
+            self._survey(node, scope, set())
+        except UserError as error:
+            self._refuse(node, scope, str(error))
+        except (ValueError, IndexError, ZeroDivisionError, OverflowError) as error:
+            self._refuse(node, scope, f"{MISFIT} ({error})")
+        if scope.depth == 0:
+            bound = {name: scope.bindings.get(name) for name in node.input}
+            self.refusals.cut.update((n, None) for n, t in bound.items() if self._is_computed(t))
+        return [AlreadyRefused()] * len(node.output)
+
+    def _is_computed(self, bound: Binding) -> bool:
+        return isinstance(bound, Tensor) and not bound.constant and bound.name not in self.builder.inputs
+
+    def _refuse(self, node: NodeProto, scope: Scope, cause: str) -> None:
+        kind = f"{node.domain}.{node.op_type}".removeprefix(".")
+        self.refusals.add(kind, scope.prefix + node_name(node), cause)
+
+    def _survey(self, node: NodeProto, scope: Scope, seen: set[tuple[str, str, str]]) -> None:
+        """Lists what can be told of a node without its inputs."""
+        inner = [item for graph in subgraphs(node) for item in graph.node]
+        if (key := function_key(node)) in self.functions:
+            inner += [] if key in seen else self.functions[key].node
+            seen.add(key)
+            scope = replace(scope, opsets={**scope.opsets, **_opsets(self.functions[key].opset_import)})
+        else:
+            try:
+                self._signature(node, scope)
+            except UserError as error:
+                self._refuse(node, scope, str(error))
+            if node.op_type in DATA_DEPENDENT_OPERATORS:
+                self._refuse(node, scope, DATA_DEPENDENT)
+        for item in inner:
+            self._survey(item, replace(scope, prefix=f"{scope.prefix}{node_name(node)}/"), seen)
+
+    def _signature(self, node: NodeProto, scope: Scope) -> Signature:
+        domain = _domain(node.domain)
+        found = signature(domain, str(node.op_type), scope.opsets.get(domain, 1))
+        if (domain, node.op_type) not in OPERATORS and (not found.is_function or node.op_type == "Bernoulli"):
+            raise UnsupportedModel(cause_of(str(node.op_type)))
+        return found
+
+    def _translate(self, node: NodeProto, scope: Scope) -> Sequence[Binding]:
+        attributes = _attributes(node, scope)
+        if function := self.functions.get(function_key(node)):
+            return self._call(function, node, scope, [self.read(scope, name) for name in node.input], attributes)
+        found, domain = self._signature(node, scope), _domain(node.domain)
+        inputs = [self.read(scope, name) for name in node.input]
+        found.check(inputs)
+        for tensor in inputs:
+            if tensor in self.narrow and node.op_type not in _NARROW_READERS:
+                dtype_of(self.narrow[tensor])
+        if (domain, node.op_type) not in OPERATORS:
+            present = [name if tensor else "" for name, tensor in zip(node.input, inputs, strict=True)]
+            resolved = NodeProto(op_type=node.op_type, input=present, output=node.output, attribute=attributes.values())
+            function = found.function(resolved, inputs, scope.opsets[domain])
+            return self._call(function, node, scope, inputs, {**found.defaults, **attributes})
+        call = Call(self, scope, node, found.version, inputs, {**found.defaults, **attributes})
+        return self._add(call, OPERATORS[domain, node.op_type](call), attributes)
+
+    def _add(
+        self, call: Call, made: Tensor | Sequence[Tensor], attributes: Mapping[str, AttributeProto]
+    ) -> Sequence[Binding]:
+        node, scope, tensors = call.node, call.scope, [made] if isinstance(made, Tensor) else made
+        if any(node.output[len(tensors) :]):
+            raise UserError(f"it cannot have {len(node.output)} outputs")
+        wanted = {scope.value_name(name): t for name, t in zip(node.output, tensors, strict=False) if name}
+        shown = {name: text for name, item in attributes.items() if (text := _shown(item))}
+        values = dict(zip(wanted, self.builder.add(call.name, node.op_type, wanted, shown), strict=True))
+        for name, tensor in wanted.items():
+            if tensor in call.dequantized:
+                self.dequantized[self.builder.read(values[name])] = call.dequantized[tensor]
+            if tensor in self.narrow:
+                self.narrow[self.builder.read(values[name])] = self.narrow[tensor]
+        return [self.builder.read(values[scope.value_name(name)]) if name else None for name in node.output]
+
+    def _call(
+        self,
+        function: FunctionProto,
+        node: NodeProto,
+        outer: Scope,
+        inputs: Sequence[Tensor | None],
+        attributes: Mapping[str, AttributeProto],
+    ) -> Sequence[Binding]:
+        given: dict[str, Binding] = dict.fromkeys(function.input) | dict(zip(function.input, inputs, strict=False))
+        results = {own: outer.value_name(name) for own, name in zip(function.output, node.output, strict=False) if name}
+        scope = Scope(
+            ChainMap(given),
+            {**outer.opsets, **_opsets(function.opset_import)},
+            f"{outer.prefix}{node_name(node)}/",
+            {**{item.name: item for item in function.attribute_proto}, **attributes},
+            results,
+            outer.depth + 1,
+        )
+        self.run(function.node, scope, list(results))
+        return [self.read(scope, own) if own in results else None for own in function.output]
+
+
+def _attributes(node: NodeProto, scope: Scope) -> dict[str, AttributeProto]:
+    """A node's attributes, with references to those of the enclosing function call resolved."""
+    found = {}
+    for item in node.attribute:
+        if not item.ref_attr_name:
+            found[item.name] = item
+        elif item.ref_attr_name in scope.arguments:
+            found[item.name] = AttributeProto()
+            found[item.name].CopyFrom(scope.arguments[item.ref_attr_name])
+            found[item.name].name = item.name
+    return found
+
+
+def _shown(attribute: AttributeProto) -> str:
+    numbers = [f"{number:g}" for number in (*attribute.ints[:17], *attribute.floats[:17])]
+    texts = {
+        AttributeProto.INT: str(attribute.i),
+        AttributeProto.FLOAT: f"{attribute.f:g}",
+        AttributeProto.STRING: attribute.s.decode(errors="replace"),
+    }
+    return texts.get(attribute.type, ", ".join(numbers[:16] + ["…"] * (len(numbers) > 16)))
+
+
+def _stored(graph: GraphProto) -> dict[str, Binding]:
+    return {**{t.name: t for t in graph.initializer}, **{t.values.name: t for t in graph.sparse_initializer}}
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else str(name)
+
+
+def _opsets(imports: Sequence[OperatorSetIdProto]) -> dict[str, int]:
+    return {_domain(item.domain): min(max(item.version, 0), 2**31 - 1) for item in imports}
