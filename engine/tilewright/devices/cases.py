@@ -38,8 +38,8 @@ class Case:
     expected: tuple[Array, ...]
 
     @property
-    def constants(self) -> list[Array | None]:
-        return [a if t.constant else None for t, a in zip(self.workload.dag.inputs, self.inputs, strict=True)]
+    def constants(self) -> list[Array]:
+        return [array for tensor, array in zip(self.workload.dag.inputs, self.inputs, strict=True) if tensor.constant]
 
     @property
     def bytes(self) -> int:

@@ -17,6 +17,7 @@ class Kind:
 
 KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
+    "dask": Kind("dask[:ADDRESS]", "tilewright.devices.cluster"),
 }
 
 

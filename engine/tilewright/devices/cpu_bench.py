@@ -52,8 +52,8 @@ class CpuBench:
         self._scratch = allocate(0)
         self._rig: _Rig | None = None
 
-    def load(self, kernel: BuiltKernel, case: Case) -> "_LoadedKernel":
-        return _LoadedKernel(self, kernel, case)
+    def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> "_LoadedKernel":
+        return _LoadedKernel(self, kernel, blobs, case)
 
     def load_program(self, program: Program) -> "_LoadedProgram":
         return _LoadedProgram(self, program)
@@ -143,11 +143,10 @@ def _unlike(expected: Array) -> Array:
 
 
 class _LoadedKernel:
-    def __init__(self, bench: CpuBench, kernel: BuiltKernel, case: Case) -> None:
+    def __init__(self, bench: CpuBench, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> None:
         self._bench, self._kernel, self._case = bench, kernel, case
         self._code = Code(kernel)
-        self._weights, self._blobs = lay_out(kernel.constants(case.constants))
-        self.constant_bytes = self._weights.size
+        self._weights, self._blobs = lay_out(blobs)
 
     def check(self) -> Verdict:
         rig, scratch = self._bench.rig(self._case), self._bench.scratch(self._kernel)

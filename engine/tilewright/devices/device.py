@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tilewright.devices.program import Program
     from tilewright.devices.workers import Workers
     from tilewright.targets.target import Target
+    from tilewright.tensor.dtype import Array
 
 Unit = Literal["seconds", "cycles", "instructions"]
 
@@ -40,10 +41,6 @@ class Verdict:
 class Loaded(Protocol):
     """A kernel with its test data, ready to run."""
 
-    @property
-    def constant_bytes(self) -> int:
-        """The size of its packed constants."""
-
     def check(self) -> Verdict:
         """Runs once, and judges the output: element by element, or by a checksum."""
 
@@ -57,9 +54,13 @@ class LoadedProgram(Protocol):
 
 
 class Bench(Protocol):
-    """A device as one worker holds it. A fault that it cannot recover from may simply end the worker."""
+    """A device as one worker holds it. A fault that it cannot recover from may simply end the worker.
 
-    def load(self, kernel: BuiltKernel, case: Case) -> Loaded: ...
+    Any exception fails the trial, but for `DeviceLost`, which ends the lane.
+    """
+
+    def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> Loaded:
+        """`blobs` are the case's constants, packed for this kernel."""
 
     def load_program(self, program: Program) -> LoadedProgram:
         """Called only if the device `runs_programs`."""

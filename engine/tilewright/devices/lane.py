@@ -1,13 +1,15 @@
 """A lane: a place where trials are compiled and timed, one after another."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from tilewright.devices.cores import Claims
-from tilewright.devices.worker import Result, Worker
+from tilewright.devices.worker import Result
+
+_BATCH = 8
 
 
 class Lane(Protocol):
@@ -33,11 +35,36 @@ class Lane(Protocol):
         """Abandons the running call, from any thread."""
 
 
+class Process(Protocol):
+    """A `Worker`, here or on another machine."""
+
+    def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result: ...
+
+    def pin(self, cores: Collection[int]) -> None: ...
+
+    def recycle(self) -> None: ...
+
+    def interrupt(self) -> None: ...
+
+
+def share_cores(workers: Sequence[Process], cores: Sequence[int], threads: int, claims: Claims) -> list[Lane]:
+    """One lane a worker, each timing on `threads` of one machine's cores: its own, if there are enough to go round."""
+    spare, lanes = cores[len(workers) :], list[Lane]()
+    for number, worker in enumerate(workers):
+        home = cores[number % len(cores)]
+        if len(cores) >= len(workers) * threads:
+            own = (home, *spare[number * (threads - 1) : (number + 1) * (threads - 1)])
+            lanes.append(CoreLane(worker, claims, home, own, 1))
+        else:
+            lanes.append(CoreLane(worker, claims, home, tuple(cores[:threads]), _BATCH))
+    return lanes
+
+
 @dataclass(frozen=True)
-class LocalLane:
+class CoreLane:
     """A worker that compiles on a core of its own, and times on `cores`, which other lanes may share."""
 
-    worker: Worker
+    worker: Process
     claims: Claims
     home: int
     cores: tuple[int, ...]
@@ -46,22 +73,20 @@ class LocalLane:
     @contextlib.contextmanager
     def working(self, *, urgent: bool = False) -> Iterator[None]:
         with self.claims.claim([self.home], urgent=urgent):
+            self.worker.pin((self.home,))
             yield
 
     @contextlib.contextmanager
     def timing(self, *, urgent: bool = False) -> Iterator[None]:
         with self.claims.claim({self.home, *self.cores}, urgent=urgent):
             self.worker.pin(self.cores)
-            try:
-                yield
-            finally:
-                self.worker.pin((self.home,))
+            yield
 
     def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
         return self.worker.call(function, *arguments, timeout=timeout)
 
     def recycle(self) -> None:
-        with self.working():
+        with self.claims.claim([self.home]):
             self.worker.recycle()
 
     def interrupt(self) -> None:

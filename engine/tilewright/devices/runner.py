@@ -1,5 +1,6 @@
 """The jobs that compile, check and time kernels in a worker, and what the worker remembers between them."""
 
+import functools
 import hashlib
 import time
 from collections import OrderedDict
@@ -14,8 +15,10 @@ from tilewright.devices.device import Bench, Device, Loaded, LoadedProgram, Peak
 from tilewright.devices.duel import duel, settle
 from tilewright.devices.program import Program
 from tilewright.devices.worker import shared_folder
+from tilewright.graph.variants import variant
 from tilewright.schedule.schedule import Schedule
 from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Array
 from tilewright.tensor.workload import Workload
 
 _CASE_BYTES = 200 << 20
@@ -39,7 +42,7 @@ class Compiled:
     constant_bytes: int
     build_seconds: float
     load_seconds: float
-    """Mostly the packing of its weights, which an export repeats."""
+    """The transforming and packing of its weights, which an export repeats."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +129,7 @@ def load_program(setup: Setup, program: Program) -> None:
     """Programs are numbered in the order of loading. They take the memory that single kernels had."""
     _kernels.clear()
     _cases.clear()
+    _transformed.cache_clear()
     _programs.append(_bench(setup).load_program(program))
 
 
@@ -156,12 +160,22 @@ def _held(setup: Setup, workload: Workload, schedule: Schedule) -> _Held:
 def _load(setup: Setup, case: Case, schedule: Schedule) -> _Held:
     bench, start = _bench(setup), time.monotonic()
     kernel = build(case.workload, schedule, setup.target)
-    built = time.monotonic()
-    loaded = bench.load(kernel, case)
+    build_seconds = time.monotonic() - start
+    constants, transform_seconds = _transformed(case, schedule.variant)
+    start = time.monotonic()
+    blobs = kernel.packed(constants)
+    load_seconds = transform_seconds + time.monotonic() - start
     code = hashlib.sha256(kernel.object.replace(kernel.symbol.encode(), b"")).hexdigest()[:16]
     scratch = kernel.scratch_bytes + setup.threads * kernel.thread_scratch_bytes
-    compiled = Compiled(code, scratch, loaded.constant_bytes, built - start, time.monotonic() - built)
-    return _Held(kernel, loaded, compiled)
+    compiled = Compiled(code, scratch, sum(blob.nbytes for blob in blobs), build_seconds, load_seconds)
+    return _Held(kernel, bench.load(kernel, blobs, case), compiled)
+
+
+@functools.lru_cache(maxsize=3)
+def _transformed(case: Case, name: str) -> tuple[list[Array], float]:
+    """A variant's constants, which all its schedules share, and the seconds that they took."""
+    start = time.monotonic()
+    return variant(case.workload, name).constants(case.constants), time.monotonic() - start
 
 
 def _remember(kept: OrderedDict[object, _Kept], key: object, value: _Kept, most_bytes: int) -> _Kept:

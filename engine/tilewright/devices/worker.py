@@ -41,6 +41,14 @@ class WorkerLost(Exception):
         return self.reason
 
 
+class DeviceLost(WorkerLost):
+    """A lane's device is gone for good, through no fault of the job. The run goes on while any lane is left."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__("interrupted", reason)
+        self.args = (reason,)
+
+
 class Worker:
     """Runs one call at a time. Functions must be importable, and arguments and results must pickle."""
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from tilewright.devices.cores import Claims, usable_cores
-from tilewright.devices.lane import Lane, LocalLane
+from tilewright.devices.lane import Lane, share_cores
 from tilewright.devices.worker import Result, Worker
 
 Progress = Callable[[int, int], None]
@@ -18,8 +18,6 @@ Progress = Callable[[int, int], None]
 MOST_WORKERS = 4
 """More would disturb each other's timings through the shared cache and memory, and each takes about 0.5 GB."""
 
-_BATCH = 8
-
 
 class Workers:
     """Any thread may use them. No process starts before it is needed."""
@@ -27,7 +25,7 @@ class Workers:
     def __init__(self, count: int | None = None) -> None:
         self.cores = usable_cores()
         self._folder = Path(tempfile.mkdtemp(prefix="tilewright-"))
-        self._claims = Claims()
+        self.claims = Claims()
         self._workers = {core: Worker(self._folder, [core]) for core in self.cores[: count or MOST_WORKERS]}
 
     def __enter__(self) -> Self:
@@ -48,17 +46,7 @@ class Workers:
                 worker.start(["tilewright.devices.runner"])
 
     def lanes(self, threads: int = 1) -> list[Lane]:
-        """One lane a worker, each timing on `threads` cores: cores of its own if there are enough to go round."""
-        homes = list(self._workers)
-        spare = [core for core in self.cores if core not in homes]
-        lanes: list[Lane] = []
-        for number, home in enumerate(homes):
-            own = (home, *spare[number * (threads - 1) : (number + 1) * (threads - 1)])
-            if len(self.cores) >= len(homes) * threads:
-                lanes.append(LocalLane(self._workers[home], self._claims, home, own, 1))
-            else:
-                lanes.append(LocalLane(self._workers[home], self._claims, home, self.cores[:threads], _BATCH))
-        return lanes
+        return share_cores(list(self._workers.values()), self.cores, threads, self.claims)
 
     def call(self, function: Callable[..., Result], *arguments: Any, timeout: float = 60) -> Result:
         """One short job that someone is waiting for, ahead of all queued work."""

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices import runner
 from tilewright.devices.catalogue import find_device
-from tilewright.devices.cpu import obstacle
+from tilewright.devices.cpu import obstacle, require_runnable
 from tilewright.devices.device import Device, Peaks
 from tilewright.devices.lane import Lane
 from tilewright.devices.workers import Workers
@@ -28,14 +28,26 @@ OPENING_SECONDS = 180
 
 
 class Lab:
-    """Without a `device`, trials run on this CPU if it can run the target. Any thread may use a lab."""
+    """Without a `device`, trials run on this CPU if it can run the target. Any thread may use a lab.
+
+    With `recalling` and no `device`, the records are those of the device on which the target was last tuned.
+    """
 
     def __init__(
-        self, workers: Workers, records: Records, target: Target, threads: int, device: str | None = None
+        self,
+        workers: Workers,
+        records: Records,
+        target: Target,
+        threads: int,
+        device: str | None = None,
+        *,
+        recalling: bool = False,
     ) -> None:
         self.workers, self.records, self.target, self.threads = workers, records, target, threads
         self.device: Device | None = find_device(device, target) if device or not obstacle(target) else None
         last = None if device else records.last_key(target.isa, target.precision)
+        if recalling and last and self.device and last.device != self.device.identity:
+            self.device = None
         identity = self.device.identity if self.device else last.device if last else ""
         self.key = Key(target.isa, identity, threads, target.precision)
         self.firsts: dict[Workload, Candidate] = {}
@@ -61,9 +73,8 @@ class Lab:
     def setup(self) -> runner.Setup:
         """Raises UserError if there is nowhere to run trials."""
         if self.device is None:
-            raise UserError(
-                f"target '{self.target.name}' cannot run here: {obstacle(self.target)}; give a --device that runs it"
-            )
+            require_runnable(self.target)
+            raise UserError(f"target '{self.target.name}' was last tuned on {self.key.device}; name it with --device")
         return runner.Setup(self.device, self.target, self.threads)
 
     def lanes(self) -> Sequence[Lane]:

@@ -26,6 +26,7 @@ from tilewright.tensor.workload import Workload
 FORMAT = 1
 JOB_SECONDS = 120
 _RECORDS_TRIED = (4, 256)
+_FALLBACKS = 5
 
 Origin = Literal["pin", "plan", "record", "first"]
 
@@ -150,7 +151,7 @@ def openings(lab: Lab, lane: Lane, workload: Workload) -> Iterator[Candidate]:
             if workload not in lab.firsts:
                 lab.firsts[workload] = _job(lab, lane, candidates.first, workload)
             yield lab.firsts[workload]
-            yield from _job(lab, lane, candidates.starts, workload)
+            yield from _job(lab, lane, candidates.starts, workload)[:_FALLBACKS]
         except Exception as error:
             if isinstance(error, WorkerLost) and error.status == "interrupted":
                 raise

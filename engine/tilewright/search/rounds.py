@@ -33,8 +33,6 @@ _KNOWN_WORKLOADS = 300
 _HOPELESS = 1.6
 """A start that the analytic model puts this far behind the best one is not worth a trial."""
 
-_MOST_OPENINGS = 6
-
 
 class Rounds:
     """What all lanes of a run share. `committed` hears of each trial, in the thread of its lane."""
@@ -89,7 +87,7 @@ class Rounds:
             task.remember(trial)
         self._adopt_record(lane, station, task)
         if task.best is None:
-            for candidate, _ in zip(openings(lab, lane, task.workload), range(_MOST_OPENINGS), strict=False):
+            for candidate in openings(lab, lane, task.workload):
                 task.seen.discard(candidates.digest(candidate.schedule))
                 self._try(lane, station, task, [candidate], again=True)
                 if task.best:
@@ -243,6 +241,8 @@ class Rounds:
             try:
                 return lane.call(job, *arguments, timeout=JOB_SECONDS)
             except Exception as error:
+                if isinstance(error, WorkerLost) and error.status == "interrupted":
+                    raise
                 cause = error if isinstance(error, UserError | WorkerLost) else repr(error)
                 self._report(f"{blame or 'a search step failed'}: {cause}")
                 return None

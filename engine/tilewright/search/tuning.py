@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from tilewright.devices.worker import WorkerLost
+from tilewright.devices.worker import DeviceLost, WorkerLost
 from tilewright.errors import UserError
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
@@ -203,14 +203,24 @@ class Tuning:
             lane.checkpoint()
             task = self._scheduler.take(rounds.has_new_pins)
             if task is False:
-                return
+                return None
             if isinstance(task, Task):
                 start = self._clock.elapsed
                 try:
                     lane.recycle()
                     rounds.play(lane, task)
+                except DeviceLost as lost:
+                    return self._give_up(lane, lost)
+                except WorkerLost as lost:
+                    self._report(f"{lost}; its trial was dropped")
                 finally:
                     self._scheduler.give_back(task, self._clock.elapsed - start)
+
+    def _give_up(self, lane: GovernedLane, lost: DeviceLost) -> None:
+        self._lanes = [other for other in self._lanes if other is not lane]
+        if not self._lanes:
+            raise UserError(f"{lost}; every finished trial is kept, so tune again to go on from them") from lost
+        self._report(f"{lost}; the run goes on without it")
 
     def _enter_rivals(self, survey_seconds: float) -> None:
         """Other layouts, as far as the budget allows. They would drop the user's pins and choice of kernels."""
@@ -229,7 +239,7 @@ class Tuning:
 
     def _reserve_after_finals(self) -> float:
         leader, exporting = self._scheduler.ranking()[0], self._options.exporting
-        unseen = sum(not task.surveyed for task in leader.calls) / len(self._lanes)
+        unseen = sum(not task.surveyed for task in leader.calls) / max(1, len(self._lanes))
         seconds = _TICK_SECONDS + _GRACE_SECONDS / 2 + unseen * (_FIRST_SECONDS + exporting * _BUILD_SECONDS)
         if exporting:
             weights = sum(
@@ -244,7 +254,7 @@ class Tuning:
         plan = ranking[0].plan()
         if plan is None:
             return None
-        if not self._clock.stopped and finals.allowance(self._lab, ranking, self._options.budget):
+        if self._lanes and not self._clock.stopped and finals.allowance(self._lab, ranking, self._options.budget):
             self._activity, end = "Comparing whole models", self._options.budget - self._reserve_after_finals()
             lane = GovernedLane(self._lanes[0].lane, self._clock, lambda: False)
             self._lanes.append(lane)

@@ -1,0 +1,153 @@
+import os
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests import processes
+from tilewright.devices.cores import Claims
+from tilewright.devices.lane import share_cores
+from tilewright.devices.worker import Worker, WorkerLost
+from tilewright.devices.workers import Workers
+from tilewright.errors import UserError
+from tilewright.targets.profiles import load_target
+
+
+@pytest.fixture
+def worker(tmp_path):
+    worker = Worker(tmp_path)
+    yield worker
+    worker.close()
+
+
+def test_a_crash_costs_one_job_and_names_its_cause(worker):
+    with pytest.raises(WorkerLost, match=r"Aborted.*last words") as lost:
+        worker.call(exec, "import os; os.write(2, b'last words'); os.abort()", timeout=20)
+    assert lost.value.status == "crashed"
+    assert worker.call(pow, 2, 5, timeout=20) == 32
+
+
+def test_a_hang_is_timed_out(worker):
+    hung = worker.call(os.getpid, timeout=20)
+    with pytest.raises(WorkerLost) as lost:
+        worker.call(time.sleep, 600, timeout=0.1)
+    assert lost.value.status == "timeout"
+    assert not psutil.pid_exists(hung)
+    assert worker.call(os.getpid, timeout=20) != hung
+
+
+def test_a_jobs_own_error_comes_back_as_itself_and_spares_the_worker(worker):
+    pid = worker.call(os.getpid, timeout=20)
+    with pytest.raises(UserError, match="neither built in"):
+        worker.call(load_target, "no-such-target", timeout=20)
+    assert worker.call(os.getpid, timeout=20) == pid
+
+
+def test_what_a_job_prints_does_not_spoil_its_reply(worker):
+    assert worker.call(os.write, 1, b"noise", timeout=20) == 5
+
+
+def test_a_worker_ignores_ctrl_c_and_has_one_blas_thread(worker, monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "8")
+    pid = worker.call(os.getpid, timeout=20)
+    os.kill(pid, signal.SIGINT)
+    assert worker.call(os.getenv, "OPENBLAS_NUM_THREADS", timeout=20) == "1"
+    assert worker.pid == pid
+
+
+def test_only_a_worker_that_has_grown_is_recycled(worker):
+    pid = worker.call(os.getpid, timeout=20)
+    worker.recycle(most_bytes=100 << 20)
+    assert worker.pid == pid
+    worker.call(exec, "import sys; sys.ballast = b'x' * (120 << 20)", timeout=20)
+    worker.recycle(most_bytes=100 << 20)
+    assert worker.call(os.getpid, timeout=20) != pid
+
+
+def test_a_busy_worker_dies_with_a_killed_parent_and_removes_its_folder():
+    script = """if True:
+        import ctypes, os
+        from tilewright.devices.worker import shared_folder
+        from tilewright.devices.workers import Workers
+        workers = Workers(1)
+        print(workers.call(os.getpid), workers.call(shared_folder), flush=True)
+        workers.call(exec, "while True: pass", timeout=600)
+    """
+    with processes.start(*processes.PYTHON, script) as parent:
+        pid, folder = parent.stdout.readline().split()
+        child = psutil.Process(int(pid))
+        time.sleep(0.2)
+        parent.kill()
+    deadline = time.monotonic() + 20
+    while child.is_running() and child.status() != psutil.STATUS_ZOMBIE:
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    assert not Path(folder).exists()
+
+
+def test_a_script_without_a_main_guard_runs_once(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("from tilewright.devices.workers import Workers\nprint(Workers(1).call(abs, -3))\n")
+    assert processes.run(sys.executable, script).stdout == "3\n"
+
+
+def test_results_keep_the_order_of_their_jobs():
+    told = []
+    with Workers() as workers:
+        results = workers.map(pow, [(2, n) for n in range(9)], lambda done, total: told.append((done, total)))
+    assert results == [2**n for n in range(9)]
+    assert told == [(n, 9) for n in range(1, 10)]
+
+
+@pytest.mark.parametrize(("cores", "threads"), [(2, 1), (2, 2), (4, 2), (8, 2), (3, 2), (1, 1), (2, 4)])
+def test_no_lane_works_on_a_core_where_another_is_timing(cores, threads):
+    class Idle:
+        cores = ()
+
+        def pin(self, cores):
+            self.cores = cores
+
+    workers = [Idle() for _ in range(min(cores, 4))]
+    lanes, busy, clashes = share_cores(workers, range(cores), threads, Claims()), [], []
+
+    def occupy(claim, worker, expected):
+        with claim:
+            mine = set(worker.cores)
+            clashes.extend(other for other in list(busy) if other & mine)
+            clashes.extend([mine] * (len(mine) != expected))
+            busy.append(mine)
+            time.sleep(0.0005)
+            busy.remove(mine)
+
+    def drive(lane, worker):
+        for _ in range(30):
+            occupy(lane.working(), worker, 1)
+            occupy(lane.timing(), worker, min(threads, cores))
+
+    drivers = [threading.Thread(target=drive, args=pair) for pair in zip(lanes, workers, strict=True)]
+    for driver in drivers:
+        driver.start()
+    for driver in drivers:
+        driver.join()
+    assert not clashes
+
+
+def test_an_urgent_claim_jumps_the_queue():
+    claims, order = Claims(), []
+
+    def wait(name):
+        with claims.claim([0], urgent=name == "urgent"):
+            order.append(name)
+
+    with claims.claim([0]):
+        waiters = [threading.Thread(target=wait, args=(name,)) for name in ("patient", "urgent")]
+        for waiter in waiters:
+            waiter.start()
+            time.sleep(0.2)
+    for waiter in waiters:
+        waiter.join()
+    assert order == ["urgent", "patient"]
