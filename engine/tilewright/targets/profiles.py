@@ -4,7 +4,6 @@ import dataclasses
 import difflib
 import json
 import math
-import os
 import re
 import tomllib
 import types
@@ -18,6 +17,7 @@ import tomli_w
 from tilewright.errors import UserError
 from tilewright.targets.host import host_target
 from tilewright.targets.target import Target
+from tilewright.whole_file import whole_file
 
 FORMAT = 1
 _BUILT_IN = resources.files("tilewright_resources") / "targets"
@@ -75,13 +75,8 @@ def save_profile(target: Target, path: Path) -> None:
     """Write the profile whole or not at all. A target that could not be loaded again is refused."""
     text = profile_text(target)
     parse_profile(text)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        partial.write_text(text, "utf-8")
-        partial.replace(path)
-    except OSError as error:
-        partial.unlink(missing_ok=True)
-        raise UserError(f"cannot write the profile '{path}': {error.strerror}; choose another place") from error
+    with whole_file(path) as stream:
+        stream.write(text.encode())
 
 
 def _table(target: Target) -> dict[str, Any]:

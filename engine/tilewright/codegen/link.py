@@ -1,0 +1,162 @@
+"""Compiling C and linking objects: with the ziglang wheel, or with the user's own compiler."""
+
+import ctypes
+import functools
+import hashlib
+import json
+import os
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+import ziglang
+
+from tilewright.errors import UserError
+from tilewright.targets.host import host_target
+from tilewright.targets.target import Target
+from tilewright.tensor.workload import Workload
+
+if TYPE_CHECKING:
+    from tilewright.schedule.schedule import Schedule
+
+RUNTIME = Path(str(resources.files("tilewright_resources") / "runtime"))
+"""The C runtime's sources. Every compilation can include its headers."""
+
+_ZIG = str(Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig"))
+
+
+class ToolFailed(UserError):
+    """The compiler, linker or archiver could not be started, or reported an error."""
+
+
+def kernel_symbol(workload: Workload, schedule: "Schedule", target: Target) -> str:
+    """A name that only equal code has, so that static libraries with a kernel in common link into one program."""
+    identity = json.dumps([workload.hash, schedule.to_json(), target.isa, target.precision], sort_keys=True)
+    return f"tw_kernel_{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
+
+
+@dataclass(frozen=True)
+class Toolset:
+    """The tools for one target. `cc` is the command of the user's compiler, which takes GCC's flags."""
+
+    target: Target
+    cc: str | None = None
+
+    def shared_name(self, name: str) -> str:
+        return {"windows": f"{name}.dll", "macos": f"lib{name}.dylib"}.get(self.target.system, f"lib{name}.so")
+
+    def compile(self, source: Path, output: Path, flags: Sequence[str] = ()) -> None:
+        """C for the architecture's oldest CPU, or for the exact core of a microcontroller."""
+        placement = ["-ffreestanding"] if self.target.system == "none" else ["-fPIC"]
+        common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fno-stack-protector"]
+        paths = ["-I", str(RUNTIME), "-c", _relative(source, output.parent), "-o", output.name]
+        _run([*self._compiler, *common, *placement, *flags, *paths], output.parent)
+
+    def cached_object(self, source: Path, flags: Sequence[str] = ()) -> Path:
+        """The object of a C file that includes only system and runtime headers, compiled once for each user."""
+        if not (path := _cache_folder() / f"{source.stem}-{self._digest(source, flags)}.o").exists():
+            with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+                (Path(folder) / source.name).write_bytes(source.read_bytes())
+                self.compile(Path(folder) / source.name, Path(folder) / path.name, flags)
+                (Path(folder) / path.name).replace(path)
+        return path
+
+    def shared_library(self, objects: Sequence[Path], output: Path) -> None:
+        system_flags = {
+            "linux": [f"-Wl,-soname,{output.name}", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,--gc-sections", "-s"],
+            "macos": [f"-Wl,-install_name,@rpath/{output.name}"],
+        }.get(self.target.system, [])
+        libraries = ["-Wl,--as-needed", "-lm", "-pthread"] if self.cc and self.target.system == "linux" else []
+        inputs = _response_file(objects, output)
+        command = [*self._compiler, "-shared", "-O2", *system_flags, "-o", output.name, inputs, *libraries]
+        if self.cc or self.target.system != "linux":
+            _run(command, output.parent)
+            return
+        try:
+            # Zig takes some twenty seconds to build its compiler runtime, which few kernels call.
+            _run([*command, "-rtlib=none"], output.parent)
+        except ToolFailed as failure:
+            if "undefined symbol" not in str(failure):
+                raise
+            _run(command, output.parent)
+
+    def static_library(self, objects: Sequence[Path], output: Path) -> None:
+        kind = "darwin" if self.target.system == "macos" else "gnu"
+        _run([_ZIG, "ar", f"--format={kind}", "qcsD", output.name, _response_file(objects, output)], output.parent)
+
+    @property
+    def _compiler(self) -> list[str]:
+        toolchain = self.target.toolchain
+        if self.cc:
+            command = [self.cc] if Path(self.cc).is_file() else shlex.split(self.cc, posix=os.name != "nt")
+            program = os.path.abspath(command[0]) if Path(command[0]).is_file() else command[0]  # noqa: PTH100
+            return [program, *command[1:], *toolchain.cc_flags]
+        if not toolchain.zig_target:
+            raise UserError(f"target '{self.target.name}' names no toolchain; set toolchain.zig_target or give --cc")
+        return [_ZIG, "cc", "-target", toolchain.zig_target, *toolchain.zig_flags, "-fno-sanitize=all"]
+
+    def _digest(self, source: Path, flags: Sequence[str]) -> str:
+        identity = json.dumps([self._compiler, flags, self.target.triple, Path(_ZIG).stat().st_size]).encode()
+        parts = [identity, source.read_bytes(), *(header.read_bytes() for header in sorted(RUNTIME.glob("*.h")))]
+        return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
+
+
+@functools.cache
+def native_library(source: Path) -> ctypes.CDLL:
+    """A C file, built for this machine and loaded."""
+    tools = Toolset(host_target())
+    compiled = tools.cached_object(source, ["-fvisibility=default"])
+    if not (path := compiled.with_name(tools.shared_name(compiled.stem))).exists():
+        with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+            tools.shared_library([compiled], Path(folder) / path.name)
+            (Path(folder) / path.name).replace(path)
+    return ctypes.CDLL(str(path))
+
+
+@functools.cache
+def _cache_folder() -> Path:
+    """The user's cache folder, or one that lasts as long as this process if that cannot be written."""
+    folder = platformdirs.user_cache_path("tilewright", appauthor=False) / "toolchain"
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return Path(_temporary_cache().name)
+    return folder
+
+
+@functools.cache
+def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    """Tools record the paths that they are given, and the bytes of a library must not depend on where it was built."""
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+
+
+def _response_file(objects: Sequence[Path], output: Path) -> str:
+    """A large model has more kernels than a command line can name."""
+    lines = [json.dumps(_relative(path, output.parent), ensure_ascii=False) for path in objects]
+    output.with_name("objects.txt").write_text("\n".join(lines), "utf-8")
+    return "@objects.txt"
+
+
+def _run(command: Sequence[str], folder: Path) -> None:
+    # Zig keeps a copy of all that it compiles, weights included, in its local cache: that one goes with the folder.
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(_cache_folder() / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")}
+    try:
+        result = subprocess.run(
+            command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace", check=False
+        )
+    except OSError as error:
+        raise ToolFailed(f"cannot run the compiler '{command[0]}': {error.strerror}; check --cc") from error
+    if result.returncode:
+        details = (result.stderr or result.stdout).strip()[-2000:] or f"exit status {result.returncode}"
+        raise ToolFailed(f"{Path(command[0]).name} failed in '{folder}': {details}")

@@ -1,0 +1,108 @@
+"""Putting a package in place, whole or not at all, and never over a file that Tilewright did not write.
+
+A manifest lists its package's files with their digests. Only a file that still has its digest is ever replaced.
+"""
+
+import hashlib
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from tilewright.errors import UserError
+from tilewright.export.manifest import FORMAT, Manifest
+
+MANIFEST = "manifest.json"
+# While files are being exchanged there is no manifest. These two say whose the files are, if the process is killed.
+_LEAVING, _ARRIVING = ".manifest.leaving", ".manifest.arriving"
+
+
+@contextmanager
+def staging_area(folder: Path) -> Iterator[Path]:
+    """A temporary folder from which files can be renamed into `folder`. Failures to write become UserErrors."""
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise UserError(f"cannot export to '{folder}', which is a file; choose a folder")
+        parent = folder if folder.exists() else folder.parent
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=parent, ignore_cleanup_errors=True) as name:
+            yield Path(name).resolve()
+    except OSError as error:
+        raise UserError(f"cannot export to '{folder}': {error.strerror}; mend that or choose another folder") from error
+
+
+def publish(files: Sequence[Path], manifest: Manifest, folder: Path) -> Manifest:
+    """Move files from the staging area to `folder`, with the manifest that lists them, which is returned."""
+    package = files[0].parent / "package"
+    package.mkdir()
+    manifest = manifest | {"files": {file.name: _digest(file) for file in files}}
+    for file in files:
+        file.rename(package / file.name)
+    (package / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
+    if folder.exists():
+        _exchange(package, [file.name for file in files], folder)
+    else:
+        package.rename(folder)
+    return manifest
+
+
+def _exchange(package: Path, names: list[str], folder: Path) -> None:
+    ours = _our_files(folder)
+    foreign = [name for name in (*names, MANIFEST) if name not in ours and _is_taken(folder / name)]
+    if foreign:
+        raise UserError(
+            f"exporting to '{folder}' would replace {', '.join(foreign)}, which Tilewright did not write or which "
+            "changed since; move that away or choose another folder"
+        )
+    aside = package.with_name("replaced")
+    aside.mkdir()
+    shutil.copyfile(package / MANIFEST, aside / _ARRIVING)
+    moves = [(folder / MANIFEST, folder / _LEAVING)] if MANIFEST in ours else []
+    moves += [(folder / name, aside / name) for name in sorted(ours - {MANIFEST})]
+    moves += [
+        (aside / _ARRIVING, folder / _ARRIVING),
+        *((package / name, folder / name) for name in (*names, MANIFEST)),
+    ]
+    done = []
+    try:
+        for source, destination in moves:
+            source.replace(destination)
+            done.append((source, destination))
+    except BaseException:
+        for source, destination in reversed(done):
+            destination.replace(source)
+        raise
+    for name in (_LEAVING, _ARRIVING):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _our_files(folder: Path) -> set[str]:
+    present = {path.name for path in folder.iterdir() if path.is_file() and not path.is_symlink()}
+    ours = set()
+    for record in present & {MANIFEST, _LEAVING, _ARRIVING}:
+        listed = _listed_files(folder / record)
+        ours |= {name for name in present & listed.keys() if _digest(folder / name) == listed[name]}
+        ours |= {MANIFEST} if listed and record == MANIFEST else set()
+    return ours
+
+
+def _listed_files(path: Path) -> dict[str, str]:
+    try:
+        document = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return {}
+    match document:
+        case {"format": int(version), "tilewright": str(), "files": dict(files)} if version <= FORMAT:
+            return files
+    return {}
+
+
+def _is_taken(path: Path) -> bool:
+    return path.exists() or path.is_symlink()
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()

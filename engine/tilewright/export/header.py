@@ -1,0 +1,78 @@
+"""A library's one header, for C and C++. It carries the registry and the status codes, so it includes nothing of ours."""
+
+import math
+from typing import Any
+
+from tilewright.codegen.link import RUNTIME
+from tilewright.export.c_text import c_type, comment, rendered
+from tilewright.export.manifest import Manifest
+
+_PROFILE = """
+/* The same, and the time of each of the manifest's "steps". */
+int32_t {0}_profile(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
+    double seconds[{1}]);
+"""
+
+
+def header_source(manifest: Manifest, *, hosted: bool) -> str:
+    name, models = manifest["name"], manifest["models"]
+    registry = (RUNTIME / "registry.h").read_text("utf-8").splitlines(keepends=True)
+    macros = {f"{name.upper()}_MAX_THREADS": manifest["max_threads"]}
+    for pool in manifest["pools"]:
+        macros |= {f"{pool_macro(manifest, pool)}_{key.upper()}": pool[key] for key in ("bytes", "alignment")}
+    return rendered(
+        "header.h",
+        name=name,
+        NAME=name.upper(),
+        summary="one model" if len(models) == 1 else f"{len(models)} models",
+        target=comment(f"{manifest['target']['name']} ({manifest['target']['cpu']})"),
+        runtime=(RUNTIME / "status.h").read_text("utf-8")
+        + "\n"
+        + "".join(line for line in registry if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
+        pool_macros=_defines(macros),
+        models="".join(_model(model, manifest["pools"], hosted=hosted) for model in models),
+    )
+
+
+def pool_macro(manifest: Manifest, pool: dict[str, Any]) -> str:
+    """What the names of a pool's size and alignment start with."""
+    return f"{manifest['name']}_{pool['member']}".upper()
+
+
+def elements_macro(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
+    return f"{model['name']}_{side.removesuffix('s')}_{tensor['member']}_ELEMENTS".upper()
+
+
+def _defines(macros: dict[str, int]) -> str:
+    return "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
+
+
+def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) -> str:
+    sizes = {
+        elements_macro(model, side, t): math.prod(t["shape"]) for side in ("inputs", "outputs") for t in model[side]
+    }
+    return rendered(
+        "model.h",
+        name=model["name"],
+        macros=_defines(sizes),
+        inputs=_struct([f"const {_tensor(tensor)}" for tensor in model["inputs"]]),
+        outputs=_struct([_tensor(tensor) for tensor in model["outputs"]]),
+        pools=_struct([f"void *{pool['member']}; /* {pool['kind']}, {pool['bytes']} bytes */" for pool in pools]),
+        reset_note="Sets the state pool to the model's first state. Call it before the first run."
+        if model["stateful"]
+        else "Does nothing, as this model keeps no state.",
+        profile=_PROFILE.format(model["name"], len(model["steps"]) or "") if hosted else "",
+    )
+
+
+def _tensor(tensor: dict[str, Any]) -> str:
+    notes = [f"{tensor['name']}: {tensor['dtype']}{tensor['shape']}"]
+    if quantization := tensor.get("quantization"):
+        notes.append(f"scale {quantization['scale']:.9g}, zero point {quantization['zero_point']}")
+    if "pool" in tensor:
+        notes.append(f"not copied if it points to byte {tensor['offset']} of pool {tensor['pool']}")
+    return f"{c_type(tensor['dtype'])} *{tensor['member']}; /* {comment(', '.join(notes))} */"
+
+
+def _struct(members: list[str]) -> str:
+    return "\n".join(f"    {member}" for member in members or ["void *unused;"])

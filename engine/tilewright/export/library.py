@@ -1,0 +1,59 @@
+"""Compiling and linking the library itself."""
+
+import zlib
+from pathlib import Path
+
+from tilewright.codegen.link import RUNTIME, Toolset
+from tilewright.export.entry import entry_source, owned_pools, pool_file
+from tilewright.export.manifest import Manifest, describe
+from tilewright.memory.checker import check_layout
+from tilewright.memory.layout import MemoryLayout
+from tilewright.memory.plan import PoolUsage
+
+
+def build_library(layout: MemoryLayout, tools: Toolset, name: str, folder: Path, *, static: bool) -> Manifest:
+    """Leaves the libraries that the manifest names in `folder`, among other files. Only a proved layout is built."""
+    check_layout(layout)
+    target = tools.target
+    source = entry_source(layout, target, name)
+    checksum = zlib.crc32(source.encode())
+    for number, usage in enumerate(owned_pools(layout)):
+        if usage.pool.kind == "constant":
+            checksum = _write_constants(layout, usage, folder / pool_file(number), checksum)
+    manifest = describe(layout, target, name, checksum >> 1)
+    source += f"\nEXPORTED int32_t {name}_fingerprint(void) {{ return {manifest['fingerprint']}; }}\n"
+    (folder / "entry.c").write_text(source, "utf-8")
+    tools.compile(folder / "entry.c", folder / "entry.o", ["-O1"])
+    runtime = ["program.c"] if target.system == "none" else ["program.c", "host.c", "threads.c"]
+    objects = [
+        folder / "entry.o",
+        *_write_kernels(layout, folder),
+        *(tools.cached_object(RUNTIME / c) for c in runtime),
+    ]
+    if target.system != "none":
+        tools.shared_library(objects, folder / manifest["library"])
+    if static or target.system == "none":
+        tools.static_library(objects, folder / manifest["static_library"])
+    return manifest
+
+
+def _write_constants(layout: MemoryLayout, usage: PoolUsage, path: Path, checksum: int) -> int:
+    with path.open("wb") as stream:
+        for datum, (pool, offset) in layout.places.items():
+            if pool == usage.pool and datum.data is not None:
+                stream.seek(offset)
+                stream.write(datum.data.data)
+                checksum = zlib.crc32(datum.data.data, checksum)
+        stream.truncate(usage.bytes)
+    return checksum
+
+
+def _write_kernels(layout: MemoryLayout, folder: Path) -> list[Path]:
+    """One object for each kernel, so that a linker takes a kernel that two static libraries have from only one."""
+    objects: dict[Path, bytes] = {}
+    for step in (step for program in layout.programs for step in program.steps):
+        if step.built:
+            objects.setdefault(folder / f"{step.built.symbol}.o", step.built.object)
+    for path, code in objects.items():
+        path.write_bytes(code)
+    return list(objects)

@@ -1,0 +1,155 @@
+"""Export: from compiled models to a folder that drops into any build, or to the same library loaded here."""
+
+import functools
+import json
+import tempfile
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import MappingProxyType
+
+from tilewright.codegen.link import Toolset
+from tilewright.errors import IndexOutOfRange, UserError
+from tilewright.export.c_text import prefixes, rendered
+from tilewright.export.folder import MANIFEST, publish, staging_area
+from tilewright.export.header import header_source
+from tilewright.export.library import build_library
+from tilewright.export.manifest import Manifest
+from tilewright.export.report import report_text
+from tilewright.export.samples import Oracle, example_source, self_test_source
+from tilewright.graph.evaluate import evaluate_graph
+from tilewright.graph.model import Graph
+from tilewright.memory.layout import MemoryLayout
+from tilewright.memory.planning import NO_PINS, lay_out
+from tilewright.memory.program import CompiledModel
+from tilewright.targets.host import host_target
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Array
+from tilewright_resources import loader
+
+_SECONDS_TO_FIT = 10.0
+
+
+def export_package(
+    models: Sequence[CompiledModel],
+    target: Target,
+    threads: int,
+    folder: Path,
+    name: str,
+    *,
+    pins: Mapping[str, str] = NO_PINS,
+    cc: str | None = None,
+    latencies: Mapping[str, float] = MappingProxyType({}),
+    device: str = "",
+) -> Manifest:
+    """Write the package and return its manifest. `latencies` are seconds by model name, measured on `device`."""
+    layout, name, hosted = _fitted(models, target, threads, pins), prefixes([name])[0], target.system != "none"
+    with staging_area(folder) as staging:
+        manifest = build_library(layout, Toolset(target, cc), name, staging, static=True)
+        for model, entry in zip(models, manifest["models"], strict=True):
+            entry |= {"latency_seconds": latencies[model.name], "device": device} if model.name in latencies else {}
+        texts = {
+            manifest["header"]: header_source(manifest, hosted=hosted),
+            "example.c": example_source(manifest),
+            "selftest.c": _self_test(manifest, models, target, staging),
+            "CMakeLists.txt": rendered("CMakeLists.txt", name=name),
+            f"{name}Config.cmake": _cmake_targets(manifest, target),
+            "report.md": report_text(manifest, layout.plan, (staging / manifest["library"]).stat().st_size),
+        }
+        if hosted:
+            texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
+        for file, text in texts.items():
+            (staging / file).write_text(text, "utf-8", errors="replace", newline="\n")
+        files = dict.fromkeys([manifest["library"], manifest["static_library"], *texts])
+        return publish([staging / file for file in files], manifest, folder)
+
+
+def load_models(
+    models: Sequence[CompiledModel],
+    target: Target,
+    threads: int,
+    *,
+    pins: Mapping[str, str] = NO_PINS,
+    cc: str | None = None,
+) -> loader.Library:
+    """The library that `export_package` would write, loaded into this process."""
+    host = host_target()
+    if (target.architecture, target.system) != (host.architecture, host.system):
+        raise UserError(f"code for target '{target.name}' cannot run on this machine; use the target 'host'")
+    layout = _fitted(models, target, threads, pins)
+    with (
+        tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as folder,
+        staging_area(Path(folder)) as staging,
+    ):
+        return _loaded(build_library(layout, Toolset(target, cc), "library", staging, static=False), staging)
+
+
+def _fitted(models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str]) -> MemoryLayout:
+    """The greedy plan, or if that is too large and another might not be, the exact planner's."""
+    names = prefixes(model.name for model in models)
+    renamed = [replace(model, name=name) for model, name in zip(models, names, strict=True)]
+    for model, name in zip(models, names, strict=True):
+        own = {
+            key.removeprefix(f"{model.name}/"): pool for key, pool in pins.items() if key.startswith(f"{model.name}/")
+        }
+        pins = {**pins, **{f"{name}/{buffer}": pool for buffer, pool in own.items()}}
+    layout = lay_out(renamed, target, threads, pins=pins)
+    if any(usage.excess and usage.lower_bound <= usage.bytes - usage.excess for usage in layout.plan.pools):
+        layout = lay_out(renamed, target, threads, pins=pins, planner="exact", budget=_SECONDS_TO_FIT)
+    layout.plan.require_fit()
+    return layout
+
+
+def _loaded(manifest: Manifest, folder: Path) -> loader.Library:
+    (folder / MANIFEST).write_text(json.dumps(manifest), "utf-8")
+    return loader.Library(folder)
+
+
+def _self_test(manifest: Manifest, models: Sequence[CompiledModel], target: Target, staging: Path) -> str:
+    """The known outputs are the library's own where it was built for this very CPU, and otherwise the evaluator's."""
+    if (target.isa, target.system) == (host_target().isa, host_target().system):
+        with _loaded(manifest, staging) as library:
+            oracles = [functools.partial(_run, library.model(entry["name"])) for entry in manifest["models"]]
+            return self_test_source(manifest, [(oracle, 0.0) for oracle in oracles])
+    graphs = [model.graph.graph for model in models]
+    return self_test_source(manifest, [(_evaluator(graph), _tolerance(graph, target)) for graph in graphs])
+
+
+def _run(model: loader.Model, inputs: list[Array]) -> list[Array]:
+    try:
+        model.reset()
+        return model.run_list(inputs)
+    except loader.RunError as error:
+        raise IndexOutOfRange(str(error)) from error
+
+
+def _evaluator(graph: Graph) -> Oracle:
+    return lambda inputs: list(evaluate_graph(graph, inputs))
+
+
+def _tolerance(graph: Graph, target: Target) -> float:
+    """Integer models are exact. Where floats are rounded to few bits, a rounding error can grow into a whole step."""
+    dtypes = {value.dtype for value in graph.values.values() if value.data is None}
+    if not any(dtype.is_float for dtype in dtypes):
+        return 0.0
+    coarse = target.precision != "float32" or any(dtype.is_integer and dtype.bytes <= 2 for dtype in dtypes)
+    return 0.1 if coarse else 1e-3
+
+
+def _cmake_targets(manifest: Manifest, target: Target) -> str:
+    name, hosted = manifest["name"], target.system != "none"
+    properties = {
+        "linux": f' IMPORTED_SONAME "{manifest["library"]}"',
+        "windows": f' IMPORTED_IMPLIB "${{CMAKE_CURRENT_LIST_DIR}}/{manifest["library"]}"',
+    }
+    return rendered(
+        "config.cmake",
+        name=name,
+        kind="SHARED" if hosted else "STATIC",
+        default="the shared library" if hosted else "the library",
+        library=manifest["library"],
+        static_library=manifest["static_library"],
+        properties=properties.get(target.system, ""),
+        static_targets=f"{name}::static" if hosted else f"{name}::{name} {name}::static",
+        system_libraries={"linux": "pthread;m", "none": "m"}.get(target.system, ""),
+    )

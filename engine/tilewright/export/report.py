@@ -1,0 +1,39 @@
+"""A package's short report of latency and memory."""
+
+from tilewright.export.manifest import Manifest
+from tilewright.memory.plan import MemoryPlan
+
+
+def report_text(manifest: Manifest, plan: MemoryPlan, library_bytes: int) -> str:
+    target, threads = manifest["target"], manifest["max_threads"]
+    lines = [
+        f"# {manifest['name']}",
+        "",
+        f"Exported by Tilewright {manifest['tilewright']} for {target['name']} ({target['triple']}, {target['cpu']}) in "
+        f"{target['precision']}, on {threads} thread{'s' * (threads > 1)}. `{manifest['library']}` has {library_bytes:,} bytes.",
+        *([f"It needs {', '.join(manifest['cpu_features'])}."] if manifest["cpu_features"] else []),
+        "",
+        "| Model | Steps | Latency | Measured on |",
+        "|---|---|---|---|",
+    ]
+    for model in manifest["models"]:
+        measured = "latency_seconds" in model
+        latency = f"{model['latency_seconds'] * 1e3:.4g} ms" if measured else "not measured"
+        lines.append(_row(model["name"], len(model["steps"]), latency, model.get("device", "")))
+    lines += [
+        "",
+        "| Pool | Kind | Supplied by | Bytes | Lower bound | Limit | Fullest at |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    for usage in plan.pools:
+        pool = usage.pool
+        peak = plan.steps[usage.peak_step].name if pool.kind == "workspace" and usage.bytes else ""
+        sizes = ("none" if size is None else f"{size:,}" for size in (usage.bytes, usage.lower_bound, pool.limit))
+        lines.append(_row(pool.name, pool.kind, "the library" if pool.is_owned else "the caller", *sizes, peak))
+    return "\n".join(lines) + "\n"
+
+
+def _row(*cells: object) -> str:
+    return (
+        "| " + " | ".join(" ".join(str(cell).split()).replace("|", "\\|").replace("<", "\\<") for cell in cells) + " |"
+    )

@@ -1,0 +1,101 @@
+"""The exact planner: a complete search in C, restarted in growing slices of work until the budget ends."""
+
+import ctypes
+import itertools
+import math
+import random
+import time
+from collections.abc import Iterator
+from enum import IntEnum
+
+import numpy as np
+
+from tilewright.codegen.link import RUNTIME, native_library
+from tilewright.memory.packing import Packing, Problem, pack_greedily
+
+_MOST_BLOCKS = 2_000  # The search recurses once for each block.
+_NODES_FOR_EACH_BLOCK = 4
+_SHUFFLES = 300
+
+
+class _Outcome(IntEnum):
+    IMPOSSIBLE = 0
+    FOUND = 1
+    UNDECIDED = 2
+
+
+def pack_exactly(problem: Problem, limit: int | None, seconds: float) -> Packing:
+    """The lowest packing found in the time. If greedy misses a limit that may be met, the first one that meets it."""
+    deadline, best = time.monotonic() + seconds, pack_greedily(problem)
+    goal = limit if limit is not None and best.lower_bound <= limit < best.height else best.lower_bound
+    if problem.leads:
+        best = _shuffled(problem, best, goal, deadline)
+    if best.height <= goal or len(problem.occupying) > _MOST_BLOCKS:
+        return best
+    search, bound = _Search(problem), Problem(problem.blocks).lower_bound
+    for attempt, nodes in enumerate(_luby()):
+        if max(bound, goal) >= best.height or time.monotonic() >= deadline:
+            break
+        # The goal gets three slices in four. The fourth makes sure of some progress if it is out of reach.
+        capacity = max(bound, goal) if attempt % 4 < 3 else (3 * best.height + max(bound, goal)) // 4
+        capacity = min(capacity, best.height - 1)
+        outcome = search.run(capacity, nodes, attempt, deadline - time.monotonic())
+        if outcome is _Outcome.FOUND:
+            offsets = search.offsets()
+            best = Packing(offsets, problem.height(offsets), best.lower_bound)
+        elif outcome is _Outcome.IMPOSSIBLE:
+            bound = (capacity // search.unit + 1) * search.unit
+    # The search lets no blocks overlap, so its proofs say nothing where some may.
+    return best if problem.leads else Packing(best.offsets, best.height, min(bound, best.height))
+
+
+def _shuffled(problem: Problem, best: Packing, goal: int, deadline: float) -> Packing:
+    """First fit, which knows where blocks may overlap, on an order that changes one block at a time."""
+    rng, order = random.Random(0), sorted(best.offsets, key=best.offsets.__getitem__)
+    for _ in range(_SHUFFLES * len(order)):
+        if best.height <= goal or time.monotonic() >= deadline:
+            break
+        changed = list(order)
+        changed.insert(rng.randrange(len(order)), changed.pop(rng.randrange(len(order))))
+        offsets = problem.first_fit(changed)
+        if problem.height(offsets) <= best.height:
+            order, best = changed, Packing(offsets, problem.height(offsets), best.lower_bound)
+    return best
+
+
+def _luby() -> Iterator[int]:
+    """1, 1, 2, 1, 1, 2, 4, ...: within a logarithmic factor of the best fixed length of a restart."""
+    count, length = 1, 1
+    while True:
+        yield length
+        count, length = (count + 1, 1) if count & -count == length else (count, 2 * length)
+
+
+class _Search:
+    """The problem as the C code takes it: sizes in units, and time as its largest sets of live blocks."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem, blocks = problem, [problem.blocks[n] for n in problem.occupying]
+        self.unit = math.gcd(*(block.size for block in blocks)) or 1
+        events = sorted({(block.upper, False) for block in blocks} | {(block.lower, True) for block in blocks})
+        sections = [time for (time, starts), (_, then) in itertools.pairwise(events) if starts and not then]
+        columns = [
+            [block.size // self.unit for block in blocks],
+            np.searchsorted(sections, [block.lower for block in blocks]),
+            np.searchsorted(sections, [block.upper for block in blocks]),
+        ]
+        self._blocks = np.ascontiguousarray(np.array(columns, np.int64).T)
+        self._offsets, self._failures = np.zeros(len(blocks), np.int64), np.zeros(len(sections), np.float64)
+        self._solve = native_library(RUNTIME.with_name("planner") / "search.c").tw_pack
+        pointer, number = ctypes.c_void_p, ctypes.c_int64
+        self._solve.argtypes = [pointer, number, pointer, number, number, number, number, ctypes.c_double, pointer]
+
+    def run(self, capacity: int, length: int, seed: int, seconds: float) -> _Outcome:
+        blocks, failures = self._blocks, self._failures
+        nodes = length * _NODES_FOR_EACH_BLOCK * len(blocks)
+        problem = (blocks.ctypes.data, len(blocks), failures.ctypes.data, len(failures), capacity // self.unit)
+        return _Outcome(self._solve(*problem, nodes, seed, seconds, self._offsets.ctypes.data))
+
+    def offsets(self) -> dict[int, int]:
+        found = zip(self._problem.occupying, self._offsets.tolist(), strict=True)
+        return dict.fromkeys(range(len(self._problem.blocks)), 0) | {n: offset * self.unit for n, offset in found}

@@ -1,0 +1,123 @@
+"""Buffers of one kind, given a pool and an offset each, and the reasons in words."""
+
+import itertools
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from tilewright.errors import UserError
+from tilewright.memory.assignment import assign, stall_seconds
+from tilewright.memory.exact import pack_exactly
+from tilewright.memory.packing import Block, Packing, Problem, pack_greedily
+from tilewright.memory.plan import Buffer, PoolUsage
+from tilewright.targets.pools import Pool
+from tilewright.targets.target import Target
+
+_GREEDY_EFFORT, _EXACT_EFFORT = 5_000, 200_000
+
+
+@dataclass(frozen=True)
+class Request:
+    """A buffer that needs a place. Its `pool` and `offset` are still to be filled in."""
+
+    buffer: Buffer
+    pin: str | None = None
+
+
+@dataclass(frozen=True)
+class Placed:
+    pool: Pool
+    offset: int
+    reason: str
+
+
+def place(
+    requests: Sequence[Request],
+    pools: Sequence[Pool],
+    target: Target,
+    leads: Mapping[tuple[int, int], int],
+    deadline: float | None,
+) -> tuple[list[Placed], list[PoolUsage]]:
+    """`pools` are all of one kind. With a deadline, the exact planner may search until then."""
+    # Sizes are padded for the strictest pool, so that a block is the same in each.
+    alignment = max(pool.alignment or 1 for pool in pools)
+    buffers = [request.buffer for request in requests]
+    blocks = [Block(_rounded(buffer.bytes, alignment), buffer.lower, buffer.upper) for buffer in buffers]
+    problem = Problem(blocks, {pair: _rounded(lead, alignment) for pair, lead in leads.items()})
+    pack = pack_greedily if pools[0].kind == "workspace" else _one_after_another
+    costs = [_costs(request, pools, target) for request in requests]
+    effort = _GREEDY_EFFORT if deadline is None else _EXACT_EFFORT
+    choice = assign(blocks, costs, [p.limit for p in pools], lambda m: pack(problem.restricted_to(m)).height, effort)
+    placed, usages = {}, []
+    for number, pool in enumerate(pools):
+        members = [n for n, chosen in enumerate(choice) if chosen == number]
+        own, names = problem.restricted_to(members), [buffers[n].name for n in members]
+        if deadline is not None and pool.kind == "workspace":
+            packing = pack_exactly(own, pool.limit, (deadline - time.monotonic()) / (len(pools) - number))
+        else:
+            packing = pack(own)
+        for position, n in enumerate(members):
+            reason = _why_this_pool(requests[n], costs[n], pools, number)
+            if pool.kind == "workspace":
+                reason += " " + why_this_offset(own, packing, position, names)
+            placed[n] = Placed(pool, packing.offsets[position], reason)
+        stall = sum(costs[n][number] for n in members)
+        usages.append(PoolUsage(pool, packing.height, packing.lower_bound, own.peak_time, stall))
+    return [placed[n] for n in range(len(requests))], usages
+
+
+def why_this_offset(problem: Problem, packing: Packing, block: int, names: Sequence[str]) -> str:
+    offset = packing.offsets[block]
+    for other in problem.conflicts[block]:
+        if (other, block) in problem.leads and 0 <= offset - packing.offsets[other] < problem.blocks[other].size:
+            return f"It overlaps '{names[other]}', which is written only over bytes of it that have been read."
+    for other in problem.conflicts[block]:
+        if packing.offsets[other] + problem.blocks[other].size == offset:
+            return f"It lies just above '{names[other]}', which is live at the same time."
+    return "It lies at the start of the pool." if offset == 0 else "It lies above all that is live at the same time."
+
+
+def _rounded(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def _one_after_another(problem: Problem) -> Packing:
+    """Constants stay in their order of use, in which kernels prefetch them."""
+    *offsets, end = itertools.accumulate((block.size for block in problem.blocks), initial=0)
+    return Packing(dict(enumerate(offsets)), end, end)
+
+
+def _costs(request: Request, pools: Sequence[Pool], target: Target) -> list[float]:
+    buffer, kind = request.buffer, pools[0].kind
+    usable = [pool.name for pool in pools if pool.access_by(target.names)]
+    if not usable:
+        raise UserError(
+            f"target '{target.name}' has access to no {kind} pool, so '{buffer.name}' has no place; "
+            f"add '{target.kind}' to the access list of {' or '.join(repr(pool.name) for pool in pools)}"
+        )
+    if request.pin is not None and request.pin not in usable:
+        raise UserError(
+            f"'{buffer.name}' is pinned to '{request.pin}', which is not a {kind} pool that target '{target.name}' "
+            f"has access to; unpin it, or pin it to {' or '.join(map(repr, usable))}"
+        )
+    allowed = usable if request.pin is None else [request.pin]
+    return [
+        stall_seconds(pool, target, buffer.read_bytes, buffer.written_bytes) if pool.name in allowed else math.inf
+        for pool in pools
+    ]
+
+
+def _why_this_pool(request: Request, costs: Sequence[float], pools: Sequence[Pool], chosen: int) -> str:
+    others = sorted((cost, pool.name) for cost, pool in zip(costs, pools, strict=True) if pool is not pools[chosen])
+    if request.pin is not None:
+        return f"Pinned to '{request.pin}'."
+    if not others or math.isinf(others[0][0]):
+        return f"'{pools[chosen].name}' is the only {pools[chosen].kind} pool that the target has access to."
+    (cost, other), traffic = others[0], request.buffer.read_bytes + request.buffer.written_bytes
+    difference = f"{abs(cost - costs[chosen]) * 1e6:,.2f} µs"
+    if cost < costs[chosen]:
+        return f"'{other}' would save {difference} on its {traffic:,} bytes of traffic, but has no room for it."
+    if cost > costs[chosen]:
+        return f"Its {traffic:,} bytes of traffic stall {difference} less here than in '{other}'."
+    return f"'{other}' would be no faster."

@@ -1,0 +1,169 @@
+"""From compiled models to a memory plan: order, views, reuse in place, pools and offsets."""
+
+import itertools
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from types import MappingProxyType
+
+from tilewright.graph.order import lowest_peak_order
+from tilewright.memory.copies import copied_runs
+from tilewright.memory.layout import MemoryLayout
+from tilewright.memory.lifetimes import Lifetime, Timeline
+from tilewright.memory.placement import Request, place
+from tilewright.memory.plan import Buffer, MemoryPlan, Moment, Planner, PoolUsage
+from tilewright.memory.program import CompiledModel, Constants, Datum, Program
+from tilewright.targets.pools import Pool
+from tilewright.targets.target import Target
+from tilewright.tensor.workload import Workload
+
+NO_PINS: Mapping[str, str] = MappingProxyType({})
+
+
+def plan_memory(
+    models: Sequence[CompiledModel],
+    target: Target,
+    threads: int,
+    *,
+    pins: Mapping[str, str] = NO_PINS,
+    planner: Planner = "greedy",
+    budget: float = 10.0,
+) -> MemoryPlan:
+    """The plan, whether or not it fits. `pins` gives a pool for a buffer, by its own name or a value's that it holds."""
+    return lay_out(models, target, threads, pins=pins, planner=planner, budget=budget).plan
+
+
+def lay_out(
+    models: Sequence[CompiledModel],
+    target: Target,
+    threads: int,
+    *,
+    pins: Mapping[str, str] = NO_PINS,
+    planner: Planner = "greedy",
+    budget: float = 10.0,
+) -> MemoryLayout:
+    """Where bytes are scarce, this also lets results overlap their arguments, and tries doing without views of parts,
+    which keep the whole alive."""
+    started = time.monotonic()
+    models = [replace(model, graph=lowest_peak_order(model.graph)) for model in models]
+    attempts = [_Attempt(models, target, threads, pins, as_views=True)]
+    overlapping = target.kind == "mcu"
+    layout = attempts[0].layout(overlapping=overlapping)
+    best = attempts[0]
+    if overlapping or not layout.plan.fits:
+        overlapping = True
+        if any(copied_runs(kernel.workload) for model in models for kernel in model.graph.kernels):
+            attempts.append(_Attempt(models, target, threads, pins, as_views=False))
+        layout, best = min(((each.layout(overlapping=True), each) for each in attempts), key=lambda x: _need(x[0].plan))
+    if planner == "exact":
+        layout = best.layout(overlapping=overlapping, deadline=started + budget)
+    return replace(layout, plan=replace(layout.plan, planner=planner, seconds=time.monotonic() - started))
+
+
+def scratch_allowance(model: CompiledModel, target: Target, threads: int) -> dict[Workload, int]:
+    """The most scratch that each workload may use, as long as the activations stay as they are. Empty without limits."""
+    pools = [pool for pool in target.complete_pools if pool.kind == "workspace" and pool.access_by(target.names)]
+    if any(pool.limit is None for pool in pools):
+        return {}
+    plan = plan_memory([model], target, threads)
+    workloads = {kernel.name: kernel.workload for kernel in model.graph.kernels}
+    allowance: dict[Workload, int] = {}
+    for step, moment in enumerate(plan.steps):
+        if workload := workloads.get(moment.name):
+            room = max((_widest_gap(plan, pool, step) for pool in pools), default=0)
+            allowance[workload] = min(room, allowance.get(workload, room))
+    return allowance
+
+
+def _widest_gap(plan: MemoryPlan, pool: Pool, step: int) -> int:
+    """The longest run of the pool that no activation takes at this step."""
+    alignment, limit = pool.alignment or 1, pool.limit or 0
+    live = [b for b in plan.buffers if b.pool == pool.name and b.kind != "scratch" and b.lower <= step < b.upper]
+    widest = start = 0
+    for begin, end in [*sorted((b.offset, b.offset + b.bytes) for b in live), (limit, limit)]:
+        widest, start = max(widest, min(begin, limit) - start), max(start, end)
+    return widest // alignment * alignment
+
+
+def _need(plan: MemoryPlan) -> tuple[int, int]:
+    return sum(usage.excess for usage in plan.pools), sum(usage.bytes for usage in plan.pools)
+
+
+class _Attempt:
+    """The models' programs under one treatment of views."""
+
+    def __init__(
+        self, models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str], *, as_views: bool
+    ) -> None:
+        self.target, self.threads, self.pins, self.constants = target, threads, pins, Constants()
+        self.programs = [
+            Program(model, threads, self.constants, {n.removeprefix(f"{model.name}/") for n in pins}, as_views=as_views)
+            for model in models
+        ]
+        self.timeline = Timeline(self.programs, threads, pins)
+        lifetimes = self.timeline.lifetimes.values()
+        self.requests = {
+            lifetime.root: self._request(lifetime)
+            for lifetime in lifetimes
+            if lifetime.root.bytes and lifetime.root.kind not in ("input", "output")
+        }
+
+    def layout(self, *, overlapping: bool, deadline: float | None = None) -> MemoryLayout:
+        leads = self.timeline.leads() if overlapping else {}
+        buffers: list[Buffer] = []
+        usages: list[PoolUsage] = []
+        places: dict[Datum, tuple[Pool, int]] = {}
+        for roots, pools in self._groups():
+            numbers = {root: number for number, root in enumerate(roots)}
+            own = {(numbers[a], numbers[b]): lead for (a, b), lead in leads.items() if a in numbers and b in numbers}
+            placed, used = place([self.requests[root] for root in roots], pools, self.target, own, deadline)
+            usages += used
+            for root, at in zip(roots, placed, strict=True):
+                places[root], buffer = (at.pool, at.offset), self.requests[root].buffer
+                reason = f"{at.reason} {buffer.reason}".strip()
+                buffers.append(replace(buffer, pool=at.pool.name, offset=at.offset, reason=reason))
+        steps = tuple(Moment(step.name, step.nodes) for step in self.timeline.steps)
+        plan = MemoryPlan("greedy", 0.0, steps, tuple(usages), tuple(buffers), self._unused_pins())
+        return MemoryLayout(plan, self.programs, self.threads, self.timeline.nesting, places)
+
+    def _groups(self) -> list[tuple[list[Datum], list[Pool]]]:
+        """Each set of buffers that share pools, with those pools."""
+        pools = self.target.complete_pools
+        groups = [
+            ([r for r in self.requests if r.kind in kinds], [pool for pool in pools if pool.kind == pool_kind])
+            for pool_kind, kinds in (("workspace", ("activation", "scratch")), ("constant", ("constant",)))
+        ]
+        taken = {pool.name for pool in pools}
+        for program in self.programs:
+            if program.states:
+                stem = "state" if len(self.programs) == 1 else f"{program.model.name}_state"
+                name = next(name for n in itertools.count() if (name := stem + "_" * n) not in taken)
+                taken.add(name)
+                pool = Pool(name, "state", alignment=self.target.alignment)
+                groups.append(([state for state in program.states if state.bytes], [pool]))
+        return groups
+
+    def _request(self, lifetime: Lifetime) -> Request:
+        root = lifetime.root
+        holds = tuple(self.constants.names.get(root) or dict.fromkeys(datum.name for datum in lifetime.members))
+        name = root.name if len(self.programs) == 1 else f"{lifetime.model}/{root.name}"
+        pin = self.timeline.pin_of(lifetime) or next((self.pins[held] for held in holds if held in self.pins), None)
+        lasting = root.kind in ("constant", "state")
+        lower, upper = (0, max(1, len(self.timeline.steps))) if lasting else (lifetime.lower, lifetime.upper)
+        if lifetime.reused_by:
+            reason = f"It is reused in place by {', '.join(map(repr, lifetime.reused_by))}."
+        elif len(holds) > 1:
+            reason = "Equal constants share it." if root.kind == "constant" else "The other values in it are views."
+        else:
+            reason = ""
+        traffic = lifetime.read_bytes, lifetime.written_bytes
+        return Request(
+            Buffer(name, root.kind, "", 0, root.bytes, lower, upper, holds, *traffic, bool(pin), reason), pin
+        )
+
+    def _unused_pins(self) -> tuple[str, ...]:
+        if not self.pins:
+            return ()
+        names = {name for request in self.requests.values() for name in request.buffer.holds}
+        known = names | {f"{program.model.name}/{name}" for program in self.programs for name in names}
+        return tuple(name for name in self.pins if name not in known)

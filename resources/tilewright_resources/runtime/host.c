@@ -1,0 +1,89 @@
+/* Built for the architecture's oldest CPU, so that it can refuse one that lacks what the kernels use. */
+
+#include "host.h"
+
+#include <stdatomic.h>
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+
+/* In order: 1.ECX, 7.EBX, 7.ECX, 7.EDX, 7.1.EAX, 7.1.EDX, 0x80000001.ECX, and the registers that the system saves. */
+static void read_cpu(uint32_t *words) {
+    uint32_t a, b, c, d;
+    __get_cpuid(1, &a, &b, &words[0], &d);
+    __get_cpuid_count(7, 0, &a, &words[1], &words[2], &words[3]);
+    __get_cpuid_count(7, 1, &words[4], &b, &c, &words[5]);
+    __get_cpuid(0x80000001, &a, &b, &words[6], &d);
+    if (words[0] >> 27 & 1) __asm__ volatile("xgetbv" : "=a"(words[7]), "=d"(d) : "c"(0));
+#ifdef __APPLE__
+    words[7] |= 0xe0; /* macOS turns the AVX-512 registers on at their first use */
+#endif
+}
+
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+static void read_cpu(uint32_t *words) {
+    words[0] = (uint32_t)getauxval(AT_HWCAP);
+    words[1] = (uint32_t)getauxval(AT_HWCAP2);
+}
+
+#else
+
+static void read_cpu(uint32_t *words) {
+    for (int n = 0; n < TW_CPU_WORDS; n++) words[n] = UINT32_MAX;
+}
+
+#endif
+
+/* Asking the CPU takes tens of microseconds in a virtual machine, so a good answer is kept. */
+static int cpu_suffices(tw_host *host) {
+    if (atomic_load_explicit(&host->cpu_checked, memory_order_relaxed)) return 1;
+    uint32_t words[TW_CPU_WORDS] = {0};
+    read_cpu(words);
+    for (int n = 0; n < TW_CPU_WORDS; n++)
+        if (host->cpu_needs[n] & ~words[n]) return 0;
+    atomic_store_explicit(&host->cpu_checked, 1, memory_order_relaxed);
+    return 1;
+}
+
+static tw_threads *threads_of(tw_host *host) {
+    tw_threads *existing = atomic_load(&host->threads);
+    if (existing || host->max_threads == 1) return existing;
+    tw_threads *created = tw_threads_create(host->max_threads);
+    if (!created) return NULL;
+    tw_threads_limit(created, atomic_load(&host->thread_count));
+    if (atomic_compare_exchange_strong(&host->threads, &existing, created)) return created;
+    tw_threads_destroy(created);
+    return existing;
+}
+
+int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
+    if (!cpu_suffices(host)) return TW_UNSUPPORTED_CPU;
+    int32_t status = TW_BUSY;
+    if (atomic_fetch_add(&host->calls, 1) == 0 || !host->owns_workspace) {
+        call->threads = threads_of(host);
+        call->clock = tw_seconds;
+        status = tw_interpret(program, call);
+    }
+    atomic_fetch_sub(&host->calls, 1);
+    return status;
+}
+
+int32_t tw_host_limit(tw_host *host, int32_t thread_count) {
+    if (thread_count < 1 || thread_count > host->max_threads) return TW_BAD_COUNT;
+    atomic_store(&host->thread_count, thread_count);
+    tw_threads *threads = threads_of(host);
+    if (threads) tw_threads_limit(threads, thread_count);
+    return TW_OK;
+}
+
+void tw_host_stop(tw_host *host) {
+    tw_threads *threads = atomic_exchange(&host->threads, NULL);
+    if (threads) tw_threads_destroy(threads);
+}
+
+void tw_host_unload(tw_host *host) {
+    if (atomic_fetch_add(&host->calls, 1) == 0) tw_host_stop(host);
+    atomic_fetch_sub(&host->calls, 1);
+}
