@@ -183,8 +183,9 @@ def _first_replaying(lab: Lab, lane: Lane, workload: Workload, schedules: list[A
 
 def _pin_pick(lab: Lab, lane: Lane, workload: Workload, schedule: Any) -> Pick | None:
     trial = lab.records.find(workload, lab.key, schedule)
-    if (trial and trial.status == "wrong") or _first_replaying(lab, lane, workload, [schedule]) is None:
-        reason = "gave a wrong result" if trial and trial.status == "wrong" else "no longer applies"
+    faulty = trial is not None and trial.status in ("wrong", "crashed")
+    if faulty or _first_replaying(lab, lane, workload, [schedule]) is None:
+        reason = "crashed or gave a wrong result" if faulty else "no longer applies"
         warnings.warn(f"the schedule pinned to kernel {workload.hash[:8]} {reason}, and is not used", stacklevel=2)
         return None
     if trial and trial.status == OK:

@@ -1,0 +1,141 @@
+"""Measures the search itself: python -m tests.benchmarks.search --help
+
+policies  tunes with evolutionary search and with random choice on one budget, and races the results
+run       tunes with the command line: candidates a minute, time to the first trial, peak memory, budget kept
+edit      times hand edits of the heaviest kernel, at rest and during a run
+"""
+
+import argparse
+import contextlib
+import os
+import random
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import psutil
+from tabulate import tabulate
+from tilewright.search.space import Space
+
+from tests.benchmarks.models import FOLDER, model_file, model_inputs, shape_flags
+from tests.benchmarks.race import OURS, lead, race
+from tilewright.devices.cpu import cpu_identity
+from tilewright.devices.workers import Workers
+from tilewright.export.package import export_package
+from tilewright.importers.load import load_graph
+from tilewright.memory.program import CompiledModel
+from tilewright.records.database import Records
+from tilewright.search import hand_edits
+from tilewright.search.building import build_plan
+from tilewright.search.events import Improved
+from tilewright.search.lab import Lab
+from tilewright.search.plan import assemble
+from tilewright.search.tuning import Options, Tuning
+from tilewright.targets.profiles import load_target
+
+
+@contextlib.contextmanager
+def fresh_lab(threads):
+    with tempfile.TemporaryDirectory() as folder, Records(Path(folder, "records.db")) as records, Workers() as workers:
+        yield Lab(workers, records, load_target("host"), threads)
+
+
+def graph_of(path):
+    return load_graph(path, shapes={name: array.shape for name, array in model_inputs(path).items()})
+
+
+def policies(path, threads, options):
+    """Both policies start from the analytic model's first schedules, and draw from the same space."""
+    graph, sources, trials = graph_of(path), {}, {"untuned": 0}
+    with tempfile.TemporaryDirectory() as folder:
+        for policy in ("untuned", "random", "evolution"):
+            with fresh_lab(threads) as lab:
+                if policy != "untuned":
+                    *_, finished = Tuning(lab, graph, Options(options.budget, policy=policy, seed=0)).events()
+                    trials[policy] = finished.trials
+                plan = assemble(lab, graph)
+                model = CompiledModel("model", plan.kernels, build_plan(lab, plan))
+                export_package([model], lab.target, threads, Path(folder, policy), "model")
+            sources[policy] = (OURS, Path(folder, policy))
+        _, times = race(sources, model_inputs(path), threads, 21)
+    row = {f"{name} ms (trials)": f"{1e3 * statistics.median(times[name]):.2f} ({trials[name]})" for name in times}
+    return row | {f"Evolution over {name}": f"{lead(times, 'evolution', name):.3f}×" for name in ("random", "untuned")}
+
+
+def run(path, threads, options):
+    with tempfile.TemporaryDirectory() as folder:
+        command = ["tune", path, *shape_flags(model_inputs(path)), "--threads", threads, "--budget", options.budget]
+        command += ["--db", Path(folder, "records.db"), "--export", Path(folder, "library")]
+        started, peak = time.time(), 0
+        process = psutil.Popen([sys.executable, "-m", "tilewright_app", *map(str, command)], stdout=subprocess.DEVNULL)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+            time.sleep(0.1)
+        took = time.time() - started
+        if process.returncode:
+            raise SystemExit(f"tuning {path} failed")
+        with Records(Path(folder, "records.db")) as records:
+            trials = list(records.trials())
+    distinct = {(trial.workload, trial.details.get("code")) for trial in trials if trial.status == "ok"}
+    return {
+        "Command s": f"{took:.1f}",
+        "First trial s": f"{trials[0].created - started:.1f}",
+        "Distinct timed": len(distinct),
+        "A minute": f"{60 * len(distinct) / took:.0f}",
+        "Failed": sum(trial.status != "ok" for trial in trials),
+        "Peak GB": f"{peak / 1e9:.2f}",
+    }
+
+
+def edit(path, threads, options):
+    graph = graph_of(path)
+    with fresh_lab(threads) as lab:
+        workload = max(assemble(lab, graph).picks, key=lambda workload: workload.dag.flops)
+        space, rng = Space(workload, lab.target, threads), random.Random(0)
+
+        def edits(count):
+            waits = []
+            for schedule in [space.mutate(space.first().choices, rng).schedule for _ in range(count)]:
+                start = time.monotonic()
+                hand_edits.measure(lab, graph, workload, schedule)
+                waits.append(time.monotonic() - start)
+                time.sleep(0.5)
+            return f"{statistics.median(waits):.2f} / {max(waits):.2f}"
+
+        row = {"First edit s": edits(1).split()[0], "At rest, median / most s": edits(10)}
+        tuning, searching = Tuning(lab, graph, Options(3600)), threading.Event()
+        listener = threading.Thread(target=lambda: [searching.set() for e in tuning.events() if type(e) is Improved])
+        listener.start()
+        searching.wait(600)
+        row["In a run, median / most s"] = edits(20)
+        tuning.stop()
+        listener.join()
+    return row
+
+
+def main():
+    benchmarks = {function.__name__: function for function in (policies, run, edit)}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("benchmark", choices=benchmarks)
+    parser.add_argument("--models", nargs="+", default=["resnet18"], help="benchmark models by name, or ONNX files")
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1])
+    parser.add_argument("--budget", type=float, default=60)
+    options = parser.parse_args()
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    rows = []
+    for path in (model_file(name, options.folder) for name in options.models):
+        for threads in options.threads:
+            rows.append(
+                {"Model": path.stem, "Threads": threads} | benchmarks[options.benchmark](path, threads, options)
+            )
+    print(f"{cpu_identity()}, budget {options.budget:g} s\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,23 @@
+import pytest
+
+from tilewright.devices.workers import Workers
+from tilewright.records.database import Records
+from tilewright.search.lab import Lab
+from tilewright.targets.profiles import load_target
+
+
+@pytest.fixture(scope="module")
+def workers():
+    with Workers() as workers:
+        yield workers
+
+
+@pytest.fixture
+def records(tmp_path):
+    with Records(tmp_path / "records.db") as records:
+        yield records
+
+
+@pytest.fixture
+def lab(workers, records):
+    return Lab(workers, records, load_target("host"), 1)

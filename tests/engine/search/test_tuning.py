@@ -1,0 +1,185 @@
+import threading
+import time
+from contextlib import closing
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from tilewright.search.space import Space
+
+from tests.engine.search.tuning_kit import HOST, Counter, after, on_device, outputs_of, product, tune
+from tilewright.engine.expression import graph_of
+from tilewright.errors import IllegalStep, UserError
+from tilewright.records.entries import OK, Pin, StoredPlan
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.steps import Split
+from tilewright.search import hand_edits, trials
+from tilewright.search.candidates import digest_of_json
+from tilewright.search.events import Progress, TrialEnded
+from tilewright.search.lab import Lab
+from tilewright.search.plan import assemble, model_identity
+from tilewright.search.tuning import Options, Tuning
+from tilewright.targets.profiles import load_target
+from tilewright.tensor import te
+
+X = np.random.default_rng(2).normal(size=(24, 40)).astype("f4")
+
+
+def only(plan):
+    (entry,) = plan.picks.items()
+    return entry
+
+
+def hand_made(workload, factor=5):
+    stage = next(stage for stage in Schedule().state(workload).stages if stage.tensor.reduce_axes)
+    return Schedule(steps=(Split(stage.name, "i", (factor,)),))
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_a_run_commits_distinct_trials_and_its_plan_computes_the_model(workers, records, threads):
+    lab, (graph, oracle) = Lab(workers, records, HOST, threads), product()
+    outcome = tune(lab, graph, after(14))
+    stored = list(records.trials())
+    assert {trial.id for trial in stored} == {trial.id for trial in outcome.trials}
+    assert {trial.status for trial in stored} == {OK}
+    assert len({digest_of_json(trial.schedule) for trial in stored}) == len(stored)
+    assert only(outcome.finished.plan)[1].measured == min(trial.seconds for trial in stored)
+    assert records.runs()[0].best_seconds <= records.runs()[0].first_seconds
+    np.testing.assert_allclose(outputs_of(lab, outcome.finished.plan, X)[0], oracle(X), atol=1e-4)
+
+
+def test_a_second_run_resumes_and_repeats_nothing(lab):
+    graph, _ = product()
+    first = tune(on_device(lab, Counter()), graph, after(10))
+    second = tune(on_device(lab, Counter()), graph, after(10))
+    assert second.finished.run.first_seconds == min(trial.seconds for trial in first.trials)
+    digests = [digest_of_json(trial.schedule) for trial in first.trials + second.trials]
+    assert len(set(digests)) == len(digests)
+
+
+def test_crashes_hangs_and_wrong_results_each_cost_one_trial_and_are_never_chosen(lab, monkeypatch):
+    monkeypatch.setattr(trials, "RUN_SECONDS", 0.25)
+    lab, (graph, oracle) = on_device(lab, Counter(faults=("", "crash", "wrong", "", "hang", "wrong"))), product()
+    wanted = {OK, "crashed", "timeout", "wrong"}
+    outcome = tune(lab, graph, lambda trials: {trial.status for trial in trials} >= wanted)
+    assert {trial.status for trial in lab.records.trials()} == wanted
+    assert any("wrong result" in notice for notice in outcome.notices)
+    workload, pick = only(outcome.finished.plan)
+    assert lab.records.find(workload, lab.key, pick.schedule.to_json()).status == OK
+    np.testing.assert_allclose(outputs_of(lab, outcome.finished.plan, X)[0], oracle(X), atol=1e-4)
+
+
+def test_a_record_that_now_gives_a_wrong_result_is_dropped(lab):
+    graph, _ = product()
+    (workload, before) = only(tune(on_device(lab, Counter()), graph, after(1)).finished.plan)
+    broken = on_device(lab, Counter(faults=("wrong",)))
+    outcome = tune(broken, graph, after(3))
+    assert lab.records.find(workload, broken.key, before.schedule.to_json()).status == "wrong"
+    assert only(outcome.finished.plan)[1].schedule != before.schedule
+
+
+def test_a_kernel_at_its_roofline_ends_the_run_early(lab):
+    outcome = tune(on_device(lab, Counter(peak=1e-3)), product()[0])
+    assert (outcome.finished.reason, len(outcome.trials)) == ("roofline", 1)
+
+
+def test_even_a_spent_budget_gives_one_trial_and_a_plan(lab):
+    outcome = tune(lab, product()[0], budget=0.001)
+    assert (outcome.finished.reason, len(outcome.trials)) == ("budget", 1)
+    assert only(outcome.finished.plan)[1].measured == outcome.trials[0].seconds
+
+
+def test_a_pause_holds_the_clock_and_the_trials_but_not_a_hand_edit(lab):
+    lab, (graph, _) = on_device(lab, Counter()), product()
+    tuning = Tuning(lab, graph, Options(120))
+    with closing(tuning.events()) as events:
+        workload = next(event for event in events if isinstance(event, TrialEnded)).trial.workload
+        tuning.pause()
+        for lane in lab.lanes():
+            with lane.timing():  # the jobs in flight have ended
+                pass
+        count, ticks = lab.records.count(), (event for event in events if isinstance(event, Progress))
+        paused = [next(ticks) for _ in range(6)]
+        assert len({(tick.elapsed, tick.paused) for tick in paused}) == 1
+        assert hand_edits.measure(lab, graph, workload, hand_made(workload)).trial.status == OK
+        assert lab.records.count() == count + 1
+        tuning.resume()
+        assert any(isinstance(event, TrialEnded) and event.trial.id > count + 1 for event in events)
+
+
+def test_closing_the_events_ends_every_thread_and_keeps_the_trials(lab):
+    with closing(Tuning(lab, product()[0], Options(120)).events()) as events:
+        trial = next(event for event in events if isinstance(event, TrialEnded)).trial
+    assert not [thread for thread in threading.enumerate() if thread.name.startswith("tilewright")]
+    assert lab.records.trial(trial.id).schedule == trial.schedule
+    assert lab.records.runs()[0].ended
+
+
+def test_a_hand_edit_is_timed_beside_the_best_and_an_illegal_one_refused(lab):
+    graph, _ = product()
+    workload, pick = only(tune(lab, graph, after(1)).finished.plan)
+    result = hand_edits.measure(lab, graph, workload, hand_made(workload))
+    assert (result.trial.rule, result.best.schedule) == ("hand", pick.schedule.to_json())
+    assert lab.records.trial(result.trial.id).seconds == result.trial.seconds
+    with pytest.raises(IllegalStep, match="no stage"):
+        hand_edits.measure(lab, graph, workload, Schedule(steps=(Split("nothing", "i", (2,)),)))
+
+
+def test_a_seed_is_tried_and_a_pin_is_kept_whatever_the_search_found(lab):
+    lab, (graph, _) = on_device(lab, Counter()), product()
+    workload, _ = only(assemble(lab, graph))
+    seed, pin = hand_made(workload, 3), hand_made(workload, 7)
+    lab.records.pin(Pin(workload, lab.key, seed.to_json(), seed=True))
+    tune(lab, graph, lambda trials: seed.to_json() in [trial.schedule for trial in trials])
+    assert lab.records.find(workload, lab.key, seed.to_json()).rule == "hand"
+    lab.records.pin(Pin(workload, lab.key, pin.to_json()))
+    assert only(assemble(lab, graph))[1].schedule == pin
+    outcome = tune(lab, graph)
+    assert [trial.schedule for trial in outcome.trials] == [pin.to_json()]
+    assert (only(outcome.finished.plan)[1].schedule, only(outcome.finished.plan)[1].origin) == (pin, "pin")
+
+
+def test_a_new_shape_starts_from_the_nearest_tuned_one(lab):
+    lab, (near, _), (far, _), (new, _) = on_device(lab, Counter()), product(48), product(3, 7, 400), product(60)
+    for graph in (near, far):
+        tune(lab, graph, after(12))
+    (best,) = lab.records.best(only(assemble(lab, near))[0], lab.key)
+    outcome = tune(lab, new, after(2))
+    expected = Space(outcome.trials[0].workload, HOST, 1).realise(dict(best.choices)).schedule
+    assert expected.to_json() in [trial.schedule for trial in outcome.trials[:2]]
+
+
+def test_records_and_plans_that_no_longer_apply_are_skipped(lab):
+    graph, _ = product()
+    (good,) = tune(lab, graph, after(1)).trials[:1]
+    best = lab.records.best(good.workload, lab.key)[0]
+    for steps in [[["retired_step"]], *([["split", "gone", "i", [n]]] for n in range(2, 8))]:
+        lab.records.add(replace(best, schedule={"variant": "direct", "steps": steps}, seconds=1e-12))
+    for document in ({"format": 99}, {"format": 1, "layout": "retired", "schedules": {}}, []):
+        lab.records.add_plan(StoredPlan(model_identity(graph), lab.key, document, created=time.time()))
+    assert only(assemble(lab, graph))[1].schedule.to_json() == best.schedule
+
+
+def test_a_target_that_cannot_run_here_is_planned_but_not_tuned(workers, records):
+    lab = Lab(workers, records, load_target("cortex-m4"), 1)
+    assert only(assemble(lab, product()[0]))[1].origin == "first"
+    with pytest.raises(UserError, match="--device"):
+        Tuning(lab, product()[0], Options(10))
+
+
+def test_an_export_recalls_the_device_that_was_last_tuned(lab):
+    graph, _ = product()
+    tune(on_device(lab, Counter()), graph, after(1))
+    recalling = Lab(lab.workers, lab.records, HOST, 1, recalling=True)
+    assert (recalling.key.device, only(assemble(recalling, graph))[1].origin) == ("counter", "plan")
+    assert only(assemble(lab, graph))[1].origin == "first"
+
+
+def test_an_expression_that_no_rule_was_written_for_is_tuned(lab):
+    a, b, r = te.placeholder((19, 33)), te.placeholder((33, 21)), te.axis(33)
+    shortest = te.compute((19, 21), lambda i, j: te.min(abs(a[i, r] - b[r, j]) + a[i, 32 - r], r))
+    outcome = tune(lab, graph_of([a, b], [shortest], {}, "tropical"), after(6))
+    assert {trial.status for trial in outcome.trials} == {OK}
+    x, y = (np.random.default_rng(n).normal(size=t.shape).astype("f4") for n, t in enumerate((a, b)))
+    expected = (np.abs(x[:, :, None] - y) + x[:, ::-1, None]).min(1)
+    np.testing.assert_allclose(outputs_of(lab, outcome.finished.plan, x, y)[0], expected, atol=1e-5)
