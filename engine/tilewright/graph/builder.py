@@ -107,7 +107,7 @@ class GraphBuilder:
             results.append(_copy(tensor) if tensor in results or len(tensor.dtypes) > 1 else tensor)
         dag = dag_of(results)
         for stage in dag.stages:
-            _check_size(f"a tensor of node '{name}'", stage.shape)
+            check_shape(f"a tensor of node '{name}'", stage.shape)
         folded = self._folded(name, dag)
         if folded is not None:
             return [self.constant(label, data) for label, data in zip(outputs, folded, strict=True)]
@@ -165,7 +165,7 @@ class GraphBuilder:
         data: Array | None = None,
         quantization: Quantization | None = None,
     ) -> Value:
-        _check_size(f"tensor '{name}'", shape)
+        check_shape(f"tensor '{name}'", shape)
         name = self._free(name, self.values)
         self.values[name] = Value(name, tuple(map(int, shape)), dtype, data, quantization)
         return self.values[name]
@@ -227,7 +227,7 @@ def _safe(load: Load) -> bool:
     return not any(isinstance(node, Op) and node.code is Opcode.CHECKED for node in walk(load.indices))
 
 
-def _check_size(what: str, shape: Sequence[int]) -> None:
+def check_shape(what: str, shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK:
         raise LimitExceeded(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
     if min(shape, default=0) < 0:

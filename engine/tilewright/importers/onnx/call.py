@@ -100,7 +100,9 @@ class Call:
         return bool(self.integer(name, 0))
 
     def text(self, name: str, default: str | None = None) -> str:
-        return bytes(self._attribute(name, AttributeProto.STRING, default and default.encode())).decode()
+        return bytes(
+            self._attribute(name, AttributeProto.STRING, None if default is None else default.encode())
+        ).decode()
 
     def integers(self, name: str, default: Sequence[int] | None = None) -> list[int]:
         return list(self._attribute(name, AttributeProto.INTS, default))

@@ -69,20 +69,22 @@ def _clip(call: Call) -> Tensor:
     return elementwise(value, call[0], dtype=call[0].dtype, name="clip")
 
 
-def softmax_axes(call: Call) -> range:
+def softmax_axes(x: Tensor, axis: int, version: int) -> range:
     """Before version 13, everything from the axis on is one row."""
-    axis = dimension(call.integer("axis"), call[0].rank)
-    return range(axis, call[0].rank if call.version < 13 else axis + 1)
+    axis = dimension(axis, x.rank)
+    return range(axis, x.rank if version < 13 else axis + 1)
 
 
 @operator("Softmax", "LogSoftmax")
 def _softmax(call: Call) -> Tensor:
-    return softmax(call[0], softmax_axes(call), log=call.node.op_type == "LogSoftmax")
+    return softmax(
+        call[0], softmax_axes(call[0], call.integer("axis"), call.version), log=call.node.op_type == "LogSoftmax"
+    )
 
 
 @operator("Hardmax")
 def _hardmax(call: Call) -> Tensor:
-    x, axes = call[0], softmax_axes(call)
+    x, axes = call[0], softmax_axes(call[0], call.integer("axis"), call.version)
     rows = reshape(x, (*x.shape[: axes.start], prod(x.shape[d] for d in axes), *x.shape[axes.stop :]))
     best = arg_extreme(rows, axes.start, INDEX, keep=False)
     hot = te.compute(rows.shape, lambda *i: best[put(i, axes.start)].equal(i[axes.start]).astype(x.dtype), "hardmax")

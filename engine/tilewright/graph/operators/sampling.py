@@ -1,0 +1,96 @@
+"""Reading a tensor between its elements: at coordinates known at build time, and at coordinates from data."""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Sequence
+from fractions import Fraction
+
+import numpy as np
+
+from tilewright.graph.operators.indexing import affine, inside, put, shifted
+from tilewright.graph.operators.movement import folded_index
+from tilewright.tensor import te
+from tilewright.tensor.dtype import INDEX, Array, DType
+from tilewright.tensor.expr import Expr, Operand, Tensor, as_expr
+
+Table = Callable[[Array], Tensor]
+"""Makes a constant."""
+Taps = list[tuple[Expr, Operand]]
+"""Indices along one dimension, each with its weight."""
+
+_MAX_UNROLLED_TAPS = 4
+_FAR = 2.0**24
+
+
+def index_map(indices: Array, extent: int, table: Table) -> Callable[[Expr, Operand], Expr]:
+    """The function `indices[i] + offset`, clamped into the extent: arithmetic where that can say it, else a table."""
+    count, steps = len(indices), np.arange(len(indices))
+    for slope in (Fraction(extent, max(count, 1)), Fraction(max(extent - 1, 0), max(count - 1, 1))):
+        rests = indices * slope.denominator - steps * slope.numerator
+        if count and np.ptp(rests) < slope.denominator and 4 * count * extent < INDEX.highest:
+            return functools.partial(_sloped, slope, int(rests.max()), indices, extent)
+    stored = table(indices.astype(np.int32))
+    return lambda i, offset: te.checked(te.clip(stored[i] + offset, 0, extent - 1), extent)
+
+
+def _sloped(slope: Fraction, start: int, indices: Array, extent: int, i: Expr, offset: Operand) -> Expr:
+    index = affine([(i, slope.numerator)], start)
+    index = affine([(index // slope.denominator if slope.denominator > 1 else index, 1), (offset, 1)])
+    if isinstance(offset, Expr) or indices.min() + offset < 0 or indices.max() + offset >= extent:
+        return te.clip(index, 0, extent - 1)
+    return index
+
+
+def resample(x: Tensor, axis: int, first: Array, weights: Array, table: Table) -> Tensor:
+    """Along an axis, `sum(weights[i, t] * x[first[i] + t])`, where indices past an end read the end."""
+    place, taps = index_map(first, x.shape[axis], table), weights.shape[1]
+    dtype = x.dtype if x.dtype is DType.FLOAT64 else DType.FLOAT32
+    stored = table(weights.astype(dtype.numpy))
+
+    def term(i: Sequence[Expr], tap: Operand) -> Expr:
+        return x[put(i, axis, place(i[axis], tap))].astype(dtype) * stored[i[axis], tap]
+
+    shape, r = put(x.shape, axis, len(first)), te.axis(taps)
+    if taps > _MAX_UNROLLED_TAPS:
+        return te.compute(shape, lambda *i: te.sum(term(i, r), r), "resample")
+    return te.compute(shape, lambda *i: functools.reduce(operator.add, [term(i, t) for t in range(taps)]), "resample")
+
+
+def nearest_taps(coordinate: Expr) -> Taps:
+    return [(_whole(te.round(coordinate)), 1)]
+
+
+def linear_taps(coordinate: Expr) -> Taps:
+    low = te.floor(coordinate)
+    return [(_whole(low), 1 - (coordinate - low)), (_whole(low) + 1, coordinate - low)]
+
+
+def cubic_taps(coordinate: Expr, a: float = -0.75) -> Taps:
+    low = te.floor(coordinate)
+    t = coordinate - low
+    near = [((a + 2) * d - (a + 3)) * d * d + 1 for d in (t, 1 - t)]
+    far = [((a * d - 5 * a) * d + 8 * a) * d - 4 * a for d in (1 + t, 2 - t)]
+    return [(shifted(_whole(low), k), weight) for k, weight in enumerate([far[0], *near, far[1]], -1)]
+
+
+def _whole(coordinate: Expr) -> Expr:
+    return te.select(coordinate > -_FAR, te.minimum(coordinate, _FAR), -_FAR).astype(INDEX)
+
+
+def weighted_corners(x: Tensor, leading: Sequence[Operand], taps: Sequence[Taps], padding: str | None) -> list[Expr]:
+    """The terms of an interpolation over the last dimensions. Outside lie zeros, or what a padding mode puts there."""
+    extents, terms = x.shape[len(leading) :], []
+    for corner in itertools.product(*taps):
+        indices = [index for index, _ in corner]
+        places = [te.checked(folded_index(i, n, padding or "edge"), n) for i, n in zip(indices, extents, strict=True)]
+        weight = as_expr(functools.reduce(operator.mul, [weight for _, weight in corner]))
+        element = x[*leading, *places]
+        term = element.astype(weight.dtype) * weight if weight.dtype.is_float else element
+        terms.append(term if padding else te.select(inside(indices, extents), term, 0))
+    return terms
+
+
+def interpolated(x: Tensor, leading: Sequence[Operand], taps: Sequence[Taps], padding: str | None = None) -> Expr:
+    total: Expr = functools.reduce(operator.add, weighted_corners(x, leading, taps, padding))
+    return total

@@ -1,0 +1,177 @@
+"""If, Loop and Scan, flattened: a branch is its nodes under a guard, and a loop is its body repeated."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from onnx import GraphProto
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.builder import LimitExceeded
+from tilewright.graph.limits import MAX_ITERATIONS
+from tilewright.graph.operators.elementwise import elementwise
+from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.movement import filled, reshape, stack, take_along
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.file import dtype_of
+from tilewright.importers.onnx.refusals import DATA_DEPENDENT
+from tilewright.importers.onnx.structure import check_size
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def _enclosing(call: Call) -> Tensor | None:
+    builder = call.translator.builder
+    return builder.guard and builder.read(builder.guard)
+
+
+def _guard(call: Call, outer: Tensor | None, condition: Tensor, *, negated: bool = False) -> Tensor:
+    """True where `outer` is and the condition holds. It is always computed, so that it can always be read."""
+    own = reshape(condition, ())
+
+    def value() -> Expr:
+        holds = ~own[()] if negated else own[()]
+        return te.select(outer[()], holds, False) if outer else holds
+
+    with call.translator.guarded(None):
+        return call.emit("guard", te.compute((), value, "guard"))
+
+
+def _alike(a: Sequence[Tensor], b: Sequence[Tensor]) -> bool:
+    return [(x.shape, x.dtype) for x in a] == [(x.shape, x.dtype) for x in b]
+
+
+def _chosen(condition: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    return (
+        chosen
+        if chosen is otherwise
+        else elementwise(te.select, reshape(condition, ()), chosen, otherwise, name="merge")
+    )
+
+
+@operator("If")
+def _if(call: Call) -> list[Tensor]:
+    def branch(truth: bool) -> list[Tensor]:
+        side = "then" if truth else "else"
+        return call.translator.subgraph(call.graph(f"{side}_branch"), call.scope, f"{call.name}/{side}", [])
+
+    if (fixed := call.constant(0)) is not None:
+        return branch(fixed.item())
+    outer, results = _enclosing(call), []
+    for truth in (True, False):
+        with call.translator.guarded(_guard(call, outer, call[0], negated=not truth)):
+            results.append(branch(truth))
+    if not _alike(*results):
+        return results[0 if call.known(0).item() else 1]
+    return [_chosen(call[0], a, b) for a, b in zip(*results, strict=True)]
+
+
+def _check_length(call: Call, body: GraphProto, count: int) -> None:
+    if count > MAX_ITERATIONS:
+        raise LimitExceeded(f"loop '{call.name}' runs for more than the limit of {MAX_ITERATIONS:,} iterations")
+    check_size(body.node, call.translator.functions, count)
+
+
+def _iteration(call: Call, body: GraphProto, label: object, arguments: Sequence[Tensor]) -> list[Tensor]:
+    if len(arguments) != len(body.input):
+        raise UserError(f"its body takes {len(body.input)} inputs, but is given {len(arguments)}")
+    return call.translator.subgraph(body, call.scope, f"{call.name}/{label}", arguments)
+
+
+def _collected(body: GraphProto, position: int, rows: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """One of the body's outputs over all iterations. Without any, only its declaration tells its shape."""
+    if rows:
+        return stack(rows, axis)
+    declared = body.output[position].type.tensor_type
+    shape = [d.dim_value for d in declared.shape.dim]
+    axis = dimension(axis, len(shape) + 1)
+    return filled((*shape[:axis], 0, *shape[axis:]), 0, dtype_of(declared.elem_type))
+
+
+@operator("Loop")
+def _loop(call: Call) -> list[Tensor]:
+    body, translator = call.graph("body"), call.translator
+    carried = final = [call[k] for k in range(2, len(call.inputs))]
+    collected: list[list[Tensor]] = [[] for _ in body.output[1 + len(carried) :]]
+    count = _trip_count(call, body)
+    condition = call.optional(1) or call.emit("always", filled((), True, DType.BOOL))
+    outer = guard = _enclosing(call)
+    for step in range(count):
+        decided = translator.value(condition).data
+        if decided is None and collected:
+            decided = translator.known(condition)  # the number of rows depends on it
+        if decided is not None and not decided.item():
+            break
+        if step == MAX_ITERATIONS:
+            _check_length(call, body, count)
+        if decided is None:
+            if count > MAX_ITERATIONS:
+                raise UnsupportedModel(f"the data ends it, and it has no constant bound of {MAX_ITERATIONS:,} or less")
+            guard = _guard(call, guard, condition)
+        with translator.guarded(guard):
+            made = _iteration(call, body, step, [call.table(np.array(step, np.int64)), condition, *carried])
+        condition, carried = made[0] if call.optional(1) else condition, made[1 : 1 + len(carried)]
+        for rows, row in zip(collected, made[1 + len(carried) :], strict=True):
+            rows.append(row)
+        final = carried if guard is outer or guard is None else _merged(call, guard, carried, final)
+    return [*final, *(_collected(body, k, rows) for k, rows in enumerate(collected, 1 + len(carried)))]
+
+
+def _trip_count(call: Call, body: GraphProto) -> int:
+    if call.optional(0) is None:
+        return MAX_ITERATIONS + 1
+    try:
+        count = int(call.known(0).item())
+    except UnsupportedModel:
+        raise UnsupportedModel("its trip count depends on the data, so it has no bound") from None
+    if call.optional(1) is None:
+        _check_length(call, body, count)
+    return count
+
+
+def _merged(call: Call, guard: Tensor, new: Sequence[Tensor], old: Sequence[Tensor]) -> list[Tensor]:
+    if not _alike(new, old):
+        raise UnsupportedModel(DATA_DEPENDENT)
+    return [call.emit("carried", _chosen(guard, a, b)) for a, b in zip(new, old, strict=True)]
+
+
+def _slice(call: Call, x: Tensor, axis: int, index: int) -> Tensor:
+    return call.emit("slice", reshape(take_along(x, axis, range(index, index + 1)), put(x.shape, axis)))
+
+
+def _scan_once(call: Call, label: str, inputs: Sequence[Tensor], length: int | None = None) -> list[Tensor]:
+    body, count = call.graph("body"), call.integer("num_scan_inputs")
+    states, sources = list(inputs[:-count]), inputs[-count:]
+    outputs = len(body.output) - len(states)
+    axes = [dimension(a, x.rank) for a, x in zip(call.integers("scan_input_axes", [0] * count), sources, strict=True)]
+    backward = call.integers("scan_input_directions", call.integers("directions", [0] * count))
+    (extent,) = {x.shape[axis] for x, axis in zip(sources, axes, strict=True)}
+    steps = extent if length is None else length
+    _check_length(call, body, steps)
+    collected: list[list[Tensor]] = [[] for _ in range(outputs)]
+    for step in range(steps):
+        places = zip(sources, axes, backward, strict=True)
+        slices = [_slice(call, x, axis, steps - 1 - step if reverse else step) for x, axis, reverse in places]
+        made = _iteration(call, body, f"{label}{step}", [*states, *slices])
+        for rows, row in zip(collected, made[len(states) :], strict=True):
+            rows.append(row)
+        states = made[: len(states)]
+    ways = zip(
+        call.integers("scan_output_axes", [0] * outputs),
+        call.integers("scan_output_directions", [0] * outputs),
+        strict=True,
+    )
+    for k, (rows, (axis, reverse)) in enumerate(zip(collected, ways, strict=True), len(states)):
+        rows += [filled(row.shape, 0, row.dtype) for row in rows[:1]] * (extent - steps)
+        states.append(_collected(body, k, rows[::-1] if reverse else rows, axis))
+    return states
+
+
+@operator("Scan")
+def _scan(call: Call) -> list[Tensor]:
+    if call.version > 8:
+        return _scan_once(call, "", call.tensors)
+    inputs = [call[k] for k in range(1, len(call.inputs))]  # version 8 has a batch dimension, and a length for each
+    lengths = call.listed("sequence_lens", 0) or [None] * inputs[0].shape[0]
+    runs = [_scan_once(call, f"{b}.", [_slice(call, x, 0, b) for x in inputs], n) for b, n in enumerate(lengths)]
+    return [stack(rows, 0) for rows in zip(*runs, strict=True)]

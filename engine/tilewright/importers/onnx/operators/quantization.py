@@ -1,0 +1,174 @@
+"""Quantisation, and the operators on quantised tensors."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from tilewright.errors import UserError
+from tilewright.graph.operators.elementwise import cast, elementwise
+from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.matmul import matmul
+from tilewright.graph.operators.movement import reshape
+from tilewright.graph.operators.quantized import Quantized, integer_convolution, integer_matmul, quantize
+from tilewright.graph.operators.reduction import reduce
+from tilewright.importers.onnx.call import Call, operator
+from tilewright.importers.onnx.file import dtype_of, type_name
+from tilewright.importers.onnx.operators.products import (
+    convolution_windows,
+    per_channel,
+    quantized_product,
+    rescaled,
+    with_bias,
+)
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+MICROSOFT = "com.microsoft"
+
+
+def zero_point(call: Call, position: int) -> Tensor | None:
+    """None where the input is absent or all zeros."""
+    data = call.constant(position)
+    return None if data is not None and not data.any() else call.optional(position)
+
+
+def per_tensor(call: Call, position: int) -> Quantized:
+    """An input followed by its scale and zero point."""
+    zero = zero_point(call, position + 2)
+    return Quantized(call[position], reshape(call[position + 1], ()), zero and reshape(zero, ()))
+
+
+def requantized(call: Call, real: Tensor, position: int, dtype: DType) -> Tensor:
+    """By the scale at a position and the zero point after it, whose type, if there is one, replaces `dtype`."""
+    given, zero = call.optional(position + 1), zero_point(call, position + 1)
+    return quantize(real, reshape(call[position], ()), zero and reshape(zero, ()), given.dtype if given else dtype)
+
+
+def _spread(call: Call, parameter: Tensor) -> Tensor:
+    """A scale or zero point for the whole tensor, for an axis or for blocks, made to broadcast to the first input."""
+    x, block = call[0], call.integer("block_size", 0)
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    axis = dimension(call.integer("axis", 1), x.rank)
+    if parameter.shape != (put(x.shape, axis, -(-x.shape[axis] // block)) if block > 0 else (x.shape[axis],)):
+        raise UserError(f"a scale of shape {list(parameter.shape)} does not fit axis {axis} of {list(x.shape)}")
+    if block > 0:
+        return te.compute(x.shape, lambda *i: parameter[put(i, axis, i[axis] // block)], "blocks")
+    return reshape(parameter, (-1, *[1] * (x.rank - 1 - axis)))
+
+
+@operator("DequantizeLinear")
+@operator("DequantizeLinear", domain=MICROSOFT)
+def _dequantize(call: Call) -> Tensor:
+    zero = zero_point(call, 2)
+    source = Quantized(call[0], _spread(call, call[1]), zero and _spread(call, zero))
+    result = source.real(dtype_of(number) if (number := call.integer("output_dtype", 0)) else call[1].dtype)
+    if call[0].dtype.is_integer:
+        call.dequantized[result] = source
+    return result
+
+
+@operator("QuantizeLinear")
+@operator("QuantizeLinear", domain=MICROSOFT)
+def _quantize(call: Call) -> Tensor:
+    given, zero, narrow = call.optional(2), zero_point(call, 2), call.translator.narrow
+    number = call.integer("output_dtype", 0) or TensorProto.UINT8
+    if given:
+        number = narrow.get(given) or onnx.helper.np_dtype_to_tensor_dtype(given.dtype.numpy)
+    precision = dtype_of(call.integer("precision")) if call.integer("precision", 0) else call[1].dtype
+    precision = precision if precision.is_float else DType.FLOAT64
+    x, scale, zero = cast(call[0], precision), cast(_spread(call, call[1]), precision), zero and _spread(call, zero)
+    if type_name(number) in ("int2", "int4", "uint2", "uint4"):
+        limits = ml_dtypes.iinfo(onnx.helper.tensor_dtype_to_np_dtype(number))
+        result = quantize(x, scale, zero, DType.INT8 if limits.min else DType.UINT8, (limits.min, limits.max))
+        narrow[result] = number
+        return result
+    dtype, source = dtype_of(number), call.quantized(0)
+    exact = source and source.stored.dtype is dtype and call[0].dtype is precision is DType.FLOAT32
+    if source and exact and _same(call, source.scale, scale) and _same(call, source.zero, zero):
+        return source.stored
+    return quantize(x, scale, zero, dtype)
+
+
+def _same(call: Call, a: Tensor | None, b: Tensor | None) -> bool:
+    if a is None or b is None:
+        return a is b
+    first, second = (call.translator.value(call.emit("parameter", tensor)).data for tensor in (a, b))
+    return first is not None and second is not None and np.array_equal(first, second)
+
+
+def dynamically_quantized(x: Tensor) -> Quantized:
+    """As uint8, over a range that holds all of `x` and zero."""
+    low, high = (reduce(x, range(x.rank), fold, keep=False, name=fold.__name__) for fold in (te.min, te.max))
+
+    def step(least: Expr, most: Expr) -> Expr:
+        span = te.maximum(most, 0) - te.minimum(least, 0)
+        return te.select(span.equal(0), 1, span / 255)
+
+    scale = elementwise(step, low, high, name="scale")
+    zero = quantize(elementwise(lambda least: -te.minimum(least, 0), low, name="offset"), scale, None, DType.UINT8)
+    return Quantized(quantize(x, scale, zero, DType.UINT8), scale, zero)
+
+
+@operator("DynamicQuantizeLinear")
+def _dynamic_quantize(call: Call) -> list[Tensor]:
+    result = dynamically_quantized(call[0])
+    assert result.zero is not None
+    return [result.stored, result.scale, result.zero]
+
+
+def for_rows(parameter: Tensor) -> Tensor:
+    """A parameter of a left operand, where a vector has an element for each row."""
+    return reshape(parameter, () if parameter.size == 1 else (-1, 1)) if parameter.rank < 2 else parameter
+
+
+def _as_matrices(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    return reshape(a, (1, -1)) if a.rank == 1 else a, reshape(b, (-1, 1)) if b.rank == 1 else b
+
+
+def real_product(a: Quantized, b: Quantized) -> Tensor:
+    """NumPy's `matmul` of two quantised tensors."""
+    left, right = _as_matrices(a.stored, b.stored)
+    product = quantized_product(
+        Quantized(left, for_rows(a.scale), a.zero and for_rows(a.zero)), replace(b, stored=right)
+    )
+    return reshape(product, matmul(a.stored, b.stored).shape)
+
+
+@operator("MatMulInteger")
+def _matmul_integer(call: Call) -> Tensor:
+    (a, b), a_zero = _as_matrices(call[0], call[1]), zero_point(call, 2)
+    return reshape(
+        integer_matmul(a, a_zero and for_rows(a_zero), b, zero_point(call, 3)), matmul(call[0], call[1]).shape
+    )
+
+
+@operator("QLinearMatMul")
+def _qlinear_matmul(call: Call) -> Tensor:
+    a, b = (Quantized(call[k], call[k + 1], zero_point(call, k + 2)) for k in (0, 3))
+    return requantized(call, real_product(a, b), 6, call[0].dtype)
+
+
+def _convolved(call: Call, x: Tensor, x_zero: Tensor | None, weights: Tensor, weight_zero: Tensor | None) -> Tensor:
+    if (x_zero and x_zero.size > 1) or (weight_zero and weight_zero.size not in (1, weights.shape[0])):
+        raise UserError("its zero points are neither one a tensor nor one an output channel")
+    windows = convolution_windows(call, x, weights)
+    return integer_convolution(x, x_zero, weights, weight_zero, windows, call.integer("group"))
+
+
+@operator("ConvInteger")
+def _conv_integer(call: Call) -> Tensor:
+    return _convolved(call, call[0], zero_point(call, 2), call[1], zero_point(call, 3))
+
+
+@operator("QLinearConv")
+def _qlinear_conv(call: Call) -> Tensor:
+    sums = _convolved(call, call[0], zero_point(call, 2), call[3], zero_point(call, 5))
+    real = rescaled(
+        with_bias(sums, call.optional(8), DType.INT32), reshape(call[1], ()), per_channel(call[4], sums.rank)
+    )
+    return requantized(call, real, 6, call[0].dtype)
