@@ -1,1 +1,64 @@
-"""Tilewright: an auto-scheduling compiler for neural networks."""
+"""Tilewright: an auto-scheduling compiler for neural networks.
+
+The names in `__all__` and `tilewright.onnx_backend` are public, and everything else is private. Each is imported when
+it is first used, so that a worker process or `tilewright --help` loads only what it needs.
+"""
+
+# ruff: noqa: F405
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from tilewright.errors import IllegalStep, UnsupportedModel, UserError
+
+if TYPE_CHECKING:
+    from tilewright.engine.api import Kernel, Model, from_tensors, load
+    from tilewright.schedule.schedule import Schedule
+    from tilewright.schedule.state import State
+    from tilewright.schedule.steps import *  # noqa: F403
+    from tilewright.search.rules import register_rule
+    from tilewright.tensor import te
+
+__all__ = [
+    "Annotate",
+    "CacheRead",
+    "CacheWrite",
+    "ComputeAt",
+    "ComputeInline",
+    "ComputeRoot",
+    "FollowFusedSplit",
+    "FollowSplit",
+    "Fuse",
+    "IllegalStep",
+    "Kernel",
+    "Model",
+    "Pragma",
+    "Reorder",
+    "Rfactor",
+    "Schedule",
+    "Split",
+    "State",
+    "StorageAlign",
+    "Tensorize",
+    "UnsupportedModel",
+    "UserError",
+    "from_tensors",
+    "load",
+    "register_rule",
+    "te",
+]
+
+_MODULES = ("schedule.steps", "schedule.schedule", "search.rules", "engine.api")
+"""Where the public names are, cheapest first."""
+
+
+def __getattr__(name: str) -> Any:
+    if name == "te":
+        return importlib.import_module("tilewright.tensor.te")
+    for place in _MODULES if name in __all__ else ():
+        if hasattr(module := importlib.import_module(f"tilewright.{place}"), name):
+            return getattr(module, name)
+    raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -113,7 +113,6 @@ class Export(ModelCommand):
     name: str | None = None
     others: tuple[int, ...] = ()
     """Other open models to put in the same library."""
-    static: bool = False
 
 
 @dataclass(frozen=True)

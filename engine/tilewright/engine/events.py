@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tilewright.codegen.kernel import Listing
+from tilewright.devices.device import Device
 from tilewright.engine.commands import Command
 from tilewright.engine.figures import ModelFigures
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
+from tilewright.memory.plan import MemoryPlan
 from tilewright.records.entries import Run, Trial
 from tilewright.records.exchange import Moved
 from tilewright.targets.target import Target
@@ -65,7 +68,7 @@ class KernelsPlanned(Event):
 
 @dataclass(frozen=True, eq=False)
 class MemoryPlanned(Event):
-    plan: Any
+    plan: MemoryPlan
     pins: Mapping[str, str]
 
 
@@ -97,7 +100,7 @@ class Measured(Event):
 
 @dataclass(frozen=True, eq=False)
 class CodeListed(Event):
-    listing: Any
+    listing: Listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -127,7 +130,7 @@ class RecordsMoved(Event):
 
 @dataclass(frozen=True, eq=False)
 class DevicesListed(Event):
-    devices: tuple[Any, ...]
+    devices: tuple[Device, ...]
 
 
 @dataclass(frozen=True, eq=False)

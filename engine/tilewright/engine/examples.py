@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
 from tilewright.whole_file import whole_file
 
@@ -28,3 +29,13 @@ def example_path(name: str) -> Path:
         with whole_file(path) as stream:
             stream.write(model.SerializeToString())
     return path
+
+
+def model_path(name: Path | str) -> Path:
+    """The file that a user means by a model's name: `example:cnn` is a bundled one."""
+    kind, _, example = str(name).partition(":")
+    if kind != "example" or Path(name).exists():
+        return Path(name)
+    if example not in EXAMPLES:
+        raise UserError(f"there is no example '{example}'; use one of {', '.join(f'example:{e}' for e in EXAMPLES)}")
+    return example_path(example)

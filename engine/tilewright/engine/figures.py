@@ -1,16 +1,28 @@
 """The figures and findings that the studio and the command line both show."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
+from tilewright.devices.device import Peaks
+from tilewright.graph.variants import DIRECT
 from tilewright.records.entries import Key
 from tilewright.schedule.schedule import Schedule
+from tilewright.search.lab import Lab
+from tilewright.search.plan import ModelPlan
+from tilewright.search.roofline import floor, least_flops
+from tilewright.search.trials import subjects
+from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
+
+_OVERHEAD_CYCLES = 2000
+"""A kernel that is over sooner than this says more about calls and loops than about the roofline."""
 
 
 @dataclass(frozen=True, eq=False)
 class KernelFigures:
-    """One workload. Work and times are those of one call."""
+    """One workload. Work and times are those of one call, and times are in the model's `unit`."""
 
     workload: Workload
     label: str
@@ -32,6 +44,7 @@ class KernelFigures:
     share: float
     """Of the model's time, all calls together."""
     share_of_peak: float
+    """Above 1 where an algorithm or an instruction saves multiplications."""
     share_of_roofline: float
     """The time that the arithmetic or the memory traffic must take, whichever is longer, over `seconds`."""
     finding: str
@@ -42,12 +55,14 @@ class KernelFigures:
 
     @property
     def gflops(self) -> float:
-        return self.flops / self.seconds / 1e9
+        return self.flops / self.seconds / 1e9 if self.seconds else 0.0
 
 
 @dataclass(frozen=True, eq=False)
 class ModelFigures:
     key: Key
+    unit: str
+    """What the device counts: "seconds", "cycles" or "instructions"."""
     workloads: Mapping[str, KernelFigures]
     """By hash, in the order of their first calls."""
     peak_flops: float
@@ -57,3 +72,84 @@ class ModelFigures:
     seconds: float
     """The sum over all kernels."""
     measured: bool
+    latency: float
+    """Of one whole inference, if this very plan has been timed. Otherwise the sum."""
+
+
+def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> ModelFigures:
+    unit = _unit(lab, plan)
+    cycle = 1 / lab.target.clock_hz if unit == "seconds" else 1.0
+    peaks = measured_peaks or _nominal_peaks(lab.target, lab.threads, cycle)
+    names: dict[Workload, list[str]] = defaultdict(list)
+    for kernel in plan.kernels.kernels:
+        names[kernel.workload].append(kernel.name)
+    costs = {w: pick.measured or pick.predicted * lab.target.clock_hz * cycle for w, pick in plan.picks.items()}
+    total = sum(costs[workload] * len(calls) for workload, calls in names.items())
+    rows = {}
+    for workload, subject in subjects(plan.kernels).items():
+        pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
+        arithmetic = _least_arithmetic(workload, pick.schedule.variant, lab.target) / peaks.flops / cost
+        traffic = floor(workload, 0, subject.footprint, peaks, lab.target, lab.threads) / cost
+        finding = _finding(arithmetic, traffic, cost / cycle, pick.schedule.variant)
+        first = lab.records.first(workload, lab.key)
+        rows[workload.hash] = KernelFigures(
+            workload=workload,
+            label=subject.label or "Layout change",
+            shape=", ".join("×".join(map(str, output.shape)) or "scalar" for output in dag.outputs),
+            kernels=tuple(names[workload]),
+            flops=dag.flops,
+            bytes=dag.bytes,
+            schedule=pick.schedule,
+            rule=pick.rule,
+            pinned=pick.origin == "pin",
+            seconds=cost,
+            measured=pick.measured is not None,
+            first_seconds=first.seconds if first else None,
+            trials=lab.records.tried(workload, lab.key),
+            share=costs[workload] * len(names[workload]) / (total or 1),
+            share_of_peak=dag.flops / cost / peaks.flops,
+            share_of_roofline=min(1.0, max(arithmetic, traffic)),
+            finding=finding if pick.measured is not None else f"{finding} (estimated)",
+        )
+    return ModelFigures(
+        key=lab.key,
+        unit=unit,
+        workloads=rows,
+        peak_flops=peaks.flops,
+        peak_bytes_per_second=peaks.bandwidths[-1],
+        peaks_measured=measured_peaks is not None,
+        flops=sum(row.flops * row.count for row in rows.values()),
+        seconds=total,
+        measured=bool(rows) and all(row.measured for row in rows.values()),
+        latency=plan.whole or total,
+    )
+
+
+def _unit(lab: Lab, plan: ModelPlan) -> str:
+    if lab.device:
+        return lab.device.unit
+    trials = (trial for workload in plan.picks for trial in lab.records.latest(workload, lab.key, 1))
+    return next((str(trial.details.get("unit", "seconds")) for trial in trials), "seconds")
+
+
+def _nominal_peaks(target: Target, threads: int, cycle: float) -> Peaks:
+    per_cycle = [*(cache.bytes_per_cycle * threads for cache in target.caches), target.memory_bytes_per_cycle]
+    return Peaks(2 * target.fma_units * target.lanes(4) * threads / cycle, tuple(n / cycle for n in per_cycle))
+
+
+@lru_cache(maxsize=4096)
+def _least_arithmetic(workload: Workload, variant: str, target: Target) -> float:
+    """In float32 operations, with what another algorithm or narrow dot products save taken off."""
+    dag = workload.dag
+    plain = variant == DIRECT and target.precision == "float32" and all(t.dtype.is_float for t in dag.inputs)
+    return dag.flops if plain else least_flops(workload, target) or dag.flops
+
+
+def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> str:
+    """`arithmetic` and `traffic` are the shares of the kernel's time that each must take."""
+    if cycles < _OVERHEAD_CYCLES and max(arithmetic, traffic) < 0.5:
+        return "too small to reach either peak"
+    if traffic > arithmetic:
+        return f"memory-bound: {min(traffic, 1):.0%} of bandwidth"
+    saving = "" if variant == DIRECT else f", on the fewer multiplications of {variant}"
+    return f"compute-bound: {min(arithmetic, 1):.0%} of peak{saving}"

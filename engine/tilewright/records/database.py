@@ -31,6 +31,10 @@ class Records:
         self.path = data_folder() / "records.db" if path is None else Path(path)
         self._connection = Connection(self.path, create=create)
 
+    @classmethod
+    def in_memory(cls) -> Self:
+        return cls(":memory:", create=False)
+
     def close(self) -> None:
         self._connection.close()
 
@@ -91,6 +95,13 @@ class Records:
     def latest(self, workload: Workload, key: Key, count: int) -> list[Trial]:
         """The newest trials, failures included."""
         return self._trials(f"{_BOTH} ORDER BY id DESC LIMIT ?", (*_identity(workload), *astuple(key), count))
+
+    def first(self, workload: Workload, key: Key) -> Trial | None:
+        """The oldest good trial."""
+        where = (
+            f"{_BOTH} AND +status = '{OK}' ORDER BY id LIMIT 1"  # The plus keeps SQLite to the index that is in order.
+        )
+        return next(iter(self._trials(where, (*_identity(workload), *astuple(key)))), None)
 
     def find(self, workload: Workload, key: Key, schedule: Any) -> Trial | None:
         """The newest trial of this very schedule."""

@@ -143,7 +143,7 @@ def with_a_mutated_workload(draw):
 def test_any_json_is_imported_whole_or_refused(tmp_path_factory, document):
     path = tmp_path_factory.getbasetemp() / "fuzzed.json"
     path.write_text(json.dumps(document))
-    with Records(path.with_suffix(".absent"), create=False) as records:
+    with Records.in_memory() as records:
         try:
             moved = import_records(records, path)
         except UserError:

@@ -1,0 +1,3 @@
+from tilewright_app.cli import main
+
+main()

@@ -1,0 +1,50 @@
+"""`tilewright export`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.engine.model import export_models
+from tilewright_app.cli import options
+from tilewright_app.cli.output import note, say, show_json
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import machine_text
+from tilewright_app.units import size
+
+
+@click.command("export")
+@click.argument("paths", metavar="MODEL...", nargs=-1, required=True)
+@click.option("--output", "-o", "folder", type=options.PATH, metavar="DIR", required=True, help="The library's folder.")
+@options.name
+@options.model
+@options.pins
+@options.compiler
+@options.as_json
+def command(
+    paths: tuple[str, ...], folder: Path, name: str | None, pins: dict[str, str], as_json: bool, **given: Any
+) -> None:
+    """Write one standalone library of the models, with the best schedules that the records hold.
+
+    --shape ids=1x64,1x128 gives one function for each shape.
+    """
+    request = Request(**given)
+    names, sources = zip(*request.functions(paths, name), strict=True)
+    with request.opened(*sources) as (models, progress):
+        planned = [(own, model, model.plan(progress)) for own, model in zip(names, models, strict=True)]
+        manifest = export_models(planned, folder, name or sources[0].path.stem, progress, pins)
+    picks = [pick for _, _, plan in planned for pick in plan.picks.values()]
+    tuned = sum(pick.measured is not None for pick in picks)
+    note(f"{tuned} of {len(picks)} kernels have records for {machine_text(models[0].lab)}")
+    if as_json:
+        show_json(manifest)
+    else:
+        show_export(folder, manifest)
+
+
+def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
+    library = folder / manifest["library"]
+    say(f"Exported {library} ({size(library.stat().st_size)}); include {manifest['header']} and call:")
+    for model in manifest["models"]:
+        say(f"  {model['name']}_run")

@@ -1,0 +1,82 @@
+"""`tilewright plan`."""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.engine.workbench import target_of
+from tilewright.errors import UserError
+from tilewright.memory.csv_problem import plan_csv
+from tilewright.memory.plan import MemoryPlan
+from tilewright.targets.target import Target
+from tilewright_app.cli import STARTED, options
+from tilewright_app.cli.output import say, show_json, show_table
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import show_pools
+
+_TABLES = (".csv", ".tsv", ".txt")
+_SECONDS_TO_FIT = 10.0
+_SECONDS_TO_EXIT = 0.5
+
+
+@click.command("plan")
+@click.argument("path", metavar="MODEL|BUFFERS.csv")
+@click.option("--capacity", type=options.byte_count, metavar="BYTES", help="The workspace's limit.")
+@click.option("--budget", type=options.seconds, metavar="SECONDS", help="Use the exact planner for up to this long.")
+@options.pins
+@options.model
+@options.as_json
+def command(
+    path: str, capacity: int | None, budget: float | None, pins: dict[str, str], as_json: bool, **given: Any
+) -> None:
+    """Place a model's buffers in memory pools, or those of a table of id,lower,upper,size.
+
+    The greedy planner answers at once. The exact one runs if there is a budget, or for 10 s if the plan does not fit.
+    """
+    if Path(path).suffix.lower() in _TABLES:
+        plan = _planned(lambda left: plan_csv(Path(path), capacity, "exact" if left else "greedy", left), budget)
+    else:
+        request = Request(**given)
+        request = replace(request, target=_limited(target_of(request.machine), capacity))
+        with request.opened(request.source(path)) as ((model,), progress):
+            schedules = model.plan(progress)
+            plan = _planned(lambda left: model.memory_planner(schedules, left, progress, pins)(), budget)
+    if unknown := [name for name in plan.unused_pins if name in pins]:
+        raise UserError(f"there is no buffer '{unknown[0]}' to pin; run without --pin to list the buffers")
+    if as_json:
+        show_json(plan.to_json())
+    else:
+        _show(plan)
+    plan.require_fit()
+
+
+def _planned(planner: Callable[[float], MemoryPlan], budget: float | None) -> MemoryPlan:
+    greedy = planner(0)
+    if budget:
+        return planner(max(0.1, STARTED + budget - _SECONDS_TO_EXIT - time.monotonic()))
+    return greedy if greedy.fits else planner(_SECONDS_TO_FIT)
+
+
+def _limited(target: Target, capacity: int | None) -> Target:
+    if capacity is None:
+        return target
+    pools = target.complete_pools
+    if sum(pool.kind == "workspace" for pool in pools) > 1:
+        raise UserError(f"target '{target.name}' has several workspace pools; set their limits in its profile")
+    return replace(target, pools=tuple(replace(p, limit=capacity) if p.kind == "workspace" else p for p in pools))
+
+
+def _show(plan: MemoryPlan) -> None:
+    placed = sorted((b for b in plan.buffers if b.kind != "constant"), key=lambda b: (b.pool, b.lower, b.offset))
+    show_table(
+        ["Buffer", "Pool", ">Offset", ">Bytes", ">Live"],
+        ([b.name, b.pool, f"{b.offset:,}", f"{b.bytes:,}", f"[{b.lower}, {b.upper})"] for b in placed),
+    )
+    say()
+    show_pools(plan)
+    above = sum(usage.bytes - usage.lower_bound for usage in plan.pools if usage.pool.kind == "workspace")
+    say(f"\nThe {plan.planner} planner took {plan.seconds:.2f} s, and is {above:,} bytes above the lower bound.")

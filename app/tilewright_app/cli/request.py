@@ -1,0 +1,98 @@
+"""From the shared options to open models."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tilewright.engine.examples import model_path
+from tilewright.engine.model import OpenModel, read_graph
+from tilewright.engine.options import Machine, Source
+from tilewright.engine.workbench import Workbench
+from tilewright.errors import UserError
+from tilewright.graph.model import Graph
+from tilewright.importers.load import declared_inputs
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Shape
+from tilewright_app.cli.options import Shapes
+from tilewright_app.cli.progress import ProgressBar
+
+
+@dataclass(frozen=True)
+class Request:
+    shapes: Shapes
+    cut_inputs: tuple[str, ...]
+    cut_outputs: tuple[str, ...]
+    target: Target | str
+    device: str | None
+    threads: int | None
+    precision: str | None
+    db: Path | None
+    rule_files: tuple[Path, ...] = ()
+    schedule_rules: Mapping[str, str] = field(default_factory=dict)
+    cc: str | None = None
+
+    @property
+    def machine(self) -> Machine:
+        return Machine(self.target, self.device, self.threads, self.precision, self.rule_files, self.cc)
+
+    def source(self, model: str, shapes: Mapping[str, Shape] | None = None) -> Source:
+        """The model at the one shape that was given for each input, or at `shapes`."""
+        for name, listed in self.shapes.items() if shapes is None else ():
+            if len(listed) > 1:
+                raise UserError(f"only tune and export take several shapes; write one, as in --shape {name}=1x128")
+        shapes = {name: listed[0] for name, listed in self.shapes.items()} if shapes is None else shapes
+        return Source(model_path(model), shapes, self.cut_inputs, self.cut_outputs, self.schedule_rules)
+
+    def functions(self, models: Sequence[str], name: str | None) -> list[tuple[str, Source]]:
+        """What a library of these models holds: each model at each of its shapes, under its function's name."""
+        found = []
+        for model, shapes in zip(models, self._shapes_by_model(models), strict=True):
+            stem = name if name and len(models) == 1 else model_path(model).stem
+            found += [(stem + suffix, self.source(model, fixed)) for suffix, fixed in _paired(shapes).items()]
+        return found
+
+    @contextmanager
+    def opened(self, *sources: Source, tuning: bool = False) -> Iterator[tuple[list[OpenModel], ProgressBar]]:
+        """Only a tuning makes the database, and the others follow its device and threads unless told otherwise."""
+        with Workbench(self.db, create=tuning) as workbench, ProgressBar() as progress:
+            workbench.workers.warm()
+            graphs = _all_read(sources)
+            lab = workbench.lab(self.machine, None if tuning else graphs[0].name, recalling=not tuning)
+            yield [OpenModel(g, lab, self.machine, s) for g, s in zip(graphs, sources, strict=True)], progress
+
+    def _shapes_by_model(self, models: Sequence[str]) -> list[Shapes]:
+        """Each `--shape` holds for the models that have that input."""
+        if len(models) == 1 or not self.shapes:
+            return [self.shapes] * len(models)
+        inputs = [{*self.cut_inputs, *(item.name for item in declared_inputs(model_path(m)))} for m in models]
+        for name in self.shapes.keys() - set().union(*inputs):
+            raise UserError(f"no model has an input '{name}'; their inputs are {sorted(set().union(*inputs))}")
+        return [{name: listed for name, listed in self.shapes.items() if name in own} for own in inputs]
+
+
+def _all_read(sources: Sequence[Source]) -> list[Graph]:
+    """The faults of all the files make one message."""
+    graphs, faults = [], []
+    for source in sources:
+        try:
+            graphs.append(read_graph(source))
+        except UserError as error:
+            faults.append(str(error))
+    if faults:
+        raise UserError("\n".join(dict.fromkeys(faults)))
+    return graphs
+
+
+def _paired(shapes: Shapes) -> dict[str, dict[str, Shape]]:
+    """Lists pair up by position, and a single shape goes with all. The keys tell the functions' names apart."""
+    lists = {name: listed for name, listed in shapes.items() if len(listed) > 1}
+    if len(counts := {len(listed) for listed in lists.values()}) > 1:
+        lengths = " and ".join(f"'{name}' has {len(listed)}" for name, listed in lists.items())
+        raise UserError(f"lists of shapes pair up by position, but {lengths}; make them equally long")
+    paired = {}
+    for position in range(max(counts, default=1)):
+        own = dict.fromkeys(listed[position] for listed in lists.values())
+        suffix = "".join(f"_{'x'.join(map(str, shape))}" for shape in own)
+        paired[suffix] = {name: listed[position % len(listed)] for name, listed in shapes.items()}
+    return paired

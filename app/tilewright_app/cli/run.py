@@ -1,0 +1,39 @@
+"""`tilewright run`."""
+
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.engine.arrays import inputs_for, read_arrays, shaped_by, write_arrays
+from tilewright_app.cli import options
+from tilewright_app.cli.output import say, show_json
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import machine_json, tensors_json
+from tilewright_app.units import shape_text
+
+
+@click.command("run")
+@click.argument("path", metavar="MODEL")
+@click.option("--inputs", type=options.PATH, metavar="IN.npz", required=True, help="Arrays by name or by position.")
+@click.option("--outputs", type=options.PATH, metavar="OUT.npz", required=True, help="Receives arrays by name.")
+@options.model
+@options.compiler
+@options.as_json
+def command(path: str, inputs: Path, outputs: Path, as_json: bool, **given: Any) -> None:
+    """Run a model through the library that an export would hold. The inputs fix any dynamic shapes."""
+    request, arrays = Request(**given), read_arrays(inputs)
+    source = request.source(path)
+    if outputs.exists() and any(file.exists() and outputs.samefile(file) for file in (inputs, source.path)):
+        raise click.BadParameter(f"'{outputs}' is also read by this command; name another file", param_hint="--outputs")
+    with request.opened(shaped_by(source, arrays)) as ((model,), progress):
+        ordered = inputs_for(model.graph, arrays)
+        with closing(model.runner(progress)) as runner:
+            results = runner.run(ordered)
+    write_arrays(outputs, results)
+    values = [model.graph.values[name] for name in results]
+    if as_json:
+        show_json({"model": model.graph.name} | machine_json(model.lab) | {"outputs": tensors_json(values)})
+    else:
+        say(f"Wrote {outputs}: " + ", ".join(f"{v.name} ({v.dtype}, {shape_text(v.shape)})" for v in values))

@@ -1,0 +1,85 @@
+"""The parts of a result that several commands show, as text and as JSON."""
+
+from collections.abc import Iterable
+from dataclasses import asdict
+from typing import Any
+
+from tilewright.engine.figures import KernelFigures, ModelFigures
+from tilewright.graph.model import Value
+from tilewright.memory.plan import MemoryPlan
+from tilewright.search.lab import Lab
+from tilewright_app.cli.output import show_table
+from tilewright_app.units import cost, counted, figure, percent, size
+
+
+def machine_json(lab: Lab) -> dict[str, Any]:
+    return {"target": lab.target.name, "device": lab.key.device, "threads": lab.threads, "precision": lab.key.precision}
+
+
+def machine_text(lab: Lab) -> str:
+    parts = [f"target {lab.target.name}", counted(lab.threads, "thread"), lab.key.precision, lab.key.device]
+    return ", ".join(filter(None, parts))
+
+
+def tensors_json(values: Iterable[Value]) -> list[dict[str, Any]]:
+    return [
+        {"name": value.name, "dtype": value.dtype, "shape": value.shape}
+        | {"quantization": asdict(value.quantization) if value.quantization else None}
+        for value in values
+    ]
+
+
+def figures_json(figures: ModelFigures) -> dict[str, Any]:
+    return {
+        "unit": figures.unit,
+        "latency": figures.latency,
+        "measured": figures.measured,
+        "flops": figures.flops,
+        "kernels": [_kernel_json(kernel) for kernel in figures.workloads.values()],
+    }
+
+
+def _kernel_json(kernel: KernelFigures) -> dict[str, Any]:
+    same = ("label", "count", "flops", "bytes", "measured", "trials", "rule", "pinned", "share", "share_of_peak")
+    return {
+        "workload": kernel.workload.hash,
+        "names": kernel.kernels,
+        "shapes": [output.shape for output in kernel.workload.dag.outputs],
+        "time": kernel.seconds,
+        "first_time": kernel.first_seconds,
+        **{name: getattr(kernel, name) for name in same},
+        "finding": kernel.finding,
+        "schedule": kernel.schedule.to_json(),
+    }
+
+
+def show_kernels(figures: ModelFigures, most: int | None = None) -> None:
+    """Slowest first. A time that starts with ~ is an estimate."""
+    kernels = sorted(figures.workloads.values(), key=lambda kernel: -kernel.share)[:most]
+    rate = ">GFLOP/s" if figures.unit == "seconds" else f">Ops/{figures.unit[:-1]}"
+    show_table(
+        [">Workload", "Kernel", "Output", ">Calls", ">Time", ">Share", rate, ">Trials", "Rule", "Finding"],
+        (
+            [
+                *(k.workload.hash[:8], k.label, k.shape, str(k.count)),
+                ("" if k.measured else "~") + cost(k.seconds, figures.unit),
+                percent(k.share),
+                figure(k.gflops if figures.unit == "seconds" else k.flops / k.seconds),
+                *(str(k.trials), k.rule + " (pinned)" * k.pinned, k.finding),
+            ]
+            for k in kernels
+        ),
+    )
+
+
+def show_pools(plan: MemoryPlan) -> None:
+    show_table(
+        ["Pool", "Kind", ">Size", ">Bytes", ">Lower bound", ">Limit"],
+        (
+            [
+                *(usage.pool.name, usage.pool.kind, size(usage.bytes), f"{usage.bytes:,}", f"{usage.lower_bound:,}"),
+                "none" if usage.pool.limit is None else f"{usage.pool.limit:,}",
+            ]
+            for usage in plan.pools
+        ),
+    )

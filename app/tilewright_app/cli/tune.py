@@ -1,0 +1,130 @@
+"""`tilewright tune`."""
+
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.engine.figures import ModelFigures
+from tilewright.engine.model import OpenModel, export_models
+from tilewright.export.folder import staging_area
+from tilewright.records.entries import OK
+from tilewright.search import events
+from tilewright.search.tuning import Options, Tuning
+from tilewright_app.cli import INTERRUPTED, STARTED, options
+from tilewright_app.cli.export import show_export
+from tilewright_app.cli.output import note, say, show_json, warn
+from tilewright_app.cli.progress import ProgressBar
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import figures_json, machine_json, machine_text, show_kernels
+from tilewright_app.units import cost, counted
+
+_KERNELS_SHOWN = 10
+_ENDINGS = {"stopped": ", then stopped", "roofline": ", until no kernel had more to gain"}
+
+
+@click.command("tune")
+@click.argument("path", metavar="MODEL")
+@click.option("--budget", type=options.seconds, default=60, metavar="SECONDS", help="Wall-clock time. [default: 60]")
+@click.option("--export", "folder", type=options.PATH, metavar="DIR", help="Export a library, within the budget.")
+@options.name
+@options.model
+@options.rules
+@options.compiler
+@options.as_json
+def command(path: str, budget: float, folder: Path | None, name: str | None, as_json: bool, **given: Any) -> None:
+    """Search for faster schedules. Each trial is stored as it ends: Ctrl-C loses nothing, and a later run resumes."""
+    request = Request(**given)
+    names, sources = zip(*request.functions([path], name), strict=True)
+    if folder:
+        with staging_area(folder):
+            pass  # A folder that cannot be written is refused now, and not when the budget is spent.
+    statuses: Counter[str] = Counter()
+    with request.opened(*sources, tuning=True) as (models, progress):
+        ends: list[events.Finished] = []
+        for number, model in enumerate(models, 1):
+            if not ends or ends[-1].reason != "stopped":
+                exporting = bool(folder) and number == len(models)
+                share = Options(budget * number / len(models), STARTED, exporting, rules=request.schedule_rules)
+                ends.append(_tune(model, share, progress, statuses))
+        stopped = ends[-1].reason == "stopped"
+        tuned = list(zip(names, models, (end.plan for end in ends), strict=False))
+        figures = [model.figures(plan, measuring_peaks=not stopped) for _, model, plan in tuned]
+        library = name or sources[0].path.stem
+        manifest = export_models(tuned, folder, library, progress) if folder and not stopped else None
+    lab, elapsed = models[0].lab, time.monotonic() - STARTED
+    if as_json:
+        results = [
+            {"name": own, "first_latency": end.run.first_seconds} | figures_json(found)
+            for own, end, found in zip(names, ends, figures, strict=False)
+        ]
+        search = {"elapsed": elapsed, "reason": ends[-1].reason, "trials": statuses.total(), "statuses": statuses}
+        show_json(machine_json(lab) | search | {"models": results, "export": str(folder) if manifest else None})
+    else:
+        say(f"{_trials_text(statuses)} in {elapsed:.0f} s{_ENDINGS.get(ends[-1].reason, '')}, on {machine_text(lab)}")
+        for own, end, found in zip(names, ends, figures, strict=False):
+            _show_model(own, end, found)
+        if folder and manifest:
+            show_export(folder, manifest)
+    if stopped:
+        note("Every finished trial is kept. Run `tilewright tune` to go on, or `tilewright export` to use them.")
+        raise click.exceptions.Exit(INTERRUPTED)
+
+
+def _tune(model: OpenModel, share: Options, progress: ProgressBar, statuses: Counter[str]) -> events.Finished:
+    tuning = Tuning(model.lab, model.graph, share)
+    unit = model.lab.setup.device.unit
+    with _signals_caught() as caught, closing(tuning.events()) as told:
+        for event in told:
+            if caught:
+                tuning.stop()
+            match event:
+                case events.TrialEnded(trial):
+                    statuses[trial.status] += 1
+                case events.Progress(elapsed, budget, activity, _, seconds):
+                    latency = "" if seconds is None else f", {cost(seconds, unit)}"
+                    detail = f"{elapsed:.0f} of {budget:.0f} s, {counted(statuses.total(), 'trial')}{latency}"
+                    progress(activity, elapsed, budget, detail)
+                case events.Notice(message):
+                    warn(message)
+                case events.Finished():
+                    return event
+    raise AssertionError("a tuning ends with Finished")
+
+
+@contextmanager
+def _signals_caught() -> Iterator[list[int]]:
+    """The first Ctrl-C or SIGTERM is only noted, so that the run can store its plan. A second ends it at once."""
+    caught: list[int] = []
+
+    def handle(number: int, _frame: object) -> None:
+        if caught:
+            raise KeyboardInterrupt
+        caught.append(number)
+
+    usual = {number: signal.signal(number, handle) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield caught
+    finally:
+        for number, handler in usual.items():
+            signal.signal(number, handler)
+
+
+def _trials_text(statuses: Counter[str]) -> str:
+    failures = ", ".join(f"{count} {status}" for status, count in statuses.items() if status != OK)
+    return counted(statuses.total(), "trial") + (f" ({failures})" if failures else "")
+
+
+def _show_model(name: str, end: events.Finished, figures: ModelFigures) -> None:
+    text = f"{name}: {cost(figures.latency, figures.unit)}" + ("" if figures.measured else ", partly estimated")
+    if end.run.first_seconds and end.run.best_seconds:
+        text += f"; its kernels are {end.run.first_seconds / end.run.best_seconds:.2f}× as fast as before this run"
+    say(f"\n{text}")
+    show_kernels(figures, _KERNELS_SHOWN)
+    if len(figures.workloads) > _KERNELS_SHOWN:
+        say(f"and {len(figures.workloads) - _KERNELS_SHOWN} more, which `tilewright inspect` lists")

@@ -1,0 +1,191 @@
+"""The public Python interface: load, tune, run and export a model, and schedule its kernels by hand."""
+
+import math
+import warnings
+import weakref
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from tilewright.engine.arrays import inputs_for
+from tilewright.engine.examples import model_path
+from tilewright.engine.expression import graph_of
+from tilewright.engine.model import OpenModel, export_models, read_graph
+from tilewright.engine.options import Machine, Source
+from tilewright.engine.running import Runner
+from tilewright.engine.workbench import Workbench
+from tilewright.errors import UserError
+from tilewright.graph.model import Graph
+from tilewright.records.entries import OK
+from tilewright.schedule.printing import state_text
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.state import State
+from tilewright.search.events import Notice
+from tilewright.search.hand_edits import measure
+from tilewright.search.tuning import Options, Tuning
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.expr import Tensor
+from tilewright.tensor.workload import Workload
+
+
+def load(
+    path: Path | str,
+    *,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    cut_inputs: Sequence[str] = (),
+    cut_outputs: Sequence[str] = (),
+    target: Path | str = "host",
+    device: str | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
+    db: Path | str | None = None,
+) -> "Model":
+    """An ONNX or TFLite model. The options are those of the command line."""
+    fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
+    graph = read_graph(Source(model_path(path), fixed, tuple(cut_inputs), tuple(cut_outputs)))
+    return Model(graph, Machine(str(target), device, threads, precision), db)
+
+
+def from_tensors(
+    inputs: Sequence[Tensor],
+    outputs: Sequence[Tensor],
+    *,
+    constants: Mapping[Tensor, Array] | None = None,
+    name: str = "expression",
+    target: Path | str = "host",
+    device: str | None = None,
+    threads: int | None = None,
+    precision: str | None = None,
+    db: Path | str | None = None,
+) -> "Model":
+    """A model that computes `outputs` from placeholders. Those in `constants` are fixed, and may be repacked."""
+    return Model(graph_of(inputs, outputs, constants or {}, name), Machine(str(target), device, threads, precision), db)
+
+
+class Model:
+    """Made by `load` or `from_tensors`. It holds worker processes until it is closed or collected."""
+
+    def __init__(self, graph: Graph, machine: Machine, db: Path | str | None) -> None:
+        self._workbench = Workbench(db)
+        self._loaded: list[Runner] = []
+        self._close = weakref.finalize(self, _release, self._workbench, self._loaded)
+        self._model = OpenModel(graph, self._workbench.lab(machine, graph.name), machine)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._close()
+
+    @property
+    def inputs(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        """Each input's shape and type, by name and in order."""
+        return self._described(self._model.graph.inputs)
+
+    @property
+    def outputs(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        return self._described(self._model.graph.outputs)
+
+    @property
+    def kernels(self) -> list["Kernel"]:
+        """In the order in which they run. Tuning may choose other layouts, and so other kernels."""
+        kernels = self._open().plan().kernels.kernels
+        return [Kernel(self, kernel.name, kernel.nodes, kernel.workload) for kernel in kernels]
+
+    def tune(self, budget: float, *, schedule_rules: Mapping[str, str | None] | None = None) -> float:
+        """Searches for `budget` seconds, and returns the cost of one inference in the device's unit."""
+        if not 0 < budget < math.inf:
+            raise UserError(f"the budget is a number of seconds above 0, not {budget}")
+        model = self._open()
+        _unload(self._loaded)
+        with closing(Tuning(model.lab, model.graph, Options(budget, rules=schedule_rules or {})).events()) as events:
+            for event in events:
+                if isinstance(event, Notice):
+                    warnings.warn(event.message, stacklevel=2)
+        return model.figures(model.plan()).latency
+
+    def run(self, /, *positional: ArrayLike, **named: ArrayLike) -> dict[str, Array]:
+        """The outputs by name, from the library that `export` would write."""
+        model = self._open()
+        given = {f"arr_{position}": array for position, array in enumerate(positional)} | named
+        arrays = inputs_for(model.graph, {name: np.asarray(array) for name, array in given.items()})
+        if not self._loaded:
+            self._loaded.append(model.runner())
+        return self._loaded[0].run(arrays)
+
+    def reset(self) -> None:
+        """Puts a stateful model back as it was before its first `run`."""
+        for runner in self._loaded:
+            runner.reset()
+
+    def export(self, folder: Path | str, name: str | None = None) -> dict[str, Any]:
+        """Writes a standalone library, and returns its manifest."""
+        model = self._open()
+        name = name or model.graph.name
+        return export_models([(name, model, model.plan())], Path(folder), name)
+
+    def _open(self) -> OpenModel:
+        if not self._close.alive:
+            raise UserError(f"the model '{self._model.graph.name}' is closed; load it again")
+        return self._model
+
+    def _described(self, names: Sequence[str]) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+        values = self._model.graph.values
+        return {name: (values[name].shape, values[name].dtype.numpy) for name in names}
+
+
+class Kernel:
+    """One call of generated code, which computes the model's `nodes`."""
+
+    def __init__(self, owner: Model, name: str, nodes: tuple[str, ...], workload: Workload) -> None:
+        self.name, self.nodes = name, nodes
+        self._owner, self._workload = owner, workload
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name!r} {self._workload.hash[:8]}>"
+
+    @property
+    def schedule(self) -> Schedule:
+        """The one that an export would use."""
+        pick = self._owner._open().plan().picks.get(self._workload)
+        if pick is None:
+            raise UserError(f"tuning has replaced the kernel '{self.name}'; take it from `model.kernels` again")
+        return pick.schedule
+
+    def state(self, schedule: Schedule | None = None) -> State:
+        """The loop state after a schedule, or before any step."""
+        return (schedule or Schedule()).state(self._workload)
+
+    def loops(self, schedule: Schedule | None = None) -> str:
+        """The same as text, with the names that steps use."""
+        return state_text(self.state(schedule))
+
+    def measure(self, schedule: Schedule) -> float:
+        """Compiles, checks, times and records the schedule. Returns its cost in the device's unit."""
+        model = self._owner._open()
+        trial = measure(model.lab, model.graph, self._workload, schedule).trial
+        if trial.status != OK or trial.seconds is None:
+            raise UserError(f"the schedule of '{self.name}' failed ({trial.status}): {trial.error}")
+        return trial.seconds
+
+    def pin(self, schedule: Schedule | None) -> None:
+        """Has `run` and `export` use the schedule whatever the search finds. None unpins."""
+        self._owner._open().pin(self._workload, schedule)
+        _unload(self._owner._loaded)
+
+
+def _unload(runners: list[Runner]) -> None:
+    while runners:
+        runners.pop().close()
+
+
+def _release(workbench: Workbench, runners: list[Runner]) -> None:
+    _unload(runners)
+    workbench.close()

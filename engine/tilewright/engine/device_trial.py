@@ -1,0 +1,32 @@
+"""Finds out whether a device works, by giving it one small trial that no database keeps."""
+
+from tilewright.devices.worker import WorkerLost
+from tilewright.devices.workers import Workers
+from tilewright.engine.expression import graph_of
+from tilewright.engine.options import Machine
+from tilewright.engine.workbench import target_of
+from tilewright.errors import UserError
+from tilewright.records.database import Records
+from tilewright.records.entries import OK
+from tilewright.search.hand_edits import measure
+from tilewright.search.lab import Lab
+from tilewright.search.plan import assemble
+from tilewright.tensor import te
+
+
+def try_device(workers: Workers, machine: Machine) -> tuple[bool, str]:
+    """Whether it works, and a log of what happened."""
+    x = te.placeholder((256,), "int32")
+    graph = graph_of([x], [te.compute(x.shape, lambda i: x[i] * 3 + 1)], {}, "probe")
+    log = []
+    try:
+        with Records.in_memory() as records, Lab(workers, records, target_of(machine), 1, machine.device) as lab:
+            device = lab.setup.device
+            log.append(f"Found {device.description}.")
+            ((workload, pick),) = assemble(lab, graph).picks.items()
+            trial = measure(lab, graph, workload, pick.schedule).trial
+    except (UserError, WorkerLost) as error:
+        return False, "\n".join([*log, str(error)])
+    if trial.status != OK:
+        return False, "\n".join([*log, f"A small kernel failed ({trial.status}): {trial.error}"])
+    return True, "\n".join([*log, f"A small kernel gave the right result in {trial.seconds:.3g} {device.unit}."])

@@ -1,0 +1,125 @@
+"""A graph on a machine, and all that can be done with it. Every call blocks, and any thread may make one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from tilewright.devices.cpu import obstacle
+from tilewright.engine.figures import ModelFigures, figures_of
+from tilewright.engine.options import Machine, Source
+from tilewright.engine.running import Runner
+from tilewright.errors import UserError
+from tilewright.export.package import export_package, load_models
+from tilewright.graph.model import Graph
+from tilewright.importers.load import load_graph
+from tilewright.memory.plan import MemoryPlan
+from tilewright.memory.planning import NO_PINS, plan_memory
+from tilewright.memory.program import CompiledModel
+from tilewright.records.entries import Pin
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.building import build_plan
+from tilewright.search.lab import Lab
+from tilewright.search.plan import ModelPlan, assemble, model_identity
+from tilewright.tensor.workload import Workload
+
+Report = Callable[[str, int, int], None]
+"""Told the activity, how many of its jobs are done, and how many there are."""
+
+
+def read_graph(source: Source) -> Graph:
+    return load_graph(source.path, source.shapes, inputs=source.cut_inputs, outputs=source.cut_outputs)
+
+
+def silent(_activity: str, _done: int, _total: int) -> None:
+    pass
+
+
+class OpenModel:
+    """It keeps no plan: each is assembled from the records, which another program may have added to."""
+
+    def __init__(self, graph: Graph, lab: Lab, machine: Machine, source: Source | None = None) -> None:
+        self.graph, self.lab, self.machine, self.source = graph, lab, machine, source
+
+    def plan(self, report: Report = silent) -> ModelPlan:
+        return assemble(self.lab, self.graph, partial(report, "Scheduling kernels"))
+
+    def figures(self, plan: ModelPlan, *, measuring_peaks: bool = False) -> ModelFigures:
+        return figures_of(self.lab, plan, self.lab.peaks() if measuring_peaks else None)
+
+    def compiled(self, plan: ModelPlan, report: Report = silent, name: str | None = None) -> CompiledModel:
+        kernels = build_plan(self.lab, plan, partial(report, "Compiling kernels"))
+        return CompiledModel(name or self.graph.name, plan.kernels, kernels)
+
+    def memory_planner(
+        self, plan: ModelPlan, seconds: float = 0, report: Report = silent, pins: Mapping[str, str] = NO_PINS
+    ) -> Callable[[], MemoryPlan]:
+        """A call that another process can make: of the greedy planner, or of the exact one if it is given time."""
+        planning = partial(plan_memory, [self.compiled(plan, report)], self.lab.target, self.lab.threads)
+        return partial(
+            planning, pins={**self.buffer_pins, **pins}, planner="exact" if seconds else "greedy", budget=seconds
+        )
+
+    def runner(self, report: Report = silent) -> Runner:
+        """The library that an export would hold, loaded into this process. The caller closes it."""
+        target = self.lab.target
+        if target.kind != "gpu" and (reason := obstacle(target)):
+            raise UserError(f"target '{target.name}' cannot run here: {reason}; export it, or use --target host")
+        compiled = self.compiled(self.plan(report), report)
+        report("Linking", 0, 0)
+        return Runner(load_models([compiled], target, self.lab.threads, pins=self.buffer_pins, cc=self.machine.cc))
+
+    def pin(self, workload: Workload, schedule: Schedule | None, *, seed: bool = False) -> None:
+        """None takes the pin away. Raises IllegalStep for a schedule that does not apply."""
+        if schedule is None:
+            self.lab.records.unpin(workload, self.lab.key, seed=seed)
+        elif schedule.state(workload).is_complete:
+            self.lab.records.pin(Pin(workload, self.lab.key, schedule.to_json(), seed))
+        else:
+            raise UserError("the schedule is a sketch, with tile sizes left open; give every split its factors")
+
+    @property
+    def buffer_pins(self) -> dict[str, str]:
+        return self.lab.records.buffer_pins(self._identity, self.lab.target.name)
+
+    def pin_buffer(self, buffer: str, pool: str | None) -> None:
+        pools = [known.name for known in self.lab.target.complete_pools]
+        if pool is not None and pool not in pools:
+            raise UserError(f"target '{self.lab.target.name}' has no pool '{pool}'; its pools are {', '.join(pools)}")
+        self.lab.records.pin_buffer(self._identity, self.lab.target.name, buffer, pool)
+
+    @cached_property
+    def _identity(self) -> str:
+        return model_identity(self.graph)
+
+
+def export_models(
+    models: Sequence[tuple[str, OpenModel, ModelPlan]],
+    folder: Path,
+    name: str,
+    report: Report = silent,
+    pins: Mapping[str, str] = NO_PINS,
+) -> dict[str, Any]:
+    """One library of these models under these names. Returns its manifest."""
+    first = models[0][1]
+    lab = first.lab
+    if others := [
+        own for own, model, _ in models if (model.lab.target, model.lab.threads) != (lab.target, lab.threads)
+    ]:
+        raise UserError(f"'{others[0]}' has another target or thread count than '{models[0][0]}'; make them the same")
+    compiled = [model.compiled(plan, report, own) for own, model, plan in models]
+    stored = {
+        f"{own}/{buffer}" if len(models) > 1 else buffer: pool
+        for own, model, _ in models
+        for buffer, pool in model.buffer_pins.items()
+    }
+    timed = {own: model.figures(plan) for own, model, plan in models}
+    latencies = {own: f.latency for own, f in timed.items() if f.measured and f.unit == "seconds"}
+    report("Writing the library", 0, 0)
+    return export_package(
+        *(compiled, lab.target, lab.threads, folder, name),
+        pins={**stored, **pins},
+        cc=first.machine.cc,
+        latencies=latencies,
+        device=lab.key.device if latencies else "",
+    )

@@ -1,0 +1,70 @@
+"""Running a model's library in this process, and timing it."""
+
+import statistics
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tilewright.errors import IndexOutOfRange, UserError
+from tilewright.tensor.dtype import Array
+from tilewright_resources.loader import Library, RunError
+
+_LEAST_RUNS = 2
+
+
+class Runner:
+    """Owns the library, and one set of pools. Threads take turns."""
+
+    def __init__(self, library: Library) -> None:
+        self._library, self._model = library, library.model()
+        self._turn = threading.Lock()
+
+    def close(self) -> None:
+        with self._turn:
+            self._library.close()
+
+    def run(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        with self._calling():
+            return self._model.run(inputs)
+
+    def reset(self) -> None:
+        with self._calling():
+            self._model.reset()
+
+    def times(self, inputs: Sequence[Array], seconds: float) -> list[float]:
+        with self._calling():
+            return times_of(self._model.bind(inputs), seconds)
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        try:
+            with self._turn:
+                yield
+        except RunError as error:
+            raise (IndexOutOfRange if error.status == 1 else UserError)(f"{error}; check its inputs") from error
+
+
+@dataclass(frozen=True)
+class Timing:
+    """In seconds."""
+
+    median: float
+    fastest: float
+    slowest: float
+    runs: int
+
+    @staticmethod
+    def of(times: Sequence[float]) -> "Timing":
+        return Timing(statistics.median(times), min(times), max(times), len(times))
+
+
+def times_of(call: Callable[[], object], seconds: float) -> list[float]:
+    """Each of as many calls as fit, after one that warms the caches and wakes the threads."""
+    end, times = time.perf_counter() + seconds, list[float]()
+    call()
+    while (start := time.perf_counter()) < end or len(times) < _LEAST_RUNS:
+        call()
+        times.append(time.perf_counter() - start)
+    return times

@@ -1,0 +1,201 @@
+"""What each command does. These methods run on the jobs' threads."""
+
+import threading
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import singledispatchmethod
+from typing import TypeVar
+
+from tilewright.codegen.kernel import listing
+from tilewright.devices.catalogue import list_devices
+from tilewright.devices.workers import Workers
+from tilewright.engine import commands, events
+from tilewright.engine.arrays import read_arrays
+from tilewright.engine.checking import check
+from tilewright.engine.device_trial import try_device
+from tilewright.engine.job import Job
+from tilewright.engine.model import OpenModel, export_models, read_graph
+from tilewright.engine.options import Source
+from tilewright.engine.workbench import Workbench
+from tilewright.errors import UserError
+from tilewright.graph.model import Graph
+from tilewright.records.exchange import export_records, import_records
+from tilewright.search import events as search
+from tilewright.search.hand_edits import measure
+from tilewright.search.plan import ModelPlan
+from tilewright.search.tuning import Options, Tuning
+
+Result = TypeVar("Result")
+
+_SPARE_SECONDS = 120
+
+
+@dataclass
+class _Slot:
+    """What is known under one of the client's numbers. The graph outlives a change of machine."""
+
+    origin: tuple[Source, int]
+    graph: Graph
+    model: OpenModel | None = None
+    has_peaks: bool = False
+    is_tuning: bool = False
+
+
+class Service:
+    def __init__(self, workbench: Workbench) -> None:
+        self._workbench = workbench
+        self._slots: dict[int, _Slot] = {}
+        self._showing = threading.Lock()
+
+    def serve(self, job: Job) -> None:
+        self._serve(job.command, job)
+
+    @singledispatchmethod
+    def _serve(self, command: commands.Command, job: Job) -> None:
+        raise TypeError(f"the engine has no use for {command!r}")
+
+    @_serve.register
+    def _open(self, command: commands.Open, job: Job) -> None:
+        source, earlier = command.source, self._slots.pop(command.model, None)
+        origin = replace(source, schedule_rules={}), source.path.stat().st_mtime_ns if source.path.exists() else 0
+        graph = earlier.graph if earlier and earlier.origin == origin else read_graph(source)
+        slot = self._slots[command.model] = _Slot(origin, graph)
+        job.emit(events.GraphLoaded, graph)
+        job.report("Fusing kernels")
+        self._workbench.workers.warm()
+        model = slot.model = OpenModel(graph, self._workbench.lab(command.machine, graph.name), command.machine, source)
+        plan = model.plan(job.report)
+        self._show(job, slot, plan)
+        job.release()
+        job.emit(events.MemoryPlanned, model.memory_planner(plan, 0, job.report)(), model.buffer_pins)
+        if model.lab.device:
+            job.report("Measuring the device's peaks")
+            slot.has_peaks = model.lab.peaks() is not None
+            self._show(job, slot)
+
+    @_serve.register
+    def _close(self, command: commands.Close, job: Job) -> None:
+        self._slots.pop(command.model, None)
+
+    @_serve.register
+    def _tune(self, command: commands.Tune, job: Job) -> None:
+        model, slot = self._model(command.model), self._slots[command.model]
+        rules = model.source.schedule_rules if model.source else {}
+        tuning = Tuning(model.lab, model.graph, Options(command.seconds, only=frozenset(command.only), rules=rules))
+
+        def follow() -> None:
+            (tuning.stop if job.stopped else tuning.pause if job.paused else tuning.resume)()
+
+        slot.is_tuning = True
+        try:
+            with job.steering(follow), closing(tuning.events()) as told:
+                for event in told:
+                    if job.cancelled:
+                        break
+                    self._relay(event, job, slot)
+        finally:
+            slot.is_tuning = False
+
+    def _relay(self, event: search.Event, job: Job, slot: _Slot) -> None:
+        match event:
+            case search.TrialEnded(trial, elapsed):
+                job.emit(events.TrialEnded, trial, elapsed)
+            case search.Progress(elapsed, budget, activity, trials, seconds, spent, paused):
+                job.emit(events.TuningProgress, elapsed, budget, activity, trials, seconds, spent, paused)
+            case search.Notice(message):
+                job.emit(events.Notice, message)
+            case search.Improved(plan) | search.Finished(plan):
+                self._show(job, slot, plan)
+
+    @_serve.register
+    def _measure(self, command: commands.Measure, job: Job) -> None:
+        model, slot = self._model(command.model), self._slots[command.model]
+        result = measure(model.lab, model.graph, command.workload, command.schedule)
+        job.emit(events.Measured, result.trial, result.best.seconds if result.best else None)
+        job.release()
+        if not slot.is_tuning:
+            self._show(job, slot)
+
+    @_serve.register
+    def _list_code(self, command: commands.ListCode, job: Job) -> None:
+        target = self._model(command.model).lab.target
+        job.emit(events.CodeListed, self._workbench.workers.call(listing, command.workload, command.schedule, target))
+
+    @_serve.register
+    def _pin(self, command: commands.PinSchedule, job: Job) -> None:
+        self._model(command.model).pin(command.workload, command.schedule)
+        self._show(job, self._slots[command.model])
+
+    @_serve.register
+    def _seed(self, command: commands.SeedSchedule, job: Job) -> None:
+        self._model(command.model).pin(command.workload, command.schedule, seed=True)
+
+    @_serve.register
+    def _plan_memory(self, command: commands.PlanMemory, job: Job) -> None:
+        model = self._model(command.model)
+        planner = model.memory_planner(model.plan(job.report), command.seconds, job.report)
+        if command.seconds:
+            job.report("Searching for the best memory plan")
+        plan = _apart(job, planner, command.seconds + _SPARE_SECONDS) if command.seconds else planner()
+        job.emit(events.MemoryPlanned, plan, model.buffer_pins)
+
+    @_serve.register
+    def _pin_buffer(self, command: commands.PinBuffer, job: Job) -> None:
+        self._model(command.model).pin_buffer(command.buffer, command.pool)
+        self._plan_memory(commands.PlanMemory(command.model), job)
+
+    @_serve.register
+    def _export(self, command: commands.Export, job: Job) -> None:
+        models = [self._model(number) for number in (command.model, *command.others)]
+        name = command.name or models[0].graph.name
+        named = [(model.graph.name if command.others else name, model, model.plan(job.report)) for model in models]
+        export_models(named, command.folder, name, job.report)
+        job.emit(events.Exported, command.folder, tuple(sorted(command.folder.iterdir())))
+
+    @_serve.register
+    def _check(self, command: commands.Check, job: Job) -> None:
+        given = read_arrays(command.inputs) if command.inputs else None
+        job.emit(events.Checked, check(self._model(command.model), given, job.report))
+
+    @_serve.register
+    def _browse(self, command: commands.BrowseRecords, job: Job) -> None:
+        records = self._workbench.records
+        trials = tuple(records.page(command.matching, command.offset, command.count, command.order))
+        job.emit(events.RecordsPage, trials, records.count(command.matching), tuple(records.runs()), records.labels())
+
+    @_serve.register
+    def _import_records(self, command: commands.ImportRecords, job: Job) -> None:
+        job.emit(events.RecordsMoved, import_records(self._workbench.records, command.path))
+
+    @_serve.register
+    def _export_records(self, command: commands.ExportRecords, job: Job) -> None:
+        job.emit(events.RecordsMoved, export_records(self._workbench.records, command.path, command.matching))
+
+    @_serve.register
+    def _list_devices(self, command: commands.ListDevices, job: Job) -> None:
+        job.emit(events.DevicesListed, tuple(list_devices()))
+
+    @_serve.register
+    def _try_device(self, command: commands.TryDevice, job: Job) -> None:
+        job.emit(events.DeviceTried, *try_device(self._workbench.workers, command.machine))
+
+    def _model(self, number: int) -> OpenModel:
+        slot = self._slots.get(number)
+        if slot is None or slot.model is None:
+            raise UserError("the model is not open; mend what kept it from opening, and try again")
+        return slot.model
+
+    def _show(self, job: Job, slot: _Slot, plan: ModelPlan | None = None) -> None:
+        """Under a lock, so that older figures never follow newer ones."""
+        assert slot.model is not None
+        with self._showing:
+            plan = plan or slot.model.plan()
+            figures = slot.model.figures(plan, measuring_peaks=slot.has_peaks)
+            job.emit(events.KernelsPlanned, plan.kernels, figures, slot.model.lab.target)
+
+
+def _apart(job: Job, work: Callable[[], Result], timeout: float) -> Result:
+    """Long work goes to a process of its own, which holds up no hand edit and ends when the job is cancelled."""
+    with Workers(1) as workers, job.steering(lambda: workers.close() if job.stopped else None):
+        return workers.call(work, timeout=timeout)

@@ -1,0 +1,83 @@
+"""What all of a program's models share: the worker processes, the database, and a lab for each machine."""
+
+import threading
+from dataclasses import replace
+from pathlib import Path
+from typing import Self
+
+from tilewright.devices.workers import Workers
+from tilewright.engine.options import Machine
+from tilewright.errors import UserError
+from tilewright.records.database import Records
+from tilewright.search.lab import Lab
+from tilewright.search.rules import load_rules
+from tilewright.targets.profiles import load_target
+from tilewright.targets.target import Target
+
+MOST_THREADS = 1024
+
+
+class Workbench:
+    """The database is opened when it is first needed. Any thread may use a workbench."""
+
+    def __init__(self, db: Path | str | None = None, *, create: bool = True) -> None:
+        self.workers = Workers()
+        self._db, self._create = db, create
+        self._records: Records | None = None
+        self._labs: dict[tuple[Target, int, str | None, bool], Lab] = {}
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.workers.close()
+        for lab in self._labs.values():
+            lab.close()
+        if self._records:
+            self._records.close()
+
+    @property
+    def records(self) -> Records:
+        with self._lock:
+            self._records = self._records or Records(self._db, create=self._create)
+            return self._records
+
+    def lab(self, machine: Machine, model: str | None = None, *, recalling: bool = False) -> Lab:
+        """Unless the machine says, it has the threads that `model` was last tuned with, or else one a core."""
+        for path in machine.rule_files:
+            load_rules(path)
+        target = target_of(machine)
+        threads = self._usual_threads(target, model) if machine.threads is None else machine.threads
+        if not 1 <= threads <= (most := MOST_THREADS if target.kind == "cpu" else 1):
+            raise UserError(f"target '{target.name}' cannot use {threads} threads; give from 1 to {most}")
+        with self._lock:
+            if (key := (target, threads, machine.device, recalling)) not in self._labs:
+                self._labs[key] = Lab(self.workers, self.records, target, threads, machine.device, recalling=recalling)
+            return self._labs[key]
+
+    def _usual_threads(self, target: Target, model: str | None) -> int:
+        for run in self.records.runs() if model else ():
+            if (run.model, run.key.isa, run.key.precision) == (model, target.isa, target.precision):
+                return run.key.threads
+        return len(self.workers.cores) if target.kind == "cpu" else 1
+
+
+def target_of(machine: Machine) -> Target:
+    target = machine.target if isinstance(machine.target, Target) else load_target(machine.target)
+    precision = machine.precision or target.precision
+    if precision not in (offered := precisions(target)):
+        raise UserError(f"target '{target.name}' has no instructions for {precision}; use {' or '.join(offered)}")
+    return replace(target, precision=precision)
+
+
+def precisions(target: Target) -> list[str]:
+    narrow = {
+        "bf16": target.has("avx512bf16") or target.has("bf16"),
+        "tf32": target.architecture == "nvptx64",
+        "fp16": target.architecture == "nvptx64",
+    }
+    return ["float32", *(name for name, offered in narrow.items() if offered)]
