@@ -30,7 +30,7 @@ def _quick_exp(x: Expr) -> Expr:
     """(2**n · exp(r / 2))², in 14 operations. The square overflows and underflows where the result should."""
     form = FORMATS[x.dtype]
     x = te.clip(x, -176.0, 100.0)  # at the lower end 2**n is zero, which spares masked scores a slow underflow
-    rounder = 1.5 * 2**form.fraction_bits + form.bias
+    rounder = 1.5 * 2.0**form.fraction_bits + form.bias
     rounded = x * float(1 / (2 * _LN2)) + rounder
     n = rounded - rounder
     high, low = form.split(-2 * _LN2)

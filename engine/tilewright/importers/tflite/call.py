@@ -1,0 +1,135 @@
+"""What a converter sees of one operator, and the table of converters."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeAlias
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.builder import GraphBuilder
+from tilewright.graph.operators.fixed_point import Lookup
+from tilewright.importers.tflite.encoding import Encoding, activation_limits
+from tilewright.importers.tflite.schema import DAMAGE, FileTensor, Operator
+from tilewright.tensor.dtype import Array, DType, Shape
+from tilewright.tensor.expr import Expr, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Argument:
+    """A tensor, with what its elements mean."""
+
+    tensor: Tensor
+    encoding: Encoding
+
+    @property
+    def shape(self) -> Shape:
+        return self.tensor.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.tensor.dtype
+
+    def holding(self, tensor: Tensor) -> "Argument":
+        return replace(self, tensor=tensor)
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    builder: GraphBuilder
+    name: str
+    operator: Operator
+    arguments: Sequence[Argument | None]
+    results: Sequence[FileTensor]
+    own_state: Callable[[Array], Tensor]
+    """Gives the operator a state that the file does not declare, from its first contents."""
+    assigned: dict[int | None, Tensor] = field(default_factory=dict)
+    """The next contents of variable inputs, by position, and under None those of the operator's own state."""
+
+    def optional(self, position: int, shape: Sequence[int | None] | None = None) -> Argument | None:
+        """An input that may be left out. In the shape that it must have, None stands for any extent."""
+        argument = self.arguments[position] if position < len(self.arguments) else None
+        if argument and shape is not None:
+            fits = all(wanted in (None, extent) for wanted, extent in zip(shape, argument.shape, strict=False))
+            if not fits or len(shape) != len(argument.shape) or argument.tensor.size == 0:
+                expected = ", ".join("any" if extent is None else str(extent) for extent in shape)
+                raise UserError(f"input {position} has shape {list(argument.shape)}, but should have [{expected}]")
+        return argument
+
+    def input(self, position: int, shape: Sequence[int | None] | None = None) -> Argument:
+        argument = self.optional(position, shape)
+        if argument is None:
+            raise UserError(f"input {position} is missing")
+        return argument
+
+    def inputs(self) -> list[Argument]:
+        return [self.input(position) for position in range(max(len(self.arguments), 1))]
+
+    def data(self, tensor: Tensor) -> Array | None:
+        """The contents of a constant."""
+        value = self.builder.source(tensor)
+        return value.data if value else None
+
+    def constant(self, position: int, count: int | None = None) -> Array:
+        """An input that decides a shape."""
+        data = self.data(self.input(position).tensor)
+        if data is None:
+            raise UnsupportedModel(f"input {position} decides a shape but depends on data; make it a constant")
+        if count not in (None, data.size):
+            raise UserError(f"input {position} should have {count} elements, but has {data.size}")
+        return data
+
+    def integers(self, position: int, count: int | None = None) -> list[int]:
+        data = self.constant(position, count)
+        if data.dtype.kind not in "iu":
+            raise UserError(f"input {position} should hold integers, but holds {data.dtype}")
+        return [int(number) for number in data.flat]
+
+    @property
+    def output(self) -> Encoding:
+        return self.results[0].encoding
+
+    def option(self, name: str, default: Any = 0) -> Any:
+        return self.operator.options.get(name, default)
+
+    def custom_option(self, name: str, kind: str = "Int") -> Any:
+        """A field of a custom operator's FlexBuffer: an Int, Float, String or Vector."""
+        try:
+            return getattr(flexbuffers.GetRoot(self.operator.custom_options).AsMap[name], f"As{kind}")
+        except (KeyError, *DAMAGE) as error:
+            raise UserError(f"its option '{name}' is missing or damaged") from error
+
+    @property
+    def activation(self) -> tuple[float, float]:
+        """The real limits of the fused activation."""
+        return activation_limits(self.option("fused_activation_function"))
+
+    def table(self, data: Array) -> Tensor:
+        return self.builder.table(data, f"{self.name}/table")
+
+    def lookup(self, channel: Expr) -> Lookup:
+        return lambda numbers, dtype: self.table(np.array(numbers, dtype.numpy))[channel]
+
+    def materialized(self, tensor: Tensor) -> Tensor:
+        """The tensor as a constant if it reads only constants, and otherwise as the result of a node of its own."""
+        label = f"{self.name}/{tensor.name}"
+        return self.builder.read(self.builder.add(label, self.operator.name, {label: tensor})[0])
+
+    def unsupported_types(self) -> UnsupportedModel:
+        types = ", ".join(argument.dtype for argument in self.arguments if argument)
+        return UnsupportedModel(f"it has no kernel from {types} to {self.output.dtype}; keep this layer in float32")
+
+
+Converter: TypeAlias = Callable[[Call], Tensor | Sequence[Tensor]]
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*names: str) -> Callable[[Converter], Converter]:
+    """Registers a function that gives the outputs of the named operators."""
+
+    def register(converter: Converter) -> Converter:
+        CONVERTERS.update(dict.fromkeys(names, converter))
+        return converter
+
+    return register

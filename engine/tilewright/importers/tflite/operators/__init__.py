@@ -1,0 +1,14 @@
+"""TFLite operators, one family a file. Importing a file registers its converters."""
+
+from tilewright.importers.tflite.operators import (  # noqa: F401
+    activations,
+    arithmetic,
+    conversions,
+    indexing,
+    layers,
+    normalizations,
+    pooling,
+    recurrent,
+    resize,
+    shapes,
+)

@@ -1,0 +1,177 @@
+"""Element-wise operators of several inputs, with broadcasting."""
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+
+from tilewright.errors import UserError
+from tilewright.graph.operators import fixed_point_functions
+from tilewright.graph.operators.elementwise import elementwise, leaky_relu
+from tilewright.graph.operators.fixed_point import Multiplier, multiply, rescale, rounding_shift
+from tilewright.graph.operators.movement import reshape
+from tilewright.importers.tflite.call import Argument, Call, converts
+from tilewright.importers.tflite.encoding import single
+from tilewright.importers.tflite.linear import clamped
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+Binary = Callable[[Expr, Expr], Expr]
+
+
+def _floor_modulo(a: Expr, b: Expr) -> Expr:
+    if not a.dtype.is_float:
+        return a % b
+    rest = te.remainder(a, b)
+    return te.select(rest.not_equal(0) & ((rest < 0) ^ (b < 0)), rest + b, rest)
+
+
+def _power(a: Expr, b: Expr) -> Expr:
+    return te.power(a, b) if a.dtype.is_float else te.power(a.astype(DType.FLOAT64), b.astype(DType.FLOAT64))
+
+
+_REAL: dict[str, Binary] = {
+    "ADD": operator.add,
+    "SUB": operator.sub,
+    "MUL": operator.mul,
+    "DIV": operator.truediv,
+    "SQUARED_DIFFERENCE": lambda a, b: (a - b) * (a - b),
+    "PRELU": leaky_relu,
+    "POW": _power,
+    "FLOOR_DIV": lambda a, b: te.floor(a / b) if a.dtype.is_float else a // b,
+    "FLOOR_MOD": _floor_modulo,
+    "MAXIMUM": te.maximum,
+    "MINIMUM": te.minimum,
+}
+_BITWISE: dict[str, Binary] = {
+    "LOGICAL_AND": operator.and_,
+    "LOGICAL_OR": operator.or_,
+    "BITWISE_XOR": operator.xor,
+    "RIGHT_SHIFT": lambda a, b: a >> te.clip(b, 0, a.dtype.bits - 1),
+}
+_COMPARISONS: dict[str, Binary] = {
+    "EQUAL": Expr.equal,
+    "NOT_EQUAL": Expr.not_equal,
+    "LESS": operator.lt,
+    "LESS_EQUAL": operator.le,
+    "GREATER": operator.gt,
+    "GREATER_EQUAL": operator.ge,
+}
+
+
+def _on_common_scale(inputs: Sequence[Argument], values: Sequence[Expr], headroom: int) -> tuple[list[Expr], float]:
+    """Quantised values as multiples of one fine step, and that step."""
+    coarse = 2 * max(x.encoding.scale for x in inputs)
+
+    def converted(x: Argument, value: Expr) -> Expr:
+        ratio, centred = x.encoding.scale / coarse, x.encoding.centred(value)
+        return (
+            centred << headroom - 1 if ratio == 0.5 and headroom else rescale(centred << headroom, Multiplier.of(ratio))
+        )
+
+    return [converted(x, value) for x, value in zip(inputs, values, strict=True)], coarse / (1 << headroom)
+
+
+def _quantized_sum(call: Call, *values: Expr) -> Expr:
+    terms, step = _on_common_scale(call.inputs(), values, 15 if values[0].dtype is DType.INT16 else 20)
+    total = functools.reduce(operator.sub if call.operator.name == "SUB" else operator.add, terms)
+    return call.output.requantized(total, step / call.output.scale, *call.activation)
+
+
+def _quantized_product(call: Call, a: Expr, b: Expr) -> Expr:
+    left, right = call.input(0).encoding, call.input(1).encoding
+    factor = left.scale * right.scale / call.output.scale
+    return call.output.requantized(left.centred(a) * right.centred(b), factor, *call.activation)
+
+
+def _quantized_quotient(call: Call, a: Expr, b: Expr) -> Expr:
+    left, right, output = call.input(0).encoding, call.input(1).encoding, call.output
+    divisor = right.centred(b)
+    dividend = te.select(divisor < 0, -left.centred(a), left.centred(a))
+    inverse, octaves = fixed_point_functions.reciprocal(abs(divisor))
+    headroom = te.leading_zeros(dividend ^ dividend >> 31) - 1
+    factor = Multiplier.of(single(left.scale / max(single(right.scale * output.scale), 1e-45)))
+    quotient = multiply(multiply(dividend << headroom, inverse), factor.significand)
+    steps = rounding_shift(quotient, octaves + headroom - factor.shift) + output.zero_point
+    return te.clip(steps, *output.limits(*call.activation))
+
+
+def _quantized_squared_difference(call: Call, a: Expr, b: Expr) -> Expr:
+    (left, right), step = _on_common_scale(call.inputs(), (a, b), 0 if a.dtype is DType.INT16 else 7)
+    return call.output.requantized((left - right) * (left - right), step * step / call.output.scale)
+
+
+def _quantized_prelu(call: Call, x: Expr, slope: Expr) -> Expr:
+    data, slopes, output = call.input(0).encoding, call.input(1).encoding, call.output
+    centred = data.centred(x)
+    below = output.requantized(centred * slopes.centred(slope), data.scale * slopes.scale / output.scale)
+    return te.select(centred < 0, below, output.requantized(centred, data.scale / output.scale))
+
+
+_QUANTIZED: dict[str, Callable[[Call, Expr, Expr], Expr]] = {
+    "ADD": _quantized_sum,
+    "SUB": _quantized_sum,
+    "MUL": _quantized_product,
+    "DIV": _quantized_quotient,
+    "SQUARED_DIFFERENCE": _quantized_squared_difference,
+    "PRELU": _quantized_prelu,
+    "MAXIMUM": lambda _, a, b: te.maximum(a, b),
+    "MINIMUM": lambda _, a, b: te.minimum(a, b),
+}
+
+
+def _pair(call: Call) -> tuple[Tensor, Tensor]:
+    if len(call.arguments) != 2:
+        raise UserError(f"it takes 2 inputs, but has {len(call.arguments)}")
+    return call.input(0).tensor, call.input(1).tensor
+
+
+@converts(*_REAL)
+def _binary(call: Call) -> Tensor:
+    name, (a, b), quantized = call.operator.name, _pair(call), call.input(0).encoding.is_quantized
+    if a.dtype is DType.BOOL or (quantized and (name not in _QUANTIZED or not call.output.is_quantized)):
+        raise call.unsupported_types()
+    if quantized:
+        return elementwise(functools.partial(_QUANTIZED[name], call), a, b, dtype=call.output.dtype)
+    return elementwise(lambda x, y: clamped(_REAL[name](x, y), call.activation), a, b, dtype=a.dtype)
+
+
+@converts("ADD_N")
+def _add_n(call: Call) -> Tensor:
+    inputs = call.inputs()
+    tensors = [x.tensor for x in inputs]
+    if inputs[0].encoding.is_quantized:
+        return elementwise(functools.partial(_quantized_sum, call), *tensors)
+    return elementwise(lambda *values: _balanced_sum(values), *tensors, dtype=tensors[0].dtype)
+
+
+def _balanced_sum(values: Sequence[Expr]) -> Expr:
+    half = len(values) // 2
+    return _balanced_sum(values[:half]) + _balanced_sum(values[half:]) if half else values[0]
+
+
+@converts(*_BITWISE)
+def _bitwise(call: Call) -> Tensor:
+    a, b = _pair(call)
+    if a.dtype.is_float or (a.dtype is DType.BOOL) != call.operator.name.startswith("LOGICAL"):
+        raise call.unsupported_types()
+    return elementwise(_BITWISE[call.operator.name], a, b)
+
+
+@converts(*_COMPARISONS)
+def _compare(call: Call) -> Tensor:
+    def comparable(x: Argument, value: Expr) -> Expr:
+        if not x.encoding.is_quantized or x.dtype.bytes > 1:
+            return value
+        return rescale(x.encoding.centred(value) << 8, Multiplier.of(x.encoding.scale))
+
+    compare = _COMPARISONS[call.operator.name]
+    return elementwise(lambda a, b: compare(comparable(call.input(0), a), comparable(call.input(1), b)), *_pair(call))
+
+
+@converts("SELECT", "SELECT_V2")
+def _select(call: Call) -> Tensor:
+    condition, chosen, otherwise = (call.input(k).tensor for k in range(3))
+    if call.operator.name == "SELECT" and condition.rank == 1:  # it picks whole rows
+        condition = reshape(condition, condition.shape + (1,) * (chosen.rank - 1))
+    return elementwise(te.select, condition, chosen, otherwise)

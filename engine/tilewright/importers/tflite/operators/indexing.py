@@ -1,0 +1,76 @@
+"""Operators whose indices come from data."""
+
+import operator
+
+from tilewright.errors import UserError
+from tilewright.graph.operators import gather, movement
+from tilewright.graph.operators.indexing import dimension, inside
+from tilewright.importers.tflite.call import Call, converts
+from tilewright.importers.tflite.operators.conversions import dequantized
+from tilewright.importers.tflite.operators.shapes import scalar
+from tilewright.tensor import te
+from tilewright.tensor.dtype import INDEX
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def _indices(call: Call, position: int, least_rank: int = 0) -> Tensor:
+    indices = call.input(position).tensor
+    if not indices.dtype.is_integer or indices.rank < least_rank:
+        raise UserError(f"input {position} should hold indices, but is {indices.dtype}{list(indices.shape)}")
+    return indices
+
+
+@converts("GATHER")
+def _gather(call: Call) -> Tensor:
+    x, indices, batch = call.input(0).tensor, _indices(call, 1), call.option("batch_dims")
+    axis, batch = dimension(call.option("axis"), x.rank), batch + indices.rank * (batch < 0)
+    if not 0 <= batch <= min(axis, indices.rank):
+        raise UserError(f"it has {batch} batch dimensions, but gathers along axis {axis}")
+    return gather.gather(x, indices, axis, batch)
+
+
+@converts("GATHER_ND")
+def _gather_nd(call: Call) -> Tensor:
+    return gather.gather_nd(call.input(0).tensor, _indices(call, 1, 1))
+
+
+@converts("EMBEDDING_LOOKUP")
+def _embedding_lookup(call: Call) -> Tensor:
+    """Quantised rows stay quantised in memory, and are converted as they are picked."""
+    rows = call.input(1)
+    return gather.gather(dequantized(call, rows) if call.output.dtype.is_float else rows.tensor, _indices(call, 0), 0)
+
+
+@converts("SCATTER_ND")
+def _scatter_nd(call: Call) -> Tensor:
+    updates = call.input(1).tensor
+    return gather.scatter_nd(
+        movement.filled(call.integers(2), 0, updates.dtype), _indices(call, 0, 1), updates, operator.add
+    )
+
+
+@converts("ONE_HOT")
+def _one_hot(call: Call) -> Tensor:
+    indices = _indices(call, 0)
+    axis = dimension(call.option("axis"), indices.rank + 1)
+
+    def value(*i: Expr) -> Expr:
+        hot = indices[*i[:axis], *i[axis + 1 :]].equal(i[axis].astype(indices.dtype))
+        return te.select(hot, scalar(call, 2), scalar(call, 3))
+
+    return te.compute((*indices.shape[:axis], *call.integers(1, 1), *indices.shape[axis:]), value, "one_hot")
+
+
+@converts("DYNAMIC_UPDATE_SLICE")
+def _update_slice(call: Call) -> Tensor:
+    x, update = call.input(0).tensor, call.input(1).tensor
+    starts = call.input(2, [x.rank]).tensor
+    if update.rank != x.rank or not all(0 < part <= whole for part, whole in zip(update.shape, x.shape, strict=True)):
+        raise UserError(f"an update of shape {list(update.shape)} does not fit in {list(x.shape)}")
+
+    def value(*i: Expr) -> Expr:
+        own = [j - te.clip(starts[d], 0, x.shape[d] - update.shape[d]).astype(INDEX) for d, j in enumerate(i)]
+        nearest = [te.checked(te.clip(j, 0, extent - 1), extent) for j, extent in zip(own, update.shape, strict=True)]
+        return te.select(inside(own, update.shape), update[nearest], x[i])
+
+    return te.compute(x.shape, value, "update")

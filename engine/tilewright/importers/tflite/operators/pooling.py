@@ -1,0 +1,114 @@
+"""Pooling, and reductions along axes."""
+
+import operator
+from math import prod
+
+from tilewright.graph.operators import pooling, reduction
+from tilewright.graph.operators.elementwise import cast, elementwise
+from tilewright.graph.operators.fixed_point import Multiplier
+from tilewright.graph.operators.indexing import dimension
+from tilewright.graph.operators.windows import Sliding
+from tilewright.importers.tflite.call import Call, converts
+from tilewright.importers.tflite.linear import clamped
+from tilewright.importers.tflite.operators.layers import sliding
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+_FOLDS: dict[str, reduction.Fold] = {
+    "REDUCE_ALL": te.min,
+    "REDUCE_ANY": te.max,
+    "REDUCE_MAX": te.max,
+    "REDUCE_MIN": te.min,
+    "REDUCE_PROD": te.prod,
+}
+
+
+def _windows(call: Call) -> tuple[Tensor, Sliding]:
+    x = call.input(0, (None,) * 4).tensor
+    return x, sliding(call, x.shape[1:3], (call.option("filter_height"), call.option("filter_width")))
+
+
+def _activated(call: Call, value: Expr) -> Expr:
+    limits = call.output.limits(*call.activation) if call.output.is_quantized else call.activation
+    return clamped(value, limits).astype(call.output.dtype)
+
+
+@converts("MAX_POOL_2D")
+def _max_pool(call: Call) -> Tensor:
+    return elementwise(lambda v: _activated(call, v), pooling.max_pool(*_windows(call)), name="activation")
+
+
+@converts("AVERAGE_POOL_2D")
+def _average_pool(call: Call) -> Tensor:
+    x, windows = _windows(call)
+    sums = pooling.sum_pool(x, windows)
+
+    def value(*i: Expr) -> Expr:
+        total, count = sums[i], pooling.window_count(x, windows, i).astype(sums.dtype)
+        if not x.dtype.is_float:
+            total += te.select(total > 0, count >> 1, -(count >> 1))
+        return _activated(call, total / count)
+
+    return te.compute(sums.shape, value, "average")
+
+
+@converts("L2_POOL_2D")
+def _l2_pool(call: Call) -> Tensor:
+    x, windows = _windows(call)
+    if not x.dtype.is_float:
+        raise call.unsupported_types()
+    means = pooling.average_pool(elementwise(lambda v: v * v, x, name="square"), windows)
+    return elementwise(lambda v: _activated(call, te.sqrt(v)), means, name="root")
+
+
+@converts("MEAN", "SUM")
+def _sum(call: Call) -> Tensor:
+    x, axes, keep = call.input(0), call.integers(1), bool(call.option("keep_dims"))
+    averages = call.operator.name == "MEAN"
+    if not x.encoding.is_quantized:
+        fold = reduction.mean if averages else reduction.total
+        return cast(fold(x.tensor, axes, keep=keep), x.dtype)
+    count = prod(x.shape[d] for d in {dimension(axis, len(x.shape)) for axis in axes})
+    factor = Multiplier.of(x.encoding.scale / call.output.scale)
+    if averages and count:
+        shift = max(min(count.bit_length() - 1, 31 + factor.shift), 0)
+        factor = Multiplier((factor.significand << shift) // count, factor.shift - shift)
+    sums = reduction.total(x.tensor, axes, keep=keep)
+    return elementwise(lambda v: call.output.requantized(v - x.encoding.zero_point * count, factor), sums)
+
+
+@converts(*_FOLDS)
+def _reduce(call: Call) -> Tensor:
+    x = call.input(0)
+    if call.operator.name == "REDUCE_PROD" and (x.encoding.is_quantized or x.dtype is DType.BOOL):
+        raise call.unsupported_types()
+    folded = reduction.reduce(
+        x.tensor, call.integers(1), _FOLDS[call.operator.name], keep=bool(call.option("keep_dims"))
+    )
+    return cast(folded, x.dtype)
+
+
+@converts("ARG_MAX", "ARG_MIN")
+def _arg_extreme(call: Call) -> Tensor:
+    largest = call.operator.name == "ARG_MAX"
+    return reduction.arg_extreme(
+        call.input(0).tensor, call.integers(1, 1)[0], call.output.dtype, largest=largest, keep=False
+    )
+
+
+@converts("CUMSUM")
+def _cumulative_sum(call: Call) -> Tensor:
+    def running(terms: Tensor) -> Tensor:
+        exclusive, reverse = bool(call.option("exclusive")), bool(call.option("reverse"))
+        return reduction.cumulative(
+            terms, call.integers(1, 1)[0], operator.add, 0, exclusive=exclusive, reverse=reverse
+        )
+
+    x = call.input(0)
+    if not x.encoding.is_quantized:
+        return running(x.tensor)
+    if x.dtype.bytes > 1:
+        raise call.unsupported_types()
+    sums = running(elementwise(lambda v: x.encoding.centred(v) << 19, x.tensor))
+    return elementwise(lambda v: call.output.requantized(v, x.encoding.scale / 2**19 / call.output.scale), sums)

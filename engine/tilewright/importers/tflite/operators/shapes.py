@@ -1,0 +1,253 @@
+"""Operators that only rearrange elements, or that make tensors from shapes."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from tilewright.errors import UserError
+from tilewright.graph.operators import movement
+from tilewright.graph.operators.elementwise import elementwise, saturated
+from tilewright.graph.operators.fixed_point import rounded_away
+from tilewright.graph.operators.indexing import broadcast_shape, dimension, put
+from tilewright.graph.operators.movement import reshape, transpose
+from tilewright.importers.tflite.call import Argument, Call, converts
+from tilewright.importers.tflite.encoding import single
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
+
+
+def scalar(call: Call, position: int) -> Expr:
+    x = call.input(position).tensor
+    if x.size != 1:
+        raise UserError(f"input {position} should have one element, but has shape {list(x.shape)}")
+    return x[(0,) * x.rank]
+
+
+@converts("RESHAPE")
+def _reshape(call: Call) -> Tensor:
+    given = call.optional(1)
+    if given and len(given.shape) == 1 and given.dtype.is_integer:
+        shape: Sequence[int] = call.integers(1)
+    else:
+        shape = call.option("new_shape", ()) or call.results[0].shape
+    x = call.input(0).tensor
+    return reshape(x, () if list(shape) == [0] and x.size == 1 else shape)  # early files write a scalar as [0]
+
+
+@converts("SQUEEZE")
+def _squeeze(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    named = {dimension(axis, x.rank) for axis in call.option("squeeze_dims", ())}
+    return reshape(x, [extent for d, extent in enumerate(x.shape) if (d not in named if named else extent != 1)])
+
+
+@converts("EXPAND_DIMS")
+def _expand_dims(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    axis = dimension(call.integers(1, 1)[0], x.rank + 1)
+    return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
+
+
+@converts("TRANSPOSE")
+def _transpose(call: Call) -> Tensor:
+    return transpose(call.input(0).tensor, call.integers(1))
+
+
+@converts("CONCATENATION")
+def _concatenation(call: Call) -> Tensor:
+    def on_output_scale(x: Argument) -> Tensor:
+        """Only uint8 parts may differ in their quantisation."""
+        source, output = x.encoding, call.output
+        if x.dtype is not DType.UINT8 or not (source.is_quantized and output.is_quantized):
+            return x.tensor
+        if (source.scale, source.zero_point) == (output.scale, output.zero_point):
+            return x.tensor
+        factor = single(source.scale * single(1 / output.scale))
+        products = elementwise(lambda v: v.astype(DType.FLOAT32) * factor - source.zero_point * factor, x.tensor)
+        return elementwise(lambda v: saturated(rounded_away(v, -512, 512) + output.zero_point, x.dtype), products)
+
+    return movement.concatenate([on_output_scale(x) for x in call.inputs()], call.option("axis"))
+
+
+@converts("PACK")
+def _pack(call: Call) -> Tensor:
+    if len({x.shape for x in call.inputs()}) > 1:
+        raise UserError("its inputs differ in shape")
+    return movement.stack([x.tensor for x in call.inputs()], call.option("axis"))
+
+
+@converts("UNPACK")
+def _unpack(call: Call) -> list[Tensor]:
+    x = call.input(0).tensor
+    axis = dimension(call.option("axis"), x.rank)
+    return [reshape(part, put(x.shape, axis)) for part in movement.split(x, axis, [1] * len(call.results))]
+
+
+@converts("SPLIT")
+def _split(call: Call) -> list[Tensor]:
+    x, count = call.input(1).tensor, len(call.results)
+    axis = dimension(call.integers(0, 1)[0], x.rank)
+    return movement.split(x, axis, [x.shape[axis] // count] * count)
+
+
+@converts("SPLIT_V")
+def _split_v(call: Call) -> list[Tensor]:
+    x, sizes = call.input(0).tensor, call.integers(1, len(call.results))
+    axis = dimension(call.integers(2, 1)[0], x.rank)
+    return movement.split(x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
+
+
+@converts("SLICE")
+def _slice(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    bounds = zip(call.integers(1, x.rank), call.integers(2, x.rank), x.shape, strict=True)
+    return movement.take(
+        x, [range(start, extent if size == -1 else min(start + size, extent + 1)) for start, size, extent in bounds]
+    )
+
+
+@converts("STRIDED_SLICE")
+def _strided_slice(call: Call) -> Tensor:
+    x, starts = call.input(0).tensor, call.integers(1)
+    stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
+
+    def masked(name: str, k: int) -> bool:
+        return bool(call.option(f"{name}_mask") >> k & 1)
+
+    indexed = sum(not masked("ellipsis", k) and not masked("new_axis", k) for k in range(len(starts)))
+    if indexed > x.rank or 0 in steps:
+        raise UserError(f"its slices, with strides {steps}, do not fit the shape {list(x.shape)}")
+    ranges: list[range] = []
+    shape: list[int] = []
+    skipped = x.rank - indexed
+    for k, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
+        if masked("ellipsis", k):
+            whole, skipped = x.shape[len(ranges) : len(ranges) + skipped], 0
+            ranges += map(range, whole)
+            shape += whole
+        elif masked("new_axis", k):
+            shape.append(1)
+        else:
+            extent = x.shape[len(ranges)]
+            if call.option("offset"):
+                stop += start
+            picked = range(extent)[None if masked("begin", k) else start : None if masked("end", k) else stop : step]
+            if masked("shrink_axis", k):
+                first = 0 if masked("begin", k) else start + extent * (start < 0)
+                picked = range(first, first + 1)
+            else:
+                shape.append(len(picked))
+            ranges.append(picked)
+    rest = x.shape[len(ranges) :]
+    return reshape(movement.take(x, [*ranges, *map(range, rest)]), [*shape, *rest])
+
+
+@converts("REVERSE_V2")
+def _reverse(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    axes = {dimension(axis, x.rank) for axis in call.integers(1)}
+    return movement.take(x, [range(extent)[:: -1 if d in axes else 1] for d, extent in enumerate(x.shape)])
+
+
+def _amounts(call: Call, position: int, dimensions: int) -> tuple[list[int], list[int]]:
+    """What is added or removed before and after each dimension."""
+    amounts = call.integers(position, 2 * dimensions)
+    if not all(0 <= amount < 2**31 for amount in amounts):
+        raise UserError(f"the amounts {amounts} are out of range")
+    return amounts[::2], amounts[1::2]
+
+
+@converts("PAD", "PADV2")
+def _pad(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    return movement.pad(x, *_amounts(call, 1, x.rank), scalar(call, 2) if call.optional(2) else call.output.zero_point)
+
+
+@converts("MIRROR_PAD")
+def _mirror_pad(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    return movement.pad_from_data(x, *_amounts(call, 1, x.rank), "symmetric" if call.option("mode") else "reflect")
+
+
+@converts("TILE")
+def _tile(call: Call) -> Tensor:
+    x = call.input(0).tensor
+    return movement.tile(x, call.integers(1, x.rank))
+
+
+@converts("BROADCAST_TO")
+def _broadcast_to(call: Call) -> Tensor:
+    return movement.expand(call.input(0).tensor, call.integers(1))
+
+
+@converts("DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+def _depth_and_space(call: Call) -> Tensor:
+    x, block = call.input(0, (None,) * 4).tensor, max(call.option("block_size"), 1)
+    n, h, w, c = x.shape
+    if call.operator.name == "DEPTH_TO_SPACE":
+        blocks, shape = (n, h, w, block, block, c // block**2), (n, h * block, w * block, -1)
+    else:
+        blocks, shape = (n, h // block, block, w // block, block, c), (n, h // block, w // block, -1)
+    return reshape(transpose(reshape(x, blocks), (0, 1, 3, 2, 4, 5)), shape)
+
+
+def _blocks(call: Call) -> tuple[Tensor, list[int]]:
+    x, blocks = call.input(0).tensor, call.integers(1)
+    if x.rank != len(blocks) + 2 or min(blocks, default=0) < 1:
+        raise UserError(f"blocks of {blocks} do not fit the shape {list(x.shape)}")
+    return x, blocks
+
+
+@converts("SPACE_TO_BATCH_ND")
+def _space_to_batch(call: Call) -> Tensor:
+    x, blocks = _blocks(call)
+    count, (before, after) = len(blocks), _amounts(call, 2, len(blocks))
+    x = movement.pad(x, (0, *before, 0), (0, *after, 0), call.output.zero_point)
+    extents = [extent // block for extent, block in zip(x.shape[1:-1], blocks, strict=True)]
+    split = reshape(x, (x.shape[0], *(n for pair in zip(extents, blocks, strict=True) for n in pair), x.shape[-1]))
+    order = (*range(2, 2 * count + 1, 2), 0, *range(1, 2 * count + 2, 2))
+    return reshape(transpose(split, order), (-1, *extents, x.shape[-1]))
+
+
+@converts("BATCH_TO_SPACE_ND")
+def _batch_to_space(call: Call) -> Tensor:
+    x, blocks = _blocks(call)
+    count, (before, after) = len(blocks), _amounts(call, 2, len(blocks))
+    split = reshape(x, (*blocks, x.shape[0] // prod(blocks), *x.shape[1:]))
+    order = (count, *(d for k in range(count) for d in (count + 1 + k, k)), 2 * count + 1)
+    extents = [extent * block for extent, block in zip(x.shape[1:-1], blocks, strict=True)]
+    whole = reshape(transpose(split, order), (-1, *extents, x.shape[-1]))
+    kept = [range(first, extent - last) for first, extent, last in zip(before, extents, after, strict=True)]
+    return movement.take(whole, [range(whole.shape[0]), *kept, range(x.shape[-1])])
+
+
+@converts("SHAPE", "RANK")
+def _shape(call: Call) -> Tensor:
+    shape = call.input(0).shape
+    return call.table(np.array(shape if call.operator.name == "SHAPE" else len(shape)).astype(call.output.dtype.numpy))
+
+
+@converts("BROADCAST_ARGS")
+def _broadcast_args(call: Call) -> Tensor:
+    return call.table(np.array(broadcast_shape(call.integers(0), call.integers(1))).astype(call.output.dtype.numpy))
+
+
+@converts("FILL")
+def _fill(call: Call) -> Tensor:
+    return te.compute(call.integers(0), lambda *_: scalar(call, 1), "fill")
+
+
+@converts("ZEROS_LIKE")
+def _zeros_like(call: Call) -> Tensor:
+    return movement.filled(call.input(0).shape, 0, call.output.dtype)
+
+
+@converts("RANGE")
+def _range(call: Call) -> Tensor:
+    start, stop, step = (float(call.constant(k, 1).item()) for k in range(3))
+    if not step or not 0 <= (stop - start) / step < 2**31:
+        raise UserError(f"steps of {step:g} do not lead from {start:g} to {stop:g}")
+    count = int(np.ceil(np.float32((stop - start) / step) if call.output.dtype.is_float else (stop - start) / step))
+    return te.compute([count], lambda i: scalar(call, 0) + i.astype(call.output.dtype) * scalar(call, 2), "range")

@@ -1,0 +1,97 @@
+"""From a TFLite file to a graph: its inputs, its outputs, and the cut between them."""
+
+import difflib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from tilewright.errors import UserError
+from tilewright.graph.model import Graph, Quantization, Value
+from tilewright.importers.onnx.refusals import AlreadyRefused
+from tilewright.importers.shapes import UNNAMED, DeclaredInput, fixed_shapes
+from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
+from tilewright.importers.tflite.translator import Scope, Translator
+
+
+def tflite_inputs(path: Path) -> list[DeclaredInput]:
+    main = parse(path.read_bytes())[0]
+    return [_declared(main.tensors[index]) for index in main.inputs]
+
+
+def read_tflite(
+    path: Path, shapes: Mapping[str, Sequence[int]], inputs: Sequence[str] = (), outputs: Sequence[str] = ()
+) -> Graph:
+    """An input that may be resized keeps the file's shape unless `shapes` gives another."""
+    subgraphs = parse(path.read_bytes())
+    main, translator = subgraphs[0], Translator(subgraphs, path.stem)
+    cuts, ends = _indices(main, inputs), _indices(main, outputs) or main.outputs
+    needed, read = _needed(main, ends, cuts)
+    starts = [k for k in dict.fromkeys([*main.inputs, *cuts]) if k in read or k in cuts or not (inputs or outputs)]
+    unused = {main.tensors[k].name for k in main.inputs if k not in starts}
+    given = {main.tensors[k].name: main.tensors[k].shape for k in starts}
+    given |= {name: tuple(shape) for name, shape in shapes.items() if name not in unused}
+    fixed = fixed_shapes([_declared(main.tensors[k]) for k in starts], given)
+    scope, builder = Scope(main), translator.builder
+    for index in starts:
+        tensor = main.tensors[index]
+        value = builder.input(tensor.name, fixed[tensor.name], tensor.encoding.dtype, _quantization(tensor))
+        scope.bindings[index] = builder.read(value)
+    translator.run(scope, needed)
+    results = {main.tensors[index].name: value for index in ends if (value := _output(translator, scope, index))}
+    translator.refusals.check()
+    translator.variables.finish()
+    graph = builder.finish(results, {main.tensors[k].name: q for k in ends if (q := _quantization(main.tensors[k]))})
+    places = dict(zip(results, graph.outputs, strict=True))
+    return replace(graph, outputs=tuple(places[main.tensors[index].name] for index in ends))
+
+
+def _output(translator: Translator, scope: Scope, index: int) -> Value | None:
+    try:
+        return translator.builder.source(translator.tensor(scope, index))
+    except AlreadyRefused:
+        return None
+    except UserError as error:
+        translator.refusals.add("output", scope.subgraph.tensors[index].name, str(error))
+        return None
+
+
+def _declared(tensor: FileTensor) -> DeclaredInput:
+    dimensions = tuple(UNNAMED if free < 0 else n for n, free in zip(tensor.shape, tensor.signature, strict=True))
+    return DeclaredInput(tensor.name, tensor.encoding.dtype, dimensions)
+
+
+def _quantization(tensor: FileTensor) -> Quantization | None:
+    encoding = tensor.encoding
+    described = encoding.dtype.is_integer and encoding.scales.size == 1 and encoding.scales[0] > 0
+    return Quantization(encoding.scale, encoding.zero_point) if described else None
+
+
+def _indices(main: Subgraph, names: Sequence[str]) -> tuple[int, ...]:
+    known = {tensor.name: index for index, tensor in enumerate(main.tensors)}
+    for name in names:
+        if name not in known:
+            near = ", ".join(map(repr, difflib.get_close_matches(name, known)))
+            raise UserError(f"there is no tensor '{name}' to cut at" + (f"; similar names are {near}" if near else ""))
+    return tuple(known[name] for name in names)
+
+
+def _needed(main: Subgraph, ends: Sequence[int], cuts: Collection[int]) -> tuple[list[Operator], set[int]]:
+    """The operators that the ends depend on, in this call or through a variable in a later one, and what they read."""
+    makers: dict[int, list[Operator]] = {}
+    for operator in main.operators:
+        assigns = operator.inputs[:1] if operator.name == "ASSIGN_VARIABLE" else ()
+        variables = [k for k in operator.inputs if k >= 0 and main.tensors[k].is_variable]
+        for index in (*operator.outputs, *assigns, *variables):
+            makers.setdefault(index, []).append(operator)
+    whole = tuple(ends) == main.outputs and not cuts
+    kept = {operator for operator in main.operators if whole or operator.name == "CALL_ONCE"}
+    read: set[int] = set()
+    pending = list(ends)
+    while pending:
+        index = pending.pop()
+        if index not in read:
+            read.add(index)
+            for operator in makers.get(index, ()) if index not in cuts else ():
+                kept.add(operator)
+                pending += operator.inputs
+    return [operator for operator in main.operators if operator in kept], read

@@ -1,0 +1,257 @@
+"""Turns subgraphs into nodes, operator by operator. Control flow is flattened, and every refusal is collected."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.builder import GraphBuilder, LimitExceeded
+from tilewright.graph.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
+from tilewright.graph.operators.elementwise import elementwise
+from tilewright.graph.operators.movement import reshape
+from tilewright.importers.onnx.refusals import DATA_DEPENDENT, AlreadyRefused, Refusals
+from tilewright.importers.tflite import operators  # noqa: F401
+from tilewright.importers.tflite.call import CONVERTERS, Argument, Call
+from tilewright.importers.tflite.schema import ABSENT, FileTensor, Operator, Subgraph
+from tilewright.importers.tflite.variables import Variables
+from tilewright.tensor import te
+from tilewright.tensor.dtype import Array, DType
+from tilewright.tensor.expr import Tensor
+
+_DATA_DEPENDENT = (
+    "NON_MAX_SUPPRESSION_V4",
+    "NON_MAX_SUPPRESSION_V5",
+    "UNIQUE",
+    "WHERE",
+    "TFLite_Detection_PostProcess",
+)
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Names a resource variable."""
+
+    container: str
+    name: str
+
+
+Binding = Tensor | Handle
+
+
+@dataclass
+class Scope:
+    """One run of a subgraph. None stands for a tensor whose operator was refused."""
+
+    subgraph: Subgraph
+    depth: int = 0
+    initializing: bool = False
+    bindings: dict[int, Binding | None] = field(default_factory=dict)
+
+
+class Translator:
+    def __init__(self, subgraphs: Sequence[Subgraph], name: str) -> None:
+        self.subgraphs, self.builder, self.refusals = subgraphs, GraphBuilder(name), Refusals()
+        self.variables = Variables(self.builder)
+        self._constants: dict[FileTensor, Tensor] = {}
+        self._initializers: set[int] = set()
+        self._steps = 0
+        self._control: dict[str, Callable[[Scope, Operator], Sequence[Binding]]] = {
+            "ASSIGN_VARIABLE": self._assign_variable,
+            "CALL_ONCE": self._call_once,
+            "IF": self._if,
+            "READ_VARIABLE": self._read_variable,
+            "VAR_HANDLE": lambda _, op: [Handle(op.options.get("container", ""), op.options.get("shared_name", ""))],
+            "WHILE": self._while,
+        }
+
+    def run(self, scope: Scope, needed: Sequence[Operator]) -> None:
+        for operator in needed:
+            self._steps += 1
+            if self._steps > 2 * MAX_NODES:
+                raise LimitExceeded(f"the model runs more than {2 * MAX_NODES:,} operators, which is the limit")
+            results: Sequence[Binding | None] = [None] * len(operator.outputs)
+            try:
+                results = self._control.get(operator.name, self._convert)(scope, operator)
+                if len(results) != len(operator.outputs):
+                    raise UserError(f"it has {len(results)} outputs, but the file lists {len(operator.outputs)}")
+            except AlreadyRefused:
+                pass
+            except LimitExceeded:
+                raise
+            except UserError as error:
+                results = [None] * len(operator.outputs)
+                self._refuse(scope, operator, str(error))
+            for index, result in zip(operator.outputs, results, strict=True):
+                scope.bindings.setdefault(index, result)  # a tensor that the model is cut at stays an input
+
+    def binding(self, scope: Scope, index: int) -> Binding:
+        if index == ABSENT:
+            raise UserError("one of its inputs is missing")
+        declared = scope.subgraph.tensors[index]
+        if index in scope.bindings:
+            if (bound := scope.bindings[index]) is None:
+                raise AlreadyRefused
+            return bound
+        if declared.is_variable:
+            return self.variables.read(declared, declared.name, partial(_at_rest, declared))
+        if declared.buffer.size == 0 and 0 not in declared.shape and not declared.sparsity:
+            raise UserError(
+                f"it reads '{declared.name}' before anything computes it; the file has a cycle or is damaged"
+            )
+        if declared not in self._constants:
+            self._constants[declared] = self.builder.table(declared.contents(), declared.name)
+        return self._constants[declared]
+
+    def tensor(self, scope: Scope, index: int) -> Tensor:
+        bound, declared = self.binding(scope, index), scope.subgraph.tensors[index]
+        if isinstance(bound, Handle) or bound.dtype is not declared.encoding.dtype:
+            raise UserError(f"tensor '{declared.name}' does not hold the {declared.type_name} that it declares")
+        return bound
+
+    def _refuse(self, scope: Scope, operator: Operator, cause: str) -> None:
+        self.refusals.add(f"{operator.name} node", _name(scope, operator), cause)
+        for index in operator.inputs if scope.depth == 0 else ():
+            bound = scope.bindings.get(index)
+            if isinstance(bound, Tensor) and not bound.constant and index not in scope.subgraph.inputs:
+                self.refusals.cut[scope.subgraph.tensors[index].name] = None
+
+    def _convert(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        if operator.name not in CONVERTERS:
+            raise UnsupportedModel(
+                DATA_DEPENDENT if operator.name in _DATA_DEPENDENT else "the operator is not supported"
+            )
+        if not operator.outputs:
+            raise UserError("it has no outputs")
+        tensors, name = scope.subgraph.tensors, _name(scope, operator)
+        arguments = [
+            None if k == ABSENT else Argument(self.tensor(scope, k), tensors[k].encoding) for k in operator.inputs
+        ]
+        declared = [tensors[k] for k in operator.outputs]
+
+        def own_state(initial: Array) -> Tensor:
+            return self.variables.read(operator, f"{name}/state", lambda: initial)
+
+        call = Call(self.builder, name, operator, arguments, declared, own_state)
+        with np.errstate(all="ignore"):
+            converted = CONVERTERS[operator.name](call)
+        results = [converted] if isinstance(converted, Tensor) else list(converted)
+        if [result.dtype for result in results] != [tensor.encoding.dtype for tensor in declared]:
+            raise call.unsupported_types()
+        keys: list[Hashable] = [operator if k is None else tensors[operator.inputs[k]] for k in call.assigned]
+        labels = [*(tensor.name for tensor in declared), *(f"{name}/next{k}" for k in range(len(keys)))]
+        if len(set(labels)) < len(labels):
+            labels = [f"{name}:{k}" for k in range(len(labels))]
+        outputs = dict(zip(labels, [*results, *call.assigned.values()], strict=True))
+        shown = {key: str(value) for key, value in operator.options.items()}
+        made = [self.builder.read(value) for value in self.builder.add(name, operator.name, outputs, shown)]
+        self.variables.assigned.update(zip(keys, made[len(results) :], strict=True))
+        return made[: len(results)]
+
+    def _handle(self, scope: Scope, operator: Operator, inputs: int, outputs: int) -> Handle:
+        fits = (len(operator.inputs), len(operator.outputs)) == (inputs, outputs)
+        handle = self.binding(scope, operator.inputs[0]) if fits else None
+        if not isinstance(handle, Handle):
+            raise UserError("its inputs and outputs are not those of a variable")
+        return handle
+
+    def _read_variable(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        handle = self._handle(scope, operator, 1, 1)
+        return [
+            self.variables.read(handle, handle.name or "variable", scope.subgraph.tensors[operator.outputs[0]].zeros)
+        ]
+
+    def _assign_variable(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        handle, contents = self._handle(scope, operator, 2, 0), self.tensor(scope, operator.inputs[1])
+        if scope.initializing:
+            self.variables.initialize(handle, contents)
+        else:
+            self.variables.assigned[handle] = contents
+        return []
+
+    def _call(self, scope: Scope, index: int, arguments: Sequence[Binding], *, once: bool = False) -> list[Binding]:
+        if not 0 < index < len(self.subgraphs) or len(arguments) != len(self.subgraphs[index].inputs):
+            raise UserError(f"there is no subgraph {index} that takes {len(arguments)} inputs")
+        if scope.depth >= MAX_NESTING:
+            raise LimitExceeded(f"subgraphs call one another more than {MAX_NESTING} deep, which is the limit")
+        subgraph = self.subgraphs[index]
+        inner = Scope(
+            subgraph, scope.depth + 1, scope.initializing or once, dict(zip(subgraph.inputs, arguments, strict=True))
+        )
+        self.run(inner, subgraph.operators)
+        return [self.binding(inner, output) for output in subgraph.outputs]
+
+    def _call_once(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        """It runs here, at import: what it assigns is what a reset restores."""
+        index = operator.options.get("init_subgraph_index", 0)
+        if index not in self._initializers:
+            self._initializers.add(index)
+            self._call(scope, index, [], once=True)
+        return []
+
+    def _truth(self, conditions: Sequence[Binding]) -> Tensor | bool:
+        match conditions:
+            case [Tensor(size=1, dtype=DType.BOOL) as condition]:
+                value = self.builder.source(condition)
+                return bool(value.data.item()) if value and value.data is not None else condition
+        raise UserError("its condition is not one boolean")
+
+    def _while(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        test, body = (operator.options.get(f"{part}_subgraph_index", 0) for part in ("cond", "body"))
+        carried = [self.binding(scope, index) for index in operator.inputs]
+        for _ in range(MAX_ITERATIONS + 1):
+            goes_on = self._truth(self._call(scope, test, carried))
+            if isinstance(goes_on, Tensor):
+                raise UnsupportedModel("how often it runs depends on the data; give the loop a fixed count")
+            if not goes_on:
+                return carried
+            carried = self._call(scope, body, carried)
+        raise LimitExceeded(
+            f"loop '{_name(scope, operator)}' runs for more than the limit of {MAX_ITERATIONS:,} iterations"
+        )
+
+    def _if(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        inputs = [self.binding(scope, index) for index in operator.inputs]
+        condition, name = self._truth(inputs[:1]), _name(scope, operator)
+        branches = [operator.options.get(f"{side}_subgraph_index", 0) for side in ("then", "else")]
+        if isinstance(condition, bool):
+            return self._call(scope, branches[not condition], inputs[1:])
+        outer, before, results, assigned = self.builder.guard, self.variables.assigned, [], []
+        try:
+            for index, wanted in zip(branches, (True, False), strict=True):
+                self.builder.guard, self.variables.assigned = None, dict(before)
+                holds = elementwise(lambda c, truth=wanted: c.equal(truth), reshape(condition, ()))
+                guard = (
+                    elementwise(lambda a, b: te.select(a, b, False), self.builder.read(outer), holds)
+                    if outer
+                    else holds
+                )
+                (self.builder.guard,) = self.builder.add(name, "IF", {f"{name}/guard": guard})
+                results.append(self._call(scope, index, inputs[1:]))
+                assigned.append(self.variables.assigned)
+        finally:
+            self.builder.guard, self.variables.assigned = outer, before
+        for key, some in (assigned[0] | assigned[1]).items():
+            zeros = partial(np.zeros, some.shape, some.dtype.numpy)
+            sides = [side.get(key) or self.variables.read(key, f"{name}/state", zeros) for side in assigned]
+            before[key] = self._merged(name, condition, *sides)
+        if len(results[0]) != len(results[1]):
+            raise UserError("its branches differ in their number of outputs")
+        return [self._merged(name, condition, *pair) for pair in zip(*results, strict=True)]
+
+    def _merged(self, name: str, condition: Tensor, chosen: Binding, otherwise: Binding) -> Tensor:
+        if isinstance(chosen, Handle) or isinstance(otherwise, Handle) or chosen.shape != otherwise.shape:
+            raise UnsupportedModel(DATA_DEPENDENT)
+        merged = chosen if chosen is otherwise else elementwise(te.select, reshape(condition, ()), chosen, otherwise)
+        return self.builder.read(self.builder.add(name, "IF", {name: merged})[0])
+
+
+def _name(scope: Scope, operator: Operator) -> str:
+    """Operators have no names of their own, so each takes its first output's."""
+    return scope.subgraph.tensors[operator.outputs[0]].name if operator.outputs else operator.name.lower()
+
+
+def _at_rest(variable: FileTensor) -> Array:
+    """A variable tensor starts at real zero."""
+    return variable.zeros() + variable.encoding.dtype.numpy.type(variable.encoding.zero_point)
