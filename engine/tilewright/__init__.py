@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tilewright.schedule.state import State
     from tilewright.schedule.steps import *  # noqa: F403
     from tilewright.search.rules import register_rule
+    from tilewright.targets.target import Target
     from tilewright.tensor import te
 
 __all__ = [
@@ -38,6 +39,7 @@ __all__ = [
     "Split",
     "State",
     "StorageAlign",
+    "Target",
     "Tensorize",
     "UnsupportedModel",
     "UserError",
@@ -47,7 +49,7 @@ __all__ = [
     "te",
 ]
 
-_MODULES = ("schedule.steps", "schedule.schedule", "search.rules", "engine.api")
+_MODULES = ("targets.target", "schedule.steps", "schedule.schedule", "search.rules", "engine.api")
 """Where the public names are, cheapest first."""
 
 

@@ -13,9 +13,6 @@ import click
 from tilewright.errors import UserError
 from tilewright_app.cli.output import plain, warn
 
-STARTED = time.monotonic()
-"""A budget counts from here."""
-
 BAD_INPUT, INTERRUPTED = 2, 130
 
 COMMANDS = {
@@ -53,6 +50,7 @@ class _Commands(click.Group):
         return super().parse_args(ctx, ["studio", *args])
 
     def invoke(self, ctx: click.Context) -> object:
+        ctx.obj = time.monotonic()  # A budget counts from here, before the command's imports.
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: warn(str(message))

@@ -92,6 +92,7 @@ rules = group(
     _repeated("--rules", "rule_files", "FILE.py", "Run a file that registers schedule rules.", type=PATH),
     _repeated("--schedule-rule", "schedule_rules", "KERNEL[:STAGE]=NAME", "Ask for a custom rule.", callback=pairs),
 )
+inputs = group(click.option("--inputs", type=PATH, metavar="IN.npz", help="Arrays to run on. [default: random]"))
 compiler = group(click.option("--cc", metavar="COMMAND", help="Link with this C compiler, not the bundled one."))
 pins = group(_repeated("--pin", "pins", "BUFFER=POOL", "Keep a buffer in a pool.", callback=pairs))
 name = group(click.option("--name", metavar="NAME", help="The library's name. [default: the first model's]"))

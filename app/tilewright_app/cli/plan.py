@@ -13,7 +13,7 @@ from tilewright.errors import UserError
 from tilewright.memory.csv_problem import plan_csv
 from tilewright.memory.plan import MemoryPlan
 from tilewright.targets.target import Target
-from tilewright_app.cli import STARTED, options
+from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import show_pools
@@ -30,21 +30,30 @@ _SECONDS_TO_EXIT = 0.5
 @options.pins
 @options.model
 @options.as_json
+@click.pass_obj
 def command(
-    path: str, capacity: int | None, budget: float | None, pins: dict[str, str], as_json: bool, **given: Any
+    started: float,
+    /,
+    path: str,
+    capacity: int | None,
+    budget: float | None,
+    pins: dict[str, str],
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Place a model's buffers in memory pools, or those of a table of id,lower,upper,size.
 
     The greedy planner answers at once. The exact one runs if there is a budget, or for 10 s if the plan does not fit.
     """
+    deadline = started + budget - _SECONDS_TO_EXIT if budget else None
     if Path(path).suffix.lower() in _TABLES:
-        plan = _planned(lambda left: plan_csv(Path(path), capacity, "exact" if left else "greedy", left), budget)
+        plan = _planned(lambda left: plan_csv(Path(path), capacity, "exact" if left else "greedy", left), deadline)
     else:
         request = Request(**given)
         request = replace(request, target=_limited(target_of(request.machine), capacity))
         with request.opened(request.source(path)) as ((model,), progress):
             schedules = model.plan(progress)
-            plan = _planned(lambda left: model.memory_planner(schedules, left, progress, pins)(), budget)
+            plan = _planned(lambda left: model.memory_planner(schedules, left, progress, pins)(), deadline)
     if unknown := [name for name in plan.unused_pins if name in pins]:
         raise UserError(f"there is no buffer '{unknown[0]}' to pin; run without --pin to list the buffers")
     if as_json:
@@ -54,10 +63,11 @@ def command(
     plan.require_fit()
 
 
-def _planned(planner: Callable[[float], MemoryPlan], budget: float | None) -> MemoryPlan:
+def _planned(planner: Callable[[float], MemoryPlan], deadline: float | None) -> MemoryPlan:
+    """The greedy planner goes first, which also compiles the kernels: the exact one gets the time that is left."""
     greedy = planner(0)
-    if budget:
-        return planner(max(0.1, STARTED + budget - _SECONDS_TO_EXIT - time.monotonic()))
+    if deadline:
+        return planner(max(0.1, deadline - time.monotonic()))
     return greedy if greedy.fits else planner(_SECONDS_TO_FIT)
 
 

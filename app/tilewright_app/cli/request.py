@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tilewright.comparison import random_inputs
+from tilewright.engine.arrays import InputFile
 from tilewright.engine.examples import model_path
 from tilewright.engine.model import OpenModel, read_graph
 from tilewright.engine.options import Machine, Source
@@ -13,7 +15,7 @@ from tilewright.errors import UserError
 from tilewright.graph.model import Graph
 from tilewright.importers.load import declared_inputs
 from tilewright.targets.target import Target
-from tilewright.tensor.dtype import Shape
+from tilewright.tensor.dtype import Array, Shape
 from tilewright_app.cli.options import Shapes
 from tilewright_app.cli.progress import ProgressBar
 
@@ -60,6 +62,13 @@ class Request:
             graphs = _all_read(sources)
             lab = workbench.lab(self.machine, None if tuning else graphs[0].name, recalling=not tuning)
             yield [OpenModel(g, lab, self.machine, s) for g, s in zip(graphs, sources, strict=True)], progress
+
+    @contextmanager
+    def fed(self, model: str, inputs: Path | None) -> Iterator[tuple[OpenModel, list[Array], ProgressBar]]:
+        """The model with its inputs: those of a file, which fix any dynamic shapes, or else random ones."""
+        source, file = self.source(model), InputFile(inputs) if inputs else None
+        with self.opened(file.shaping(source) if file else source) as ((opened,), progress):
+            yield opened, file.inputs_for(opened.graph) if file else random_inputs(opened.graph), progress
 
     def _shapes_by_model(self, models: Sequence[str]) -> list[Shapes]:
         """Each `--shape` holds for the models that have that input."""

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from tilewright.engine.arrays import inputs_for, read_arrays, shaped_by, write_arrays
+from tilewright.engine.arrays import write_arrays
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json
 from tilewright_app.cli.request import Request
@@ -23,14 +23,10 @@ from tilewright_app.units import shape_text
 @options.as_json
 def command(path: str, inputs: Path, outputs: Path, as_json: bool, **given: Any) -> None:
     """Run a model through the library that an export would hold. The inputs fix any dynamic shapes."""
-    request, arrays = Request(**given), read_arrays(inputs)
-    source = request.source(path)
-    if outputs.exists() and any(file.exists() and outputs.samefile(file) for file in (inputs, source.path)):
+    if outputs.exists() and any(file.exists() and outputs.samefile(file) for file in (inputs, Path(path))):
         raise click.BadParameter(f"'{outputs}' is also read by this command; name another file", param_hint="--outputs")
-    with request.opened(shaped_by(source, arrays)) as ((model,), progress):
-        ordered = inputs_for(model.graph, arrays)
-        with closing(model.runner(progress)) as runner:
-            results = runner.run(ordered)
+    with Request(**given).fed(path, inputs) as (model, arrays, progress), closing(model.runner(progress)) as runner:
+        results = runner.run(arrays)
     write_arrays(outputs, results)
     values = [model.graph.values[name] for name in results]
     if as_json:

@@ -16,7 +16,7 @@ from tilewright.export.folder import staging_area
 from tilewright.records.entries import OK
 from tilewright.search import events
 from tilewright.search.tuning import Options, Tuning
-from tilewright_app.cli import INTERRUPTED, STARTED, options
+from tilewright_app.cli import INTERRUPTED, options
 from tilewright_app.cli.export import show_export
 from tilewright_app.cli.output import note, say, show_json, warn
 from tilewright_app.cli.progress import ProgressBar
@@ -37,7 +37,10 @@ _ENDINGS = {"stopped": ", then stopped", "roofline": ", until no kernel had more
 @options.rules
 @options.compiler
 @options.as_json
-def command(path: str, budget: float, folder: Path | None, name: str | None, as_json: bool, **given: Any) -> None:
+@click.pass_obj
+def command(
+    started: float, /, path: str, budget: float, folder: Path | None, name: str | None, as_json: bool, **given: Any
+) -> None:
     """Search for faster schedules. Each trial is stored as it ends: Ctrl-C loses nothing, and a later run resumes."""
     request = Request(**given)
     names, sources = zip(*request.functions([path], name), strict=True)
@@ -50,14 +53,14 @@ def command(path: str, budget: float, folder: Path | None, name: str | None, as_
         for number, model in enumerate(models, 1):
             if not ends or ends[-1].reason != "stopped":
                 exporting = bool(folder) and number == len(models)
-                share = Options(budget * number / len(models), STARTED, exporting, rules=request.schedule_rules)
+                share = Options(budget * number / len(models), started, exporting, rules=request.schedule_rules)
                 ends.append(_tune(model, share, progress, statuses))
         stopped = ends[-1].reason == "stopped"
         tuned = list(zip(names, models, (end.plan for end in ends), strict=False))
         figures = [model.figures(plan, measuring_peaks=not stopped) for _, model, plan in tuned]
         library = name or sources[0].path.stem
         manifest = export_models(tuned, folder, library, progress) if folder and not stopped else None
-    lab, elapsed = models[0].lab, time.monotonic() - STARTED
+    lab, elapsed = models[0].lab, time.monotonic() - started
     if as_json:
         results = [
             {"name": own, "first_latency": end.run.first_seconds} | figures_json(found)

@@ -3,7 +3,8 @@
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,6 +18,34 @@ from tilewright.tensor.dtype import Array, DType
 from tilewright.whole_file import whole_file
 
 _DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
+
+
+class InputFile:
+    """A file of arrays for a model. Whatever is wrong with them is blamed on the file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._arrays = path, read_arrays(path)
+
+    def shaping(self, source: Source) -> Source:
+        """The source with its dynamic shapes fixed by the arrays. For a graph that is cut, only names can do that."""
+        names = [item.name for item in declared_inputs(source.path)]
+        if source.cut_inputs or source.cut_outputs:
+            named = {name: self._arrays[name] for name in (*names, *source.cut_inputs) if name in self._arrays}
+        else:
+            with self._blamed():
+                named = by_name(self._arrays, names)
+        return replace(source, shapes={name: array.shape for name, array in named.items()} | dict(source.shapes))
+
+    def inputs_for(self, graph: Graph) -> list[Array]:
+        with self._blamed():
+            return inputs_for(graph, self._arrays)
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except UserError as error:
+            raise UserError(f"{self._path}: {error}") from error
 
 
 def read_arrays(path: Path) -> dict[str, Array]:
@@ -49,15 +78,6 @@ def by_name(given: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array
         wanted = ", ".join(f"'{name}'" for name in names) or "none"
         raise UserError(f"{'; '.join(causes)}. The model's inputs are {wanted}: give them by name or in this order")
     return {name: given[key] for name, key in keys.items()}
-
-
-def shaped_by(source: Source, given: Mapping[str, Array]) -> Source:
-    """The source with its dynamic shapes fixed by the arrays. Those for a graph that is cut must go by name."""
-    names = [item.name for item in declared_inputs(source.path)]
-    is_cut = source.cut_inputs or source.cut_outputs
-    named = {name: given[name] for name in (*names, *source.cut_inputs) if name in given}
-    shapes = {name: array.shape for name, array in (named if is_cut else by_name(given, names)).items()}
-    return replace(source, shapes=shapes | dict(source.shapes))
 
 
 def inputs_for(graph: Graph, given: Mapping[str, Array]) -> list[Array]:

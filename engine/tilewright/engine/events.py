@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tilewright.codegen.kernel import Listing
+from tilewright.comparison import Comparison
 from tilewright.devices.device import Device
 from tilewright.engine.commands import Command
 from tilewright.engine.figures import ModelFigures
@@ -111,7 +111,7 @@ class Exported(Event):
 
 @dataclass(frozen=True, eq=False)
 class Checked(Event):
-    comparison: Any
+    comparison: Comparison
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from tilewright.comparison import Comparison, compare
 from tilewright.devices.cpu import obstacle
 from tilewright.engine.figures import ModelFigures, figures_of
 from tilewright.engine.options import Machine, Source
@@ -21,6 +22,7 @@ from tilewright.schedule.schedule import Schedule
 from tilewright.search.building import build_plan
 from tilewright.search.lab import Lab
 from tilewright.search.plan import ModelPlan, assemble, model_identity
+from tilewright.tensor.dtype import Array
 from tilewright.tensor.workload import Workload
 
 Report = Callable[[str, int, int], None]
@@ -62,12 +64,23 @@ class OpenModel:
 
     def runner(self, report: Report = silent) -> Runner:
         """The library that an export would hold, loaded into this process. The caller closes it."""
+        compiled, lab = self._runnable(report), self.lab
+        report("Linking", 0, 0)
+        return Runner(load_models([compiled], lab.target, lab.threads, pins=self.buffer_pins, cc=self.machine.cc))
+
+    def checker(
+        self, inputs: Sequence[Array] | None, tolerance: float | None = None, report: Report = silent
+    ) -> Callable[[], Comparison]:
+        """A call that another process can make, which compares the model with the runtime that reads its file."""
+        assert self.source is not None
+        compared = partial(compare, self.source.path, self._runnable(report), self.lab.target, self.lab.threads)
+        return partial(compared, inputs, graph=self.graph, tolerance=tolerance, cc=self.machine.cc)
+
+    def _runnable(self, report: Report) -> CompiledModel:
         target = self.lab.target
         if target.kind != "gpu" and (reason := obstacle(target)):
             raise UserError(f"target '{target.name}' cannot run here: {reason}; export it, or use --target host")
-        compiled = self.compiled(self.plan(report), report)
-        report("Linking", 0, 0)
-        return Runner(load_models([compiled], target, self.lab.threads, pins=self.buffer_pins, cc=self.machine.cc))
+        return self.compiled(self.plan(report), report)
 
     def pin(self, workload: Workload, schedule: Schedule | None, *, seed: bool = False) -> None:
         """None takes the pin away. Raises IllegalStep for a schedule that does not apply."""

@@ -11,8 +11,7 @@ from tilewright.codegen.kernel import listing
 from tilewright.devices.catalogue import list_devices
 from tilewright.devices.workers import Workers
 from tilewright.engine import commands, events
-from tilewright.engine.arrays import read_arrays
-from tilewright.engine.checking import check
+from tilewright.engine.arrays import InputFile
 from tilewright.engine.device_trial import try_device
 from tilewright.engine.job import Job
 from tilewright.engine.model import OpenModel, export_models, read_graph
@@ -29,6 +28,7 @@ from tilewright.search.tuning import Options, Tuning
 Result = TypeVar("Result")
 
 _SPARE_SECONDS = 120
+_CHECK_SECONDS = 1800
 
 
 @dataclass
@@ -155,8 +155,11 @@ class Service:
 
     @_serve.register
     def _check(self, command: commands.Check, job: Job) -> None:
-        given = read_arrays(command.inputs) if command.inputs else None
-        job.emit(events.Checked, check(self._model(command.model), given, job.report))
+        model = self._model(command.model)
+        inputs = InputFile(command.inputs).inputs_for(model.graph) if command.inputs else None
+        checker = model.checker(inputs, report=job.report)
+        job.report("Comparing with the reference")
+        job.emit(events.Checked, _apart(job, checker, _CHECK_SECONDS))
 
     @_serve.register
     def _browse(self, command: commands.BrowseRecords, job: Job) -> None:

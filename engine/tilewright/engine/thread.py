@@ -7,7 +7,6 @@ which spends that time waiting for worker processes.
 import queue
 import threading
 import warnings
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -91,7 +90,7 @@ class Engine:
                 self._listener(Done(job.command, cancelled=True))
 
     def _start_ready(self) -> None:
-        busy: set[Hashable] = set()
+        busy: set[object] = set()
         for job in self._jobs:
             own = _queue_of(job.command)
             if not job.started and busy.isdisjoint({own, *(("changes", model) for model in _models_of(job.command))}):
@@ -110,7 +109,7 @@ class Engine:
             self._usual_warning(message, category, filename, *rest, **named)
 
 
-def _queue_of(command: Command) -> Hashable:
+def _queue_of(command: Command) -> object:
     """Commands in one queue run one after another."""
     if isinstance(command, _CHANGES):
         return "changes", command.model

@@ -192,7 +192,7 @@ class Records:
         """Pinned schedules and seeds."""
         where, values = ("1", ()) if key is None else (f"key = {_KEY}", astuple(key))
         rows = self._resolved(self._rows(f"SELECT * FROM pins WHERE {where} ORDER BY rowid", values))
-        return [Pin(**row | {"seed": bool(row["seed"])}) for row in rows]
+        return [Pin(row["workload"], row["key"], row["schedule"], bool(row["seed"])) for row in rows]
 
     def pin_buffer(self, model: str, target: str, buffer: str, pool: str | None) -> None:
         """Keeps a model's buffer in a pool, or with None leaves the choice to the planner."""

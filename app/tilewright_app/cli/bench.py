@@ -1,0 +1,40 @@
+"""`tilewright bench`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.engine.race import OURS, PEERS, race
+from tilewright_app.cli import options
+from tilewright_app.cli.output import say, show_json, show_table
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import machine_json, machine_text
+from tilewright_app.units import duration
+
+
+@click.command("bench")
+@click.argument("path", metavar="MODEL")
+@click.option("--against", type=click.Choice(list(PEERS), case_sensitive=False), help="A runtime to take turns with.")
+@click.option("--budget", type=options.seconds, default=3, metavar="SECONDS", help="Time spent timing. [default: 3]")
+@options.inputs
+@options.model
+@options.compiler
+@options.as_json
+def command(path: str, against: str | None, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
+    """Time whole inferences of the library that an export would hold."""
+    with Request(**given).fed(path, inputs) as (model, arrays, progress):
+        timings = race(model, arrays, budget, against, progress)
+    speedup = timings[against].median / timings[OURS].median if against else None
+    if as_json:
+        result = {"timings": {name: asdict(timing) for name, timing in timings.items()}, "speedup": speedup}
+        show_json({"model": model.graph.name} | machine_json(model.lab) | result)
+        return
+    say(f"{model.graph.name} on {machine_text(model.lab)}")
+    show_table(
+        ["Runtime", ">Median", ">Fastest", ">Slowest", ">Runs"],
+        ([name, *map(duration, (t.median, t.fastest, t.slowest)), f"{t.runs:,}"] for name, t in timings.items()),
+    )
+    if against:
+        say(f"Tilewright is {speedup:.2f}× as fast as {against}.")

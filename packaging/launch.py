@@ -1,0 +1,15 @@
+"""The bundle's one program. It is also its own worker, since there is no Python to start one with."""
+
+import os
+import sys
+
+# The bundle's own libraries are loaded by now, and must not reach the user's compiler, ssh or QEMU.
+if sys.platform == "linux":
+    os.environ["LD_LIBRARY_PATH"] = os.environ.get("LD_LIBRARY_PATH_ORIG", "")
+
+if sys.argv[1:] == ["--worker"]:
+    from tilewright.devices.serve import main
+else:
+    from tilewright_app.cli import main
+
+main()

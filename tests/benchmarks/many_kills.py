@@ -1,0 +1,45 @@
+"""Kills a tuning with an export at random moments, from its first instant to its last.
+
+python -m tests.benchmarks.many_kills [KILLS] [SEED]
+"""
+
+import hashlib
+import json
+import random
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.kills import kill_and_check, start_tuning
+from tests.small_models import write_dense
+
+BUDGET = 4
+
+
+def assert_whole_or_absent(folder):
+    if (folder / "manifest.json").exists():
+        for name, digest in json.loads((folder / "manifest.json").read_bytes())["files"].items():
+            assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == digest
+
+
+def main(kills=100, seed=0):
+    rng, kept = random.Random(seed), set()
+    with tempfile.TemporaryDirectory() as name:
+        db, out = Path(name) / "records.db", Path(name) / "out"
+        model = write_dense(Path(name) / "dense.onnx", rows="rows")
+        for number in range(kills + 1):
+            shape = f"x={10 + number // 5}x48"
+            process = start_tuning(model, db, "--shape", shape, "--budget", BUDGET, "--export", out)
+            if number == kills:
+                assert process.wait() == 0, process.communicate()
+            else:
+                time.sleep(rng.uniform(0, BUDGET))
+            earlier, kept = kept, kill_and_check(process, db)
+            assert earlier <= kept
+            assert_whole_or_absent(out)
+    print(f"{kills} kills with seed {seed}: {len(kept)} trials kept, none lost, no orphan, and the next run exported")
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

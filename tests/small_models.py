@@ -1,0 +1,24 @@
+"""Models that tune in a moment, each with its result in NumPy."""
+
+import numpy as np
+import onnx
+
+from tilewright_resources.examples.network import Network
+
+WEIGHTS = np.random.default_rng(1).normal(size=(48, 40)).astype(np.float32)
+
+
+def write_dense(path, rows=24):
+    """relu(x @ WEIGHTS). `rows` may be the name of a dynamic dimension."""
+    net = Network("dense")
+    net.node("Relu", net.node("MatMul", net.input("x", (rows, 48)), net.constant(WEIGHTS)))
+    onnx.save(net.finish("y", (rows, 40)), path)
+    return path
+
+
+def dense_input(rows=24):
+    return np.random.default_rng(2).normal(size=(rows, 48)).astype(np.float32)
+
+
+def assert_is_dense_of(y, x):
+    np.testing.assert_allclose(y, np.maximum(x.astype(np.float64) @ WEIGHTS, 0), atol=1e-4)
