@@ -8,8 +8,10 @@ from tilewright.errors import UserError
 from tilewright.graph.model import Graph
 from tilewright.importers.formats import Format, model_format
 from tilewright.importers.onnx.file import open_model
-from tilewright.importers.onnx.reader import onnx_inputs, read_onnx
+from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
 from tilewright.importers.shapes import DeclaredInput
+from tilewright.importers.tflite.reader import read_tflite, tflite_inputs
+from tilewright.importers.tflite.schema import parse
 
 
 def load_graph(
@@ -23,14 +25,23 @@ def load_graph(
     path = Path(path)
     with _naming(path):
         if model_format(path) is Format.TFLITE:
-            raise NotImplementedError
+            return read_tflite(path, shapes or {}, inputs, outputs)
         return read_onnx(open_model(path), shapes or {}, inputs, outputs)
 
 
 def declared_inputs(path: Path | str) -> list[DeclaredInput]:
     path = Path(path)
     with _naming(path):
-        return onnx_inputs(open_model(path))
+        return tflite_inputs(path) if model_format(path) is Format.TFLITE else onnx_inputs(open_model(path))
+
+
+def tensor_names(path: Path | str) -> list[str]:
+    """The names at which the model can be cut."""
+    path = Path(path)
+    with _naming(path):
+        if model_format(path) is Format.TFLITE:
+            return [tensor.name for tensor in parse(path.read_bytes())[0].tensors]
+        return onnx_tensor_names(open_model(path))
 
 
 @contextmanager

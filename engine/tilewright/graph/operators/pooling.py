@@ -50,7 +50,7 @@ def average_pool(x: Tensor, sliding: Sliding, *, padding: bool = False) -> Tenso
 
 def _count(window: Window, extent: int, position: Expr, padding: bool) -> Operand:
     low, high = (0, window.before + extent + window.after) if padding else (window.before, window.before + extent)
-    if low <= 0 and (window.positions(extent) - 1) * window.stride + window.span <= high:
+    if low <= 0 and window.before + window.reach(extent) <= high:
         return window.size
 
     def taps_below(limit: int) -> Expr:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from tilewright.graph.operators.elementwise import elementwise, widened
+from tilewright.graph.operators.elementwise import elementwise, log1p, widened
 from tilewright.graph.operators.indexing import dimension, put
 from tilewright.tensor import te
 from tilewright.tensor.dtype import INDEX, DType
@@ -41,14 +41,34 @@ def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     return average, centred, mean(elementwise(lambda value: value * value, centred, name="square"), axes)
 
 
+def log_total(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
+    """The logarithm of the sum. Terms that are 1 are counted apart, so that tiny ones beside them are not lost."""
+
+    def fold(value: Expr, over: Sequence[Axis]) -> Reduce:
+        parts = [te.select(value.equal(1), 0, widened(value)), value.equal(1).astype(widened(value).dtype)]
+        return te.reduce(parts, over, [0, 0], lambda a, b: [a[0] + b[0], a[1] + b[1]])
+
+    sums = reduce(x, axes, fold, keep=keep, name="sum")
+
+    def logarithm(*i: Expr) -> Expr:
+        rest, ones = sums.load(i, 0), sums.load(i, 1)
+        return te.select(ones > 0, log1p(rest + (ones - 1)), te.log(rest))
+
+    return te.compute(sums.shape, logarithm, "log")
+
+
 def softmax(x: Tensor, axes: Sequence[int], *, log: bool = False) -> Tensor:
     largest = reduce(x, axes, te.max, name="max")
     powers = elementwise(lambda value, top: te.exp(value - top), x, largest, name="exp")
-    sums = total(powers, axes)
     if log:
-        logs = elementwise(te.log, sums, name="log")
+        logs = log_total(powers, axes)
         return elementwise(lambda v, top, s: v - top - s, x, largest, logs, dtype=x.dtype, name="log_softmax")
-    inverse = elementwise(lambda s: 1 / s, sums, name="inverse")
+    if x.dtype.is_half:  # ONNX defines it by steps that each round to the tensor's type
+        powers = elementwise(lambda v, top: te.exp((v - top).astype(x.dtype)), x, largest, dtype=x.dtype, name="exp")
+        return elementwise(
+            lambda p, s: p / s.astype(x.dtype), powers, total(powers, axes), dtype=x.dtype, name="softmax"
+        )
+    inverse = elementwise(lambda s: 1 / s, total(powers, axes), name="inverse")
     return elementwise(lambda power, s: power * s, powers, inverse, dtype=x.dtype, name="softmax")
 
 

@@ -48,6 +48,10 @@ class Window:
             raise UserError(f"a window of {self.span} does not fit in a dimension of {extent}; check the input shapes")
         return count
 
+    def reach(self, extent: int) -> int:
+        """Where the last window ends, counted from the start of the data."""
+        return (self.positions(extent) - 1) * self.stride + self.span - self.before
+
     def at(self, position: Operand, tap: Operand) -> Expr:
         """The index into the padded data."""
         return affine([(position, self.stride), (tap, self.dilation)])
@@ -80,7 +84,7 @@ class Sliding:
     def padded(self, x: Tensor, fill: Operand) -> Tensor:
         """`x` with as much padding as the windows reach."""
         after = [
-            max(0, (window.positions(extent) - 1) * window.stride + window.span - window.before - extent)
+            max(0, window.reach(extent) - extent)
             for window, extent in zip(self.windows, self.split(x.shape)[2], strict=True)
         ]
         return pad(x, self.join(0, 0, [window.before for window in self.windows]), self.join(0, 0, after), fill)

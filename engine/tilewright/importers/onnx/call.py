@@ -25,6 +25,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
+class Summed:
+    terms: Tensor
+    axes: Sequence[int]
+    keep: bool
+
+
+Origin = Quantized | Summed
+
+
+@dataclass(frozen=True)
 class Call:
     """`call[k]` is input k. Attributes have the defaults of the operator's `version`."""
 
@@ -34,8 +44,8 @@ class Call:
     version: int
     inputs: Sequence[Tensor | None]
     attributes: Mapping[str, AttributeProto]
-    dequantized: dict[Tensor, Quantized] = field(default_factory=dict)
-    """Results that are dequantised integers, which later nodes may use in their place."""
+    origins: dict[Tensor, Origin] = field(default_factory=dict)
+    """What results were made from, where a later node can do better with that than with the result."""
 
     def __getitem__(self, position: int) -> Tensor:
         tensor = self.optional(position)
@@ -76,7 +86,8 @@ class Call:
 
     def quantized(self, position: int) -> Quantized | None:
         """The integers from which an input was dequantised, if it was."""
-        return self.translator.dequantized.get(self[position])
+        origin = self.translator.origins.get(self[position])
+        return origin if isinstance(origin, Quantized) else None
 
     @property
     def name(self) -> str:

@@ -1,6 +1,5 @@
 """From an ONNX model to a graph: its inputs, its outputs, and the cut between them."""
 
-import difflib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -8,15 +7,17 @@ import onnx
 from onnx import ValueInfoProto
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph.model import Graph
+from tilewright.graph.model import Graph, Value
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
-from tilewright.importers.onnx.refusals import AlreadyRefused
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
-from tilewright.importers.onnx.translator import Translator
+from tilewright.importers.onnx.translator import Scope, Translator
+from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, fixed_shapes
 from tilewright.tensor.dtype import DType
 
 Shapes = Mapping[str, Sequence[int]]
+Declarations = dict[str, DeclaredInput | str]
+"""For each input, what the file says of it, or why it cannot be one."""
 
 
 def onnx_inputs(file: ModelFile) -> list[DeclaredInput]:
@@ -35,55 +36,100 @@ def read_onnx(file: ModelFile, shapes: Shapes, inputs: Sequence[str] = (), outpu
     return translate(Translator(file, file.path.stem if file.path else "model"), shapes, inputs, outputs)
 
 
+def check_supported(file: ModelFile) -> None:
+    """Refuses a model that has no chance, whatever its inputs are."""
+    _survey(Translator(file, "model"), _own_inputs(file), [item.name for item in file.model.graph.output])
+
+
+def onnx_tensor_names(file: ModelFile) -> list[str]:
+    computed = (name for node in file.model.graph.node for name in node.output if name)
+    return list(map(str, [*(item.name for item in true_inputs(file)), *computed]))
+
+
 def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Graph:
-    file, builder, refusals = translator.file, translator.builder, translator.refusals
-    graph, scope = file.model.graph, translator.top_scope()
-    check_size(graph.node, translator.functions)
+    file, builder, graph = translator.file, translator.builder, translator.file.model.graph
     _check_names(file, [*inputs, *outputs])
     names = list(outputs or [item.name for item in graph.output])
-    declared = {item.name: _declared(item) for item in true_inputs(file)}
+    declared = own = _own_inputs(file)
     if inputs or outputs:
         used = {*names, *inputs, *(n for node in needed_nodes(graph.node, names, set(inputs)) for n in reads(node))}
-        kept = {name: item for name, item in declared.items() if name in used}
-        kept |= _cut_inputs(file, shapes, [name for name in inputs if name not in declared])
-        declared, shapes = kept, {name: shape for name, shape in shapes.items() if name in kept or name not in declared}
-    for name, item in declared.items():
-        if isinstance(item, str):
-            refusals.add("input", name, item)
-            scope.bindings[name] = AlreadyRefused()
+        declared = {name: item for name, item in own.items() if name in used}
+        declared |= _cut_inputs(file, shapes, [name for name in inputs if name not in own])
+        shapes = _without_unused(own, declared, shapes)
     tensors = [item for item in declared.values() if isinstance(item, DeclaredInput)]
     try:
         fixed = fixed_shapes(tensors, shapes)
     except MissingShapes:
-        scope.bindings.update(dict.fromkeys(declared, AlreadyRefused()))
-        translator.run(graph.node, scope, names)
-        refusals.check()  # shapes are not worth asking for if the model is refused whatever they are
+        _survey(translator, declared, names)  # shapes are not worth asking for if none would do
         raise
+    scope = _start(translator, declared)
     for item in tensors:
         scope.bindings[item.name] = builder.read(builder.input(item.name, fixed[item.name], item.dtype))
     translator.run(graph.node, scope, names)
-    results = {}
-    for name in names:
-        try:
-            if (tensor := translator.read(scope, name)) is None:
-                raise UserError("it has no value")
-            if tensor in translator.narrow:
-                dtype_of(translator.narrow[tensor])
-            results[name] = translator.value(tensor)
-        except AlreadyRefused:
-            pass
-        except DamagedModel:
-            raise
-        except UserError as error:
-            refusals.add("output", name, str(error))
-    refusals.check()
+    results = {name: value for name in names if (value := _output(translator, scope, name))}
+    translator.refusals.cut.update((name, None) for name, value in results.items() if value.data is None)
+    translator.refusals.check()
     finished = builder.finish(results)
     places = dict(zip(results, finished.outputs, strict=True))
     return replace(finished, outputs=tuple(places[name] for name in names))
 
 
+def _own_inputs(file: ModelFile) -> Declarations:
+    return {item.name: _declared(item) for item in true_inputs(file)}
+
+
+def _without_unused(own: Declarations, kept: Declarations, shapes: Shapes) -> Shapes:
+    return {name: shape for name, shape in shapes.items() if name in kept or name not in own}
+
+
+def _start(translator: Translator, inputs: Declarations) -> Scope:
+    """The outermost scope, in which no input has a value yet."""
+    check_size(translator.file.model.graph.node, translator.functions)
+    scope = translator.top_scope()
+    for name, item in inputs.items():
+        scope.bindings[name] = AlreadyRefused()
+        if isinstance(item, str):
+            translator.refusals.add("input", name, item)
+    return scope
+
+
+def _survey(translator: Translator, inputs: Declarations, outputs: Sequence[str]) -> None:
+    """Refuses what can be refused without shapes. What constants might yet remove is listed only beside the rest."""
+    scope, refusals = _start(translator, inputs), translator.refusals
+    nodes = needed_nodes(translator.file.model.graph.node, outputs, inputs)
+    for node in nodes:
+        translator.survey(node, scope, set(), doubtful=False)
+    if not refusals.places:
+        return
+    lost, computed = {name for name, item in inputs.items() if isinstance(item, str)}, set[str]()
+    for node in nodes:
+        sources = list(reads(node))
+        if translator.survey(node, scope, set()) or not lost.isdisjoint(sources):
+            lost.update(node.output)
+            refusals.cut.update((name, None) for name in sources if name in computed)
+        elif node.op_type not in ("Shape", "Size") and any(name in computed or name in inputs for name in sources):
+            computed.update(node.output)
+    refusals.cut.update((name, None) for name in outputs if name in computed)
+    refusals.check()
+
+
+def _output(translator: Translator, scope: Scope, name: str) -> Value | None:
+    try:
+        if (tensor := translator.read(scope, name)) is None:
+            raise UserError("it has no value")
+        if tensor in translator.narrow:
+            dtype_of(translator.narrow[tensor])
+        return translator.value(tensor)
+    except DamagedModel:
+        raise
+    except UserError as error:
+        translator.refusals.add("output", name, str(error))
+    except AlreadyRefused:
+        pass
+    return None
+
+
 def _declared(info: ValueInfoProto) -> DeclaredInput | str:
-    """What the file says of a tensor, or why it cannot be an input."""
     if not info.type.HasField("tensor_type"):
         return "sequences, maps and optionals are not supported"
     tensor = info.type.tensor_type
@@ -103,13 +149,10 @@ def _check_names(file: ModelFile, wanted: Sequence[str]) -> None:
     names = {item.name for item in (*graph.input, *graph.initializer)} | {n for node in graph.node for n in node.output}
     if any(isinstance(name, bytes) for name in (*names, *(item.name for item in graph.output))):
         raise DamagedModel("a tensor's name is not text, so the file is damaged; download or export it again")
-    for name in wanted:
-        if not name or name not in names:
-            near = ", ".join(map(repr, difflib.get_close_matches(name, names)))
-            raise UserError(f"there is no tensor '{name}' to cut at" + (f"; similar names are {near}" if near else ""))
+    check_cut_names(wanted, names)
 
 
-def _cut_inputs(file: ModelFile, shapes: Shapes, names: Sequence[str]) -> dict[str, DeclaredInput | str]:
+def _cut_inputs(file: ModelFile, shapes: Shapes, names: Sequence[str]) -> Declarations:
     """Tensors as the part before the cut computes them or, if that part cannot be read, as the file declares them."""
     if not names:
         return {}

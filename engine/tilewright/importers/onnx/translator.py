@@ -22,19 +22,26 @@ from tilewright.graph.builder import GraphBuilder, LimitExceeded, pruned
 from tilewright.graph.evaluate import evaluate_values
 from tilewright.graph.limits import MAX_NESTING, MAX_NODES
 from tilewright.graph.model import Graph, Value
-from tilewright.graph.operators.quantized import Quantized
 from tilewright.importers.onnx import operators  # noqa: F401 (importing it fills OPERATORS)
-from tilewright.importers.onnx.call import OPERATORS, Call
+from tilewright.importers.onnx.call import OPERATORS, Call, Origin
 from tilewright.importers.onnx.file import DTYPES, DamagedModel, ModelFile, dtype_of
-from tilewright.importers.onnx.refusals import (
+from tilewright.importers.onnx.schemas import Signature, signature
+from tilewright.importers.onnx.structure import (
+    FunctionKey,
+    function_key,
+    needed_nodes,
+    node_name,
+    reads,
+    subgraphs,
+    too_many_nodes,
+)
+from tilewright.importers.refusals import (
     DATA_DEPENDENT,
     DATA_DEPENDENT_OPERATORS,
     AlreadyRefused,
     Refusals,
     cause_of,
 )
-from tilewright.importers.onnx.schemas import Signature, signature
-from tilewright.importers.onnx.structure import function_key, needed_nodes, node_name, subgraphs, too_many_nodes
 from tilewright.tensor.dtype import Array
 from tilewright.tensor.expr import Tensor
 
@@ -71,7 +78,7 @@ class Translator:
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self.refusals = Refusals()
         self.consulted: set[str] = set()
-        self.dequantized: dict[Tensor, Quantized] = {}
+        self.origins: dict[Tensor, Origin] = {}
         self.narrow: dict[Tensor, int] = {}
         """The true ONNX type of tensors that are held in a wider one."""
         self._translated = 0
@@ -157,14 +164,16 @@ class Translator:
         except (LimitExceeded, DamagedModel):
             raise
         except AlreadyRefused:
-            self._survey(node, scope, set())
+            self.survey(node, scope, set())
         except UserError as error:
             self._refuse(node, scope, str(error))
+            self.survey(node, scope, set())
         except (ValueError, IndexError, ZeroDivisionError, OverflowError) as error:
             self._refuse(node, scope, f"{MISFIT} ({error})")
         if scope.depth == 0:
-            bound = {name: scope.bindings.get(name) for name in node.input}
-            self.refusals.cut.update((n, None) for n, t in bound.items() if self._is_computed(t))
+            self.refusals.cut.update(
+                (name, None) for name in reads(node) if self._is_computed(scope.bindings.get(name))
+            )
         return [AlreadyRefused()] * len(node.output)
 
     def _is_computed(self, bound: Binding) -> bool:
@@ -172,11 +181,14 @@ class Translator:
 
     def _refuse(self, node: NodeProto, scope: Scope, cause: str) -> None:
         kind = f"{node.domain}.{node.op_type}".removeprefix(".")
-        self.refusals.add(kind, scope.prefix + node_name(node), cause)
+        self.refusals.add(kind, node_name(node), cause, scope.prefix)
 
-    def _survey(self, node: NodeProto, scope: Scope, seen: set[tuple[str, str, str]]) -> None:
-        """Lists what can be told of a node without its inputs."""
-        inner = [item for graph in subgraphs(node) for item in graph.node]
+    def survey(self, node: NodeProto, scope: Scope, seen: set[FunctionKey], *, doubtful: bool = True) -> bool:
+        """Lists what can be told of a node without its inputs, and says whether there was any such thing.
+
+        Branches, and operators that need constants, are `doubtful`: with shapes known, they may be folded away.
+        """
+        inner, cause = [item for graph in subgraphs(node) for item in graph.node if doubtful], None
         if (key := function_key(node)) in self.functions:
             inner += [] if key in seen else self.functions[key].node
             seen.add(key)
@@ -184,12 +196,13 @@ class Translator:
         else:
             try:
                 self._signature(node, scope)
+                cause = DATA_DEPENDENT if doubtful and node.op_type in DATA_DEPENDENT_OPERATORS else None
             except UserError as error:
-                self._refuse(node, scope, str(error))
-            if node.op_type in DATA_DEPENDENT_OPERATORS:
-                self._refuse(node, scope, DATA_DEPENDENT)
-        for item in inner:
-            self._survey(item, replace(scope, prefix=f"{scope.prefix}{node_name(node)}/"), seen)
+                cause = str(error)
+        if cause:
+            self._refuse(node, scope, cause)
+        scope = replace(scope, prefix=f"{scope.prefix}{node_name(node)}/")
+        return any([cause, *(self.survey(item, scope, seen, doubtful=doubtful) for item in inner)])
 
     def _signature(self, node: NodeProto, scope: Scope) -> Signature:
         domain = _domain(node.domain)
@@ -226,8 +239,8 @@ class Translator:
         shown = {name: text for name, item in attributes.items() if (text := _shown(item))}
         values = dict(zip(wanted, self.builder.add(call.name, node.op_type, wanted, shown), strict=True))
         for name, tensor in wanted.items():
-            if tensor in call.dequantized:
-                self.dequantized[self.builder.read(values[name])] = call.dequantized[tensor]
+            if tensor in call.origins:
+                self.origins[self.builder.read(values[name])] = call.origins[tensor]
             if tensor in self.narrow:
                 self.narrow[self.builder.read(values[name])] = self.narrow[tensor]
         return [self.builder.read(values[scope.value_name(name)]) if name else None for name in node.output]

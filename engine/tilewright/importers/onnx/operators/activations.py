@@ -11,7 +11,7 @@ from tilewright.graph.operators.movement import filled, reshape
 from tilewright.graph.operators.reduction import arg_extreme, softmax
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.arithmetic import same_type
-from tilewright.importers.onnx.refusals import RANDOM
+from tilewright.importers.refusals import RANDOM
 from tilewright.tensor import te
 from tilewright.tensor.dtype import INDEX, DType
 from tilewright.tensor.expr import Expr, Tensor

@@ -77,7 +77,6 @@ _SAME_TYPE: dict[str, Callable[..., Expr]] = {
     "Sqrt": te.sqrt,
     "Exp": te.exp,
     "Expm1": expm1,
-    "Log": te.log,
     "Log1p": log1p,
     "Erf": lambda x: te.erf(x if x.dtype.is_float else x.astype(DType.FLOAT32)),
     "Sin": te.sin,

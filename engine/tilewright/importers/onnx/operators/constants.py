@@ -10,7 +10,7 @@ from tilewright.graph.operators.elementwise import widened
 from tilewright.graph.operators.movement import filled
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.file import dtype_of
-from tilewright.importers.onnx.refusals import DATA_DEPENDENT
+from tilewright.importers.refusals import DATA_DEPENDENT
 from tilewright.tensor import te
 from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.expr import Expr, Tensor

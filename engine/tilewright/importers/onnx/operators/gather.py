@@ -12,7 +12,7 @@ from tilewright.graph.operators.indexing import dimension, put
 from tilewright.graph.operators.movement import filled, reshape, take_along
 from tilewright.graph.operators.quantized import Quantized
 from tilewright.importers.onnx.call import Call, operator
-from tilewright.importers.onnx.refusals import DATA_DEPENDENT
+from tilewright.importers.refusals import DATA_DEPENDENT
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Expr, Tensor

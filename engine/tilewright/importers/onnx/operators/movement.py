@@ -19,7 +19,7 @@ def _moved(call: Call, move: Callable[[Tensor], Tensor]) -> Tensor:
     result, source = move(call[0]), call.quantized(0)
     if source and source.varies_only_along():
         zero = source.zero and reshape(source.zero, ())
-        call.dequantized[result] = Quantized(move(source.stored), reshape(source.scale, ()), zero)
+        call.origins[result] = Quantized(move(source.stored), reshape(source.scale, ()), zero)
     return result
 
 
@@ -73,7 +73,7 @@ def _transpose(call: Call) -> Tensor:
 
     result = transpose(call[0], order)
     if (source := call.quantized(0)) and result.size > 1:
-        call.dequantized[result] = Quantized(
+        call.origins[result] = Quantized(
             turned(source.stored), turned(source.scale), source.zero and turned(source.zero)
         )
     return result

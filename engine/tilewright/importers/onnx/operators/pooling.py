@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import prod
 
-from tilewright.errors import UserError
+from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.indexing import flatten, inside, shifted, unflatten
 from tilewright.graph.operators.movement import filled, reshape
@@ -32,7 +32,7 @@ def _max_pool(call: Call) -> list[Tensor]:
     if source and source.varies_only_along() and _is_positive(call, source.scale):
         pooled = Quantized(max_pool(source.stored, windows), source.scale, source.zero)
         result = pooled.real(x.dtype)
-        call.dequantized[result] = pooled
+        call.origins[result] = pooled
         return [result]
     return [cast(max_pool(x, windows), x.dtype)]
 
@@ -65,7 +65,14 @@ def _best_in_windows(x: Tensor, windows: Sliding, *, column_major: bool) -> Tens
 
 @operator("AveragePool")
 def _average_pool(call: Call) -> Tensor:
-    return average_pool(call[0], pool_windows(call, call[0]), padding=call.flag("count_include_pad"))
+    x, windows, padding = call[0], pool_windows(call, call[0]), call.flag("count_include_pad")
+    sides = zip(windows.windows, x.shape[2:], strict=True)
+    if padding and "pads" not in call.attributes and any(w.dilation > 1 and w.reach(n) > n + w.after for w, n in sides):
+        raise UnsupportedModel(
+            "ONNX's reference counts the overhang of a dilated window as padding here, and ONNX Runtime does not; "
+            "give the node explicit pads, with which neither does"
+        )
+    return average_pool(x, windows, padding=padding)
 
 
 def norm(x: Tensor, order: int, add_up: Callable[[Tensor], Tensor]) -> Tensor:

@@ -68,7 +68,7 @@ def _dequantize(call: Call) -> Tensor:
     source = Quantized(call[0], _spread(call, call[1]), zero and _spread(call, zero))
     result = source.real(dtype_of(number) if (number := call.integer("output_dtype", 0)) else call[1].dtype)
     if call[0].dtype.is_integer:
-        call.dequantized[result] = source
+        call.origins[result] = source
     return result
 
 

@@ -8,8 +8,8 @@ from tilewright.errors import UserError
 from tilewright.graph.operators.elementwise import cast, elementwise, log1p, widened
 from tilewright.graph.operators.indexing import dimension, put, wrapped
 from tilewright.graph.operators.movement import filled, reshape
-from tilewright.graph.operators.reduction import arg_extreme, beats, cumulative, extreme, mean, reduce, total
-from tilewright.importers.onnx.call import Call, operator
+from tilewright.graph.operators.reduction import arg_extreme, beats, cumulative, extreme, log_total, mean, reduce, total
+from tilewright.importers.onnx.call import Call, Summed, operator
 from tilewright.tensor import te
 from tilewright.tensor.dtype import INDEX, DType
 from tilewright.tensor.expr import Axis, Expr, Reduce, Tensor
@@ -32,8 +32,8 @@ def _sum_of(before: Callable[[Expr], Expr], after: Callable[[Expr], Expr] | None
 def _log_sum_exp(x: Tensor, axes: Sequence[int], keep: bool) -> Tensor:
     x = elementwise(_real, x) if x.dtype.is_integer else x
     top = elementwise(lambda v: te.select(abs(v) < math.inf, v, 0), reduce(x, axes, te.max, name="max"), name="shift")
-    sums = total(elementwise(lambda v, shift: te.exp(v - shift), x, top, name="exp"), axes, keep=keep)
-    return elementwise(lambda s, shift: te.log(s) + shift, sums, reshape(top, sums.shape), name="log")
+    logs = log_total(elementwise(lambda v, shift: te.exp(v - shift), x, top, name="exp"), axes, keep=keep)
+    return elementwise(python.add, logs, reshape(top, logs.shape), name="unshift")
 
 
 _REDUCTIONS: dict[str, Reduction] = {
@@ -55,7 +55,18 @@ def _reduce(call: Call) -> Tensor:
     x, given = call[0], call.optional(1)
     axes = None if given and given.size == 0 else call.listed("axes", 1)
     over = axes or ([] if call.flag("noop_with_empty_axes") else range(x.rank))
-    return cast(_REDUCTIONS[call.node.op_type](x, over, call.flag("keepdims")), x.dtype)
+    result = cast(_REDUCTIONS[call.node.op_type](x, over, call.flag("keepdims")), x.dtype)
+    if call.node.op_type == "ReduceSum":
+        call.origins[result] = Summed(x, over, call.flag("keepdims"))
+    return result
+
+
+@operator("Log")
+def _log(call: Call) -> Tensor:
+    match call.translator.origins.get(call[0]):
+        case Summed(terms, axes, keep):
+            return cast(log_total(terms, axes, keep=keep), terms.dtype)
+    return elementwise(te.log, call[0], dtype=call[0].dtype, name="log")
 
 
 @operator("ArgMax", "ArgMin")
@@ -85,6 +96,8 @@ def _cumulative(call: Call) -> Tensor:
             x, d, *_RUNNING[call.node.op_type], exclusive=call.flag("exclusive"), reverse=call.flag("reverse")
         )
 
+    if call.optional(1) is None:
+        return along(call.integer("axis"))
     if axis is not None:
         return along(axis.item())
     chosen = wrapped(call.scalar(1), x.rank)

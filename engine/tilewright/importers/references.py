@@ -1,0 +1,103 @@
+"""What ONNX Runtime and LiteRT compute for a model file. Both are optional, and serve only as references."""
+
+import importlib
+import importlib.metadata
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from tilewright.errors import UserError
+from tilewright.graph.model import Value
+from tilewright.importers.formats import Format, model_format
+from tilewright.importers.onnx.file import open_model
+from tilewright.importers.onnx.structure import needed_nodes
+from tilewright.tensor.dtype import Array, DType
+
+
+@dataclass(frozen=True, eq=False)
+class Reference:
+    name: str
+    tensors: Mapping[str, Array]
+
+
+def reference_for(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> Reference:
+    """Those of the wanted tensors that the file names. Each runtime's inexact optimisations are off."""
+    run, name, package = (
+        (_litert, "LiteRT", "ai-edge-litert")
+        if model_format(path) is Format.TFLITE
+        else (_onnxruntime, "ONNX Runtime", "onnxruntime")
+    )
+    try:
+        tensors = run(path, inputs, wanted)
+    except ImportError as error:
+        raise UserError(f"checking this model needs {name}; install it with: pip install {package}") from error
+    except UserError:
+        raise
+    except Exception as error:  # the runtimes' errors share no other base class
+        raise UserError(
+            f"{path}: {name} cannot run this model, so there is nothing to compare with: {error}"
+        ) from error
+    return Reference(f"{name} {importlib.metadata.version(package)}", tensors)
+
+
+def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> dict[str, Array]:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    runtime = importlib.import_module("onnxruntime")
+    options = runtime.SessionOptions()
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    model = _exposed(open_model(path).model, inputs, wanted)
+    session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    names = [item.name for item in model.graph.output]
+    return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
+def _exposed(model: ModelProto, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> ModelProto:
+    """The model between the inputs and the wanted tensors, all of which are outputs."""
+    graph = model.graph
+    named = {*inputs, *(t.name for t in graph.initializer), *(name for node in graph.node for name in node.output)}
+    last = {item.name for item in graph.output}
+    names = [
+        name for name, value in wanted.items() if name in named and (value.dtype is not DType.BFLOAT16 or name in last)
+    ]
+    nodes = needed_nodes(graph.node, names, inputs)
+    for node in nodes:
+        node.output[:] = [f"{name} (cut)" if name in inputs else name for name in node.output]
+    declared = [
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+        for name, array in inputs.items()
+    ]
+    stored = [tensor for tensor in graph.initializer if tensor.name not in inputs]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in names]
+    cut = helper.make_graph(nodes, "cut", declared, outputs, stored, sparse_initializer=graph.sparse_initializer)
+    return helper.make_model(
+        cut, opset_imports=model.opset_import, functions=model.functions, ir_version=max(model.ir_version, 4)
+    )
+
+
+def _litert(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> dict[str, Array]:
+    runtime = importlib.import_module("ai_edge_litert.interpreter")
+    interpreter = runtime.Interpreter(
+        model_content=path.read_bytes(),
+        experimental_op_resolver_type=runtime.OpResolverType.BUILTIN_REF,
+        experimental_preserve_all_tensors=True,
+    )
+    ports = interpreter.get_input_details()
+    if {port["name"] for port in ports} != set(inputs):
+        raise UserError("LiteRT runs only from a model's own inputs; check the model without cutting them away")
+    for port in ports:
+        if tuple(port["shape"]) != inputs[port["name"]].shape:
+            interpreter.resize_tensor_input(port["index"], inputs[port["name"]].shape)
+    interpreter.allocate_tensors()
+    for port in ports:
+        interpreter.set_tensor(port["index"], inputs[port["name"]])
+    interpreter.invoke()
+    places = {
+        item["name"]: item["index"] for item in reversed(interpreter.get_tensor_details()) if item["name"] in wanted
+    }
+    return {name: np.array(interpreter.get_tensor(index)) for name, index in places.items()}

@@ -1,0 +1,143 @@
+"""Tilewright as an `onnx.backend.base.Backend`. Models run as compiled code, with untuned schedules on one thread.
+
+import tilewright.onnx_backend as backend
+(y,) = backend.prepare(model).run([x])
+"""
+
+import functools
+import weakref
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, helper
+from onnx.backend import base
+
+from tilewright.codegen.kernel import BuiltKernel, build_kernel
+from tilewright.codegen.link import kernel_symbol
+from tilewright.engine.arrays import by_name, inputs_for
+from tilewright.engine.running import Runner
+from tilewright.errors import UserError
+from tilewright.export.package import load_models
+from tilewright.graph.model import Graph
+from tilewright.graph.partition import partition
+from tilewright.importers.onnx.file import ModelFile
+from tilewright.importers.onnx.reader import check_supported, translate, true_inputs
+from tilewright.importers.onnx.translator import Translator
+from tilewright.memory.program import CompiledModel
+from tilewright.search.space import Space
+from tilewright.targets.host import host_target
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.workload import Workload
+
+__all__ = ["Backend", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
+
+
+@dataclass(frozen=True, eq=False)
+class _Program:
+    graph: Graph
+    runner: Runner
+    fixed: Mapping[str, Array]
+    """The inputs that decided a shape, and so hold for this program only."""
+
+    def serves(self, arrays: Mapping[str, Array]) -> bool:
+        shapes = all(arrays[name].shape == self.graph.values[name].shape for name in self.graph.inputs)
+        return shapes and all(np.array_equal(arrays[name], data) for name, data in self.fixed.items())
+
+
+class _Prepared(base.BackendRep):
+    """Compiles when it is run, and again whenever the shapes change."""
+
+    def __init__(self, model: ModelProto) -> None:
+        self._file = ModelFile(model)
+        self._program: _Program | None = None
+        check_supported(self._file)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Array, ...]:
+        if not isinstance(inputs, Mapping):
+            listed = inputs if isinstance(inputs, list | tuple) else [inputs]
+            inputs = {f"arr_{position}": array for position, array in enumerate(listed)}
+        given = {name: _array(item) for name, item in inputs.items()}
+        arrays = by_name(given, [item.name for item in true_inputs(self._file)])
+        if self._program is None or not self._program.serves(arrays):
+            self._program = self._compiled(arrays)
+        graph = self._program.graph
+        results = self._program.runner.run(inputs_for(graph, arrays))
+        outputs: tuple[Array, ...] = base.namedtupledict("Outputs", graph.outputs)(*map(results.get, graph.outputs))
+        return outputs
+
+    def _compiled(self, arrays: Mapping[str, Array]) -> _Program:
+        translator = Translator(self._file, "model", arrays)
+        graph = translate(translator, {name: array.shape for name, array in arrays.items()})
+        runner = Runner(load_models([compile_untuned(graph)], host_target(), 1))
+        program = _Program(graph, runner, {name: arrays[name].copy() for name in translator.consulted})
+        weakref.finalize(program, runner.close)
+        return program
+
+
+def compile_untuned(graph: Graph) -> CompiledModel:
+    """In this process, for this CPU and one thread."""
+    kernels = partition(graph)
+    return CompiledModel(graph.name, kernels, {kernel.workload: _built(kernel.workload) for kernel in kernels.kernels})
+
+
+@functools.lru_cache(maxsize=1024)
+def _built(workload: Workload) -> BuiltKernel:
+    target = host_target()
+    schedule = Space(workload, target, 1).first().schedule
+    return build_kernel(workload, schedule, target, kernel_symbol(workload, schedule, target))
+
+
+def _array(item: Any) -> Array:
+    return onnx.numpy_helper.to_array(item) if isinstance(item, TensorProto) else np.asarray(item)
+
+
+class Backend(base.Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device.partition(":")[0].upper() == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """False if the model is refused whatever its inputs are."""
+        try:
+            cls.prepare(model, device)
+        except UserError:
+            return False
+        return True
+
+    @classmethod
+    def prepare(cls, model: ModelProto, device: str = "CPU", **kwargs: Any) -> base.BackendRep:
+        if not cls.supports_device(device):
+            raise UserError(f"the ONNX backend runs on the device 'CPU', not '{device}'")
+        return _Prepared(model)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        names = list(filter(None, node.input))
+        given = inputs if isinstance(inputs, Mapping) else dict(zip(names, inputs, strict=True))
+        arrays = {name: _array(item) for name, item in given.items()}
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            for name, array in arrays.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        opset = helper.make_opsetid(node.domain, kwargs.get("opset_version", onnx.defs.onnx_opset_version()))
+        model = helper.make_model(helper.make_graph([node], "node", declared, results), opset_imports=[opset])
+        return cls.run_model(model, arrays, device)
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device
