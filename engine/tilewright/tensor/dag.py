@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tilewright.errors import UserError
-from tilewright.tensor.expr import Axis, Earlier, Expr, Load, Op, Reduce, Scan, Scatter, Tensor, rewrite, walk
+from tilewright.tensor.expr import Axis, Expr, Load, Op, Reduce, Scan, Scatter, Tensor, rewrite, walk
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ def producers(tensor: Tensor) -> list[Tensor]:
 
 def redirected(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
     """`tensor`, reading `new[source]` wherever it read `source`."""
-    if tensor.body is None or isinstance(tensor.body, Earlier):
+    if all(new.get(source, source) is source for source in producers(tensor)):
         return tensor
 
     def redirect(node: Expr) -> Expr:

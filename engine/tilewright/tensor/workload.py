@@ -125,8 +125,12 @@ class _Writer:
         raise TypeError(f"cannot store {node!r}")
 
 
-def _named_axes(extents: list[int], letters: str) -> tuple[Axis, ...]:
-    return tuple(Axis(letters[d] if d < len(letters) else f"{letters[0]}{d}", int(n)) for d, n in enumerate(extents))
+def axis_names(count: int, letters: str = "ijklmnop") -> list[str]:
+    return [letters[d] if d < len(letters) else f"{letters[0]}{d}" for d in range(count)]
+
+
+def _named_axes(extents: list[int], letters: str = "ijklmnop") -> tuple[Axis, ...]:
+    return tuple(map(Axis, axis_names(len(extents), letters), map(int, extents)))
 
 
 class _Reader:
@@ -136,7 +140,7 @@ class _Reader:
         self.axes: list[tuple[Axis, ...]] = []
 
     def dag(self, document: dict[str, Any]) -> Dag:
-        self.axes = [_named_axes(entry["shape"], "ijklmnop") for entry in document["tensors"]]
+        self.axes = [_named_axes(entry["shape"]) for entry in document["tensors"]]
         for number, entry in enumerate(document["tensors"]):
             if entry.get("kind") == "scan":
                 self.axes[number] = (replace(self.axes[number][0], name="step"), *self.axes[number][1:])

@@ -1,0 +1,78 @@
+"""Compiling one kernel: a workload and its schedule in, object code out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.codegen.llvm import machine
+from tilewright.codegen.llvm.statements import module_text
+from tilewright.graph.variants import variant
+from tilewright.lowering.flatten import Blob
+from tilewright.lowering.ir import Function
+from tilewright.lowering.pipeline import lower
+from tilewright.lowering.printing import function_lines
+from tilewright.schedule.printing import Line
+from tilewright.schedule.schedule import Schedule
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.workload import Workload
+
+COMPILER_VERSION = 1
+"""Raised when the same schedule starts to give code of another speed."""
+
+
+@dataclass(frozen=True, eq=False)
+class BuiltKernel:
+    """`int32_t symbol(void *const *args, tw_threads *threads)` returns 0, or 1 if an index from data was out of range.
+
+    `args` holds the workload's non-constant inputs, the blobs from `constants`, the outputs, and scratch memory of
+    `scratch_bytes + threads * thread_scratch_bytes`.
+    """
+
+    symbol: str
+    object: bytes
+    function: Function
+    workload: Workload
+    variant: str
+    blobs: tuple[Blob, ...]
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.function.scratch_bytes
+
+    @property
+    def thread_scratch_bytes(self) -> int:
+        return self.function.thread_scratch_bytes
+
+    def constants(self, arrays: Sequence[Array | None]) -> list[Array]:
+        """The constant arguments, from one entry for each input of the workload: its data, or None if it has none."""
+        given = [x for x, tensor in zip(arrays, self.workload.dag.inputs, strict=True) if tensor.constant]
+        return self.packed(variant(self.workload, self.variant).constants([np.asarray(x) for x in given]))
+
+    def packed(self, prepared: Sequence[Array]) -> list[Array]:
+        """The same from `Variant.constants`, which all the schedules of one variant share."""
+        flat = [np.ascontiguousarray(prepared[blob.source]).reshape(-1) for blob in self.blobs]
+        return [blob.packing.apply(x) if blob.packing else x for blob, x in zip(self.blobs, flat, strict=True)]
+
+
+@dataclass(frozen=True)
+class Listing:
+    loop_ir: tuple[Line, ...]
+    llvm_ir: str
+    """A loop's first block is named `STAGE.LOOP#NUMBER`."""
+    assembly: str
+
+
+def build_kernel(workload: Workload, schedule: Schedule, target: Target, symbol: str) -> BuiltKernel:
+    lowered = lower(schedule.state(workload), target)
+    code = machine.object_code(module_text(lowered.function, target, symbol), target)
+    return BuiltKernel(symbol, code, lowered.function, workload, schedule.variant, lowered.blobs)
+
+
+def listing(workload: Workload, schedule: Schedule, target: Target) -> Listing:
+    function = lower(schedule.state(workload), target).function
+    text = module_text(function, target, "kernel")
+    return Listing(
+        tuple(function_lines(function)), str(machine.optimised(text, target)), machine.assembly(text, target)
+    )

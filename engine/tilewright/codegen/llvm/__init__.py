@@ -1,0 +1,1 @@
+"""Loop IR as explicit vector LLVM IR, written as text."""

@@ -1,0 +1,123 @@
+"""The values of loop indices while code is being written: running, fixed by unrolling, or one for each lane."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from tilewright.codegen.llvm.writer import Value, Writer, constant
+from tilewright.schedule.affine import Affine, Atom, Quotient, atom_axes
+from tilewright.tensor.expr import Axis
+
+
+class Positions(NamedTuple):
+    """An affine value in each lane: a base that only running loops change, plus a number.
+
+    Either tuple has one entry if all lanes agree on it.
+    """
+
+    bases: tuple[Affine, ...]
+    numbers: tuple[int, ...]
+
+
+class _Parts(NamedTuple):
+    running: Affine
+    static: tuple[tuple[Axis, int], ...]
+    tangled: Affine
+    """Quotients and remainders that involve static indices."""
+
+
+class Indices:
+    def __init__(self, writer: Writer, integer: str) -> None:
+        self.writer, self.integer = writer, integer
+        self.running: dict[Axis, Value] = {}
+        self.fixed: dict[Axis, int] = {}
+        self.laned: Mapping[Axis, Sequence[int]] = {}
+        self.lanes = 0
+        self._parts: dict[Affine, _Parts] = {}
+        self._untangled: dict[tuple[object, ...], Affine] = {}
+
+    @contextmanager
+    def in_lanes(self, values: Mapping[Axis, Sequence[int]]) -> Iterator[None]:
+        before = self.laned, self.lanes
+        count = len(next(iter(values.values()), ()))
+        self.laned, self.lanes = values, count if count > 1 else 0
+        yield
+        self.laned, self.lanes = before
+
+    def positions(self, affine: Affine) -> Positions:
+        running, static, tangled = self._parts.get(affine) or self._split(affine)
+        first, varying = affine.const, []
+        for axis, factor in static:
+            if axis in self.laned:
+                varying.append([value * factor for value in self.laned[axis]])
+            else:
+                first += self.fixed[axis] * factor
+        bases: tuple[Affine, ...] = (running,)
+        if tangled.terms:
+            count = 1 if tangled.axes.isdisjoint(self.laned) else max(self.lanes, 1)
+            each = [self._untangle(tangled, lane) for lane in range(count)]
+            varying.append([x.const for x in each] * (max(self.lanes, 1) // count))
+            same = all(x.terms == each[0].terms for x in each)
+            bases = tuple(running + Affine(x.terms) for x in (each[:1] if same else each))
+        numbers = tuple([first + sum(column) for column in zip(*varying, strict=True)]) or (first,)
+        return Positions(bases, numbers if len(set(numbers)) > 1 else numbers[:1])
+
+    def _split(self, affine: Affine) -> _Parts:
+        running = {atom: n for atom, n in affine.terms.items() if atom_axes(atom) <= self.running.keys()}
+        static = tuple((a, n) for a, n in affine.terms.items() if a not in running and isinstance(a, Axis))
+        tangled: dict[Atom, int] = {a: n for a, n in affine.terms.items() if a not in running and type(a) is not Axis}
+        self._parts[affine] = _Parts(Affine(running), static, Affine(tangled))
+        return self._parts[affine]
+
+    def _untangle(self, tangled: Affine, lane: int) -> Affine:
+        axes = [axis for axis in tangled.axes if axis not in self.running]
+        values = [self.laned[axis][lane] if axis in self.laned else self.fixed[axis] for axis in axes]
+        key = tangled, *axes, *values
+        if key not in self._untangled:
+            self._untangled[key] = tangled.substituted({a: Affine(const=n) for a, n in zip(axes, values, strict=True)})
+        return self._untangled[key]
+
+    def value(self, affine: Affine) -> Value:
+        bases, numbers = self.positions(affine)
+        if len(bases) > 1:
+            return self._plus(self.writer.gathered([self._sum(base) for base in bases]), numbers)
+        return self._plus(self._sum(bases[0]), numbers) if bases[0].terms else constant(self.integer, *numbers)
+
+    def holds(self, affine: Affine) -> Value:
+        """Whether `affine >= 0`."""
+        bases, numbers = self.positions(affine)
+        if len(bases) > 1:
+            return self.writer.binary("icmp sge", self.value(affine), constant(self.integer, 0), "i1")
+        low, high = bases[0].bounds
+        if all(low + number >= 0 or high + number < 0 for number in numbers):
+            return constant("i1", *(low + number >= 0 for number in numbers))
+        base, least = self._sum(bases[0]), constant(self.integer, *(-number for number in numbers))
+        if least.lanes and max(-low, high, *map(abs, numbers)) < 1 << 31:  # narrower lanes compare faster
+            base, least = self.writer.resize(base, "i32", signed=True), constant("i32", *(-n for n in numbers))
+        return self.writer.binary("icmp sge", base, least, "i1")
+
+    def terms(self, base: Affine) -> list[Value]:
+        """The terms of a base, those of outer loops first."""
+        scaled = [
+            self._atom(atom) if n == 1 else self.writer.binary("mul nsw", self._atom(atom), constant(self.integer, n))
+            for atom, n in base.terms.items()
+        ]
+        return sorted(scaled, key=lambda value: value.depth)
+
+    def _plus(self, value: Value, numbers: Sequence[int]) -> Value:
+        return self.writer.binary("add nsw", value, constant(self.integer, *numbers)) if any(numbers) else value
+
+    def _sum(self, base: Affine) -> Value:
+        total, *rest = self.terms(base) or [constant(self.integer, 0)]
+        for term in rest:
+            total = self.writer.binary("add nsw", total, term)
+        return total
+
+    def _atom(self, atom: Atom) -> Value:
+        if isinstance(atom, Axis):
+            return self.running[atom]
+        lift = max(-(atom.inner.bounds[0] // atom.divisor), 0)  # makes the dividend unsigned
+        inner = self._plus(self._sum(atom.inner), [atom.inner.const + lift * atom.divisor])
+        if isinstance(atom, Quotient):
+            return self._plus(self.writer.binary("udiv", inner, constant(self.integer, atom.divisor)), [-lift])
+        return self.writer.binary("urem", inner, constant(self.integer, atom.divisor))

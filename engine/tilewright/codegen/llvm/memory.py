@@ -1,0 +1,172 @@
+"""Loads and stores, each in the cheapest form that its lanes' addresses allow."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import TypeVar
+
+from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.writer import Value, Writer, constant, element_type, vector_type
+from tilewright.lowering.ir import Buffer, Read
+from tilewright.schedule.affine import Affine
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import DType
+
+Item = TypeVar("Item")
+
+
+class Memory:
+    """`mask` is None, or says where (in which lanes) an access may happen. Elsewhere a load gives zero."""
+
+    def __init__(self, writer: Writer, indices: Indices, target: Target) -> None:
+        self.writer, self.indices, self.target = writer, indices, target
+        self.pointers: dict[Buffer, Value] = {}
+        self.on_stack: set[Buffer] = set()
+        self._stores: Counter[Buffer] = Counter()
+
+    def load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
+        value = self._load(read, dynamic, mask)
+        return self.writer.binary("icmp ne", value, constant("i8", 0), "i1") if read.dtype is DType.BOOL else value
+
+    def _load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
+        buffer, lanes = read.buffer, self.indices.lanes
+        starts, numbers = self._places(read, dynamic)
+        if mask is not None and mask.lanes and mask.known is None:
+            return self._masked_load(buffer, starts, numbers, mask)
+        if len(starts) == len(numbers) == 1:
+            return self._run(buffer, starts[0], numbers[0], 0, None if mask is None or mask.lanes else mask)
+        numbers = _each(numbers, lanes)
+        wanted = [True] * lanes if mask is None or mask.known is None else _each(mask.known, lanes)
+        gate = None if mask is None or mask.lanes else mask
+        active = [number for number, on in zip(numbers, wanted, strict=True) if on]
+        low, span = min(active), max(active) - min(active) + 1
+        if len(starts) > 1 or span > 2 * lanes:
+            places = zip(_each(starts, lanes), numbers, wanted, strict=True)
+            return self.writer.gathered([self._run(buffer, p, n, 0, gate) if on else None for p, n, on in places])
+        picks = [number - low if on else 0 for number, on in zip(numbers, wanted, strict=True)]
+        if span <= lanes:
+            latest = self.indices.positions(read.offset).bases[0].bounds[1] + low if span & (span - 1) else 0
+            room = buffer.size - latest if dynamic is None else 0
+            return self.writer.shuffle(self._vector(buffer, starts[0], low, span, gate, room), picks)
+        first, last = (self._run(buffer, starts[0], start, lanes, gate) for start in (low, low + span - lanes))
+        return self.writer.shuffle(first, [pick if pick < lanes else pick + 2 * lanes - span for pick in picks], last)
+
+    def _vector(self, buffer: Buffer, start: Value, number: int, count: int, gate: Value | None, room: int) -> Value:
+        """At least `count` elements. An odd count is rounded up where that is safe, or can be masked."""
+        whole = 1 << (count - 1).bit_length()
+        if whole == count or buffer in self.on_stack:
+            return self._run(buffer, start, number, count, gate)
+        if buffer.role == "constant" and whole <= room:
+            return self._run(buffer, start, number, whole, gate)
+        if gate is None and (self.target.masked_vectors or (self.target.has("avx") and buffer.dtype.bytes >= 4)):
+            return self._masked_load(buffer, [start], range(number, number + whole), _leading(count, whole))
+        return self._run(buffer, start, number, count, gate)
+
+    def _run(self, buffer: Buffer, start: Value, number: int, lanes: int, gate: Value | None) -> Value:
+        """Neighbouring elements. A closed gate points the load at zeros, which takes no branch."""
+        element, pointer = _stored(buffer.dtype), self._offset(buffer, start, number)
+        if gate is not None:
+            pointer = self.writer.select(gate, pointer, self._zeros(max(lanes, 1) * buffer.dtype.bytes))
+        text = f"load {vector_type(element, lanes)}, {pointer.typed}, align {buffer.dtype.bytes}"
+        return self.writer.here(element, lanes, text, self._stores[buffer] + 1)
+
+    def _zeros(self, size: int) -> Value:
+        name, alignment = f"@zeros{size}", 1 << (size - 1).bit_length()
+        self.writer.module.declarations[name] = (
+            f"{name} = private constant [{size} x i8] zeroinitializer, align {alignment}"
+        )
+        return Value(name, "ptr")
+
+    def _masked_load(self, buffer: Buffer, starts: Sequence[Value], numbers: Sequence[int], mask: Value) -> Value:
+        zero = Value("zeroinitializer", _stored(buffer.dtype), mask.lanes)
+        pointer = self._pointer_operand(buffer, starts, numbers, mask.lanes)
+        name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zero.suffix}.{pointer.suffix}"
+        text = self.writer.call_text(zero.type, name, [pointer, mask, zero], [f"align {buffer.dtype.bytes} "])
+        return self.writer.here(zero.element, zero.lanes, text, self._stores[buffer] + 1)
+
+    def store(self, place: Read, dynamic: Value | None, value: Value, mask: Value | None) -> None:
+        buffer, lanes, writer = place.buffer, self.indices.lanes, self.writer
+        if buffer.dtype is DType.BOOL:
+            value = writer.convert("zext", value, "i8")
+        starts, numbers = self._places(place, dynamic)
+        self._stores[buffer] += 1
+        whole = 1 << (lanes - 1).bit_length() if lanes else 0
+        if mask is not None and not lanes:
+            writer.branch(mask, lambda: self._store_run(buffer, starts[0], numbers[0], value), lambda: None)
+        elif mask is not None:
+            self._masked_store(buffer, starts, numbers, writer.spread(value, lanes), writer.spread(mask, lanes))
+        elif not _adjacent(starts, numbers, lanes):
+            for lane, (start, number) in enumerate(zip(_each(starts, lanes), _each(numbers, lanes), strict=True)):
+                self._store_run(buffer, start, number, writer.lane(value, lane))
+        elif whole != lanes and self.target.masked_vectors and buffer not in self.on_stack:
+            wide = writer.shuffle(writer.spread(value, lanes), [min(lane, lanes) for lane in range(whole)])
+            self._masked_store(buffer, starts, range(numbers[0], numbers[0] + whole), wide, _leading(lanes, whole))
+        else:
+            self._store_run(buffer, starts[0], numbers[0], writer.spread(value, lanes))
+
+    def _store_run(self, buffer: Buffer, start: Value, number: int, value: Value) -> None:
+        self.writer.do(f"store {value.typed}, {self._offset(buffer, start, number).typed}, align {buffer.dtype.bytes}")
+
+    def _masked_store(
+        self, buffer: Buffer, starts: Sequence[Value], numbers: Sequence[int], value: Value, mask: Value
+    ) -> None:
+        pointer = self._pointer_operand(buffer, starts, numbers, mask.lanes)
+        name = f"llvm.masked.{'scatter' if pointer.lanes else 'store'}.{value.suffix}.{pointer.suffix}"
+        self.writer.do(
+            self.writer.call_text("void", name, [value, pointer, mask], ["", f"align {buffer.dtype.bytes} "])
+        )
+
+    def forget_loads(self) -> None:
+        """After a call that may have stored anywhere."""
+        self._stores.update(self.pointers.keys())
+
+    def prefetch(self, buffer: Buffer, byte: Affine) -> None:
+        (base,), (number,) = self.indices.positions(byte)
+        pointer = self.pointers[buffer]
+        for term in [*self.indices.terms(base), constant(self.indices.integer, number)]:
+            pointer = self.step(pointer, "i8", term)
+        read, second_level, data = (constant("i32", n) for n in (0, 2, 1))
+        self.writer.do(self.writer.call_text("void", "llvm.prefetch.p0", [pointer, read, second_level, data]))
+
+    def step(self, pointer: Value, element: str, count: Value) -> Value:
+        if count.text == "0":
+            return pointer
+        return self.writer.pure("ptr", 0, f"getelementptr {element}, {pointer.typed}, {count.typed}", pointer, count)
+
+    def _places(self, read: Read, dynamic: Value | None) -> tuple[Sequence[Value], Sequence[int]]:
+        """Pointers, and element counts to add to them: one of each for all lanes, or one for each lane."""
+        bases, numbers = self.indices.positions(read.offset)
+        element, starts = _stored(read.dtype), []
+        for base in bases:
+            pointer = self.pointers[read.buffer]
+            for term in self.indices.terms(base):
+                pointer = self.step(pointer, element, term)
+            starts.append(pointer)
+        if dynamic is not None:
+            each = enumerate(_each(starts, dynamic.lanes or len(starts)))
+            starts = [self.step(start, element, self.writer.lane(dynamic, lane)) for lane, start in each]
+        return starts, numbers
+
+    def _offset(self, buffer: Buffer, start: Value, number: int) -> Value:
+        return self.step(start, _stored(buffer.dtype), Value(str(number), self.indices.integer))
+
+    def _pointer_operand(self, buffer: Buffer, starts: Sequence[Value], numbers: Sequence[int], lanes: int) -> Value:
+        if _adjacent(starts, numbers, lanes):
+            return self._offset(buffer, starts[0], numbers[0])
+        places = zip(_each(starts, lanes), _each(numbers, lanes), strict=True)
+        return self.writer.gathered([self._offset(buffer, start, number) for start, number in places])
+
+
+def _stored(dtype: DType) -> str:
+    return "i8" if dtype is DType.BOOL else element_type(dtype)
+
+
+def _each(items: Sequence[Item], lanes: int) -> Sequence[Item]:
+    return items if len(items) >= lanes else list(items) * lanes
+
+
+def _adjacent(starts: Sequence[Value], numbers: Sequence[int], lanes: int) -> bool:
+    return len(starts) == 1 and list(numbers) == list(range(numbers[0], numbers[0] + max(lanes, 1)))
+
+
+def _leading(count: int, lanes: int) -> Value:
+    return constant("i1", *(lane < count for lane in range(lanes)))

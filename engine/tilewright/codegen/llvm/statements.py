@@ -1,0 +1,196 @@
+"""Loop IR as an LLVM module: the kernel, and a task function for each parallel loop."""
+
+import itertools
+from collections.abc import Sequence
+from functools import partial
+
+from tilewright.codegen.llvm.expressions import Expressions
+from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.intrinsics import SPELLINGS
+from tilewright.codegen.llvm.memory import Memory
+from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
+from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, If, Prefetch, Store, statements
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.intrinsics import INTRINSICS
+from tilewright.schedule.loops import Annotation
+from tilewright.targets.target import Target
+
+_ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+
+
+def module_text(function: Function, target: Target, symbol: str) -> str:
+    """`int32_t symbol(void *const *args, tw_threads *threads)`, where `args` ends with the scratch memory."""
+    module = Module()
+    body = _Body(module, function, target, symbol)
+    pointers = body.unpacked(Value("%args", "ptr"), ["ptr"] * (len(function.parameters) + 1))
+    body.memory.pointers.update(zip(function.parameters, pointers, strict=False))
+    body.scratch = pointers[-1]
+    body.write(function.body)
+    body.finish(f"define i32 @{symbol}(ptr %args, ptr %threads)")
+    return "\n\n".join([*module.functions[::-1], "\n".join(module.declarations.values())]) + "\n"
+
+
+class _Body:
+    """Writes one LLVM function."""
+
+    def __init__(self, module: Module, function: Function, target: Target, symbol: str) -> None:
+        self.function, self.target, self.symbol = function, target, symbol
+        self.writer = Writer(module)
+        self.indices = Indices(self.writer, f"i{target.pointer_bits}")
+        self.memory = Memory(self.writer, self.indices, target)
+        self.expressions = Expressions(self.writer, self.indices, self.memory, target)
+        self.scratch = self.thread_scratch = Value("null", "ptr")
+
+    def finish(self, heading: str) -> None:
+        self.writer.do(f"ret {self.writer.here('i32', 0, f'load i32, {self.expressions.status.typed}').typed}")
+        self.writer.finish(f"{heading} {_ATTRIBUTES}")
+
+    def unpacked(self, array: Value, elements: Sequence[str]) -> list[Value]:
+        """The contents of an array of pointer-sized slots."""
+        return [self.writer.here(e, 0, f"load {e}, {self._slot(array, n).typed}") for n, e in enumerate(elements)]
+
+    def _slot(self, array: Value, number: int) -> Value:
+        return self.memory.step(array, "ptr", constant("i32", number))
+
+    def write(self, block: Block, mask: Value | None = None) -> None:
+        for statement in block:
+            match statement:
+                case Store():
+                    self._store(statement, mask)
+                case For():
+                    self._for(statement)
+                case If():
+                    self._if(statement, mask)
+                case Allocate(buffers, body):
+                    self.memory.pointers.update({buffer: self._allocated(buffer) for buffer in buffers})
+                    self.write(body)
+                    for buffer in buffers:
+                        del self.memory.pointers[buffer]
+                case Prefetch(buffer, byte):
+                    self.memory.prefetch(buffer, byte)
+
+    def _allocated(self, buffer: Buffer) -> Value:
+        place = self.function.places.get(buffer)
+        if place is None:
+            self.memory.on_stack.add(buffer)
+            return self.writer.alloca(buffer.bytes, max(self.target.vector_bits // 8, 8))
+        start = self.thread_scratch if place.per_thread else self.scratch
+        return self.memory.step(start, "i8", constant(self.indices.integer, place.offset))
+
+    def _store(self, store: Store, mask: Value | None) -> None:
+        moving = [target.dynamic for target in store.targets if target.dynamic is not None]
+        values = self.expressions.values([*store.values, *moving], mask)
+        offsets = iter(values[len(store.values) :])
+        for target, value in zip(store.targets, values, strict=False):
+            self.memory.store(target, None if target.dynamic is None else next(offsets), value, mask)
+
+    def _if(self, branch: If, mask: Value | None) -> None:
+        condition = self.indices.holds(branch.condition)
+        if condition.lanes and condition.known is not None and mask is None:
+            kept = {axis: list(itertools.compress(x, condition.known)) for axis, x in self.indices.laned.items()}
+            with self.indices.in_lanes(kept):
+                self.write(branch.then)
+        elif condition.lanes:
+            if (narrower := self.expressions.both(mask, condition)).known != (False,):
+                self.write(branch.then, narrower)
+        elif condition.known is not None:
+            self.write(branch.then if condition.known[0] else branch.otherwise, mask)
+        else:
+            self.writer.branch(
+                condition, *(partial(self.write, side, mask) for side in (branch.then, branch.otherwise))
+            )
+
+    def _for(self, loop: For) -> None:
+        values = range(loop.start, loop.stop)
+        if loop.annotation is Annotation.UNROLL:
+            for self.indices.fixed[loop.var] in values:
+                self.write(loop.body)
+        elif loop.annotation is Annotation.TENSORIZED and (store := _tensorized(loop)):
+            self._instruction(loop, store)
+        elif loop.annotation.is_static:
+            width = self.target.lanes(4)
+            for first in range(0, len(values), width):
+                with self.indices.in_lanes({loop.var: values[first : first + width]}):
+                    self.write(loop.body)
+        elif loop.annotation is Annotation.PARALLEL and self.target.kind != "mcu":
+            self._parallel(loop)
+        else:
+            self._running(loop, *(constant(self.indices.integer, end) for end in (loop.start, loop.stop)))
+
+    def _running(self, loop: For, start: Value, stop: Value) -> None:
+        with self.writer.loop(start, stop, f"{loop.stage}.{loop.loop}") as self.indices.running[loop.var]:
+            self.write(loop.body)
+        del self.indices.running[loop.var]
+
+    def _parallel(self, loop: For) -> None:
+        writer, module = self.writer, self.writer.module
+        shared = [self.scratch, *self.memory.pointers.values(), *self.indices.running.values()]
+        name = f"{self.symbol}.task{len(module.functions)}"
+        self._task(loop, name, [value.element for value in shared])
+        closure = writer.alloca(len(shared) * self.target.pointer_bits // 8, 8)
+        for number, value in enumerate(shared):
+            writer.do(f"store {value.typed}, {self._slot(closure, number).typed}")
+        run = writer.here("ptr", 0, "load ptr, ptr %threads")
+        call = f"call i32 {run.text}(ptr %threads, ptr @{name}, {closure.typed}, i32 {loop.stop})"
+        self.expressions.report(writer.here("i32", 0, call))
+        self.memory.forget_loads()
+
+    def _task(self, loop: For, name: str, elements: Sequence[str]) -> None:
+        task = _Body(self.writer.module, self.function, self.target, self.symbol)
+        task.scratch, *shared = task.unpacked(Value("%closure", "ptr"), elements)
+        task.memory.pointers.update(zip(self.memory.pointers, shared, strict=False))
+        task.indices.running.update(zip(self.indices.running, shared[len(self.memory.pointers) :], strict=True))
+        task.indices.fixed.update(self.indices.fixed)
+        integer, writer = self.indices.integer, task.writer
+        begin, end, thread = (
+            writer.resize(Value(x, "i32"), integer, signed=False) for x in ("%begin", "%end", "%thread")
+        )
+        own = writer.binary("mul", thread, constant(integer, self.function.thread_scratch_bytes))
+        own = writer.binary("add", own, constant(integer, self.function.scratch_bytes))
+        task.thread_scratch = task.memory.step(task.scratch, "i8", own)
+        writer.branch(
+            writer.binary("icmp ult", begin, end, "i1"), partial(task._running, loop, begin, end), lambda: None
+        )
+        task.finish(f"define internal i32 @{name}(ptr %closure, i32 %begin, i32 %end, i32 %thread)")
+
+    def _instruction(self, tile: For, store: Store) -> None:
+        """The tensorized loops around `store`, as one instruction. Where a guard cuts them short, operands are zero."""
+        assert store.intrinsic is not None
+        intrinsic, writer, (target,) = INTRINSICS[store.intrinsic], self.writer, store.targets
+        inside = list(statements((tile,)))
+        loops = [statement for statement in inside if isinstance(statement, For)]
+        guards = [statement.condition for statement in inside if isinstance(statement, If)]
+        points = list(itertools.product(*(range(loop.stop) for loop in loops)))
+        with self.indices.in_lanes({loop.var: [point[n] for point in points] for n, loop in enumerate(loops)}):
+            mask = self._all_of(guards)
+            if mask is not None and mask.known == (False,):
+                return
+            operands = self.expressions.values(intrinsic.operands_in(store.values[0].children()[1]), mask)
+            if mask is not None and (mask.known is None or any(g.axes & {x.var for x in loops[1:]} for g in guards)):
+                operands = [writer.select(mask, value, constant(value.element, 0)) for value in operands]
+            operands = [writer.spread(value, len(points)) for value in operands]
+        spatial = loops[: intrinsic.pattern.rank]
+        count = intrinsic.pattern.size
+        with self.indices.in_lanes({loop.var: range(count) for loop in spatial}):
+            mask = self._all_of([g for g in guards if g.axes.isdisjoint(x.var for x in loops[len(spatial) :])])
+        lanes = [lane for lane in range(count) if mask is None or mask.known is None or mask.known[lane]]
+        mask = None if mask is None or mask.known is not None else mask
+        with self.indices.in_lanes({loop.var: lanes for loop in spatial}):
+            (total,) = self.expressions.values([target], mask)
+            if len(lanes) < count:
+                picks = [lanes.index(lane) if lane in lanes else 0 for lane in range(count)]
+                total = writer.shuffle(total if total.lanes else writer.gathered([total]), picks)
+            total = SPELLINGS[intrinsic.name](writer, total, *operands)
+            total = writer.shuffle(total, lanes) if len(lanes) > 1 else writer.lane(total, lanes[0])
+            self.memory.store(target, None, total, mask)
+
+    def _all_of(self, guards: Sequence[Affine]) -> Value | None:
+        """The mask of the guards; None if they hold in every lane."""
+        mask = None
+        for guard in guards:
+            mask = self.expressions.both(mask, self.indices.holds(guard))
+        return None if mask is None or mask.known == (True,) else mask
+
+
+def _tensorized(loop: For) -> Store | None:
+    return next((s for s in statements(loop.body) if isinstance(s, Store) and s.intrinsic is not None), None)

@@ -1,0 +1,214 @@
+"""Writing LLVM instructions into nested scopes.
+
+A pure instruction is written once, in the outermost scope that has its operands. That does the work of common
+subexpression elimination and of hoisting, so LLVM needs only a short list of passes.
+"""
+
+import itertools
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from tilewright.tensor.dtype import DType
+
+_FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
+
+
+def element_type(dtype: DType) -> str:
+    """Half-width floats travel as their bits."""
+    return "i1" if dtype is DType.BOOL else _FLOATS.get(dtype, f"i{dtype.bits}")
+
+
+def vector_type(element: str, lanes: int) -> str:
+    return f"<{lanes} x {element}>" if lanes else element
+
+
+class Value(NamedTuple):
+    text: str
+    element: str
+    lanes: int = 0
+    """Zero for a scalar."""
+    depth: int = 0
+    known: tuple[float, ...] | None = None
+    """For a constant: its value, or one for each lane."""
+
+    @property
+    def type(self) -> str:
+        return vector_type(self.element, self.lanes)
+
+    @property
+    def typed(self) -> str:
+        return f"{self.type} {self.text}"
+
+    @property
+    def suffix(self) -> str:
+        """The type as the names of overloaded intrinsics spell it."""
+        element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+
+def constant(element: str, *values: float) -> Value:
+    """A scalar, or with several different values a vector."""
+    if len(set(values)) == 1:
+        return Value(_literal(element, values[0]), element, known=values[:1])
+    listed = ", ".join(f"{element} {_literal(element, value)}" for value in values)
+    return Value(f"<{listed}>", element, len(values), known=values)
+
+
+def typed_constant(value: float, dtype: DType) -> Value:
+    bits = int(np.asarray(value, dtype.numpy).view(np.uint16)) if dtype.is_half else value
+    return constant(element_type(dtype), bits)
+
+
+def _literal(element: str, value: float) -> str:
+    if element in ("float", "double"):
+        return "0x" + struct.pack(">d", value).hex().upper()
+    half = 1 << int(element[1:]) - 1
+    return ("true" if value else "false") if element == "i1" else str((int(value) + half) % (2 * half) - half)
+
+
+@dataclass
+class Module:
+    declarations: dict[str, str] = field(default_factory=dict)
+    functions: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Scope:
+    label: str
+    """The block that is being written."""
+    lines: list[str] = field(default_factory=list)
+    values: dict[object, Value] = field(default_factory=dict)
+
+
+class Writer:
+    """One function's body."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self._scopes = [_Scope("entry")]
+        self._allocas: list[str] = []
+        self._numbers = itertools.count()
+
+    def finish(self, heading: str) -> None:
+        self.module.functions.append(
+            "\n".join([f"{heading} {{", "entry:", *self._allocas, *self._scopes[0].lines, "}"])
+        )
+
+    def pure(self, element: str, lanes: int, text: str, *operands: Value) -> Value:
+        """An instruction that may run anywhere, any number of times."""
+        return self._write(max([operand.depth for operand in operands], default=0), element, lanes, text, text)
+
+    def here(self, element: str, lanes: int, text: str, version: object = None) -> Value:
+        """An instruction that stays in place. It is shared only with an equal one of the same `version`."""
+        return self._write(len(self._scopes) - 1, element, lanes, text, (text, version or object()))
+
+    def do(self, text: str) -> None:
+        self._scopes[-1].lines.append(f"  {text}")
+
+    def _write(self, depth: int, element: str, lanes: int, text: str, key: object) -> Value:
+        scope = self._scopes[depth]
+        value = scope.values.get(key)
+        if value is None:
+            value = scope.values[key] = Value(f"%v{next(self._numbers)}", element, lanes, depth)
+            scope.lines.append(f"  {value.text} = {text}")
+        return value
+
+    def alloca(self, size: int, alignment: int) -> Value:
+        value = Value(f"%v{next(self._numbers)}", "ptr")
+        self._allocas.append(f"  {value.text} = alloca [{size} x i8], align {alignment}")
+        return value
+
+    def call_text(self, result: str, name: str, arguments: Sequence[Value], attributes: Sequence[str] = ()) -> str:
+        """A call of an intrinsic, which is declared on first use. `attributes` go with the leading arguments."""
+        self.module.declarations[name] = f"declare {result} @{name}({', '.join(a.type for a in arguments)})"
+        extras = itertools.chain(attributes, itertools.repeat(""))
+        listed = (f"{a.type} {extra}{a.text}" for a, extra in zip(arguments, extras, strict=False))
+        return f"call {result} @{name}({', '.join(listed)})"
+
+    def call(self, element: str, lanes: int, name: str, *arguments: Value) -> Value:
+        return self.pure(element, lanes, self.call_text(vector_type(element, lanes), name, arguments), *arguments)
+
+    def binary(self, instruction: str, a: Value, b: Value, result: str | None = None) -> Value:
+        lanes = a.lanes or b.lanes
+        a, b = self.spread(a, lanes), self.spread(b, lanes)
+        return self.pure(result or a.element, lanes, f"{instruction} {a.typed}, {b.text}", a, b)
+
+    def convert(self, instruction: str, a: Value, element: str, lanes: int | None = None) -> Value:
+        lanes = a.lanes if lanes is None else lanes
+        if (element, lanes) == (a.element, a.lanes):
+            return a
+        return self.pure(element, lanes, f"{instruction} {a.typed} to {vector_type(element, lanes)}", a)
+
+    def resize(self, a: Value, element: str, *, signed: bool) -> Value:
+        """An integer at another width."""
+        return self.convert(
+            "trunc" if int(element[1:]) < int(a.element[1:]) else "sext" if signed else "zext", a, element
+        )
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        lanes = condition.lanes or a.lanes or b.lanes
+        a, b = self.spread(a, lanes), self.spread(b, lanes)
+        return self.pure(a.element, lanes, f"select {condition.typed}, {a.typed}, {b.typed}", condition, a, b)
+
+    def spread(self, a: Value, lanes: int) -> Value:
+        """A scalar in every lane; a vector as it is."""
+        if a.lanes or not lanes:
+            return a
+        if a.known is not None:
+            return Value(f"splat ({a.typed})", a.element, lanes, known=a.known)
+        return self.shuffle(self.gathered([a]), [0] * lanes)
+
+    def gathered(self, scalars: Sequence[Value | None]) -> Value:
+        """A vector of the scalars, with zero for None."""
+        vector = Value("zeroinitializer", next(s.element for s in scalars if s is not None), len(scalars))
+        for lane, scalar in enumerate(scalars):
+            if scalar is not None:
+                text = f"insertelement {vector.typed}, {scalar.typed}, i32 {lane}"
+                vector = self.pure(vector.element, vector.lanes, text, vector, scalar)
+        return vector
+
+    def lane(self, a: Value, lane: int) -> Value:
+        return self.pure(a.element, 0, f"extractelement {a.typed}, i32 {lane}", a) if a.lanes else a
+
+    def shuffle(self, a: Value, picks: Sequence[int], b: Value | None = None) -> Value:
+        """Lanes of `a`, then of `b`, which is zero unless given."""
+        if list(picks) == list(range(a.lanes)):
+            return a
+        b = b or Value("zeroinitializer", a.element, a.lanes)
+        mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
+        return self.pure(a.element, len(picks), f"shufflevector {a.typed}, {b.typed}, {mask}", a, b)
+
+    def _label(self, name: str) -> str:
+        return f'"{name}#{next(self._numbers)}"'
+
+    @contextmanager
+    def loop(self, start: Value, stop: Value, name: str) -> Iterator[Value]:
+        """A loop that runs at least once. It yields its index."""
+        outer, head, after = self._scopes[-1], self._label(name), self._label("after")
+        index = Value(f"%v{next(self._numbers)}", start.element, depth=len(self._scopes))
+        self._scopes.append(inner := _Scope(head))
+        yield index
+        following = self.here(index.element, 0, f"add nuw nsw {index.typed}, 1")
+        again = self.here("i1", 0, f"icmp ult {following.typed}, {stop.text}")
+        self._scopes.pop()
+        phi = f"  {index.text} = phi {index.type} [{start.text}, %{outer.label}], [{following.text}, %{inner.label}]"
+        outer.lines += [f"  br label %{head}", f"{head}:", phi, *inner.lines]
+        outer.lines += [f"  br {again.typed}, label %{head}, label %{after}", f"{after}:"]
+        outer.label = after
+
+    def branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
+        """What each function writes runs in its case."""
+        outer, after = self._scopes[-1], self._label("after")
+        labels = self._label("then"), self._label("else")
+        lines = [f"  br {condition.typed}, label %{labels[0]}, label %{labels[1]}"]
+        for label, write in zip(labels, (then, otherwise), strict=True):
+            self._scopes.append(_Scope(label))
+            write()
+            lines += [f"{label}:", *self._scopes.pop().lines, f"  br label %{after}"]
+        outer.lines += [*lines, f"{after}:"]
+        outer.label = after

@@ -1,0 +1,81 @@
+"""A kernel's variants: DAGs that give the same result by different algorithms. No step turns one into another."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+
+from tilewright.errors import IllegalStep
+from tilewright.graph.winograd import winograd_rewrites
+from tilewright.targets.target import Target
+from tilewright.tensor.dag import Dag, producers
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.evaluate import evaluate
+from tilewright.tensor.expr import Tensor
+from tilewright.tensor.workload import Workload, canonical
+
+DIRECT = "direct"
+
+Rewrites = Callable[[Dag, Target | None], Mapping[str, Callable[[], Dag]]]
+"""The variants that one family has for a DAG, by name: those worth trying on a target, or with None all of them."""
+
+FAMILIES: tuple[Rewrites, ...] = (winograd_rewrites,)
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    name: str
+    dag: Dag
+    """What runs, with canonical names. Its inputs are the workload's non-constant ones, then those of `preparation`."""
+    preparation: Dag
+    """Computes the constants of `dag` from the workload's, at build time."""
+
+    def constants(self, arrays: Sequence[Array]) -> list[Array]:
+        """The data of `dag`'s constant inputs, from that of the workload's."""
+        given = dict(zip(self.preparation.inputs, arrays, strict=True))
+        derived = tuple(tensor for tensor in self.preparation.outputs if tensor not in given)
+        given.update(zip(derived, evaluate(Dag(self.preparation.inputs, derived), arrays), strict=True))
+        return [given[tensor] for tensor in self.preparation.outputs]
+
+
+def variant_names(workload: Workload, target: Target | None = None) -> tuple[str, ...]:
+    return tuple(_rewrites(workload.dag, target))
+
+
+def variant(workload: Workload, name: str) -> Variant:
+    return _variant(workload, workload.notes, name)
+
+
+@lru_cache(maxsize=256)
+def _variant(workload: Workload, _notes: object, name: str) -> Variant:
+    rewrites = _rewrites(workload.dag, None)
+    if name not in rewrites:
+        raise IllegalStep(f"this kernel has no variant '{name}'; it has {', '.join(rewrites)}")
+    return _with_constants_hoisted(name, rewrites[name]())
+
+
+def _rewrites(dag: Dag, target: Target | None) -> dict[str, Callable[[], Dag]]:
+    found: dict[str, Callable[[], Dag]] = {DIRECT: partial(replace, dag)}
+    for family in FAMILIES:
+        found.update(family(dag, target))
+    return found
+
+
+def _with_constants_hoisted(name: str, dag: Dag) -> Variant:
+    """Stages that read only constants move to build time."""
+    known = {tensor for tensor in dag.inputs if tensor.constant}
+    for stage in dag.stages:
+        # A table that reads nothing costs nothing to inline, but what is made from it and from constants is constant.
+        sources = [source for source in producers(stage) if not source.is_computed or producers(source)]
+        hoistable = stage not in dag.outputs and stage not in dag.within_scan and len(stage.dtypes) == 1
+        if hoistable and sources and known.issuperset(sources) and not _is_broadcast(stage, sources):
+            known.add(stage)
+    needed = tuple(t for t in dag.tensors if t in known and not known.issuperset(dag.consumers[t]))
+    stand_ins = {t: Tensor(t.name, t.shape, t.dtypes, constant=True, label=t.label or t.name) for t in needed}
+    outputs = dag.rebuilt(lambda original, updated: stand_ins.get(original, updated)).outputs
+    running = Dag((*(tensor for tensor in dag.inputs if not tensor.constant), *stand_ins.values()), outputs)
+    return Variant(name, canonical(running), Dag(tuple(tensor for tensor in dag.inputs if tensor.constant), needed))
+
+
+def _is_broadcast(stage: Tensor, sources: Sequence[Tensor]) -> bool:
+    """Whether storing the stage would take far more room than what it is made from."""
+    return stage.size > 8 * sum(source.size for source in sources) + 4096

@@ -1,0 +1,269 @@
+"""Winograd's minimal filtering, as a rewrite of any sum that slides a constant filter over a tensor.
+
+For tiles of m outputs under a filter of r taps, y = A·((G·w) ⊙ (B·x)) takes m + r - 1 multiplications, not m·r.
+The matrices come from interpolation at 0, at pairs ±p, and at infinity (the Toom-Cook construction).
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+
+from tilewright.targets.target import Target
+from tilewright.tensor import te
+from tilewright.tensor.dag import Dag, axes_in, producers
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor, substitute
+
+Matrix = list[list[Fraction]]
+
+# By the number of multiplications along one dimension. Points near 1 and their reciprocals keep the error lowest.
+_POINTS = {
+    4: ("0", "1", "-1"),
+    5: ("0", "1", "-1", "1/2"),
+    6: ("0", "2/3", "-2/3", "3/2", "-3/2"),
+    7: ("0", "1", "-1", "2", "-2", "1/2"),
+    8: ("0", "1", "-1", "2", "-2", "1/2", "-1/2"),
+}
+_FEWEST_CHANNELS = 8
+
+
+@dataclass(frozen=True)
+class _Window:
+    """The data's dimension `place` is read at `axis + tap`."""
+
+    axis: Axis
+    tap: Axis
+    place: int
+
+
+@dataclass(frozen=True)
+class _Convolution:
+    stage: Tensor
+    data: Load
+    weights: Load
+    windows: tuple[_Window, ...]
+
+
+def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
+    found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _convolution(stage))]
+    if len(found) != 1 or (target is not None and target.kind == "mcu"):
+        return {}
+    return {
+        f"winograd {'x'.join(map(str, tile))}": functools.partial(_rewritten, dag, found[0], tile)
+        for tile in _tiles(found[0].windows)
+    }
+
+
+def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
+    """Tile shapes that save at least a third of the multiplications, overhang included."""
+    most = 8 if len(windows) < 3 else 6
+    options = [[n - w.tap.extent + 1 for n in _POINTS if w.tap.extent < n <= most] for w in windows]
+
+    def work(tile: tuple[int, ...]) -> float:
+        pairs = zip(windows, tile, strict=True)
+        return math.prod(
+            -(-w.axis.extent // m) * (m + w.tap.extent - 1) / w.axis.extent / w.tap.extent for w, m in pairs
+        )
+
+    tiles = [tile for tile in itertools.product(*options) if work(tile) <= 0.67]
+    # Rounding errors multiply across dimensions: 8 × 8 points would pass 1e-4 in a deep network.
+    return [
+        t for t in tiles if math.prod(m + w.tap.extent - 1 for w, m in zip(windows, t, strict=True)) not in (56, 64)
+    ]
+
+
+def _convolution(stage: Tensor) -> _Convolution | None:
+    match stage.body:
+        case Reduce(values=(Op(Opcode.MUL, (Load() as data, Load() as weights), DType.FLOAT32),), code=Opcode.ADD):
+            if _is_constant(data.tensor):
+                data, weights = weights, data
+        case _:
+            return None
+    windows = []
+    for place, index in enumerate(data.indices):
+        match _simplified(index):
+            case Op(Opcode.ADD, (Axis() as axis, Axis() as tap)) if axis in stage.axes and tap in stage.reduce_axes:
+                windows.append(_Window(axis, tap, place))
+    sliding = {axis for window in windows for axis in (window.axis, window.tap)}
+    others = [index for place, index in enumerate(data.indices) if all(w.place != place for w in windows)]
+    in_weights = set().union(*map(axes_in, weights.indices))
+    channels = math.prod(axis.extent for axis in stage.reduce_axes if axis not in sliding)
+    filters = math.prod(axis.extent for axis in stage.axes if axis in in_weights)
+    if (
+        not windows
+        or len(sliding) < 2 * len(windows)
+        or not _is_constant(weights.tensor)
+        or min(channels, filters) < _FEWEST_CHANNELS
+        or any(axes_in(index) & sliding for index in others)
+        or any(window.axis in in_weights for window in windows)
+    ):
+        return None
+    return _Convolution(stage, data, weights, tuple(windows))
+
+
+def _is_constant(tensor: Tensor) -> bool:
+    sources = producers(tensor)
+    return tensor.constant or (bool(sources) and all(map(_is_constant, sources)))
+
+
+def _simplified(index: Expr) -> Expr:
+    """The index without `* 1`, `+ 0` and axes that have one value."""
+    if isinstance(index, Axis) and index.extent == 1:
+        return Const(0, index.dtype)
+    if not isinstance(index, Op):
+        return index
+    match index.code, tuple(map(_simplified, index.args)):
+        case (Opcode.MUL, (x, Const(1)) | (Const(1), x)) | (Opcode.ADD, (x, Const(0)) | (Const(0), x)):
+            return x
+        case _, args:
+            return index.with_children(args)
+    return index
+
+
+def matrices(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
+    """A (outputs × n), G (n × taps) and B (n × n), for n = outputs + taps - 1."""
+    n = outputs + taps - 1
+    points = [Fraction(point) for point in _POINTS[n]]
+
+    def polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
+        zero, coefficients = Fraction(0), [Fraction(1)]
+        for root in roots:
+            coefficients = [a - root * b for a, b in zip([zero, *coefficients], [*coefficients, zero], strict=True)]
+        return coefficients + [zero] * (n - len(coefficients))
+
+    a = [[p**i for p in points] + [Fraction(i == outputs - 1)] for i in range(outputs)]
+    g = [[p**k / math.prod(p - q for q in points if q != p) for k in range(taps)] for p in points]
+    b = [polynomial([q for q in points if q != p]) for p in points]
+    return a, [*g, [Fraction(k == taps - 1) for k in range(taps)]], [*b, polynomial(points)]
+
+
+def _dot(row: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
+    """Led by a term that needs no multiplication, so that each of the others is one multiply-add."""
+    terms = sorted(((c, value) for c, value in zip(row, values, strict=True) if c), key=lambda term: term[0] != 1)
+    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * float(terms[0][0])
+    for c, value in terms[1:]:
+        total = total + value if c == 1 else total - value if c == -1 else total + value * float(c)
+    return total
+
+
+def _by_paired_rows(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
+    """`matrix · values`. The rows of ±p differ only in the signs of alternate entries, so they share two sums."""
+    results: list[Expr] = []
+    while len(results) < len(matrix):
+        row, *rest = matrix[len(results) :]
+        same = [a if a == b else Fraction(0) for a, b in zip(row, rest[0], strict=True)] if rest else []
+        opposite = [a - b for a, b in zip(row, same, strict=False)]
+        if any(same) and any(opposite) and rest[0] == [a - b for a, b in zip(same, opposite, strict=True)]:
+            scale = next(c for c in reversed(opposite) if c)
+            shared = [_dot(same, values), _dot([c / scale for c in opposite], values)]
+            results += [_dot([Fraction(1), sign * scale], shared) for sign in (1, -1)]
+        else:
+            results.append(_dot(row, values))
+    return results
+
+
+def _by_paired_columns(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
+    """`matrix · values`. The columns of ±p enter even rows as a sum, and odd rows as a difference."""
+    rows, sums, differences = [list(row) for row in matrix], list(values), list(values)
+    for k in range(1, len(values) - 2):
+        if matrix[1][k] == -matrix[1][k + 1] != 0:
+            sums[k], differences[k] = values[k] + values[k + 1], values[k] - values[k + 1]
+            for row in rows:
+                row[k + 1] = Fraction(0)
+    return [_dot(row, differences if i % 2 else sums) for i, row in enumerate(rows)]
+
+
+def _transformed(
+    source: Tensor, place: int, matrix: Matrix, product: Callable[[Matrix, Sequence[Expr]], list[Expr]], name: str
+) -> Tensor:
+    """`source` with `matrix` applied along one dimension."""
+
+    def value(*index: Expr) -> Expr:
+        column = [source[(*index[:place], k, *index[place + 1 :])] for k in range(source.shape[place])]
+        return te.pick(index[place], product(matrix, column))
+
+    return te.compute((*source.shape[:place], len(matrix), *source.shape[place + 1 :]), value, name)
+
+
+def _rewritten(dag: Dag, convolution: _Convolution, tile: tuple[int, ...]) -> Dag:
+    result = _winograd(convolution, tile)
+    kept = replace(result, layout=convolution.stage.layout, rule=convolution.stage.rule)
+    return dag.rebuilt(lambda original, updated: kept if original is convolution.stage else updated)
+
+
+def _winograd(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
+    """Every tensor here leads with a position in the tile for each window, and has a tile's number in its place."""
+    stage, windows, count = convolution.stage, convolution.windows, len(tile)
+    sets = [matrices(m, window.tap.extent) for window, m in zip(windows, tile, strict=True)]
+    points = tuple(len(b) for _, _, b in sets)
+    tiles = {window.axis: -(-window.axis.extent // m) for window, m in zip(windows, tile, strict=True)}
+    data = _input_tiles(convolution, tile, points)
+    for place, (_, _, b) in enumerate(sets):
+        data = _transformed(data, place, b, _by_paired_rows, "input transform")
+    filter_axes, filters = _filters(convolution, [g for _, g, _ in sets])
+    channels = {a: te.axis(a.extent) for a in stage.reduce_axes if all(a is not w.tap for w in windows)}
+
+    def product(*index: Axis) -> Reduce:
+        axes: dict[Axis, Expr] = {**dict(zip(stage.axes, index[count:], strict=True)), **channels}
+        where = list(substitute(convolution.data.indices, axes))
+        for window in windows:
+            where[window.place] = axes[window.axis]
+        value = data[(*index[:count], *where)] * filters[(*index[:count], *(axes[a] for a in filter_axes))]
+        return te.sum(value, list(channels.values()))
+
+    result = te.compute((*points, *(tiles.get(axis, axis.extent) for axis in stage.axes)), product, stage.label)
+    for place, (a, _, _) in enumerate(sets):
+        result = _transformed(result, place, a, _by_paired_columns, "output transform")
+
+    def untiled(*index: Axis) -> Expr:
+        sizes = {stage.axes.index(window.axis): m for window, m in zip(windows, tile, strict=True)}
+        within = [index[d] % m for d, m in sizes.items()]
+        return result[(*within, *(i // sizes[d] if d in sizes else i for d, i in enumerate(index)))]
+
+    return te.compute(stage.shape, untiled, stage.label)
+
+
+def _input_tiles(convolution: _Convolution, tile: tuple[int, ...], points: tuple[int, ...]) -> Tensor:
+    """The overlapping tiles of the data, with zeros where the last ones hang over its edge."""
+    source, shape = convolution.data.tensor, list(convolution.data.tensor.shape)
+    for window, m in zip(convolution.windows, tile, strict=True):
+        shape[window.place] = -(-window.axis.extent // m)
+
+    def value(*index: Axis) -> Expr:
+        where: list[Expr] = list(index[len(tile) :])
+        inside = []
+        for window, m, within in zip(convolution.windows, tile, index, strict=False):
+            where[window.place] = where[window.place] * m + within
+            if window.axis.extent % m:
+                inside.append(where[window.place] < window.axis.extent + window.tap.extent - 1)
+        return te.select(te.all_of(inside), source.load(where, convolution.data.field), 0.0)
+
+    return te.compute((*points, *shape), value, "input tiles")
+
+
+def _filters(convolution: _Convolution, transforms: Sequence[Matrix]) -> tuple[list[Axis], Tensor]:
+    """The transformed filters, and the axes that index them after the positions in the tile."""
+    stage, taps = convolution.stage, [window.tap for window in convolution.windows]
+    used = set().union(*map(axes_in, convolution.weights.indices))
+    axes = [axis for axis in (*stage.axes, *stage.reduce_axes) if axis in used and axis not in taps]
+    over = [te.axis(tap.extent) for tap in taps]
+
+    def coefficient(*index: Axis) -> Expr:
+        factors = (
+            te.pick(point, [te.pick(tap, [float(c) for c in row]) for row in g])
+            for g, point, tap in zip(transforms, index, index[len(taps) :], strict=False)
+        )
+        return functools.reduce(Expr.__mul__, factors)
+
+    table = te.compute([*map(len, transforms), *(tap.extent for tap in taps)], coefficient, "filter transform")
+
+    def value(*index: Axis) -> Reduce:
+        (weight,) = substitute(
+            [convolution.weights], dict(zip([*axes, *taps], [*index[len(taps) :], *over], strict=True))
+        )
+        return te.sum(table[(*index[: len(taps)], *over)] * weight, over)
+
+    return axes, te.compute([*map(len, transforms), *(axis.extent for axis in axes)], value, "filters")

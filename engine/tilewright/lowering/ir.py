@@ -1,0 +1,162 @@
+"""Loop IR: loops, conditions and stores over flat buffers.
+
+Unrolled and vectorized loops stay loops here. Code generation writes them out, and it folds each condition that
+depends on nothing but their indices.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Literal, TypeAlias
+
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.stage import Scope
+from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.expr import Axis, Expr, walk
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    name: str
+    dtype: DType
+    size: int
+    role: Literal["input", "constant", "output", "intermediate", "accumulator"]
+    scope: Scope = Scope.LOCAL
+
+    @property
+    def bytes(self) -> int:
+        return self.size * self.dtype.bytes
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Index(Expr):
+    affine: Affine
+    dtype: DType = INDEX
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Holds(Expr):
+    """Whether `affine >= 0`."""
+
+    affine: Affine
+    dtype: DType = DType.BOOL
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Read(Expr):
+    """The element at `offset + dynamic`, where `dynamic` is the part that has no affine form."""
+
+    buffer: Buffer
+    offset: Affine
+    dynamic: Expr | None
+    dtype: DType
+
+    @staticmethod
+    def at(buffer: Buffer, offset: Affine) -> Read:
+        return Read(buffer, offset, None, buffer.dtype)
+
+    def children(self) -> tuple[Expr, ...]:
+        return () if self.dynamic is None else (self.dynamic,)
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Read(self.buffer, self.offset, children[0], self.dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Store:
+    """All values are computed before any is stored."""
+
+    targets: tuple[Read, ...]
+    values: tuple[Expr, ...]
+    stage: str
+    intrinsic: str | None = None
+    """The instruction that does the work of the tensorized loops around this."""
+
+    @cached_property
+    def nodes(self) -> tuple[Expr, ...]:
+        return tuple(walk((*self.values, *self.targets)))
+
+
+@dataclass(frozen=True, eq=False)
+class For:
+    """`var` runs over `range(start, stop)`, which is all or part of its extent."""
+
+    var: Axis
+    start: int
+    stop: int
+    annotation: Annotation
+    body: Block
+    stage: str
+    loop: str
+
+
+@dataclass(frozen=True, eq=False)
+class If:
+    """`then` runs where `condition >= 0`."""
+
+    condition: Affine
+    then: Block
+    otherwise: Block = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Allocate:
+    """The buffers exist, uninitialised, while `body` runs."""
+
+    buffers: tuple[Buffer, ...]
+    body: Block
+
+
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """A hint, which may point outside the buffer."""
+
+    buffer: Buffer
+    byte: Affine
+
+
+Statement: TypeAlias = Store | For | If | Allocate | Prefetch
+Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where in the kernel's scratch a buffer lies: in the part for all threads, or in each thread's own."""
+
+    per_thread: bool
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    parameters: tuple[Buffer, ...]
+    """Inputs, then constants, then outputs."""
+    body: Block
+    places: Mapping[Buffer, Place] = field(default_factory=dict)
+    """Allocated buffers that are missing here live on the stack, or in registers."""
+    scratch_bytes: int = 0
+    thread_scratch_bytes: int = 0
+
+
+def statements(block: Sequence[Statement]) -> Iterator[Statement]:
+    """Every statement, each before those inside it."""
+    for statement in block:
+        yield statement
+        if isinstance(statement, For | Allocate):
+            yield from statements(statement.body)
+        elif isinstance(statement, If):
+            yield from statements((*statement.then, *statement.otherwise))
+
+
+def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> Block:
+    """The statement with `change` applied to each block directly inside it; nothing, if that leaves it empty."""
+    if isinstance(statement, For | Allocate):
+        body = change(statement.body)
+        return (replace(statement, body=body),) if body else ()
+    if isinstance(statement, If):
+        then, otherwise = change(statement.then), change(statement.otherwise)
+        return (If(statement.condition, then, otherwise),) if then or otherwise else ()
+    return (statement,)

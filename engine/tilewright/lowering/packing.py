@@ -1,0 +1,85 @@
+"""Storing a constant in the order in which the loops read it.
+
+for j.0, r, j.1:  ... w[r, j.0*16 + j.1]   ->   ... packed[j.0, r, j.1]
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tilewright.schedule.affine import Affine, Remainder, atom_axes, atom_bounds
+from tilewright.schedule.loops import joined
+from tilewright.schedule.nests import Access, Nest, NestLoop, Nests
+from tilewright.tensor.dtype import Array
+from tilewright.tensor.expr import Load
+
+_MOST_GROWTH = 4
+"""Padded tiles and overlapping reads make a packed constant larger. Beyond this it stays as it is."""
+
+
+@dataclass(frozen=True)
+class Packing:
+    """Element `index` of the packed array is element `start + index · strides` of the flat constant, or zero."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    start: int
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def apply(self, array: Array) -> Array:
+        flat = array.reshape(-1)
+        reaches = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides, strict=True)]
+        before = max(-self.start - sum(reach for reach in reaches if reach < 0), 0)
+        after = max(self.start + sum(reach for reach in reaches if reach > 0) + 1 - flat.size, 0)
+        if before or after:
+            flat = np.concatenate([np.zeros(before, flat.dtype), flat, np.zeros(after, flat.dtype)])
+        bits = flat.view(f"u{flat.itemsize}")[before + self.start :]
+        view = np.lib.stride_tricks.as_strided(bits, self.shape, [stride * flat.itemsize for stride in self.strides])
+        return np.array(view, order="C").reshape(-1).view(flat.dtype)
+
+
+@dataclass(frozen=True)
+class PackedRead:
+    packing: Packing
+    offset: Affine
+
+
+def packed_reads(bound: Nests) -> Mapping[tuple[str, Load], PackedRead]:
+    """For each stage's load of a packed constant, its own copy. A constant is packed for all its loads or none."""
+    readers: dict[str, list[tuple[Nest, Access]]] = {}
+    for nest in bound.stages.values():
+        for access in nest.accesses:
+            if bound.state[access.tensor].packed:
+                readers.setdefault(access.tensor, []).append((nest, access))
+    found = {}
+    for name, loads in readers.items():
+        storage = bound.storage[name]
+        offsets = [storage.offset(access.indices) for _, access in loads]
+        in_loops = (x.axes <= {a.var for a in (*n.outer, *n.loops)} for x, (n, _) in zip(offsets, loads, strict=True))
+        if storage.size == 0 or any(None in access.indices for _, access in loads) or not all(in_loops):
+            continue
+        reads = {
+            (nest.stage.name, access.load): _packed(offset, (*nest.outer, *nest.loops))
+            for offset, (nest, access) in zip(offsets, loads, strict=True)
+        }
+        if sum(read.packing.size for read in reads.values()) <= _MOST_GROWTH * storage.size + 256:
+            found.update(reads)
+    return found
+
+
+def _packed(offset: Affine, loops: Sequence[NestLoop]) -> PackedRead:
+    depth = {loop.var: place for place, loop in enumerate(loops)}
+    atoms = sorted(
+        offset.terms, key=lambda atom: (max(map(depth.__getitem__, atom_axes(atom))), type(atom) is Remainder)
+    )
+    ranges = [atom_bounds(atom) for atom in atoms]
+    shape = tuple(high - low + 1 for low, high in ranges)
+    strides = tuple(offset.terms[atom] for atom in atoms)
+    start = offset.const + sum(low * stride for (low, _), stride in zip(ranges, strides, strict=True))
+    digits = [Affine.of(atom) - low for atom, (low, _) in zip(atoms, ranges, strict=True)]
+    return PackedRead(Packing(shape, strides, start), joined(digits, shape))

@@ -1,0 +1,42 @@
+"""The lowering pipeline, from top to bottom."""
+
+from dataclasses import dataclass
+
+from tilewright.errors import IllegalStep
+from tilewright.lowering.flatten import Blob, Flattening
+from tilewright.lowering.ir import Function
+from tilewright.lowering.nesting import nested
+from tilewright.lowering.scratch import place_buffers
+from tilewright.lowering.specialise import specialise
+from tilewright.schedule.intrinsics import INTRINSICS
+from tilewright.schedule.nests import nests
+from tilewright.schedule.state import State
+from tilewright.targets.target import Target
+
+PASSES = (place_buffers, specialise)
+
+
+@dataclass(frozen=True)
+class Lowered:
+    function: Function
+    blobs: tuple[Blob, ...]
+    """What to pass for each of the function's constant parameters."""
+
+
+def lower(state: State, target: Target) -> Lowered:
+    _check_target(state, target)
+    bound = nests(state)
+    flat = Flattening(bound)
+    function = Function(flat.parameters, nested(bound, flat, target))
+    for lowering_pass in PASSES:
+        function = lowering_pass(function, target)
+    return Lowered(function, tuple(flat.blobs.values()))
+
+
+def _check_target(state: State, target: Target) -> None:
+    for stage in state.stages:
+        if stage.has_loops and stage.intrinsic is not None and not INTRINSICS[stage.intrinsic].runs_on(target):
+            raise IllegalStep(f"{stage.name} uses {stage.intrinsic}, an instruction that {target.name} does not have")
+        for loop in stage.loops:
+            if stage.has_loops and loop.annotation.is_binding and target.kind != "gpu":
+                raise IllegalStep(f"{loop.name} of {stage.name} is bound to {loop.annotation}, which needs a GPU")

@@ -1,0 +1,57 @@
+"""Loop IR as text."""
+
+from collections.abc import Iterator, Sequence
+
+from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Holds, If, Index, Prefetch, Read, Store
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.printing import Line
+from tilewright.tensor.expr import Expr
+from tilewright.tensor.printing import expression_text
+
+
+def function_lines(function: Function) -> list[Line]:
+    """Each line names the innermost loop that it is, or is in."""
+    heading = Line(0, "", None, f"kernel({', '.join(map(_declared, function.parameters))}):")
+    return [heading, *_lines(function.body, 1, "", None)]
+
+
+def function_text(function: Function) -> str:
+    return "\n".join("  " * line.depth + line.text for line in function_lines(function))
+
+
+def _lines(block: Block, depth: int, stage: str, loop: str | None) -> Iterator[Line]:
+    for statement in block:
+        match statement:
+            case For(var, start, stop, annotation, body, owner, name):
+                word = "for" if annotation is Annotation.NONE else annotation
+                yield Line(depth, owner, name, f"{word} {var.name} in {start}..{stop}:")
+                yield from _lines(body, depth + 1, owner, name)
+            case If(condition, then, otherwise):
+                yield Line(depth, stage, loop, f"if {condition} >= 0:")
+                yield from _lines(then, depth + 1, stage, loop)
+                if otherwise:
+                    yield Line(depth, stage, loop, "else:")
+                    yield from _lines(otherwise, depth + 1, stage, loop)
+            case Allocate(buffers, body):
+                yield Line(depth, stage, loop, f"allocate {', '.join(map(_declared, buffers))}")
+                yield from _lines(body, depth, stage, loop)
+            case Prefetch(buffer, byte):
+                yield Line(depth, stage, loop, f"prefetch {buffer.name} at byte {byte}")
+            case Store(targets, values, owner):
+                text = f"{expression_text(targets, _describe)} = {expression_text(values, _describe)}"
+                yield Line(depth, owner, loop if owner == stage else None, text)
+
+
+def _declared(buffer: Buffer) -> str:
+    return f"{buffer.name}: {buffer.dtype}[{buffer.size}]"
+
+
+def _describe(node: Expr, children: Sequence[str]) -> str:
+    match node:
+        case Read(buffer, offset):
+            return f"{buffer.name}[{' + '.join([repr(offset), *children])}]"
+        case Index(affine):
+            return f"({affine})"
+        case Holds(affine):
+            return f"({affine} >= 0)"
+    raise TypeError(f"{node!r} is not loop IR")

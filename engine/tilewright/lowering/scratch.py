@@ -1,0 +1,68 @@
+"""Placing intermediate buffers: small ones on the stack, the rest in scratch memory that is reused when they die."""
+
+import itertools
+from dataclasses import dataclass, replace
+
+from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, If, Place, Read, Store
+from tilewright.schedule.loops import Annotation
+from tilewright.targets.target import Target
+
+
+@dataclass(frozen=True)
+class _Life:
+    buffer: Buffer
+    per_thread: bool
+    first: int
+    last: int
+
+
+def place_buffers(function: Function, target: Target) -> Function:
+    on_stack = 64 if target.kind == "mcu" else 4096
+    places: dict[Buffer, Place] = {}
+    ends = {False: 0, True: 0}
+    placed: list[_Life] = []
+    for life in sorted(_lives(function.body), key=lambda life: -life.buffer.bytes):
+        if life.buffer.role == "accumulator" or life.buffer.bytes <= on_stack:
+            continue
+        beside = [
+            x for x in placed if x.per_thread == life.per_thread and x.first <= life.last and life.first <= x.last
+        ]
+        offset = 0
+        for start, size in sorted((places[x.buffer].offset, x.buffer.bytes) for x in beside):
+            if offset + life.buffer.bytes > start:
+                offset = max(offset, _aligned(start + size, target))
+        places[life.buffer] = Place(life.per_thread, offset)
+        ends[life.per_thread] = max(ends[life.per_thread], _aligned(offset + life.buffer.bytes, target))
+        placed.append(life)
+    return replace(function, places=places, scratch_bytes=ends[False], thread_scratch_bytes=ends[True])
+
+
+def _aligned(offset: int, target: Target) -> int:
+    return -(-offset // target.alignment) * target.alignment
+
+
+def _lives(body: Block) -> list[_Life]:
+    """A buffer lives through every statement of its block from the first that uses it to the last."""
+    clock, lives = itertools.count(), []
+
+    def visit(block: Block, threaded: bool, allocated: tuple[Buffer, ...] = ()) -> set[Buffer]:
+        spans = []
+        for statement in block:
+            start, used = next(clock), set()
+            match statement:
+                case Store():
+                    used = {node.buffer for node in statement.nodes if isinstance(node, Read)}
+                case For():
+                    used = visit(statement.body, threaded or statement.annotation is Annotation.PARALLEL)
+                case If(_, then, otherwise):
+                    used = visit((*then, *otherwise), threaded)
+                case Allocate(buffers, inner):
+                    used = visit(inner, threaded, buffers)
+            spans.append((start, next(clock), used))
+        for buffer in allocated:
+            if times := [time for start, stop, used in spans if buffer in used for time in (start, stop)]:
+                lives.append(_Life(buffer, threaded, times[0], times[-1]))
+        return set().union(*(used for _, _, used in spans))
+
+    visit(body, False)
+    return lives

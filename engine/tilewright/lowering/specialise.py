@@ -1,0 +1,201 @@
+"""Taking remainders and borders out of the innermost loops, by giving each case of a condition its own code.
+
+for i.0 in 17:                          for i.0 in 0..16:
+  unroll i.1 in 6:              ->        unroll i.1 in 6: ...
+    if i.0*6 + i.1 < 100: ...           for i.0 in 16..17:
+                                          unroll i.1 in 6:
+                                            if i.1 < 4: ...      # decided while the code is written
+"""
+
+import math
+from collections.abc import Iterator, Set
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tilewright.lowering.conditions import fold_conditions, holds
+from tilewright.lowering.ir import Allocate, Block, For, Function, Holds, If, Statement, Store, statements, with_blocks
+from tilewright.schedule.affine import Affine, atom_axes
+from tilewright.schedule.loops import Annotation
+from tilewright.targets.target import Target
+from tilewright.tensor.expr import Axis, Const, Expr, rewrite
+
+_MOST_CUTS = 4
+"""A condition that turns over more slowly than this is tested as the code runs."""
+
+Range = tuple[int, int]
+"""Both ends included."""
+
+
+@dataclass(frozen=True)
+class _Condition:
+    """`scale * subject + rest >= 0`, where `rest` depends only on loops that are written out."""
+
+    subject: Affine
+    scale: int
+    rest: Affine
+
+    def cuts(self) -> range:
+        """The values of the subject at which the condition differs from the value before."""
+        low, high = self.rest.bounds
+        if self.scale > 0:
+            return range(-(high // self.scale), -(low // self.scale) + 1)
+        return range(low // -self.scale + 1, high // -self.scale + 2)
+
+    def within(self, case: Range) -> Affine | None:
+        """An equivalent condition that is free of the subject, if there is one."""
+        least, most = sorted(self.scale * end for end in case)
+        low, high = self.rest.bounds
+        return self.rest + least if least == most or least + low >= 0 or most + high < 0 else None
+
+
+def specialise(function: Function, target: Target) -> Function:
+    """Guards are always taken apart; selects only while the code stays small."""
+    static = {s.var for s in statements(function.body) if isinstance(s, For) and s.annotation.is_static}
+    room = 400 if target.kind == "mcu" else 2400
+    return replace(function, body=_Cases(static, target.lanes(4)).block(function.body, frozenset(), room))
+
+
+class _Cases:
+    def __init__(self, static: Set[Axis], lanes: int) -> None:
+        self.static, self.lanes = static, lanes
+        self.parsed: dict[Affine, _Condition | None] = {}
+
+    def block(self, block: Block, bound: frozenset[Axis], room: int) -> Block:
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, For) and not statement.annotation.is_static:
+                result += self._loop(statement, bound | {statement.var}, room)
+            else:
+                result += with_blocks(statement, partial(self.block, bound=bound, room=room // self._copies(statement)))
+        return tuple(result)
+
+    def _loop(self, loop: For, bound: frozenset[Axis], room: int) -> Block:
+        own = Affine.of(loop.var)
+        subjects: dict[Affine, bool] = {}
+        for condition, is_guard in self._conditions(loop.body):
+            if loop.var in condition.subject.axes and condition.subject.axes <= bound:
+                subjects[condition.subject] = subjects.get(condition.subject, False) or is_guard
+        peeled = loop.annotation is Annotation.NONE and own in subjects and (subjects[own] or self._is_whole(loop, own))
+        cases = [(loop.start, loop.stop - 1)]
+        if peeled:
+            cases = self._cases(loop.body, own, cases[0], room)
+            del subjects[own]
+        loops = []
+        for case in cases:
+            body, share = self._assuming(loop.body, own, case) if peeled else loop.body, room // len(cases)
+            for subject in sorted(subjects, key=subjects.__getitem__, reverse=True):
+                body, copies = self._switched(body, subject, share, whole=subjects[subject])
+                share //= copies
+            if body := self.block(body, bound, share):
+                loops.append(replace(loop, start=case[0], stop=case[1] + 1, body=body))
+        return tuple(loops)
+
+    def _is_whole(self, loop: For, subject: Affine) -> bool:
+        """Whether most of the loop's code depends on the subject, so that copying all of it wastes little."""
+        parts = list(_parts(loop.body))
+        involved = [p for p in parts if any(c.subject == subject for c, _ in self._conditions((p,)))]
+        return 2 * self._weight(tuple(involved)) >= self._weight(tuple(parts))
+
+    def _switched(self, block: Block, subject: Affine, room: int, *, whole: bool) -> tuple[Block, int]:
+        """The block with a branch for each case of the subject, and the number of cases.
+
+        Guards switch the whole block: a register tile must have one shape from its first store to its last load.
+        """
+        if whole:
+            cases = self._cases(block, subject, subject.bounds, room)
+            chain = self._assuming(block, subject, cases[-1])
+            for case in reversed(cases[:-1]):
+                chain = (If(subject * -1 + case[1], self._assuming(block, subject, case), chain),)
+            return chain, len(cases)
+        counts = [1]
+
+        def each(inner: Block) -> Block:
+            result: list[Statement] = []
+            for statement in inner:
+                if isinstance(statement, Allocate | If):
+                    result += with_blocks(statement, each)
+                else:
+                    chain, count = self._switched((statement,), subject, room, whole=True)
+                    result += chain
+                    counts.append(count)
+            return tuple(result)
+
+        return each(block), max(counts)
+
+    def _cases(self, block: Block, subject: Affine, span: Range, room: int) -> list[Range]:
+        cuts: dict[bool, set[int]] = {True: set(), False: set()}
+        for condition, is_guard in self._conditions(block):
+            if condition.subject == subject:
+                every = condition.cuts()
+                inside = range(max(every.start, span[0] + 1), min(every.stop, span[1] + 1))
+                cuts[is_guard].update(inside if len(inside) <= _MOST_CUTS else ())
+        both = cuts[True] | cuts[False]
+        starts = [span[0], *sorted(both if self._weight(block) * (len(both) + 1) <= room else cuts[True])]
+        return [(start, stop - 1) for start, stop in zip(starts, [*starts[1:], span[1] + 1], strict=True)]
+
+    def _assuming(self, block: Block, subject: Affine, case: Range) -> Block:
+        def simpler(affine: Affine) -> Affine:
+            condition = self._parse(affine)
+            return (condition and condition.subject == subject and condition.within(case)) or affine
+
+        def rule(node: Expr) -> Expr:
+            return holds(simpler(node.affine)) if isinstance(node, Holds) else fold_conditions(node)
+
+        result: list[Statement] = []
+        for statement in block:
+            if isinstance(statement, If):
+                statement = replace(statement, condition=simpler(statement.condition))
+                if isinstance(known := holds(statement.condition), Const):
+                    result += self._assuming(statement.then if known.value else statement.otherwise, subject, case)
+                    continue
+            if isinstance(statement, Store) and any(isinstance(node, Holds) for node in statement.nodes):
+                statement = replace(statement, values=rewrite(statement.values, rule))
+            result += with_blocks(statement, lambda inner: self._assuming(inner, subject, case))
+        return tuple(result)
+
+    def _conditions(self, block: Block) -> Iterator[tuple[_Condition, bool]]:
+        """Each condition that has a subject, and whether it guards a statement."""
+        for statement in statements(block):
+            if isinstance(statement, If):
+                if not statement.otherwise and (condition := self._parse(statement.condition)):
+                    yield condition, True
+            elif isinstance(statement, Store):
+                for node in statement.nodes:
+                    if isinstance(node, Holds) and (condition := self._parse(node.affine)):
+                        yield condition, False
+
+    def _parse(self, affine: Affine) -> _Condition | None:
+        if affine not in self.parsed:
+            running = {atom: n for atom, n in affine.terms.items() if not atom_axes(atom) <= self.static}
+            self.parsed[affine] = None
+            if running and all(atom_axes(atom).isdisjoint(self.static) for atom in running):
+                scale = math.gcd(*running.values()) * (1 if max(running.values(), key=abs) > 0 else -1)
+                subject = Affine({atom: n // scale for atom, n in running.items()})
+                self.parsed[affine] = _Condition(subject, scale, affine - subject * scale)
+        return self.parsed[affine]
+
+    def _copies(self, statement: Statement) -> int:
+        if not isinstance(statement, For) or not statement.annotation.is_static:
+            return 1
+        count = statement.stop - statement.start
+        return count if statement.annotation is Annotation.UNROLL else -(-count // self.lanes)
+
+    def _weight(self, block: Block) -> int:
+        """Roughly, the instructions that the block becomes."""
+        total = 0
+        for statement in block:
+            if isinstance(statement, Store):
+                total += sum(not isinstance(node, Const | Holds) for node in statement.nodes) * 2 // 3
+            elif isinstance(statement, If):
+                total += self._weight((*statement.then, *statement.otherwise))
+            elif isinstance(statement, For | Allocate):
+                total += self._copies(statement) * self._weight(statement.body)
+        return total
+
+
+def _parts(block: Block) -> Iterator[Statement]:
+    for statement in block:
+        if isinstance(statement, Allocate):
+            yield from _parts(statement.body)
+        else:
+            yield statement

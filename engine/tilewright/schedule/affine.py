@@ -1,0 +1,245 @@
+"""Index arithmetic in a normal form: a constant plus multiples of axes, quotients and remainders.
+
+Splitting, fusing and reshaping all cancel here: `(x // 7) * 7 + x % 7` is `x`, and `(8*a + b) // 8` is `a` if b < 8.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+from tilewright.tensor.dtype import INDEX
+from tilewright.tensor.expr import Axis, Const, Expr, Op, Opcode
+
+
+@dataclass(frozen=True, slots=True)
+class Quotient:
+    """Rounded down."""
+
+    inner: Affine
+    divisor: int
+
+
+@dataclass(frozen=True, slots=True)
+class Remainder:
+    """Never negative."""
+
+    inner: Affine
+    divisor: int
+
+
+Atom: TypeAlias = Axis | Quotient | Remainder
+
+
+def atom_bounds(atom: Atom) -> tuple[int, int]:
+    if isinstance(atom, Axis):
+        return 0, atom.extent - 1
+    if isinstance(atom, Remainder):
+        return 0, atom.divisor - 1
+    low, high = atom.inner.bounds
+    return low // atom.divisor, high // atom.divisor
+
+
+def atom_axes(atom: Atom) -> frozenset[Axis]:
+    return frozenset((atom,)) if isinstance(atom, Axis) else atom.inner.axes
+
+
+class Affine:
+    """Immutable, and equal by structure."""
+
+    def __init__(self, terms: Mapping[Atom, int] | None = None, const: int = 0) -> None:
+        self.terms: Mapping[Atom, int] = terms or {}
+        self.const = const
+
+    @staticmethod
+    def of(atom: Atom) -> Affine:
+        low, high = atom_bounds(atom)
+        return Affine(const=low) if low >= high else Affine({atom: 1})
+
+    @staticmethod
+    def sum(parts: Iterable[tuple[Affine, int]], const: int = 0) -> Affine:
+        """The sum of each part times its weight."""
+        terms: dict[Atom, int] = {}
+        for part, weight in parts:
+            const += part.const * weight
+            for atom, factor in part.terms.items():
+                terms[atom] = terms.get(atom, 0) + factor * weight
+        return _rejoined({atom: factor for atom, factor in terms.items() if factor}, const)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Affine) and self.const == other.const and self.terms == other.terms
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Affine, (self.terms, self.const)  # the cached hash holds only in this process
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((frozenset(self.terms.items()), self.const))
+
+    @cached_property
+    def bounds(self) -> tuple[int, int]:
+        """The least and greatest values, or wider."""
+        low = high = self.const
+        for atom, factor in self.terms.items():
+            first, last = atom_bounds(atom)
+            low += factor * (first if factor > 0 else last)
+            high += factor * (last if factor > 0 else first)
+        return low, high
+
+    @cached_property
+    def axes(self) -> frozenset[Axis]:
+        return frozenset().union(*map(atom_axes, self.terms))
+
+    def __add__(self, other: Affine | int) -> Affine:
+        if isinstance(other, int):
+            return Affine(self.terms, self.const + other)
+        return Affine.sum([(self, 1), (other, 1)])
+
+    def __sub__(self, other: Affine | int) -> Affine:
+        return self + other * -1
+
+    def __mul__(self, factor: int) -> Affine:
+        return Affine({atom: c * factor for atom, c in self.terms.items()} if factor else None, self.const * factor)
+
+    def __floordiv__(self, divisor: int) -> Affine:
+        return self.divided(divisor)[0]
+
+    def __mod__(self, divisor: int) -> Affine:
+        return self.divided(divisor)[1]
+
+    def divided(self, divisor: int) -> tuple[Affine, Affine]:
+        """Quotient and remainder by a positive number."""
+        whole, rest = self._multiples(divisor)
+        low, high = rest.bounds
+        if low // divisor == high // divisor:
+            return whole + low // divisor, rest - low // divisor * divisor
+        for unit in sorted({math.gcd(factor, divisor) for factor in rest.terms.values()} - {1}, reverse=True):
+            coarse, fine = rest._multiples(unit)
+            if fine.bounds[0] >= 0 and fine.bounds[1] < unit:
+                quotient, remainder = coarse.divided(divisor // unit)
+                return whole + quotient, remainder * unit + fine
+        return whole + Affine.of(Quotient(rest, divisor)), Affine.of(Remainder(rest, divisor))
+
+    def _multiples(self, unit: int) -> tuple[Affine, Affine]:
+        """`(a, b)` such that this is `a * unit + b`, with as much as possible in `a`."""
+        exact = {atom: factor // unit for atom, factor in self.terms.items() if factor % unit == 0}
+        others = {atom: factor for atom, factor in self.terms.items() if factor % unit}
+        return Affine(exact, self.const // unit), Affine(others, self.const % unit)
+
+    def substituted(self, values: Mapping[Axis, Affine]) -> Affine:
+        if self.axes.isdisjoint(values):
+            return self
+        return Affine.sum([(_substituted(atom, values), factor) for atom, factor in self.terms.items()], self.const)
+
+    def relaxed(self, fixed: Set[Axis]) -> tuple[Affine, int]:
+        """`(least, span)`: as the axes outside `fixed` vary, the value stays in `[least, least + span]`."""
+        parts, span = [], 0
+        for atom, factor in self.terms.items():
+            least, width = _relaxed(atom, fixed)
+            parts.append((least if factor > 0 else least + width, factor))
+            span += abs(factor) * width
+        return Affine.sum(parts, self.const), span
+
+    def to_expr(self) -> Expr:
+        total: Expr = Const(self.const, INDEX)
+        for atom, factor in self.terms.items():
+            if isinstance(atom, Axis):
+                value: Expr = atom
+            else:
+                inner = atom.inner.to_expr()
+                value = inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.divisor
+            term = value if factor == 1 else value * factor
+            total = term if isinstance(total, Const) and total.value == 0 else total + term
+        return total
+
+    def __repr__(self) -> str:
+        words = [_text(atom) + ("" if factor == 1 else f"*{factor}") for atom, factor in self.terms.items()]
+        return " + ".join([*words, str(self.const)] if self.const or not words else words).replace("+ -", "- ")
+
+
+def _text(atom: Atom) -> str:
+    if isinstance(atom, Axis):
+        return atom.name
+    inner = f"({atom.inner})" if " " in repr(atom.inner) else repr(atom.inner)
+    return f"({inner} {'//' if isinstance(atom, Quotient) else '%'} {atom.divisor})"
+
+
+def _rejoined(terms: dict[Atom, int], const: int) -> Affine:
+    """The sum, with any `(x // d) * d + x % d` put back together."""
+    for atom, factor in terms.items():
+        if isinstance(atom, Remainder):
+            partner = Quotient(atom.inner, atom.divisor)
+            if terms.get(partner) == factor * atom.divisor:
+                others = {a: c for a, c in terms.items() if a is not atom and a != partner}
+                return Affine.sum([(Affine(others, const), 1), (atom.inner, factor)])
+    return Affine(terms, const)
+
+
+def _substituted(atom: Atom, values: Mapping[Axis, Affine]) -> Affine:
+    if isinstance(atom, Axis):
+        return values[atom] if atom in values else Affine({atom: 1})
+    return atom.inner.substituted(values).divided(atom.divisor)[isinstance(atom, Remainder)]
+
+
+def _relaxed(atom: Atom, fixed: Set[Axis]) -> tuple[Affine, int]:
+    axes = atom_axes(atom)
+    if axes <= fixed:
+        return Affine({atom: 1}), 0
+    if isinstance(atom, Quotient) and not axes.isdisjoint(fixed):
+        least, span = atom.inner.relaxed(fixed)
+        grain = math.gcd(atom.divisor, *least.terms.values())
+        latest_start = atom.divisor - grain + least.const % grain
+        return least // atom.divisor, (latest_start + span) // atom.divisor
+    low, high = atom_bounds(atom)
+    return Affine(const=low), high - low
+
+
+class AffineForms:
+    """Converts integer expressions, given what each axis stands for. Other axes stand for themselves."""
+
+    def __init__(self, axes: Mapping[Axis, Affine]) -> None:
+        self._known: dict[Expr, Affine | None] = dict(axes.items())
+
+    def __call__(self, node: Expr) -> Affine | None:
+        """The normal form, or None if the expression has none."""
+        if node not in self._known:
+            self._known[node] = self._convert(node) if node.dtype is INDEX else None
+        return self._known[node]
+
+    def _convert(self, node: Expr) -> Affine | None:
+        match node:
+            case Const(value):
+                return Affine(const=int(value))
+            case Axis():
+                return Affine.of(node)
+            case Op(Opcode.NEG, (only,)):
+                return None if (inner := self(only)) is None else inner * -1
+            case Op(code, (left, right)) if (a := self(left)) is not None and (b := self(right)) is not None:
+                return _binary(code, a, b)
+        return None
+
+
+def _binary(code: Opcode, a: Affine, b: Affine) -> Affine | None:
+    by_positive = not b.terms and b.const > 0
+    match code:
+        case Opcode.ADD:
+            return a + b
+        case Opcode.SUB:
+            return a - b
+        case Opcode.MUL if not (a.terms and b.terms):
+            return a * b.const if a.terms else b * a.const
+        case Opcode.FLOORDIV | Opcode.FLOORMOD if by_positive:
+            return a.divided(b.const)[code is Opcode.FLOORMOD]
+        case Opcode.DIV | Opcode.REM if by_positive and a.bounds[0] >= 0:
+            return a.divided(b.const)[code is Opcode.REM]
+        case Opcode.MIN | Opcode.MAX:
+            low, high = (a - b).bounds
+            if high <= 0 or low >= 0:
+                return a if (high <= 0) == (code is Opcode.MIN) else b
+    return None

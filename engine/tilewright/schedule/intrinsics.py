@@ -1,0 +1,67 @@
+"""Instructions that compute a whole tile, each described by the tensor expression that it computes."""
+
+from dataclasses import dataclass
+
+from tilewright.targets.target import Target
+from tilewright.tensor import te
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Load, Op, Opcode, Reduce, Tensor
+from tilewright.tensor.printing import stage_text
+
+
+@dataclass(frozen=True, eq=False)
+class Intrinsic:
+    name: str
+    features: tuple[str, ...]
+    """What a target needs to have the instruction."""
+    pattern: Tensor
+    cycles: float
+    """Between two of them, when nothing else holds them up."""
+
+    @property
+    def text(self) -> str:
+        inputs = " and ".join(f"{load.tensor.name} {load.dtype}" for load in self.pattern.loads())
+        return f"{stage_text(self.pattern)} with {inputs}"
+
+    def runs_on(self, target: Target) -> bool:
+        return all(target.has(feature) for feature in self.features)
+
+    def matches(self, tensor: Tensor) -> bool:
+        """Whether the tensor is the same reduction of the same arithmetic, on operands of the same types."""
+        mine, theirs = self.pattern.body, tensor.body
+        if not (isinstance(mine, Reduce) and isinstance(theirs, Reduce) and mine.code is theirs.code):
+            return False
+        return bool(self.operands_in(theirs.values[0]))
+
+    def operands_in(self, value: Expr) -> tuple[Expr, ...]:
+        """What stands for each of the pattern's loads in the value that is reduced; nothing if it does not match."""
+        return _matched(self.pattern.expressions()[0], value) or ()
+
+
+def _matched(pattern: Expr, node: Expr) -> tuple[Expr, ...] | None:
+    if pattern.dtype is not node.dtype:
+        return None
+    if isinstance(pattern, Load):
+        return (node,)
+    if not (isinstance(pattern, Op) and isinstance(node, Op) and pattern.code is node.code):
+        return None
+    for args in [node.args, node.args[::-1]] if node.code in (Opcode.ADD, Opcode.MUL) else [node.args]:
+        parts = [_matched(mine, theirs) for mine, theirs in zip(pattern.args, args, strict=True)]
+        if None not in parts:
+            return tuple(operand for part in parts for operand in part or ())
+    return None
+
+
+def dot_product(lanes: int, depth: int, left: DType, right: DType, total: DType) -> Tensor:
+    """Each lane sums `depth` products."""
+    a, b = te.placeholder((lanes, depth), left, "a"), te.placeholder((lanes, depth), right, "b")
+    r = te.axis(depth)
+    return te.compute((lanes,), lambda i: te.sum(a[i, r].astype(total) * b[i, r].astype(total), r), "dot")
+
+
+INTRINSICS = {
+    intrinsic.name: intrinsic
+    for intrinsic in [
+        Intrinsic("avx2.pmaddwd", ("avx2",), dot_product(8, 2, DType.INT16, DType.INT16, DType.INT32), 0.5),
+    ]
+}

@@ -1,0 +1,160 @@
+"""Bound inference: each stage's loops with the extents that they have in place, and all that they touch.
+
+Lowering, the analytic model and the studio all read a state through this.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tilewright.errors import IllegalStep
+from tilewright.schedule.affine import Affine, AffineForms
+from tilewright.schedule.inlining import Body, bodies
+from tilewright.schedule.loops import Annotation, LoopKind, derived_extents, derived_values, digits_of
+from tilewright.schedule.regions import Indices, Span, Storage, declared_storage, private_storage, region
+from tilewright.schedule.stage import Scope, Site, Stage
+from tilewright.schedule.state import State
+from tilewright.tensor.expr import Axis, Load, Scan, Scatter
+
+_MOST_COPIES = 1024
+"""Unrolling stops here, however it was asked for: beyond it, compiling takes minutes."""
+_LONGEST_VECTOR, _STRIP = 128, 32
+"""A longer vectorized loop runs in strips: it becomes two loops of one name."""
+
+
+@dataclass(frozen=True, slots=True)
+class NestLoop:
+    stage: str
+    name: str
+    kind: LoopKind
+    annotation: Annotation
+    """As it takes effect: with automatic unrolling, and with one parallel loop at most on any path."""
+    var: Axis
+
+    @property
+    def extent(self) -> int:
+        return self.var.extent
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    load: Load
+    indices: tuple[Affine | None, ...]
+
+    @property
+    def tensor(self) -> str:
+        return self.load.tensor.name
+
+
+@dataclass(frozen=True, eq=False)
+class Nest:
+    stage: Stage
+    outer: tuple[NestLoop, ...]
+    """The loops of other stages that enclose this one."""
+    loops: tuple[NestLoop, ...]
+    spans: tuple[Span, ...]
+    axes: Mapping[Axis, Affine]
+    """The value of each of the tensor's axes, and of the steps of enclosing scans."""
+    guards: tuple[Affine, ...]
+    """The statement runs where all of these are >= 0."""
+    body: Body
+
+    @property
+    def index(self) -> tuple[Affine, ...]:
+        """The element that the statement writes."""
+        return tuple(self.axes[axis] for axis in self.stage.tensor.axes)
+
+    @cached_property
+    def forms(self) -> AffineForms:
+        return AffineForms(self.axes)
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        return tuple(Access(load, tuple(map(self.forms, load.indices))) for load in self.body.loads)
+
+    @property
+    def runs(self) -> int:
+        """How often the nest is entered."""
+        return math.prod(loop.extent for loop in self.outer)
+
+
+@dataclass(frozen=True, eq=False)
+class Nests:
+    state: State
+    stages: Mapping[str, Nest]
+    """For the stages that have loops, producers first."""
+    storage: Mapping[str, Storage]
+
+
+def nests(state: State) -> Nests:
+    if not state.is_complete:
+        raise IllegalStep("this is a sketch: fill in its tile sizes first")
+    found: dict[str, Nest] = {}
+    storage = {tensor.name: declared_storage(tensor) for tensor in (*state.origin.inputs, *state.origin.outputs)}
+    reads: dict[str, list[Indices]] = {}
+    for name, body in reversed(list(bodies(state).items())):
+        stage = state[name]
+        nest = found[name] = _nest(state, stage, body, reads.get(name), found)
+        for access in nest.accesses:
+            reads.setdefault(access.tensor, []).append(access.indices)
+        if name not in storage:
+            storage[name] = private_storage(stage, nest.spans)
+        if isinstance(stage.tensor.body, Scan):
+            storage[stage.tensor.body.earlier.name] = storage[name]
+    return Nests(state, dict(reversed(found.items())), storage)
+
+
+def _nest(state: State, stage: Stage, body: Body, reads: Sequence[Indices] | None, hosts: Mapping[str, Nest]) -> Nest:
+    outer: tuple[NestLoop, ...] = ()
+    axes: dict[Axis, Affine] = {}
+    if stage.site is not None:
+        host = hosts[stage.site.stage]
+        outer = (*host.outer, *host.loops[: host.stage.position(stage.site.loop) + 1])
+        axes = {state[x.stage].tensor.axes[0]: Affine.of(x.var) for x in outer if x.kind is LoopKind.SPECIAL}
+    whole = stage.site is None or isinstance(stage.tensor.body, Scan | Scatter)
+    # The threads of a block fill a shared tensor together, for all of them.
+    together = ("thread", "vthread") if stage.scope is Scope.SHARED else ()
+    spans = region(stage, None if whole else reads, {x.var for x in outer if not x.annotation.startswith(together)})
+    reducing = stage.tensor.reduce_axes
+    extents = derived_extents(stage.relations, {s.loop: s.extent for s in spans} | {a.name: a.extent for a in reducing})
+    loops = _loops(state, stage, extents, outer)
+    leaves: dict[str, Affine] = {}
+    for loop in loops:
+        lane = Affine.of(loop.var)
+        leaves[loop.name] = leaves[loop.name] * loop.extent + lane if loop.name in leaves else lane
+    values, guards = derived_values(stage.relations, extents, leaves)
+    guards += [x * -1 + (extents[name] - 1) for name, x in leaves.items() if x.bounds[1] >= extents[name] > 0]
+    for span in spans:
+        position = span.start + values[span.loop]
+        size = math.prod(span.sizes)
+        if span.start.terms:
+            guards += [guard for guard in (position, position * -1 + (size - 1)) if guard.bounds[0] < 0]
+        for dimension, digit in zip(span.dimensions, digits_of(position, span.sizes), strict=True):
+            axes[stage.tensor.axes[dimension]] = digit
+    axes.update({axis: values[axis.name] for axis in reducing})
+    return Nest(stage, outer, loops, tuple(spans), axes, tuple(guards), body)
+
+
+def _loops(state: State, stage: Stage, extents: Mapping[str, int], outer: Sequence[NestLoop]) -> tuple[NestLoop, ...]:
+    loops: list[NestLoop] = []
+    copies, automatic = 1, True
+    room = _MOST_COPIES // max(math.prod(x.extent for x in outer if x.annotation is Annotation.UNROLL), 1)
+    for loop in reversed(stage.loops):
+        extent, annotation = extents[loop.name], loop.annotation
+        name = f"{stage.name}:{loop.name}" if outer else loop.name
+        automatic = automatic and Site(stage.name, loop.name) not in state.attached
+        if annotation is Annotation.VECTORIZE and extent > _LONGEST_VECTOR:
+            loops.append(NestLoop(stage.name, loop.name, loop.kind, annotation, Axis(f"{name}'", _STRIP)))
+            extent, annotation, automatic = -(-extent // _STRIP), Annotation.NONE, False
+        if annotation is Annotation.NONE and automatic and 1 < extent <= stage.auto_unroll // copies:
+            annotation = Annotation.UNROLL
+        if annotation is Annotation.UNROLL and copies * extent > room:
+            annotation = Annotation.NONE
+        if annotation is Annotation.PARALLEL and any(x.annotation is annotation for x in outer):
+            annotation = Annotation.NONE
+        if annotation.is_static:
+            copies *= max(extent if annotation is Annotation.UNROLL else extent // 8, 1)
+        automatic = automatic and (annotation.is_static or extent == 1)
+        loops.append(NestLoop(stage.name, loop.name, loop.kind, annotation, Axis(name, extent)))
+    return tuple(reversed(loops))

@@ -1,0 +1,38 @@
+"""A loop state as indented lines, each tied to the stage and loop that it shows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.nests import Nest, Nests, nests
+from tilewright.schedule.stage import Site
+from tilewright.schedule.state import State
+from tilewright.tensor.printing import stage_text
+
+
+@dataclass(frozen=True)
+class Line:
+    depth: int
+    stage: str
+    loop: str | None
+    """None for the stage's statement."""
+    text: str
+
+
+def lines(bound: Nests) -> list[Line]:
+    return [line for nest in bound.stages.values() if nest.stage.site is None for line in _lines(bound, nest, 0)]
+
+
+def state_text(state: State) -> str:
+    return "\n".join("  " * line.depth + line.text for line in lines(nests(state)))
+
+
+def _lines(bound: Nests, nest: Nest, depth: int) -> Iterator[Line]:
+    name = nest.stage.name
+    for loop in nest.loops:
+        word = "for" if loop.annotation is Annotation.NONE else loop.annotation
+        yield Line(depth, name, loop.name, f"{word} {loop.name} in {loop.extent}:")
+        depth += 1
+        for guest in bound.state.attached.get(Site(name, loop.name), ()):
+            yield from _lines(bound, bound.stages[guest], depth)
+    yield Line(depth, name, None, stage_text(nest.stage.tensor))

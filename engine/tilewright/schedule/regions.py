@@ -1,0 +1,112 @@
+"""The part of a tensor that a stage computes at its site, and where each element of it is stored."""
+
+import math
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.loops import Division, Fusion, joined
+from tilewright.schedule.stage import Stage
+from tilewright.tensor.expr import Axis, Tensor
+
+Indices = Sequence[Affine | None]
+"""An index for each dimension; None where it depends on data."""
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """`extent` positions from `start`, along one dimension or along several that the stage has fused."""
+
+    loop: str
+    dimensions: tuple[int, ...]
+    sizes: tuple[int, ...]
+    start: Affine
+    extent: int
+
+
+@dataclass(frozen=True, slots=True)
+class Storage:
+    """An element lies at `origin + sum(index[d] * strides[d])`, with a blocked dimension taken apart first."""
+
+    size: int
+    strides: tuple[int, ...]
+    origin: Affine
+    blocked: int | None = None
+    block: int = 1
+
+    def offset(self, indices: Indices) -> Affine:
+        """The place of an element, leaving out indices that depend on data."""
+        parts = [(self.origin, 1)]
+        for dimension, (index, stride) in enumerate(zip(indices, self.strides, strict=True)):
+            if index is not None and dimension == self.blocked:
+                parts += zip(index.divided(self.block), (stride, 1), strict=True)
+            elif index is not None:
+                parts.append((index, stride))
+        return Affine.sum(parts)
+
+
+def region(stage: Stage, reads: Sequence[Indices] | None, fixed: Set[Axis]) -> list[Span]:
+    """What `reads` touch while the `fixed` loops stand still; with None, the whole tensor."""
+    tensor = stage.tensor
+    spans = {a.name: _span(a.name, (d,), tensor, reads, fixed) for d, a in enumerate(tensor.axes)}
+    for relation in stage.relations:
+        # A run of fused positions is far smaller than the box around it, once it starts in the middle of a row.
+        if reads is not None and isinstance(relation, Fusion) and all(part in spans for part in relation.parts):
+            parts = [spans[name] for name in relation.parts]
+            merged = _span(relation.whole, tuple(d for p in parts for d in p.dimensions), tensor, reads, fixed)
+            if merged.extent < math.prod(part.extent for part in parts):
+                spans = {name: span for name, span in spans.items() if name not in relation.parts}
+                spans[relation.whole] = merged
+    return list(spans.values())
+
+
+def _span(
+    loop: str, dimensions: tuple[int, ...], tensor: Tensor, reads: Sequence[Indices] | None, fixed: Set[Axis]
+) -> Span:
+    sizes = tuple(tensor.shape[d] for d in dimensions)
+    whole = Span(loop, dimensions, sizes, Affine(), math.prod(sizes))
+    if not reads or whole.extent <= 1:
+        return whole
+    ranges = []
+    for digits in dict.fromkeys(tuple(indices[d] for d in dimensions) for indices in reads):
+        known = [digit for digit in digits if digit is not None]
+        if len(known) < len(digits):
+            return whole
+        ranges.append((joined(known, sizes) if len(known) > 1 else known[0]).relaxed(fixed))
+    terms = ranges[0][0].terms
+    if any(least.terms != terms for least, _ in ranges):
+        return whole
+    low, high = min(least.const for least, _ in ranges), max(least.const + width for least, width in ranges)
+    if not terms:
+        low, high = min(max(low, 0), whole.extent - 1), min(high, whole.extent - 1)
+    extent = max(high - low + 1, 1)
+    return Span(loop, dimensions, sizes, Affine(terms, low), extent) if extent < whole.extent else whole
+
+
+def declared_storage(tensor: Tensor) -> Storage:
+    """The storage of a kernel's input or output."""
+    layout = tensor.storage
+    shape = layout.stored_shape(tensor.shape)
+    strides = tuple(math.prod(shape[layout.order.index(d) + 1 :]) for d in range(tensor.rank))
+    return Storage(tensor.size, strides, Affine(), layout.blocked, layout.block)
+
+
+def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
+    """An intermediate tensor holds only its region, with its dimensions in the order of the stage's loops."""
+    depth: dict[str, tuple[int, ...]] = {loop.name: (place,) for place, loop in enumerate(stage.loops)}
+    for relation in reversed(stage.relations):
+        if isinstance(relation, Division):
+            depth[relation.whole] = max(depth[part] for part in relation.parts)
+        else:
+            depth.update({part: (*depth[relation.whole], place) for place, part in enumerate(relation.parts)})
+    alignments = {alignment.axis: alignment for alignment in stage.alignments}
+    strides, starts, size = [0] * stage.tensor.rank, [], 1
+    for span in sorted(spans, key=lambda span: depth[span.loop], reverse=True):
+        alignment = alignments.get(stage.tensor.axes[span.dimensions[-1]].name)
+        if alignment is not None:
+            size += (alignment.offset - size) % alignment.factor
+        for place, dimension in enumerate(span.dimensions):
+            strides[dimension] = size * math.prod(span.sizes[place + 1 :])
+        starts.append((span.start, -size))
+        size *= span.extent
+    return Storage(size, tuple(strides), Affine.sum(starts))

@@ -1,0 +1,167 @@
+"""The loop state: an immutable value that each step turns into a new one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+from typing import Protocol
+
+from tilewright.errors import IllegalStep
+from tilewright.schedule.loops import Annotation, Division, LoopKind
+from tilewright.schedule.stage import Site, Stage
+from tilewright.tensor.dag import Dag, redirected
+from tilewright.tensor.expr import Scan, Scatter, Tensor
+
+
+class Step(Protocol):
+    """A frozen dataclass of names and numbers, which refuses with `IllegalStep` where it does not apply."""
+
+    @property
+    def stage(self) -> str: ...
+
+    def apply(self, state: State) -> State: ...
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    origin: Dag
+    """The DAG before any step, with canonical names."""
+    stages: tuple[Stage, ...]
+    """Each after all that it reads."""
+    steps: tuple[Step, ...] = ()
+
+    @staticmethod
+    @lru_cache(maxsize=64)
+    def of(dag: Dag) -> State:
+        """Every stage at the root, or at the steps of its scan, with one loop for each axis."""
+        sites = {t: Site(scan.name, scan.axes[0].name) for t, scan in dag.within_scan.items() if t.is_computed}
+        return State(dag, tuple(Stage.of(tensor, sites.get(tensor)) for tensor in dag.tensors))
+
+    def apply(self, *steps: Step) -> State:
+        state = self
+        for step in steps:
+            state = State(self.origin, step.apply(state).stages, (*state.steps, step))
+            state._verify()
+        return state
+
+    @property
+    def is_complete(self) -> bool:
+        """False for a sketch, which has tile sizes to fill."""
+        return all(None not in r.factors for s in self.stages for r in s.relations if isinstance(r, Division))
+
+    @cached_property
+    def dag(self) -> Dag:
+        """The computation, with the stages that steps have added."""
+        built: dict[str, Tensor] = {}
+        for stage in self.stages:
+            reads = {load.tensor: built[load.tensor.name] for load in stage.tensor.loads()}
+            built[stage.name] = redirected(stage.tensor, reads)
+        return Dag(*(tuple(built[t.name] for t in ends) for ends in (self.origin.inputs, self.origin.outputs)))
+
+    @cached_property
+    def _by_name(self) -> Mapping[str, Stage]:
+        return {stage.tensor.name: stage for stage in self.stages}
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._by_name
+
+    def __getitem__(self, name: str) -> Stage:
+        if name not in self._by_name:
+            raise IllegalStep(f"there is no stage '{name}'; the stages are {', '.join(self._by_name)}")
+        return self._by_name[name]
+
+    def computation(self, name: str) -> Stage:
+        """The stage, which must have loops to change."""
+        stage = self[name]
+        if stage.is_placeholder:
+            raise IllegalStep(f"{name} is an input, so it has no loops; cache_read makes a copy that has")
+        if stage.inlined:
+            raise IllegalStep(f"{name} is inlined, so it has no loops; compute_root gives them back")
+        return stage
+
+    def is_output(self, name: str) -> bool:
+        return any(tensor.name == name for tensor in self.origin.outputs)
+
+    def scan_around(self, name: str) -> Site | None:
+        """For a stage that changes with the steps of a scan, the loop over those steps."""
+        base = name.partition(".")[0]
+        for tensor, scan in self.origin.within_scan.items():
+            if tensor.name == base:
+                return Site(scan.name, scan.axes[0].name)
+        return None
+
+    @cached_property
+    def attached(self) -> Mapping[Site, tuple[str, ...]]:
+        """The stages computed at each loop: the inverse of `Stage.site`."""
+        found: dict[Site, tuple[str, ...]] = {}
+        for stage in self.stages:
+            if stage.site is not None:
+                found[stage.site] = (*found.get(stage.site, ()), stage.name)
+        return found
+
+    @cached_property
+    def readers(self) -> Mapping[str, tuple[str, ...]]:
+        """For each stage, the stages with loops that read it, directly or through inlined ones."""
+        found: dict[str, dict[str, None]] = {name: {} for name in self._by_name}
+        for stage in reversed(self.stages):
+            name = stage.tensor.name
+            for source in stage.sources:
+                found[source].update(found[name] if stage.inlined else {name: None})
+        return {name: tuple(names) for name, names in found.items()}
+
+    def sites_around(self, name: str) -> Iterator[Site]:
+        """The sites that enclose a stage, from its own outwards."""
+        site = self[name].site
+        while site is not None:
+            yield site
+            site = self[site.stage].site
+
+    def runs_within(self, name: str, site: Site) -> bool:
+        """Whether the stage's statement is inside the site's loop."""
+        host = self[site.stage]
+        inside = (s for s in self.sites_around(name) if s.stage == site.stage)
+        return name == site.stage or any(host.position(s.loop) >= host.position(site.loop) for s in inside)
+
+    def with_stage(self, *changed: Stage, before: Stage | None = None) -> State:
+        """The state with stages replaced by name, and one `before` the first of them added."""
+        new = {stage.tensor.name: stage for stage in changed}
+        stages = [new.get(stage.tensor.name, stage) for stage in self.stages]
+        if before is not None:
+            stages.insert(min(n for n, stage in enumerate(stages) if stage.name in new), before)
+        return State(self.origin, tuple(stages), self.steps)
+
+    def with_sites_moved(self, stage: str, loops: Sequence[str], to: str) -> State:
+        moved = [s for s in self.stages if s.site is not None and s.site.stage == stage and s.site.loop in loops]
+        return self.with_stage(*(replace(s, site=Site(stage, to)) for s in moved)) if moved else self
+
+    def _verify(self) -> None:
+        """The rules that any step might break."""
+        for stage in self.stages:
+            if stage.site is not None:
+                self._verify_site(stage, stage.site)
+        _verify_order(self[self.steps[-1].stage])
+
+    def _verify_site(self, stage: Stage, site: Site) -> None:
+        host = self[site.stage]
+        if not host.has_loops:
+            raise IllegalStep(f"{stage.name} is computed inside {host.name}, which would have no loops; move it first")
+        if isinstance(host.tensor.body, Scatter):
+            raise IllegalStep(f"{host.name} is a scatter, so no stage can be computed inside it")
+        for loop in host.loops[: host.position(site.loop) + 1]:
+            if loop.annotation in (Annotation.VECTORIZE, Annotation.TENSORIZED):
+                raise IllegalStep(f"{stage.name} cannot be computed inside {loop.name}, whose lanes run as one")
+        for reader in self.readers[stage.name]:
+            if not self.runs_within(reader, site):
+                raise IllegalStep(
+                    f"{stage.name} would exist only inside loop {site.loop} of {site.stage}, but {reader} reads it "
+                    f"outside; compute {reader} there first, or choose an outer loop"
+                )
+
+
+def _verify_order(stage: Stage) -> None:
+    if isinstance(stage.tensor.body, Scan) and stage.loops[0].kind is not LoopKind.SPECIAL:
+        raise IllegalStep(f"each step of {stage.name} needs the whole step before it, so 'step' stays outermost")
+    for outer, inner in zip(stage.loops, stage.loops[1:], strict=False):
+        if outer.annotation is Annotation.VECTORIZE:
+            raise IllegalStep(f"a vectorized loop must be innermost, but {inner.name} is inside {outer.name}")

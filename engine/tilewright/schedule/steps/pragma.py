@@ -1,0 +1,36 @@
+"""Requests that lowering carries out: automatic unrolling, and packing and prefetching of constants."""
+
+from dataclasses import dataclass, replace
+
+from tilewright.errors import IllegalStep
+from tilewright.schedule.state import State
+
+
+@dataclass(frozen=True)
+class Pragma:
+    """One of these, each turned off by the value 0:
+
+    - `auto_unroll`: unroll the stage's innermost loops, up to `value` copies of its statement.
+    - `pack`: store a constant in the order in which its reader's loops visit it.
+    - `prefetch`: while one panel of a packed constant is in use, fetch the next into the cache.
+    """
+
+    stage: str
+    name: str
+    value: int = 1
+
+    def apply(self, state: State) -> State:
+        if self.value < 0:
+            raise IllegalStep(f"the value of a pragma is 0 or more, not {self.value}")
+        if self.name == "auto_unroll":
+            return state.with_stage(replace(state.computation(self.stage), auto_unroll=self.value))
+        if self.name not in ("pack", "prefetch"):
+            raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, pack or prefetch")
+        stage = state[self.stage]
+        if not stage.tensor.constant:
+            raise IllegalStep(f"{stage.name} is not known at build time; cache_read repacks a tensor as it runs")
+        if self.name == "pack":
+            return state.with_stage(replace(stage, packed=self.value > 0))
+        if not stage.packed:
+            raise IllegalStep(f"only a packed constant is read in an order that can be prefetched; pack {stage.name}")
+        return state.with_stage(replace(stage, prefetched=self.value > 0))
