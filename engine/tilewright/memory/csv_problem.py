@@ -16,6 +16,7 @@ from tilewright.memory.plan import Buffer, MemoryPlan, Planner, PoolUsage
 from tilewright.targets.pools import Pool
 
 _COLUMNS = ("id", "lower", "upper", "size")
+_LARGEST = 1 << 50
 _UNSUPPORTED = {"alignment": ("", "1"), "gaps": ("",)}
 _WHOLE_NUMBER = re.compile(r"[+-]?(\d+|\d{1,3}([, '’\xa0\u202f]\d{3})+|\d{1,3}(\.\d{3}){2,})", re.ASCII)
 _ZERO_FRACTION = re.compile(r"[.,]0{1,2}$")
@@ -84,4 +85,7 @@ def _number(line: int, column: str, cell: str) -> int:
     digits = _ZERO_FRACTION.sub("", cell)
     if len(cell) > 24 or not _WHOLE_NUMBER.fullmatch(digits):
         raise UserError(f"line {line} has {column} '{cell}'; write a whole number in plain digits")
-    return int(re.sub(r"[^\d-]", "", digits))
+    number = int(re.sub(r"[^\d-]", "", digits))
+    if abs(number) > _LARGEST:
+        raise UserError(f"line {line} has {column} {number:,}, and the limit is {_LARGEST:,}; use a larger unit")
+    return number

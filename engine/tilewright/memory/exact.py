@@ -1,5 +1,6 @@
 """The exact planner: a complete search in C, restarted in growing slices of work until the budget ends."""
 
+import bisect
 import ctypes
 import itertools
 import math
@@ -11,11 +12,13 @@ from enum import IntEnum
 import numpy as np
 
 from tilewright.codegen.link import RUNTIME, native_library
-from tilewright.memory.packing import Packing, Problem, pack_greedily
+from tilewright.memory.bundles import bundled
+from tilewright.memory.packing import Block, Packing, Problem, pack_greedily
 
 _MOST_BLOCKS = 2_000  # The search recurses once for each block.
 _NODES_FOR_EACH_BLOCK = 4
 _SHUFFLES = 300
+_SHARES_BUNDLED = (1.0, 0.9, 0.0, 0.0)
 
 
 class _Outcome(IntEnum):
@@ -41,8 +44,7 @@ def pack_exactly(problem: Problem, limit: int | None, seconds: float) -> Packing
         capacity = min(capacity, best.height - 1)
         outcome = search.run(capacity, nodes, attempt, deadline - time.monotonic())
         if outcome is _Outcome.FOUND:
-            offsets = search.offsets()
-            best = Packing(offsets, problem.height(offsets), best.lower_bound)
+            best = Packing(dict(search.offsets), problem.height(search.offsets), best.lower_bound)
         elif outcome is _Outcome.IMPOSSIBLE:
             bound = (capacity // search.unit + 1) * search.unit
     # The search lets no blocks overlap, so its proofs say nothing where some may.
@@ -77,25 +79,30 @@ class _Search:
     def __init__(self, problem: Problem) -> None:
         self._problem, blocks = problem, [problem.blocks[n] for n in problem.occupying]
         self.unit = math.gcd(*(block.size for block in blocks)) or 1
+        self.offsets = dict.fromkeys(range(len(problem.blocks)), 0)
         events = sorted({(block.upper, False) for block in blocks} | {(block.lower, True) for block in blocks})
-        sections = [time for (time, starts), (_, then) in itertools.pairwise(events) if starts and not then]
-        columns = [
-            [block.size // self.unit for block in blocks],
-            np.searchsorted(sections, [block.lower for block in blocks]),
-            np.searchsorted(sections, [block.upper for block in blocks]),
-        ]
-        self._blocks = np.ascontiguousarray(np.array(columns, np.int64).T)
-        self._offsets, self._failures = np.zeros(len(blocks), np.int64), np.zeros(len(sections), np.float64)
+        times = [time for (time, starts), (_, then) in itertools.pairwise(events) if starts and not then]
+        self._sections = {time: bisect.bisect_left(times, time) for time, _ in events}
+        self._failures = np.zeros(len(times), np.float64)
         self._solve = native_library(RUNTIME.with_name("planner") / "search.c").tw_pack
         pointer, number = ctypes.c_void_p, ctypes.c_int64
         self._solve.argtypes = [pointer, number, pointer, number, number, number, number, ctypes.c_double, pointer]
 
     def run(self, capacity: int, length: int, seed: int, seconds: float) -> _Outcome:
-        blocks, failures = self._blocks, self._failures
-        nodes = length * _NODES_FOR_EACH_BLOCK * len(blocks)
+        """One restart. If it finds a packing, that is left in `offsets`."""
+        rng = random.Random(seed)
+        bundles = bundled(self._problem, rng.choice(_SHARES_BUNDLED), rng)
+        rows = [self._row(bundle.block) for bundle in bundles]
+        blocks, offsets, failures = np.array(rows, np.int64), np.zeros(len(rows), np.int64), self._failures
         problem = (blocks.ctypes.data, len(blocks), failures.ctypes.data, len(failures), capacity // self.unit)
-        return _Outcome(self._solve(*problem, nodes, seed, seconds, self._offsets.ctypes.data))
+        nodes = length * _NODES_FOR_EACH_BLOCK * len(blocks)
+        outcome = _Outcome(self._solve(*problem, nodes, seed, seconds, offsets.ctypes.data))
+        if outcome is _Outcome.FOUND:
+            for bundle, start in zip(bundles, offsets.tolist(), strict=True):
+                self.offsets |= {number: start * self.unit + offset for number, offset in bundle.members}
+        complete = len(bundles) == len(self._problem.occupying)
+        return _Outcome.UNDECIDED if outcome is _Outcome.IMPOSSIBLE and not complete else outcome
 
-    def offsets(self) -> dict[int, int]:
-        found = zip(self._problem.occupying, self._offsets.tolist(), strict=True)
-        return dict.fromkeys(range(len(self._problem.blocks)), 0) | {n: offset * self.unit for n, offset in found}
+    def _row(self, block: Block) -> tuple[int, ...]:
+        first, end = self._sections[block.lower], self._sections[block.upper]
+        return block.size // self.unit, first, end, block.upper - block.lower
