@@ -65,7 +65,7 @@ class _Prepared(base.BackendRep):
             self._program = self._compiled(arrays)
         graph = self._program.graph
         results = self._program.runner.run(inputs_for(graph, arrays))
-        outputs: tuple[Array, ...] = base.namedtupledict("Outputs", graph.outputs)(*map(results.get, graph.outputs))
+        outputs: tuple[Array, ...] = base.namedtupledict("Outputs", graph.outputs)(*(results[n] for n in graph.outputs))
         return outputs
 
     def _compiled(self, arrays: Mapping[str, Array]) -> _Program:

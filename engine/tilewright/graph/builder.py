@@ -14,10 +14,17 @@ from math import prod
 import numpy as np
 
 from tilewright.errors import IndexOutOfRange, UnsupportedModel
-from tilewright.graph.limits import MAX_ELEMENTS, MAX_FOLDED_BYTES, MAX_NODES, MAX_RANK
+from tilewright.graph.limits import (
+    FOLDED_GROWTH,
+    MAX_ELEMENTS,
+    MAX_FOLDED_BYTES,
+    MAX_FOLDED_POINTS,
+    MAX_NODES,
+    MAX_RANK,
+)
 from tilewright.graph.model import Graph, Node, Quantization, StateVariable, Value
 from tilewright.tensor import te
-from tilewright.tensor.dag import Dag, producers
+from tilewright.tensor.dag import Dag, points, producers
 from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.evaluate import evaluate
 from tilewright.tensor.expr import Expr, Load, Op, Opcode, Tensor, rewrite, walk
@@ -41,7 +48,7 @@ class GraphBuilder:
         self._placeholders: dict[Value, Tensor] = {}
         self._sources: dict[Tensor, Value] = {}
         self._suffixes: Counter[str] = Counter()
-        self._folded_bytes = 0
+        self._folding_room = MAX_FOLDED_BYTES
 
     def input(self, name: str, shape: Sequence[int], dtype: DType, quantization: Quantization | None = None) -> Value:
         value = self._value(name, shape, dtype, None, quantization)
@@ -49,6 +56,7 @@ class GraphBuilder:
         return value
 
     def constant(self, name: str, data: Array) -> Value:
+        self._folding_room += FOLDED_GROWTH * data.nbytes
         return self._value(name, data.shape, DType.of(data), data)
 
     def state(self, name: str, initial: Array) -> Value:
@@ -110,7 +118,7 @@ class GraphBuilder:
             check_shape(f"a tensor of node '{name}'", stage.shape)
         folded = self._folded(name, dag)
         if folded is not None:
-            return [self.constant(label, data) for label, data in zip(outputs, folded, strict=True)]
+            return [self._value(label, x.shape, DType.of(x), x) for label, x in zip(outputs, folded, strict=True)]
         if len(self.nodes) >= MAX_NODES:
             raise LimitExceeded(f"the model has more than {MAX_NODES:,} nodes, which is the limit; cut it into parts")
         dag = self._with_scalars_inlined(dag)
@@ -127,11 +135,11 @@ class GraphBuilder:
         arrays = [data for tensor in dag.inputs if (data := self._sources[tensor].data) is not None]
         if len(arrays) < len(dag.inputs):
             return None
-        self._folded_bytes += max(0, max(stage.bytes for stage in dag.stages) - 4 * sum(a.nbytes for a in arrays))
-        if self._folded_bytes > MAX_FOLDED_BYTES:
+        self._folding_room -= max(sum(tensor.bytes for tensor in dag.outputs), *(stage.bytes for stage in dag.stages))
+        if self._folding_room < 0 or sum(dag.runs(stage) * points(stage) for stage in dag.stages) > MAX_FOLDED_POINTS:
             raise LimitExceeded(
                 f"at node '{name}', the constants that the model computes pass the limit of {MAX_FOLDED_BYTES >> 20} "
-                "MiB; make the largest of them inputs"
+                f"MiB, or of {MAX_FOLDED_POINTS:,} operations a node; store them in the file, or make them inputs"
             )
         try:
             return evaluate(dag, arrays)

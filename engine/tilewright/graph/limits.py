@@ -10,4 +10,7 @@ MAX_RANK = 16
 MAX_ELEMENTS = 2**31 - 1
 """Elements of one tensor: indices have 32 bits."""
 MAX_FOLDED_BYTES = 2**30
-"""How much larger than their sources all folded constants together may be."""
+"""All folded constants together, beyond `FOLDED_GROWTH` times the stored ones."""
+FOLDED_GROWTH = 16
+MAX_FOLDED_POINTS = 2**34
+"""The innermost statements that folding one node may take."""

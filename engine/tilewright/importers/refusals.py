@@ -9,6 +9,7 @@ from tilewright.errors import UnsupportedModel, UserError
 
 DATA_DEPENDENT = "the shape of its result depends on the data"
 DATA_DEPENDENT_OPERATORS = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "ImageDecoder")
+MISFIT = "its inputs and attributes do not fit together"
 RANDOM = "its result is random"
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.limits import MAX_FOLDED_BYTES
 from tilewright.tensor.dtype import Array, DType
 
-DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
+DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
 """By ONNX's number for the type."""
 
 _MAX_FILE_BYTES = 2**31 - 1

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from typing import Any
 
 import onnx
 from onnx import AttributeProto, FunctionProto, NodeProto, defs
@@ -19,7 +20,8 @@ class Signature:
     """Operators outside the specification have only their opset."""
 
     version: int
-    schema: defs.OpSchema | None = None
+    schema: Any = None
+    """An `OpSchema`, whose type stubs lack its functions."""
     defaults: Mapping[str, AttributeProto] = field(default_factory=dict)
     kinds: Sequence[Sequence[str]] = ()
     """For each input, which of float, int and bool it may be."""
@@ -37,7 +39,6 @@ class Signature:
 
     def function(self, node: NodeProto, inputs: Sequence[Tensor | None], opset: int) -> FunctionProto:
         """The operator's definition in terms of others."""
-        assert self.schema is not None
         if self.schema.has_function:
             version = _nearest(self.schema.function_opset_versions, opset)
             body = self.schema.get_function_with_opset_version(version)
@@ -49,7 +50,8 @@ class Signature:
             )
         if not body:
             raise UnsupportedModel("the specification defines no function for these inputs and attributes")
-        return FunctionProto.FromString(body)
+        function: FunctionProto = FunctionProto.FromString(body)
+        return function
 
 
 @cache

@@ -58,7 +58,7 @@ def needed_nodes(nodes: Sequence[NodeProto], outputs: Iterable[str], given: Coll
     return [nodes[k] for k in order]
 
 
-def check_size(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, FunctionProto], repeats: int = 1) -> None:
+def check_size(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, FunctionProto]) -> None:
     """Refuses nodes that would expand past the limits, without expanding them."""
     sizes: dict[FunctionKey, int] = {}
 
@@ -72,7 +72,7 @@ def check_size(nodes: Sequence[NodeProto], functions: Mapping[FunctionKey, Funct
             count += sizes.get(key, 0) + sum(size(graph.node, depth + 1) for graph in subgraphs(node))
         return count
 
-    if size(nodes, 0) * repeats > MAX_NODES:
+    if size(nodes, 0) > MAX_NODES:
         raise too_many_nodes()
 
 

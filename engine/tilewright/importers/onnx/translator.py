@@ -38,6 +38,7 @@ from tilewright.importers.onnx.structure import (
 from tilewright.importers.refusals import (
     DATA_DEPENDENT,
     DATA_DEPENDENT_OPERATORS,
+    MISFIT,
     AlreadyRefused,
     Refusals,
     cause_of,
@@ -48,7 +49,6 @@ from tilewright.tensor.expr import Tensor
 Binding = Tensor | TensorProto | SparseTensorProto | AlreadyRefused | None
 """A value's placeholder, a stored tensor that nothing has read yet, a refused result, or an absent argument."""
 
-MISFIT = "its inputs and attributes do not fit together"
 _NARROW_READERS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "Size")
 
 
@@ -81,7 +81,7 @@ class Translator:
         self.origins: dict[Tensor, Origin] = {}
         self.narrow: dict[Tensor, int] = {}
         """The true ONNX type of tensors that are held in a wider one."""
-        self._translated = 0
+        self.translated = 0
 
     def top_scope(self) -> Scope:
         model = self.file.model
@@ -132,8 +132,8 @@ class Translator:
         if scope.depth > MAX_NESTING:
             raise LimitExceeded(f"functions and subgraphs nest deeper than the limit of {MAX_NESTING}")
         for node in needed_nodes(nodes, outputs, set(scope.bindings.maps[0])):
-            self._translated += 1
-            if self._translated > MAX_NODES:
+            self.translated += 1
+            if self.translated > MAX_NODES:
                 raise too_many_nodes()
             for name, result in zip(node.output, self._attempt(node, scope), strict=False):
                 scope.bindings.maps[0].setdefault(name, result)

@@ -27,7 +27,13 @@ def _predicate(op_type: str, function: Callable[..., Expr]) -> None:
 
 
 def _folding(function: Callable[[Expr, Expr], Expr]) -> Callable[..., Expr]:
-    return lambda *values: functools.reduce(function, values)
+    """Pairwise, so that an expression of thousands of inputs stays shallow."""
+
+    def fold(*values: Expr) -> Expr:
+        half = (len(values) + 1) // 2
+        return values[0] if len(values) == 1 else function(fold(*values[:half]), fold(*values[half:]))
+
+    return fold
 
 
 def _rounding(function: Callable[[Expr], Expr]) -> Callable[[Expr], Expr]:
@@ -92,7 +98,7 @@ _SAME_TYPE: dict[str, Callable[..., Expr]] = {
     "Acosh": _acosh,
     "Atanh": _odd(lambda x: log1p(2 * x / (1 - x)) / 2),
     "Sum": _folding(python.add),
-    "Mean": lambda *values: functools.reduce(python.add, values) / len(values),
+    "Mean": lambda *values: _folding(python.add)(*values) / len(values),
     "Max": _folding(te.maximum),
     "Min": _folding(te.minimum),
     "Not": python.invert,

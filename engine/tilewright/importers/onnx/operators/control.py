@@ -7,13 +7,13 @@ from onnx import GraphProto
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.builder import LimitExceeded
-from tilewright.graph.limits import MAX_ITERATIONS
+from tilewright.graph.limits import MAX_ITERATIONS, MAX_NODES
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.graph.operators.indexing import dimension, put
 from tilewright.graph.operators.movement import filled, reshape, stack, take_along
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.file import dtype_of
-from tilewright.importers.onnx.structure import check_size
+from tilewright.importers.onnx.structure import too_many_nodes
 from tilewright.importers.refusals import DATA_DEPENDENT
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
@@ -22,7 +22,7 @@ from tilewright.tensor.expr import Expr, Tensor
 
 def _enclosing(call: Call) -> Tensor | None:
     builder = call.translator.builder
-    return builder.guard and builder.read(builder.guard)
+    return builder.read(builder.guard) if builder.guard else None
 
 
 def _guard(call: Call, outer: Tensor | None, condition: Tensor, *, negated: bool = False) -> Tensor:
@@ -66,16 +66,20 @@ def _if(call: Call) -> list[Tensor]:
     return [_chosen(call[0], a, b) for a, b in zip(*results, strict=True)]
 
 
-def _check_length(call: Call, body: GraphProto, count: int) -> None:
+def _check_length(call: Call, count: int) -> None:
     if count > MAX_ITERATIONS:
         raise LimitExceeded(f"loop '{call.name}' runs for more than the limit of {MAX_ITERATIONS:,} iterations")
-    check_size(body.node, call.translator.functions, count)
 
 
-def _iteration(call: Call, body: GraphProto, label: object, arguments: Sequence[Tensor]) -> list[Tensor]:
+def _iteration(call: Call, label: object, arguments: Sequence[Tensor], remaining: int) -> list[Tensor]:
+    """The body's outputs. If `remaining` more like this one would pass the limit on nodes, the refusal comes now."""
+    body, translator, before = call.graph("body"), call.translator, call.translator.translated
     if len(arguments) != len(body.input):
         raise UserError(f"its body takes {len(body.input)} inputs, but is given {len(arguments)}")
-    return call.translator.subgraph(body, call.scope, f"{call.name}/{label}", arguments)
+    results = translator.subgraph(body, call.scope, f"{call.name}/{label}", arguments)
+    if translator.translated + remaining * (translator.translated - before) > MAX_NODES:
+        raise too_many_nodes()
+    return results
 
 
 def _collected(body: GraphProto, position: int, rows: Sequence[Tensor], axis: int = 0) -> Tensor:
@@ -93,7 +97,7 @@ def _loop(call: Call) -> list[Tensor]:
     body, translator = call.graph("body"), call.translator
     carried = final = [call[k] for k in range(2, len(call.inputs))]
     collected: list[list[Tensor]] = [[] for _ in body.output[1 + len(carried) :]]
-    count = _trip_count(call, body)
+    count = _trip_count(call)
     condition = call.optional(1) or call.emit("always", filled((), True, DType.BOOL))
     outer = guard = _enclosing(call)
     for step in range(count):
@@ -103,13 +107,14 @@ def _loop(call: Call) -> list[Tensor]:
         if decided is not None and not decided.item():
             break
         if step == MAX_ITERATIONS:
-            _check_length(call, body, count)
+            _check_length(call, count)
         if decided is None:
             if count > MAX_ITERATIONS:
                 raise UnsupportedModel(f"the data ends it, and it has no constant bound of {MAX_ITERATIONS:,} or less")
             guard = _guard(call, guard, condition)
         with translator.guarded(guard):
-            made = _iteration(call, body, step, [call.table(np.array(step, np.int64)), condition, *carried])
+            arguments = [call.table(np.array(step, np.int64)), condition, *carried]
+            made = _iteration(call, step, arguments, count - step - 1 if count <= MAX_ITERATIONS else 0)
         condition, carried = made[0] if call.optional(1) else condition, made[1 : 1 + len(carried)]
         for rows, row in zip(collected, made[1 + len(carried) :], strict=True):
             rows.append(row)
@@ -117,7 +122,7 @@ def _loop(call: Call) -> list[Tensor]:
     return [*final, *(_collected(body, k, rows) for k, rows in enumerate(collected, 1 + len(carried)))]
 
 
-def _trip_count(call: Call, body: GraphProto) -> int:
+def _trip_count(call: Call) -> int:
     if call.optional(0) is None:
         return MAX_ITERATIONS + 1
     try:
@@ -125,7 +130,7 @@ def _trip_count(call: Call, body: GraphProto) -> int:
     except UnsupportedModel:
         raise UnsupportedModel("its trip count depends on the data, so it has no bound") from None
     if call.optional(1) is None:
-        _check_length(call, body, count)
+        _check_length(call, count)
     return count
 
 
@@ -147,12 +152,12 @@ def _scan_once(call: Call, label: str, inputs: Sequence[Tensor], length: int | N
     backward = call.integers("scan_input_directions", call.integers("directions", [0] * count))
     (extent,) = {x.shape[axis] for x, axis in zip(sources, axes, strict=True)}
     steps = extent if length is None else length
-    _check_length(call, body, steps)
+    _check_length(call, steps)
     collected: list[list[Tensor]] = [[] for _ in range(outputs)]
     for step in range(steps):
         places = zip(sources, axes, backward, strict=True)
         slices = [_slice(call, x, axis, steps - 1 - step if reverse else step) for x, axis, reverse in places]
-        made = _iteration(call, body, f"{label}{step}", [*states, *slices])
+        made = _iteration(call, f"{label}{step}", [*states, *slices], steps - step - 1)
         for rows, row in zip(collected, made[len(states) :], strict=True):
             rows.append(row)
         states = made[: len(states)]
@@ -172,6 +177,6 @@ def _scan(call: Call) -> list[Tensor]:
     if call.version > 8:
         return _scan_once(call, "", call.tensors)
     inputs = [call[k] for k in range(1, len(call.inputs))]  # version 8 has a batch dimension, and a length for each
-    lengths = call.listed("sequence_lens", 0) or [None] * inputs[0].shape[0]
+    lengths: Sequence[int | None] = call.listed("sequence_lens", 0) or [None] * inputs[0].shape[0]
     runs = [_scan_once(call, f"{b}.", [_slice(call, x, 0, b) for x in inputs], n) for b, n in enumerate(lengths)]
     return [stack(rows, 0) for rows in zip(*runs, strict=True)]

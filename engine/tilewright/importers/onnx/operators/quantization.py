@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 import onnx
 from onnx import TensorProto
@@ -15,7 +14,7 @@ from tilewright.graph.operators.movement import reshape
 from tilewright.graph.operators.quantized import Quantized, integer_convolution, integer_matmul, quantize
 from tilewright.graph.operators.reduction import reduce
 from tilewright.importers.onnx.call import Call, operator
-from tilewright.importers.onnx.file import dtype_of, type_name
+from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.onnx.operators.products import (
     convolution_windows,
     per_channel,
@@ -28,6 +27,12 @@ from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Expr, Tensor
 
 MICROSOFT = "com.microsoft"
+_NARROW_BOUNDS: dict[int, tuple[int, int]] = {
+    TensorProto.INT2: (-2, 1),
+    TensorProto.UINT2: (0, 3),
+    TensorProto.INT4: (-8, 7),
+    TensorProto.UINT4: (0, 15),
+}
 
 
 def zero_point(call: Call, position: int) -> Tensor | None:
@@ -82,9 +87,8 @@ def _quantize(call: Call) -> Tensor:
     precision = dtype_of(call.integer("precision")) if call.integer("precision", 0) else call[1].dtype
     precision = precision if precision.is_float else DType.FLOAT64
     x, scale, zero = cast(call[0], precision), cast(_spread(call, call[1]), precision), zero and _spread(call, zero)
-    if type_name(number) in ("int2", "int4", "uint2", "uint4"):
-        limits = ml_dtypes.iinfo(onnx.helper.tensor_dtype_to_np_dtype(number))
-        result = quantize(x, scale, zero, DType.INT8 if limits.min else DType.UINT8, (limits.min, limits.max))
+    if bounds := _NARROW_BOUNDS.get(number):
+        result = quantize(x, scale, zero, DType.INT8 if bounds[0] else DType.UINT8, bounds)
         narrow[result] = number
         return result
     dtype, source = dtype_of(number), call.quantized(0)

@@ -1,0 +1,78 @@
+"""Checking a compiled model against a reference runtime."""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+from tests.engine.importers.onnx.generated import Draw
+from tests.engine.importers.onnx.models import build
+from tilewright import UserError
+from tilewright.engine.comparison import compare
+from tilewright.importers.load import load_graph
+from tilewright.onnx_backend import compile_untuned
+from tilewright.targets.host import host_target
+
+
+def network(path, activation="Relu", middle="Sigmoid", **options):
+    draw, node = Draw(0), helper.make_node
+    nodes = [
+        node("Conv", ["x", "w1"], ["a"], "first", pads=[1, 1, 1, 1]),
+        node(middle, ["a"], ["b"], "squash"),
+        node("Conv", ["b", "w2"], ["c"], "second"),
+        node(activation, ["c"], ["d"], "activation"),
+        node("GlobalAveragePool", ["d"], ["y"], "pool"),
+    ]
+    weights = {"w1": draw.array([16, 3, 3, 3]), "w2": draw.array([16, 16, 1, 1])}
+    onnx.save(build(nodes, {"x": draw.array([1, 3, 6, 6])}, ["y"], weights), path, **options)
+    return path
+
+
+def check(path, graph, compiled=None, inputs=None):
+    return compare(path, compiled or compile_untuned(graph), host_target(), 1, inputs, graph=graph)
+
+
+def test_a_right_model_agrees_at_every_stored_tensor(tmp_path):
+    path = network(tmp_path / "model.onnx", save_as_external_data=True)
+    result = check(path, load_graph(path))
+    assert (result.agrees, result.first, result.tolerance) == (True, None, 1e-4)
+    assert len(result.nodes) >= 2 and all(row.error < 1e-5 for row in result.nodes)
+    assert result.verdict.startswith("Agrees with ONNX Runtime")
+
+
+def test_a_node_that_is_read_wrongly_is_found_inside_its_fused_kernel(tmp_path):
+    result = check(network(tmp_path / "model.onnx"), load_graph(network(tmp_path / "other.onnx", middle="Tanh")))
+    assert (result.agrees, result.first.node, result.first.tensor) == (False, "squash", "b")
+    assert "'squash' (Tanh)" in result.verdict
+
+
+def test_a_kernel_that_is_compiled_wrongly_is_found(tmp_path):
+    graph = load_graph(network(tmp_path / "model.onnx"))
+    right, wrong = compile_untuned(graph), compile_untuned(load_graph(network(tmp_path / "other.onnx", "Abs")))
+    pairs = zip(right.graph.kernels, wrong.graph.kernels, strict=True)
+    swapped = replace(right, kernels={own.workload: wrong.kernels[other.workload] for own, other in pairs})
+    first = check(tmp_path / "model.onnx", graph, swapped).first
+    (kernel,) = (kernel for kernel in right.graph.kernels if "activation" in kernel.nodes)
+    assert first.node in kernel.nodes
+
+
+def test_a_cut_model_is_checked_on_the_users_inputs_and_nan_equals_nan(tmp_path):
+    graph = load_graph(network(tmp_path / "model.onnx"), inputs=["a"], outputs=["b"])
+    given = np.where(Draw(1).array([1, 16, 6, 6]) > 1, np.nan, 0.5).astype("float32")
+    assert check(tmp_path / "model.onnx", graph, inputs=[given]).agrees
+
+
+@pytest.mark.parametrize("name", ["tflm_hello_world_float", "tflm_micro_speech_int8"])
+def test_tflite_models_are_checked_against_litert(shared, name):
+    path = shared / "models" / f"{name}.tflite"
+    result = check(path, load_graph(path))
+    assert result.agrees and result.reference.startswith("LiteRT") and len(result.nodes) > 1
+
+
+def test_a_missing_runtime_is_named(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(UserError, match="pip install onnxruntime"):
+        check(network(tmp_path / "model.onnx"), load_graph(tmp_path / "model.onnx"))

@@ -1,0 +1,39 @@
+"""The `onnx` package's node cases: all of them in the evaluator, and a fixed sample in compiled code."""
+
+import zlib
+from collections import Counter
+from dataclasses import replace
+
+from tests.engine.importers.onnx.node_cases import PASSED, REFUSED, WRONG, all_cases, as_array, outcome
+from tilewright.graph.evaluate import evaluate_graph
+from tilewright.importers.onnx.file import ModelFile
+from tilewright.importers.onnx.reader import check_supported, translate, true_inputs
+from tilewright.importers.onnx.translator import Translator
+
+
+def evaluated(model, inputs):
+    file = ModelFile(model)
+    check_supported(file)
+    arrays = {item.name: as_array(array) for item, array in zip(true_inputs(file), inputs, strict=True)}
+    graph = translate(Translator(file, "case", arrays), {name: array.shape for name, array in arrays.items()})
+    return evaluate_graph(graph, list(arrays.values()))
+
+
+def tally(outcomes):
+    assert {name: result for name, result in outcomes.items() if result[0] not in (PASSED, REFUSED)} == {}
+    return Counter(kind for kind, _ in outcomes.values())
+
+
+def test_every_case_is_right_or_refused_in_the_evaluator():
+    assert tally({case.name: outcome(case, evaluated) for case in all_cases()})[PASSED] >= 1900
+
+
+def test_a_fixed_sample_is_right_or_refused_in_compiled_code():
+    sample = [case for case in all_cases() if zlib.crc32(case.name.encode()) % 32 == 0]
+    assert tally({case.name: outcome(case) for case in sample})[PASSED] >= 0.8 * len(sample)
+
+
+def test_a_wrong_result_is_noticed():
+    case = next(case for case in all_cases() if case.name == "test_abs")
+    spoilt = replace(case, data_sets=[(inputs, [1.01 * outputs[0]]) for inputs, outputs in case.data_sets])
+    assert outcome(spoilt, evaluated)[0] == WRONG
