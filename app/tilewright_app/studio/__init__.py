@@ -1,0 +1,1 @@
+"""The desktop studio: a thin client of the engine thread."""

@@ -1,0 +1,161 @@
+"""The bar above a model: the machine and the budget, Tune, the latency, and Export."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+
+from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
+from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
+
+from tilewright.devices.catalogue import KINDS
+from tilewright.targets.profiles import target_names
+from tilewright.targets.target import Target
+from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.theme import set_symbol
+from tilewright_app.studio.tuning import Tuning
+from tilewright_app.studio.widgets.controls import Line, button, label, plain_tip
+
+WEEK = 7 * 24 * 3600
+
+
+class Controls(QToolBar):
+    export_asked = Signal()
+
+    def __init__(self, tuning: Tuning) -> None:
+        super().__init__(objectName="controls")
+        self.tuning, self.document = tuning, tuning.document
+        self.setIconSize(QSize(17, 17))
+        self.target, self.device = QComboBox(), QComboBox()
+        self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1), keyboardTracking=False)
+        self.seconds = QSpinBox(minimum=1, maximum=WEEK, suffix=" s", singleStep=10)
+        self.seconds.setValue(int(Preferences().text("seconds", "60")))
+        self.tune = button("Tune", self.toggle_tuning, "play", primary=True)
+        self.stop = button("Stop", tuning.stop, "stop")
+        self.export = button("Export…", self.export_asked.emit, "package-variant-closed")
+        self.progress = QProgressBar(textVisible=False, maximum=1000)
+        self.progress.setFixedWidth(90)
+        self.activity, self.latency = Line(role="muted"), label(role="heading")
+        self._settle = QTimer(self, singleShot=True, interval=400)
+        self._arrange()
+        self.target.activated.connect(lambda: self.use_target(self._targets[self.target.currentIndex()]))
+        self.device.activated.connect(self._use_device)
+        self.threads.valueChanged.connect(lambda: self._settle.start())
+        self._settle.timeout.connect(self._use_threads)
+        self.document.opening.connect(self.list_machines)
+        for signal in (
+            tuning.state_changed,
+            tuning.advanced,
+            self.document.activity_changed,
+            self.document.figures_changed,
+        ):
+            signal.connect(self._update)
+
+    def _arrange(self) -> None:
+        fields: dict[str, QWidget] = {
+            "Target": self.target,
+            "Device": self.device,
+            "Threads": self.threads,
+            "Budget": self.seconds,
+        }
+        for title, field in fields.items():
+            field.setAccessibleName(title)
+            self.addWidget(label(f" {title}", "muted"))
+            self.addWidget(field)
+        for box in (self.target, self.device):
+            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+            box.setMinimumContentsLength(7)
+        self.seconds.setMaximumWidth(self.fontMetrics().horizontalAdvance("00000 s") + 26)
+        self.tune.setMinimumWidth(self.fontMetrics().horizontalAdvance("Resume") + 50)
+        self.tune.setToolTip("Search for faster schedules, or pause the search (F5)")
+        self.addWidget(self.tune)
+        self._stop_place, self._progress_place = self.addWidget(self.stop), self.addWidget(self.progress)
+        self.activity.setContentsMargins(4, 0, 0, 0)
+        self.latency.setContentsMargins(0, 0, 8, 0)
+        for widget in (self.activity, self.latency, self.export):
+            self.addWidget(widget)
+
+    def toggle_tuning(self) -> None:
+        if self.tuning.running:
+            self.tuning.toggle_pause()
+        else:
+            self.start()
+
+    def start(self, only: tuple[str, ...] = ()) -> None:
+        if self._settle.isActive():
+            self._use_threads()
+        Preferences().set("seconds", str(self.seconds.value()))
+        self.tuning.start(self.seconds.value(), only)
+
+    def use_target(self, target: Target | str) -> None:
+        if isinstance(target, str) and target not in target_names():
+            Preferences().remember("profiles", target)
+        self.document.open(machine=replace(self.document.machine, target=target))
+
+    def list_machines(self) -> None:
+        machine, plain_kinds = self.document.machine, [kind.usage for kind in KINDS.values() if ":" not in kind.usage]
+        self._targets = list(dict.fromkeys([*target_names(), *Preferences().texts("profiles"), machine.target]))
+        self.target.clear()
+        self.target.addItems([Path(t).name if isinstance(t, str) else f"{t.name}, edited" for t in self._targets])
+        self.target.setCurrentIndex(self._targets.index(machine.target))
+        self.device.clear()
+        self.device.addItems(
+            list(
+                dict.fromkeys(
+                    ["automatic", *plain_kinds, *Preferences().texts("devices"), machine.device or "automatic"]
+                )
+            )
+        )
+        self.device.setCurrentText(machine.device or "automatic")
+        for box in (self.target, self.device):
+            box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 24)
+
+    def _use_device(self, index: int) -> None:
+        self.document.open(machine=replace(self.document.machine, device=self.device.currentText() if index else None))
+
+    def _use_threads(self) -> None:
+        self._settle.stop()
+        self.document.open(machine=replace(self.document.machine, threads=self.threads.value()))
+
+    def _update(self) -> None:
+        tuning, figures = self.tuning, self.document.figures
+        title, symbol = (
+            ("Resume", "play") if tuning.paused else ("Pause", "pause") if tuning.running else ("Tune", "play")
+        )
+        if self.tune.text() != title:
+            self.tune.setText(title)
+            set_symbol(self.tune, symbol, "on_accent")
+        self.tune.setEnabled(figures is not None and not tuning.stopping)
+        self.export.setEnabled(figures is not None)
+        self._stop_place.setVisible(tuning.running)
+        for field in (self.target, self.device, self.threads, self.seconds):
+            field.setEnabled(not tuning.running)
+        if (
+            figures
+            and not self._settle.isActive()
+            and self.document.last_good == (self.document.source, self.document.machine)
+        ):
+            with QSignalBlocker(self.threads):
+                self.threads.setValue(figures.key.threads)
+            self.device.setToolTip(plain_tip(figures.key.device))
+        latency = tuning.latencies[-1][1] if tuning.running and tuning.latencies else figures and figures.latency
+        kind = "" if figures and figures.measured else "about "
+        self.latency.setText(f"{kind}{self.document.time(latency)} a run" if latency else "")
+        self.latency.setToolTip("Some kernels are only estimated; tuning times them" if kind else "The model's latency")
+        self._show_activity()
+
+    def _show_activity(self) -> None:
+        tuning, latest = self.tuning, next(reversed(self.document.activities.values()), None)
+        text, share = "", None
+        if tuning.running and (progress := tuning.progress):
+            doing = "Stopping" if tuning.stopping else "Paused" if tuning.paused else progress.activity
+            text, share = (
+                f"{max(0, progress.budget - progress.elapsed):.0f} s left · {doing}",
+                progress.elapsed / progress.budget,
+            )
+        elif tuning.running:
+            text = "Starting the search…"
+        elif latest:
+            text, share = f"{latest.activity}…", latest.done / latest.total if latest.total else None
+        self.activity.say(text)
+        self._progress_place.setVisible(share is not None)
+        self.progress.setValue(round(1000 * min(1, share or 0)))

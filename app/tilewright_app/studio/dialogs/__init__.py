@@ -1,0 +1,1 @@
+"""Questions that the studio asks. None of them blocks the event loop."""

@@ -1,0 +1,45 @@
+"""Where a library goes, what it is called, and which of the open models it holds."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
+
+from tilewright.engine import commands
+from tilewright.errors import UserError
+from tilewright_app.studio.dialogs.files import ask_for_folder
+from tilewright_app.studio.dialogs.form import Form
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.widgets.controls import button, plain_title, row
+
+
+class ExportDialog(Form):
+    def __init__(
+        self, parent: QWidget, document: Document, others: Sequence[Document], send: Callable[[commands.Export], None]
+    ) -> None:
+        introduction = (
+            "The folder gets the library, its header, a manifest, a C example, a CMake file and a Python loader. "
+            "It uses the best schedules so far, and your pins."
+        )
+        super().__init__(parent, "Export a library", introduction, "Export")
+        self._document, self._send, stem = document, send, document.source.path.stem
+        self.name = QLineEdit(stem)
+        self.folder = QLineEdit(str(Path(Preferences().text("exports", str(Path.home()))) / f"{stem}-library"))
+        choose = button(
+            "Choose…", lambda: ask_for_folder(self, "Export to", lambda path: self.folder.setText(str(path)))
+        )
+        self.fields.addRow("&Name", self.name)
+        self.fields.addRow("Folder", row(self.folder, choose))
+        self.folder.setAccessibleName("Folder")
+        self.others = {other.number: QCheckBox(plain_title(other.source.path.name)) for other in others}
+        for position, box in enumerate(self.others.values()):
+            self.fields.addRow("" if position else "Also include", box)
+
+    def submit(self) -> None:
+        if not self.folder.text().strip():
+            raise UserError("Name a folder for the library.")
+        folder = Path(self.folder.text().strip()).expanduser().absolute()
+        Preferences().set("exports", str(folder.parent))
+        others = tuple(number for number, box in self.others.items() if box.isChecked())
+        self._send(commands.Export(self._document.number, folder, self.name.text().strip() or None, others))

@@ -1,0 +1,56 @@
+"""A pool's entries in a profile, to and from the text of a form. The profile's own reader judges the values."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from tilewright.errors import UserError
+
+_SCALES = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "m": 1 << 20, "mib": 1 << 20, "g": 1 << 30, "gib": 1 << 30}
+
+
+@dataclass(frozen=True)
+class Field:
+    key: str
+    title: str
+    hint: str
+    read: Callable[[str], Any]
+    write: Callable[[Any], str] = str
+
+    def value(self, text: str) -> Any:
+        try:
+            return self.read(text.strip())
+        except (ValueError, KeyError, OverflowError) as error:
+            raise UserError(f"{self.title} cannot be '{text}'; it takes {self.hint}") from error
+
+
+def _bytes(text: str) -> int:
+    found = re.fullmatch(r"([\d.,]+)\s*([a-z]*)", text.lower())
+    if found is None:
+        raise ValueError(text)
+    return round(float(found[1].replace(",", "")) * _SCALES[found[2]])
+
+
+def _access(text: str) -> list[dict[str, Any]]:
+    entries = (entry.partition(":") for entry in text.split(",") if entry.strip())
+    return [{"target": name.strip()} | ({"burst_bytes": int(burst)} if burst else {}) for name, _, burst in entries]
+
+
+def _access_text(entries: list[dict[str, Any]]) -> str:
+    return ", ".join(":".join(map(str, entry.values())) for entry in entries)
+
+
+_figure = "{:.12g}".format
+FIELDS = (
+    Field("name", "Name", "a name", str),
+    Field("limit", "Size limit", "bytes, such as 256 KiB; empty for none", _bytes),
+    Field("clock_hz", "Clock", "hertz, such as 400e6", float, _figure),
+    Field("read_bytes_per_cycle", "Read bandwidth", "bytes a cycle", float, _figure),
+    Field("write_bytes_per_cycle", "Write bandwidth", "bytes a cycle", float, _figure),
+    Field("read_latency_cycles", "Read latency", "cycles", float, _figure),
+    Field("write_latency_cycles", "Write latency", "cycles", float, _figure),
+    Field("access", "Access", "target:burst bytes, …; empty for all", _access, _access_text),
+    Field("alignment", "Alignment", "bytes, a power of two", _bytes),
+    Field("section", "Linker section", "a name such as .dtcm", str),
+)

@@ -1,0 +1,110 @@
+"""Panels as docks: their first arrangement, and keeping track of which can be seen."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import QByteArray, Qt, QTimer
+from PySide6.QtGui import QHideEvent, QShowEvent
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+
+from tilewright_app.studio.panels.panel import Panel
+
+LAYOUT_VERSION = 1
+WIDE = 2000
+"""From this width on, there is room for four groups of panels."""
+
+COMPACT = (
+    ("Model graph",),
+    ("Loop nest", "Compute DAG", "Code", "Memory", "Search", "Roofline", "Records", "Check"),
+    ("Kernels",),
+)
+SPACIOUS = (
+    ("Model graph",),
+    ("Loop nest", "Compute DAG"),
+    ("Kernels", "Records", "Check"),
+    ("Code", "Memory"),
+    ("Search", "Roofline"),
+)
+
+
+class Docks(QMainWindow):
+    def __init__(self, panels: Sequence[Panel]) -> None:
+        super().__init__()
+        self.setWindowFlags(Qt.WindowType.Widget)
+        self.setContentsMargins(5, 2, 5, 5)
+        self.setDockOptions(
+            self.DockOption.AllowNestedDocks | self.DockOption.AllowTabbedDocks | self.DockOption.GroupedDragging
+        )
+        self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        self.docks: dict[str, QDockWidget] = {}
+        self._floating: list[QDockWidget] = []
+        self._retitling = QTimer(self, singleShot=True)
+        self._retitling.timeout.connect(self._retitle)
+        for panel in panels:
+            dock = self.docks[panel.title] = QDockWidget(panel.title, self, objectName=panel.title)
+            dock.setWidget(panel)
+            dock.setFeatures(
+                dock.DockWidgetFeature.DockWidgetMovable
+                | dock.DockWidgetFeature.DockWidgetFloatable
+                | dock.DockWidgetFeature.DockWidgetClosable
+            )
+            dock.visibilityChanged.connect(panel.set_shown)
+            for signal in (dock.visibilityChanged, dock.topLevelChanged, dock.dockLocationChanged):
+                signal.connect(lambda: self._retitling.start())
+            self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
+
+    def layout_state(self) -> QByteArray:
+        return self.saveState(LAYOUT_VERSION)
+
+    def restore(self, state: QByteArray) -> None:
+        if not self.restoreState(state, LAYOUT_VERSION):
+            self.reset()
+
+    def reset(self) -> None:
+        width, height = self.window().width(), self.window().height() - 110
+        groups = [[self.docks[title] for title in group] for group in (SPACIOUS if width >= WIDE else COMPACT)]
+        for dock in self.docks.values():
+            dock.setFloating(False)
+            self.removeDockWidget(dock)
+        graph, upper, lower, *right = (group[0] for group in groups)
+        self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, graph)
+        graph.show()
+        across, down = Qt.Orientation.Horizontal, Qt.Orientation.Vertical
+        splits = [(graph, upper, across), (upper, lower, down)]
+        for first, second, way in splits + [(a, b, across) for a, b in zip((upper, lower), right, strict=False)]:
+            self.splitDockWidget(first, second, way)
+            second.show()
+        for first, *others in groups:
+            for dock in others:
+                self.tabifyDockWidget(first, dock)
+                dock.show()
+            first.raise_()
+        share = 0.2 if right else 0.27
+        self.resizeDocks([graph, upper], [round(width * share), round(width * (1 - share))], across)
+        for pair in zip((upper, lower), right, strict=False):
+            self.resizeDocks(list(pair), [round(width * 0.4)] * 2, across)
+        share = 0.55 if right else 0.66
+        self.resizeDocks([upper, lower], [round(height * share), round(height * (1 - share))], down)
+
+    def bring_forward(self, title: str, *, focus: bool = False) -> None:
+        dock = self.docks[title]
+        dock.show()
+        dock.raise_()
+        if focus and (panel := dock.widget()):
+            dock.activateWindow()
+            panel.setFocus()
+
+    def _retitle(self) -> None:
+        """A dock among tabs is named by its tab, so it needs no title bar."""
+        for dock in self.docks.values():
+            is_tab = not dock.isFloating() and any(not other.isHidden() for other in self.tabifiedDockWidgets(dock))
+            if is_tab != (dock.titleBarWidget() is not None):
+                dock.setTitleBarWidget(QWidget(dock) if is_tab else None)  # type: ignore[arg-type]
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self._floating = [dock for dock in self.docks.values() if dock.isFloating() and dock.isVisible()]
+        for dock in self._floating:
+            dock.hide()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        for dock in self._floating:
+            dock.show()

@@ -1,0 +1,157 @@
+"""One open model: what the engine last said of it, the selection, and the user's drafts. Views only read it."""
+
+from dataclasses import replace
+from typing import Any
+
+from PySide6.QtCore import QObject, Signal
+
+from tilewright.engine import commands, events
+from tilewright.engine.figures import KernelFigures, ModelFigures
+from tilewright.engine.options import Machine, Source
+from tilewright.graph.kernels import Kernel, KernelGraph
+from tilewright.graph.model import Graph
+from tilewright.memory.plan import Buffer, MemoryPlan
+from tilewright.targets.target import Target
+from tilewright_app.studio.client import Client, Listener
+from tilewright_app.studio.selection import Links, Selection
+from tilewright_app.units import cost
+
+
+class Document(QObject):
+    graph_changed = Signal()
+    """The graph, or the kernels that it fused into."""
+    figures_changed = Signal()
+    memory_changed = Signal()
+    selection_changed = Signal()
+    opening = Signal()
+    activity_changed = Signal()
+    failed = Signal(object)
+    warned = Signal(str)
+
+    def __init__(self, parent: QObject, client: Client, number: int, source: Source, machine: Machine) -> None:
+        super().__init__(parent)
+        self.client, self.number, self.source, self.machine = client, number, source, machine
+        self.graph: Graph | None = None
+        self.kernels: KernelGraph | None = None
+        self.links: Links | None = None
+        self.figures: ModelFigures | None = None
+        self.target: Target | None = None
+        self.memory: MemoryPlan | None = None
+        self.plans: dict[str, MemoryPlan] = {}
+        """The latest plan of each planner."""
+        self.selection = Selection()
+        self.activities: dict[int, events.Progress] = {}
+        self.last_good: tuple[Source, Machine] | None = None
+
+    @property
+    def kernel(self) -> Kernel | None:
+        return self.links.kernels.get(self.selection.kernel or "") if self.links else None
+
+    @property
+    def kernel_figures(self) -> KernelFigures | None:
+        return self.figures_of(self.selection.kernel)
+
+    def figures_of(self, name: str | None) -> KernelFigures | None:
+        kernel = self.links.kernels.get(name or "") if self.links else None
+        return self.figures.workloads.get(kernel.workload.hash) if kernel and self.figures else None
+
+    def time(self, amount: float) -> str:
+        """A time, in the unit that the device measures."""
+        return cost(amount, self.figures.unit if self.figures else "seconds")
+
+    def open(self, source: Source | None = None, machine: Machine | None = None) -> None:
+        self.source, self.machine = source or self.source, machine or self.machine
+        self.plans = {}
+        self.opening.emit()
+        self.send(commands.Open(self.number, self.source, self.machine), activity="Reading the model")
+
+    def send(self, command: commands.Command, listener: Listener | None = None, activity: str = "") -> None:
+        """Without a listener, a failure is shown at the top of the workspace."""
+
+        def receive(event: events.Event) -> None:
+            if isinstance(event, events.Done | events.Failed):
+                self._ended(command)
+            self._receive(event)
+            if listener:
+                listener(event)
+            elif isinstance(event, events.Failed):
+                self.failed.emit(event)
+
+        if activity:
+            self._receive(events.Progress(command, activity))
+        self.client.send(command, self, receive)
+
+    def plan_memory(self, seconds: float = 0) -> None:
+        activity = "Searching for the best memory plan" if seconds else ""
+        self.send(commands.PlanMemory(self.number, seconds), activity=activity)
+
+    def show_plan(self, plan: MemoryPlan) -> None:
+        self.memory = self.plans[plan.planner] = plan
+        self.memory_changed.emit()
+
+    def select(self, **changes: Any) -> None:
+        self._select(replace(self.selection, **changes))
+
+    def select_kernel(self, name: str | None, node: str | None = None) -> None:
+        kernel = self.links.kernels.get(name or "") if self.links else None
+        if kernel is None or self.links is None:
+            self._select(Selection(node))
+            return
+        same = self.kernel is not None and self.kernel.workload == kernel.workload
+        buffer = self.links.buffer_of(self.memory, kernel.outputs[0])
+        kept = self.selection if same else Selection()
+        self._select(replace(kept, node=node or next(iter(kernel.nodes), None), kernel=name, buffer=buffer))
+
+    def select_node(self, name: str) -> None:
+        kernel = self.links.of_node.get(name) if self.links else None
+        self.select_kernel(kernel and kernel.name, name)
+
+    def select_workload(self, digest: str) -> bool:
+        """False if the model has no such workload."""
+        figures = self.figures.workloads.get(digest) if self.figures else None
+        if figures and self.selection.kernel not in figures.kernels:
+            self.select_kernel(figures.kernels[0])
+        return figures is not None
+
+    def select_buffer(self, buffer: Buffer) -> None:
+        if self.links and self.memory and (kernel := self.links.kernel_of(self.memory, buffer)):
+            self.select_kernel(kernel.name)
+        self.select(buffer=buffer.name)
+
+    def _select(self, selection: Selection) -> None:
+        if selection != self.selection:
+            self.selection = selection
+            self.selection_changed.emit()
+
+    def _ended(self, command: commands.Command) -> None:
+        self.activities.pop(id(command), None)
+        self.activity_changed.emit()
+
+    def _receive(self, event: events.Event) -> None:
+        match event:
+            case events.GraphLoaded(graph=graph) if graph is not self.graph:
+                self.graph, self.kernels, self.links, self.figures, self.memory = graph, None, None, None, None
+                for signal in (self.graph_changed, self.figures_changed, self.memory_changed):
+                    signal.emit()
+            case events.KernelsPlanned():
+                self._planned(event)
+            case events.MemoryPlanned(plan=plan):
+                self.show_plan(plan)
+            case events.Progress():
+                self.activities[id(event.command)] = event
+                self.activity_changed.emit()
+            case events.Notice(message=message):
+                self.warned.emit(message)
+
+    def _planned(self, event: events.KernelsPlanned) -> None:
+        self.figures, self.target = event.figures, event.target
+        if isinstance(event.command, commands.Open):
+            self.last_good = event.command.source, event.command.machine
+        if event.kernels is not self.kernels:
+            self.kernels, self.links = event.kernels, Links(event.kernels)
+            self.graph_changed.emit()
+            if self.selection.node in self.links.of_node:
+                self.select_node(self.selection.node)
+        if self.kernel is None and self.figures.workloads:
+            self.select_kernel(max(self.figures.workloads.values(), key=lambda figures: figures.share).kernels[0])
+        self.figures_changed.emit()

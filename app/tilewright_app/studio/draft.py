@@ -1,0 +1,56 @@
+"""A kernel's schedule as the user edits it, and all that the views show of a schedule."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tilewright.records.entries import Trial
+from tilewright.schedule.footprints import working_set
+from tilewright.schedule.nests import Nests, nests
+from tilewright.schedule.printing import Line, lines
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.stage import Site
+from tilewright.schedule.state import State
+from tilewright.tensor.workload import Workload
+
+
+@dataclass
+class Draft:
+    """A history with undo and redo. None in it stands for the best schedule, whichever that is at the time."""
+
+    history: list[Schedule | None] = field(default_factory=lambda: [None])
+    position: int = 0
+    trials: dict[Schedule, Trial] = field(default_factory=dict)
+    rivals: dict[Schedule, float | None] = field(default_factory=dict)
+    """The best time when each hand edit was measured."""
+
+    @property
+    def schedule(self) -> Schedule | None:
+        return self.history[self.position]
+
+    def can_move(self, by: int) -> bool:
+        return 0 <= self.position + by < len(self.history)
+
+    def push(self, schedule: Schedule | None, shown: Schedule) -> None:
+        """`shown` is what undo returns to, even if the edit becomes the best."""
+        self.history[self.position :] = [shown, schedule]
+        self.position += 1
+
+
+@dataclass(frozen=True, eq=False)
+class Inspection:
+    workload: Workload
+    schedule: Schedule
+    nests: Nests
+    lines: list[Line]
+    working_sets: Mapping[Site, int]
+
+    @property
+    def state(self) -> State:
+        return self.nests.state
+
+    @staticmethod
+    def of(workload: Workload, schedule: Schedule) -> "Inspection":
+        bound = nests(schedule.state(workload))
+        text = lines(bound)
+        sites = (Site(line.stage, line.loop) for line in text if line.loop)
+        return Inspection(workload, schedule, bound, text, {site: working_set(bound, site) for site in sites})

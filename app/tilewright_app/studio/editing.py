@@ -1,0 +1,180 @@
+"""Hand tuning: the schedule that the views show for the selected kernel, and each change to it."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from PySide6.QtCore import QObject, Signal
+
+from tilewright.engine import commands, events
+from tilewright.errors import UserError
+from tilewright.records.entries import OK, Trial
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.state import Step
+from tilewright.schedule.suggestions import checked
+from tilewright.tensor.workload import Workload
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.draft import Draft, Inspection
+from tilewright_app.units import percent
+
+NOISE = 0.02
+
+
+class Editing(QObject):
+    inspected = Signal()
+    changed = Signal()
+    """The history, or a time."""
+    refused = Signal(str)
+
+    def __init__(self, document: Document) -> None:
+        super().__init__(document)
+        self.document = document
+        self.inspection: Inspection | None = None
+        self._drafts: dict[Workload, Draft] = defaultdict(Draft)
+        self._wanted: tuple[Workload, Schedule] | None = None
+        self._timing: commands.Measure | None = None
+        document.selection_changed.connect(self._follow)
+        document.figures_changed.connect(self._follow)
+        document.opening.connect(self._forget_times)
+
+    @property
+    def draft(self) -> Draft:
+        kernel = self.document.kernel
+        return self._drafts[kernel.workload] if kernel else Draft()
+
+    @property
+    def schedule(self) -> Schedule:
+        figures = self.document.kernel_figures
+        return self.draft.schedule or (figures.schedule if figures else Schedule())
+
+    @property
+    def is_pinned(self) -> bool:
+        figures = self.document.kernel_figures
+        return figures is not None and figures.pinned and figures.schedule == self.schedule
+
+    def apply(self, step: Step) -> bool:
+        """Adds a step to the schedule on show."""
+        shown = self.inspection.schedule if self.inspection else self.schedule
+        return self.change(replace(shown, steps=(*shown.steps, step)))
+
+    def change(self, schedule: Schedule) -> bool:
+        """Shows the schedule and has it timed, unless it is illegal."""
+        if (kernel := self.document.kernel) is None:
+            return False
+        try:
+            checked(schedule, kernel.workload)
+        except UserError as error:
+            self.refused.emit(str(error))
+            return False
+        self.draft.push(schedule, self.schedule)
+        self._moved()
+        return True
+
+    def move(self, by: int) -> None:
+        """Undoes, or redoes."""
+        if self.draft.can_move(by):
+            self.draft.position += by
+            self._moved()
+
+    def show_best(self) -> None:
+        self.draft.push(None, self.schedule)
+        self._moved()
+
+    def show_trial(self, trial: Trial) -> None:
+        """Selects the trial's kernel, if the model has it, and shows its schedule."""
+        if not self.document.select_workload(trial.workload.hash):
+            return
+        try:
+            schedule = Schedule.from_json(trial.schedule)
+            checked(schedule, trial.workload)
+        except UserError as error:
+            self.document.warned.emit(f"Trial {trial.id} no longer replays: {error}")
+            return
+        if self.document.figures and trial.key == self.document.figures.key:
+            self.draft.trials[schedule] = trial
+        self.draft.push(schedule, self.schedule)
+        self._moved(trial.id)
+
+    def select_stage(self, stage: str, loop: str | None = None) -> None:
+        document, buffer = self.document, self.document.selection.buffer
+        if document.links and document.kernel and self.inspection:
+            value = document.links.values_of_stages(document.kernel, self.inspection.state).get(stage)
+            buffer = document.links.buffer_of(document.memory, value) or buffer
+        document.select(stage=stage, loop=loop, buffer=buffer)
+
+    def toggle_pin(self) -> None:
+        if kernel := self.document.kernel:
+            schedule = None if self.is_pinned else self.schedule
+            self.document.send(commands.PinSchedule(self.document.number, kernel.workload, schedule))
+            self.document.plan_memory()
+
+    def seed(self) -> None:
+        if kernel := self.document.kernel:
+            self.document.send(commands.SeedSchedule(self.document.number, kernel.workload, self.schedule))
+
+    def verdict(self) -> tuple[str, str]:
+        """How the schedule on show compares with the best, and the colour role for that."""
+        figures, time = self.document.kernel_figures, self.document.time
+        trial = self.draft.trials.get(self.schedule)
+        if figures is None:
+            return "", ""
+        if self._timing and (self._timing.workload, self._timing.schedule) == self._wanted:
+            return "Compiling, checking and timing…", "muted"
+        if self.schedule == figures.schedule and self.schedule not in self.draft.rivals:
+            kind = "pinned" if figures.pinned else "best so far" if figures.measured else "estimated, not yet timed"
+            return f"{time(figures.seconds)} · {kind} · rule {figures.rule}", ""
+        if trial is None:
+            return "Not timed", "muted"
+        if trial.status != OK or trial.seconds is None:
+            return f"Failed ({trial.status}): {trial.error}", "bad"
+        best = self.draft.rivals.get(self.schedule, figures.seconds if figures.measured else None)
+        if best is None:
+            return f"{time(trial.seconds)} · correct; the first schedule timed", ""
+        words, role = _compared(trial.seconds, best)
+        return f"{time(trial.seconds)} · {words} the best so far, {time(best)}", role
+
+    def _moved(self, trial: int | None = None) -> None:
+        kernel, schedule = self.document.kernel, self.draft.schedule
+        if kernel and schedule is not None and schedule not in self.draft.trials:
+            self._timing = commands.Measure(self.document.number, kernel.workload, schedule)
+            self.document.send(self._timing, self._receive)
+        self.document.select(trial=trial)
+        self._follow()
+
+    def _follow(self) -> None:
+        kernel = self.document.kernel
+        wanted = (kernel.workload, self.schedule) if kernel and self.document.kernel_figures else None
+        if wanted != self._wanted:
+            self._wanted = wanted
+            work = (lambda: Inspection.of(*wanted)) if wanted else (lambda: None)
+            self.document.client.background.run(self, "inspect", work, self._inspected)
+        self.changed.emit()
+
+    def _inspected(self, inspection: Inspection | None) -> None:
+        self.inspection = inspection
+        self.inspected.emit()
+
+    def _forget_times(self) -> None:
+        for draft in self._drafts.values():
+            draft.trials.clear()
+            draft.rivals.clear()
+
+    def _receive(self, event: events.Event) -> None:
+        command = event.command
+        assert isinstance(command, commands.Measure)
+        if isinstance(event, events.Measured):
+            draft = self._drafts[command.workload]
+            draft.trials[command.schedule], draft.rivals[command.schedule] = event.trial, event.best_seconds
+            self.document.client.records_changed.emit()
+        if command is self._timing and isinstance(event, events.Measured | events.Done | events.Failed):
+            self._timing = None
+        if isinstance(event, events.Failed):
+            self.refused.emit(event.message)
+        self.changed.emit()
+
+
+def _compared(seconds: float, best: float) -> tuple[str, str]:
+    ratio = max(seconds, best) / min(seconds, best)
+    if ratio < 1 + NOISE:
+        return "level with", ""
+    amount = f"{ratio:.1f}×" if ratio >= 2 else percent(ratio - 1)
+    return (f"▲ {amount} faster than", "good") if seconds < best else (f"▼ {amount} slower than", "warning")

@@ -1,0 +1,1 @@
+"""Graphs as cards and arrows: what they hold, where they go, and their view."""

@@ -1,0 +1,78 @@
+"""A model as a diagram: of its nodes, or of the kernels that they fused into."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+from tilewright.graph.kernels import KernelGraph
+from tilewright.graph.model import Graph
+from tilewright_app.studio.graph.cards import Card, Chip, Diagram
+from tilewright_app.studio.graph.repeats import find_repeats
+from tilewright_app.units import counted, shape_text
+
+Step = tuple[Card, Sequence[str], Sequence[str]]
+"""A card, the values that it reads, and those that it writes."""
+
+
+def node_diagram(graph: Graph) -> Diagram:
+    steps = (
+        (
+            Card("box", node.name, node.name, _shapes(graph, node.outputs), (Chip(node.op_type, node.name),)),
+            (*node.inputs, node.guard or ""),
+            node.outputs,
+        )
+        for node in graph.nodes
+    )
+    return _connected(graph, steps, {})
+
+
+def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
+    """`graph` is the model as it was read, whose nodes the kernels name."""
+    op_types = {node.name: node.op_type for node in graph.nodes}
+    steps = []
+    for kernel in kernels.kernels:
+        chips = tuple(Chip(op_types[name], name) for name in kernel.nodes if name in op_types) or (Chip("Copy"),)
+        card = Card("box", kernel.name, kernel.name, _shapes(kernels.graph, kernel.outputs), chips)
+        steps.append((card, (*kernel.inputs, kernel.guard or ""), kernel.outputs))
+    return _connected(kernels.graph, steps, kernels.views)
+
+
+def folded(diagram: Diagram, opened: Collection[str]) -> Diagram:
+    """Each run of equal blocks as its first block and one stack, but for the stacks named in `opened`."""
+    signatures = [
+        number if card.kind == "port" else (tuple(chip.text for chip in card.chips), card.caption)
+        for number, card in enumerate(diagram.cards)
+    ]
+    cards, leaders = list(diagram.cards), list(range(len(diagram.cards)))
+    for repeat in find_repeats(signatures):
+        members = tuple(diagram.cards[number] for number in repeat.copies)
+        if members[0].key not in opened:
+            above = "the one above" if repeat.period == 1 else f"the {repeat.period} above"
+            chips = (Chip(counted(repeat.count - 1, "more time")),)
+            cards[repeat.copies.start] = Card("stack", members[0].key, f"Repeats {above}", "Unfold…", chips, members)
+            leaders[repeat.copies.start : repeat.copies.stop] = [repeat.copies.start] * len(members)
+    kept = {leader: number for number, leader in enumerate(dict.fromkeys(leaders))}
+    edges = {(kept[leaders[a]], kept[leaders[b]]) for a, b in diagram.edges if leaders[a] != leaders[b]}
+    return Diagram([cards[leader] for leader in kept], sorted(edges))
+
+
+def _shapes(graph: Graph, values: Sequence[str]) -> str:
+    return ", ".join(shape_text(graph.values[name].shape) for name in values)
+
+
+def _connected(graph: Graph, steps: Iterable[Step], views: Mapping[str, str]) -> Diagram:
+    def port(name: str) -> Card:
+        return Card("port", name, name, f"{graph.values[name].dtype} {_shapes(graph, [name])}")
+
+    sources = (*graph.inputs, *(state.current for state in graph.states))
+    sinks = (*graph.outputs, *(state.updated for state in graph.states))
+    everything: list[Step] = [(port(name), (), (name,)) for name in sources]
+    everything += [*steps, *((port(name), (name,), ()) for name in sinks)]
+    writers: dict[str, int] = {}
+    edges = set()
+    for number, (_, reads, writes) in enumerate(everything):
+        for name in reads:
+            while name in views:
+                name = views[name]
+            if name in writers:
+                edges.add((writers[name], number))
+        writers.update(dict.fromkeys(writes, number))
+    return Diagram([card for card, _, _ in everything], sorted(edges))

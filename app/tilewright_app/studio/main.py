@@ -1,0 +1,48 @@
+"""Starts the studio."""
+
+import signal
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QApplication
+
+from tilewright.engine.options import Machine, Source
+from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.theme import THEMES, application, apply_theme
+from tilewright_app.studio.window import Window
+
+SWITCH_SECONDS = 0.0003
+"""Painting calls into Python hundreds of times, and each call may wait this long for an engine thread."""
+
+
+def start(machine: Machine, db: Path | None = None) -> Window:
+    """A window on show, in an application that already exists."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    _apply_chosen_theme()
+    window = Window(machine, db)
+    window.show()
+    return window
+
+
+def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path | None = None) -> int:
+    app = application() if QApplication.instance() else QApplication(sys.argv[:1])
+    app.setApplicationName("Tilewright")
+    app.setDesktopFileName("tilewright")
+    app.styleHints().colorSchemeChanged.connect(_apply_chosen_theme)
+    window = start(machine or Machine(), db)
+    for source in sources:
+        window.open(source)
+    # Python handles a signal only while it runs, so a timer keeps it running.
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
+    heartbeat = QTimer(window, interval=300)
+    heartbeat.timeout.connect(lambda: None)
+    heartbeat.start()
+    return app.exec()
+
+
+def _apply_chosen_theme() -> None:
+    name = Preferences().text("theme")
+    apply_theme(name if name in THEMES else THEMES[0])

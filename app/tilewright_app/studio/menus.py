@@ -1,0 +1,113 @@
+"""The menu bar. Menus fill as they open, from whichever page is in front."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+from PySide6.QtWidgets import QMenu, QMessageBox
+
+from tilewright.engine.examples import EXAMPLES
+from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.theme import THEMES, apply_theme
+from tilewright_app.studio.widgets.controls import action
+
+if TYPE_CHECKING:
+    from tilewright_app.studio.window import Window
+
+KEYS = """\
+Everywhere
+    Ctrl+1 … Ctrl+0: go to a panel.  Ctrl+Tab: next page.  Menu key: the context menu.
+Graphs
+    Arrows: select a neighbour.  Shift+arrows, wheel or drag: pan.
+    + and −, or Ctrl+wheel: zoom.  0: fit.  Enter: unfold, or show the loops.
+Loop nest
+    Drag, or Alt+Up and Alt+Down: reorder.  Enter: the steps that apply.
+    Left and Right: fold and unfold.
+Steps
+    Enter: edit.  Del: remove.  Alt+Up and Alt+Down: move.
+Memory
+    Left and Right: step through the kernels.  + and −: zoom.
+    Drag a buffer to another pool, or use the context menu, to pin it."""
+
+
+class Menus:
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        self.open = action(window, "Open…", window.browse, "folder-open-outline", "Ctrl+O")
+        self.close = action(
+            window, "Close the page", lambda: window.close_page(window.tabs.currentWidget()), keys="Ctrl+W"
+        )
+        self.quit = action(window, "Quit", window.close, keys="Ctrl+Q")
+        self.devices = action(window, "Devices", window.show_devices, "chip", "Ctrl+D")
+        self.keys = action(window, "Keyboard and mouse", self._show_keys, "keyboard-outline", "F1")
+        fillers = {"&File": self._file, "&Model": self._model, "&Kernel": self._kernel, "&View": self._view}
+        self.menus = {title: window.menuBar().addMenu(title) for title in fillers}
+        for title, fill in fillers.items():
+            self.menus[title].aboutToShow.connect(partial(_refill, self.menus[title], fill))
+        window.menuBar().addMenu("&Help").addAction(self.keys)
+
+    def _file(self, menu: QMenu) -> None:
+        window = self.window
+        menu.addAction(self.open)
+        recent, examples = menu.addMenu("Open a recent model"), menu.addMenu("Open an example")
+        recent.addActions([action(recent, str(p), partial(window.open_path, p)) for p in Preferences().recent_files()])
+        recent.setEnabled(not recent.isEmpty())
+        examples.addActions(
+            [action(examples, e.title, partial(window.open_example, name)) for name, e in EXAMPLES.items()]
+        )
+        menu.addSeparator()
+        if window.workspace:
+            menu.addAction(window.workspace.export)
+            save = menu.addMenu("Save a view")
+            for panel in window.workspace.panels:
+                save.addActions(panel.save_menu.actions() if panel.is_shown else [])
+            menu.addSeparator()
+        menu.addActions([self.close, self.quit])
+
+    def _model(self, menu: QMenu) -> None:
+        if self.window.workspace:
+            self.window.workspace.fill_model_menu(menu)
+        else:
+            menu.addAction(self.open)
+
+    def _kernel(self, menu: QMenu) -> None:
+        if workspace := self.window.workspace:
+            workspace.fill_kernel_menu(menu)
+            menu.addSeparator()
+            menu.addActions(workspace.loops.commands)
+        else:
+            menu.addAction("Open a model first").setEnabled(False)
+
+    def _view(self, menu: QMenu) -> None:
+        if workspace := self.window.workspace:
+            menu.addActions([*workspace.views, self.devices])
+            menu.addSeparator()
+            menu.addAction(workspace.find_node)
+            menu.addMenu("Show or hide").addActions(
+                [dock.toggleViewAction() for dock in workspace.docks.docks.values()]
+            )
+            menu.addAction(action(menu, "Reset the layout", workspace.docks.reset))
+        else:
+            menu.addActions([action(menu, "Records", self.window.show_records), self.devices])
+        themes = menu.addMenu("Theme")
+        for name in THEMES:
+            themes.addAction(entry := action(themes, name.capitalize(), partial(choose_theme, name)))
+            entry.setCheckable(True)
+            entry.setChecked(name == Preferences().text("theme", THEMES[0]))
+
+    def _show_keys(self) -> None:
+        QMessageBox(QMessageBox.Icon.NoIcon, "Keyboard and mouse", KEYS, parent=self.window).open()
+
+
+def choose_theme(name: str) -> None:
+    Preferences().set("theme", name)
+    apply_theme(name)
+
+
+def _refill(menu: QMenu, fill: Callable[[QMenu], None]) -> None:
+    for old in menu.findChildren(QMenu):
+        old.deleteLater()
+    menu.clear()
+    fill(menu)

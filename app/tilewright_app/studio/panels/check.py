@@ -1,0 +1,69 @@
+"""The compiled model against ONNX Runtime or LiteRT, node by node."""
+
+from functools import partial
+from pathlib import Path
+
+from tilewright.comparison import Comparison, Difference
+
+from tilewright.engine import commands, events
+from tilewright_app.studio.dialogs.files import ask_to_open
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.widgets.controls import Line, button, column, holding, label
+from tilewright_app.studio.widgets.table import Column, Table
+
+INVITATION = (
+    "Run the compiled model beside ONNX Runtime or LiteRT, whichever reads its file.\n"
+    "If the results differ, this points to the first node that does."
+)
+
+
+class CheckPanel(Panel):
+    title = "Check"
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.document = document
+        self.comparison: Comparison | None = None
+        columns: list[Column[Difference]] = [
+            Column("Node", lambda d: d.node),
+            Column("Operator", lambda d: d.op_type),
+            Column("Tensor", lambda d: d.tensor),
+            Column("Error", lambda d: d.error, "{:.1e}".format, "As a share of the reference's largest value"),
+            Column(
+                "Result",
+                lambda d: "✓ agrees" if d.agrees else "✗ differs",
+                tint=lambda d: "good" if d.agrees else "bad",
+            ),
+        ]
+        self.table = Table("Differences", columns, lambda d: d.node)
+        self.verdict = label(wrap=True)
+        self.verdict.setMargin(8)
+        self.random = button("Check on random inputs", partial(self.check, None))
+        self.own = button(
+            "Check on my inputs…", lambda: ask_to_open(self, "Inputs", "NumPy arrays (*.npz)", self.check)
+        )
+        for widget in (self.random, self.own, Line()):
+            self.tools.addWidget(widget)
+        self.set_body(holding(column(self.verdict, self.table, spacing=0)), self.random, {"differences": self.table})
+        self.table.picked.connect(lambda difference: document.select_node(difference.node))
+        self.watch(lambda: self.table.choose(document.selection.node), document.selection_changed)
+        document.opening.connect(partial(self.show_placeholder, INVITATION))
+        self.show_placeholder(INVITATION)
+
+    def check(self, inputs: Path | None) -> None:
+        self.notice.hide()
+        self.show_placeholder("Compiling the model and running both…")
+        self.document.send(commands.Check(self.document.number, inputs), self._receive, "Checking the model")
+
+    def _receive(self, event: events.Event) -> None:
+        if isinstance(event, events.Failed):
+            self.show_placeholder(INVITATION)
+            self.notice.warn(event.message)
+        elif isinstance(event, events.Checked):
+            self.comparison = event.comparison
+            self.show_body()
+            self.verdict.setText(self.comparison.verdict)
+            self.table.set_rows(self.comparison.nodes or self.comparison.outputs)
+            if first := self.comparison.first:
+                self.document.select_node(first.node)

@@ -1,0 +1,107 @@
+"""The selected kernel's compute DAG, beside each stage's expression."""
+
+from collections.abc import Iterator
+
+from PySide6.QtCore import QPoint, Signal
+
+from tilewright.schedule.stage import Stage
+from tilewright.schedule.state import State
+from tilewright.tensor.printing import stage_text
+from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.graph.cards import Card, Chip, Diagram, Scene
+from tilewright_app.studio.graph.painting import Marks, chip_width
+from tilewright_app.studio.graph.view import GraphView
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.theme import colours
+from tilewright_app.studio.widgets.code import CodeView
+from tilewright_app.studio.widgets.controls import Line, split
+from tilewright_app.units import shape_text, size
+
+
+class ComputeDagPanel(Panel):
+    title = "Compute DAG"
+    menu_asked = Signal(QPoint)
+
+    def __init__(self, editing: Editing) -> None:
+        super().__init__()
+        self.editing, self.document = editing, editing.document
+        self.view = GraphView(self.title, self._describe)
+        self.text = CodeView("Stages", wrap=True)
+        self.heading = Line()
+        self.heading.setContentsMargins(6, 0, 0, 0)
+        self._stage_of_line: list[str] = []
+        self.tools.addWidget(self.heading)
+        self.set_body(split((self.view, 1), (self.text, 1)), self.view, {"compute DAG": self.view})
+        self.view.picked.connect(lambda card, _: editing.select_stage(card.key))
+        self.view.menu_asked.connect(self.menu_asked)
+        self.text.picked.connect(lambda line: editing.select_stage(self._stage_of_line[line]))
+        self.watch(self._fill, editing.inspected)
+        self.watch(self._follow, editing.inspected, self.document.selection_changed)
+
+    def _fill(self) -> None:
+        inspection, figures = self.editing.inspection, self.document.kernel_figures
+        if inspection is None or figures is None:
+            self.show_placeholder("Select a kernel to see what it computes.")
+            return
+        self.show_body()
+        self.heading.say(f"{figures.label} · {figures.shape} · {inspection.schedule.variant}")
+        self.view.untouched = True
+        self.view.set_scene(Scene(stage_diagram(inspection.state), chip_width))
+        lines = [
+            (stage.name, line) for stage in inspection.state.stages for line in _definition(inspection.state, stage)
+        ]
+        self._stage_of_line = [name for name, _ in lines]
+        self.text.set_code("\n".join(line for _, line in lines), "python")
+
+    def _follow(self) -> None:
+        stage = self.document.selection.stage
+        current = self.view.scene.numbers.get(stage or "")
+        self.view.set_marks(Marks(current=current))
+        if current is not None:
+            self.view.reveal(current)
+        lines = [number for number, name in enumerate(self._stage_of_line) if name == stage]
+        self.text.shade(dict.fromkeys(lines, colours().selected))
+        self.text.reveal(lines)
+
+    def _describe(self, card: Card, _: Chip | None) -> str:
+        inspection = self.editing.inspection
+        return stage_text(inspection.state[card.key].tensor) if inspection and card.key in inspection.state else ""
+
+
+def stage_diagram(state: State) -> Diagram:
+    numbers = {stage.name: number for number, stage in enumerate(state.stages)}
+    cards = [
+        Card(
+            "box",
+            stage.name,
+            " · ".join(_placement(state, stage)),
+            f"{stage.tensor.dtype} {shape_text(stage.tensor.shape)}",
+            (Chip(stage.name),),
+        )
+        for stage in state.stages
+    ]
+    return Diagram(
+        cards, [(numbers[source], numbers[stage.name]) for stage in state.stages for source in stage.sources]
+    )
+
+
+def _placement(state: State, stage: Stage) -> Iterator[str]:
+    if stage.is_placeholder:
+        yield "constant" if stage.tensor.constant else "input"
+        yield from ["packed"] * stage.packed + ["prefetched"] * stage.prefetched
+        return
+    if stage.name.endswith(f".{stage.scope}"):
+        yield f"{stage.scope} cache"
+    if state.is_output(stage.name):
+        yield "output"
+    yield "inlined" if stage.inlined else f"in {stage.site.loop} of {stage.site.stage}" if stage.site else "at the root"
+
+
+def _definition(state: State, stage: Stage) -> Iterator[str]:
+    tensor = stage.tensor
+    facts = [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
+    facts += [f"layout {tensor.storage}"] * (not tensor.storage.is_plain) + [f"rule {tensor.rule}"] * bool(tensor.rule)
+    if stage.is_placeholder:
+        yield f"{stage.name}  # {', '.join(facts)}"
+    else:
+        yield from ("", f"# {', '.join(facts)}", stage_text(tensor))

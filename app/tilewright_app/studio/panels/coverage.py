@@ -1,0 +1,90 @@
+"""How the selected loop's tile covers each tensor."""
+
+from collections.abc import Sequence
+
+from PySide6.QtCore import QRectF, Qt
+from PySide6.QtGui import QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QWidget
+
+from tilewright.schedule.footprints import Footprint
+from tilewright_app.studio.theme import blend, colours
+from tilewright_app.studio.widgets.controls import plain_tip
+from tilewright_app.units import shape_text, size
+
+PICTURE_WIDTH = 64
+LEGEND = (
+    "Each picture is a tensor, along the two dimensions that the loop tiles most. "
+    "The solid part is one iteration of the loop; the pale part is the whole loop."
+)
+
+
+class Coverage(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tiles: Sequence[tuple[Footprint, Footprint]] = ()
+        """For each tensor, what one iteration touches and what the whole loop does."""
+        self.setAccessibleName("Tile coverage")
+        self.setToolTip(plain_tip(LEGEND))
+
+    @property
+    def _row_height(self) -> int:
+        return 2 * self.fontMetrics().height() + 12
+
+    def show_tiles(self, tiles: Sequence[tuple[Footprint, Footprint]]) -> None:
+        self.tiles = sorted(tiles, key=lambda pair: -pair[1].bytes)
+        self.setMinimumHeight(len(tiles) * self._row_height)
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        with QPainter(self) as painter:
+            painter.fillRect(self.rect(), colours().surface)
+            if not self.tiles:
+                painter.setPen(colours().muted)
+                flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
+                hint = "Select a loop to see how its tile covers each tensor."
+                painter.drawText(self.rect().adjusted(12, 0, -12, 0), flags, hint)
+            for number, (tile, sweep) in enumerate(self.tiles):
+                frame = QRectF(8, number * self._row_height + 4, PICTURE_WIDTH, self._row_height - 8)
+                _draw_tensor(painter, frame, tile, sweep)
+                self._write(painter, QRectF(frame.right() + 8, frame.top(), self.width() - 88, frame.height()), tile)
+
+    def _write(self, painter: QPainter, box: QRectF, tile: Footprint) -> None:
+        first = f"{tile.tensor} · {size(tile.bytes)} {'written' if tile.written else 'read'}"
+        second = f"{shape_text(tile.box)} of {shape_text(tile.shape)}"
+        rows = (
+            (first, colours().text, Qt.AlignmentFlag.AlignTop),
+            (second, colours().muted, Qt.AlignmentFlag.AlignBottom),
+        )
+        for text, colour, side in rows:
+            painter.setPen(colour)
+            painter.drawText(
+                box, side, self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(box.width()))
+            )
+
+
+def _draw_tensor(painter: QPainter, frame: QRectF, tile: Footprint, sweep: Footprint) -> None:
+    dimensions = [d for d, extent in enumerate(tile.shape) if extent > 1]
+    by_interest = sorted(dimensions, key=lambda d: (sweep.box[d] == tile.box[d], tile.box[d] / tile.shape[d]))
+    shown = sorted(by_interest[:2], reverse=True)
+
+    def part(footprint: Footprint) -> QRectF:
+        across, down, *_ = [*(footprint.box[d] / tile.shape[d] for d in shown), 1, 1]
+        return QRectF(frame.x(), frame.y(), max(2, frame.width() * across), max(2, frame.height() * down))
+
+    colour, one = colours().nth(tile.written), part(tile)
+    painter.fillRect(frame, colours().canvas)
+    painter.fillRect(part(sweep), blend(colours().surface, colour, 0.3))
+    painter.setPen(QPen(colours().border, 0))
+    for step in range(1, int(frame.width() / one.width()) + 1) if one.width() >= 4 else ():
+        painter.drawLine(
+            one.topLeft() + (one.topRight() - one.topLeft()) * step,
+            frame.bottomLeft() + (one.topRight() - one.topLeft()) * step,
+        )
+    for step in range(1, int(frame.height() / one.height()) + 1) if one.height() >= 4 else ():
+        painter.drawLine(
+            one.topLeft() + (one.bottomLeft() - one.topLeft()) * step,
+            frame.topRight() + (one.bottomLeft() - one.topLeft()) * step,
+        )
+    painter.setPen(QPen(colours().line, 0))
+    painter.drawRect(frame)
+    painter.fillRect(one, colour)

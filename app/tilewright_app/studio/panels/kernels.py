@@ -1,0 +1,67 @@
+"""The table of kernels: where the model's time goes."""
+
+from PySide6.QtCore import QPoint, Qt, Signal
+
+from tilewright.engine.figures import KernelFigures
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.widgets.controls import Line
+from tilewright_app.studio.widgets.table import Column, Table
+from tilewright_app.units import figure, percent
+
+SHARE_COLUMN = 3
+
+
+class KernelsPanel(Panel):
+    title = "Kernels"
+    menu_asked = Signal(QPoint)
+    loops_asked = Signal()
+
+    def __init__(self, document: Document) -> None:
+        super().__init__()
+        self.document = document
+        columns: list[Column[KernelFigures]] = [
+            Column("Kernel", lambda f: f.label),
+            Column("Shape", lambda f: f.shape),
+            Column("Count", lambda f: f.count, str, "How many of the model's kernels are this very computation"),
+            Column("Share", lambda f: f.share, percent, "Of the model's time, all calls together", bar=True),
+            Column("First", lambda f: f.first_seconds, document.time, "The first schedule's time", unit="s"),
+            Column(
+                "Best",
+                lambda f: f.seconds,
+                document.time,
+                "One call with the schedule that an export would use. Grey is an estimate, not yet timed",
+                unit="s",
+                tint=lambda f: "text" if f.measured else "muted",
+            ),
+            Column("GFLOP/s", lambda f: f.gflops, figure),
+            Column("Peak", lambda f: f.share_of_peak, percent, "Of the arithmetic peak. Winograd can pass 100%"),
+            Column("Trials", lambda f: f.trials, "{:,}".format),
+            Column("Rule", lambda f: f"pinned · {f.rule}" if f.pinned else f.rule, tip="What made the schedule"),
+        ]
+        self.table = Table(self.title, columns, lambda f: f.workload.hash, "This model computes nothing.")
+        self.table.sort_by(SHARE_COLUMN, descending=True)
+        self.finding = Line()
+        self.finding.setContentsMargins(6, 0, 0, 0)
+        self.tools.addWidget(self.finding)
+        self.set_body(self.table, self.table, {"kernels": self.table})
+        self.table.picked.connect(lambda figures: document.select_workload(figures.workload.hash))
+        self.table.opened.connect(self.loops_asked)
+        self.table.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.table.customContextMenuRequested.connect(
+            lambda at: self.menu_asked.emit(self.table.viewport().mapToGlobal(at))
+        )
+        self.watch(self._fill, document.figures_changed)
+        self.watch(self._follow, document.figures_changed, document.selection_changed)
+
+    def _fill(self) -> None:
+        if self.document.figures is None:
+            self.show_placeholder("Fusing the nodes into kernels, and choosing first schedules…")
+        else:
+            self.show_body()
+            self.table.set_rows(list(self.document.figures.workloads.values()))
+
+    def _follow(self) -> None:
+        figures = self.document.kernel_figures
+        self.table.choose(figures and figures.workload.hash)
+        self.finding.say(f"{figures.label}: {figures.finding}" if figures else "")

@@ -1,0 +1,191 @@
+"""The selected kernel's loops, the steps that made them, and the tools for hand tuning."""
+
+from dataclasses import replace
+from functools import partial
+
+from PySide6.QtCore import QPoint, QSignalBlocker, Qt
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QFrame, QListWidget, QMenu, QScrollArea, QToolButton
+
+from tilewright.graph.variants import variant_names
+from tilewright.schedule.footprints import footprints
+from tilewright.schedule.schedule import Schedule, step_text
+from tilewright.schedule.stage import Site
+from tilewright.schedule.suggestions import moved
+from tilewright_app.studio.dialogs.step import StepDialog
+from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.panels.coverage import Coverage
+from tilewright_app.studio.panels.loop_tree import LoopTree
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.panels.step_menu import add_steps
+from tilewright_app.studio.theme import colours
+from tilewright_app.studio.widgets.controls import Line, action, column, holding, plain_tip, split
+from tilewright_app.units import counted
+
+
+class LoopNestPanel(Panel):
+    title = "Loop nest"
+
+    def __init__(self, editing: Editing) -> None:
+        super().__init__()
+        self.editing, self.document = editing, editing.document
+        self.tree, self.coverage, self.steps = LoopTree(), Coverage(), QListWidget()
+        self.verdict, self._steps_title, self._tile_title = Line(), Line(role="muted"), Line(role="muted")
+        self._add_tools()
+        self._add_steps()
+        tiles = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        tiles.setWidget(self.coverage)
+        for title in (self.verdict, self._steps_title, self._tile_title):
+            title.setContentsMargins(6, 3, 6, 3)
+        upper, lower = column(self._tile_title, tiles, spacing=0), column(self._steps_title, self.steps, spacing=0)
+        side = split((holding(upper), 1), (holding(lower), 1), vertical=True)
+        self.set_body(split((self.tree, 2), (side, 1)), self.tree, {"loop nest": self.tree, "tiles": self.coverage})
+        self.tree.picked.connect(editing.select_stage)
+        self.tree.dragged.connect(self._reorder)
+        self.tree.customContextMenuRequested.connect(lambda at: self.offer_steps(self.tree.viewport().mapToGlobal(at)))
+        self.tree.itemActivated.connect(self._offer_steps_at_item)
+        editing.refused.connect(lambda reason: self.notice.warn(f"Not changed: {reason}"))
+        editing.inspected.connect(self.notice.hide)
+        editing.changed.connect(self._update_tools)
+        self.watch(self._fill, editing.inspected)
+        self.watch(self._follow, editing.inspected, self.document.selection_changed)
+        self._update_tools()
+
+    def _add_tools(self) -> None:
+        editing = self.editing
+        self.undo = action(self, "Undo", partial(editing.move, -1), "undo", "Ctrl+Z")
+        self.redo = action(self, "Redo", partial(editing.move, 1), "redo", "Ctrl+Shift+Z")
+        self.best = action(self, "Show the best schedule", editing.show_best, "trophy-outline", "Ctrl+B")
+        self.pin = action(self, "Pin for export", editing.toggle_pin, "pin-outline", "Ctrl+P")
+        self.seed = action(self, "Seed the search", self._seed, "sprout-outline")
+        self.copy = action(self, "Copy as Python", self._copy, "language-python", "Ctrl+Shift+C")
+        self.single = action(self, "Show loops that run once", lambda: self._refill())
+        self.pin.setCheckable(True)
+        self.single.setCheckable(True)
+        self.commands = [self.undo, self.redo, self.best, self.pin, self.seed, self.copy]
+        self.step_menu = QMenu(self)
+        self.step_menu.aboutToShow.connect(self._fill_menu)
+        change = QToolButton(text="Change ▾", popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        change.setToolTip("Apply a step to the selected loop or stage (Enter)")
+        change.setMenu(self.step_menu)
+        self.tools.addWidget(self.verdict)
+        self.tools.addWidget(change)
+        self.tools.addSeparator()
+        self.tools.addActions(self.commands)
+
+    def _add_steps(self) -> None:
+        self.steps.setAccessibleName("Steps")
+        self.steps.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.steps.setContextMenuPolicy(Qt.ContextMenuPolicy.ActionsContextMenu)
+        self.steps.itemActivated.connect(self._edit_step)
+        self.steps.currentRowChanged.connect(self._step_picked)
+        for entry in (
+            action(self.steps, "Edit the step…", self._edit_step, keys="F2"),
+            action(self.steps, "Remove the step", partial(self._shift_step, 0), keys="Del"),
+            action(self.steps, "Move the step up", partial(self._shift_step, -1), keys="Alt+Up"),
+            action(self.steps, "Move the step down", partial(self._shift_step, 1), keys="Alt+Down"),
+            action(self.steps, "Remove all steps after it", self._cut_steps, keys="Shift+Del"),
+        ):
+            entry.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+
+    def offer_steps(self, at: QPoint) -> None:
+        self.step_menu.popup(at)
+
+    def _offer_steps_at_item(self) -> None:
+        self.offer_steps(
+            self.tree.viewport().mapToGlobal(self.tree.visualItemRect(self.tree.currentItem()).bottomLeft())
+        )
+
+    def _fill_menu(self) -> None:
+        menu = self.step_menu
+        for old in menu.findChildren(QMenu):
+            old.deleteLater()
+        menu.clear()
+        add_steps(menu, self.editing)
+        if kernel := self.document.kernel:
+            fresh = menu.addMenu("Start again, with no steps")
+            for name in variant_names(kernel.workload, self.document.target):
+                fresh.addAction(action(fresh, name, partial(self.editing.change, Schedule(name))))
+        menu.addAction(self.single)
+
+    def _update_tools(self) -> None:
+        editing, has_kernel = self.editing, self.document.kernel_figures is not None
+        self.verdict.say(*editing.verdict())
+        self.undo.setEnabled(editing.draft.can_move(-1))
+        self.redo.setEnabled(editing.draft.can_move(1))
+        self.best.setEnabled(editing.draft.schedule is not None)
+        self.pin.setChecked(editing.is_pinned)
+        for entry in (self.pin, self.seed, self.copy):
+            entry.setEnabled(has_kernel)
+
+    def _refill(self) -> None:
+        self.invalidate(self._fill)
+        self.invalidate(self._follow)
+
+    def _fill(self) -> None:
+        inspection, target = self.editing.inspection, self.document.target
+        if inspection is None or target is None:
+            self.show_placeholder("Select a kernel to see its loops.")
+            return
+        self.show_body()
+        self.tree.show_nest(inspection, target, with_single=self.single.isChecked())
+        steps, row = inspection.schedule.steps, self.steps.currentRow()
+        grew = len(steps) == self.steps.count() + 1
+        self._steps_title.say(f"{counted(len(steps), 'step')} · {inspection.schedule.variant}")
+        with QSignalBlocker(self.steps):
+            self.steps.clear()
+            self.steps.addItems([f" {number}  {step_text(step)}" for number, step in enumerate(steps, 1)])
+            for number, step in enumerate(steps):
+                self.steps.item(number).setToolTip(plain_tip(f"{step_text(step)}\nDouble-click to edit; Del removes"))
+            self.steps.setCurrentRow(len(steps) - 1 if grew else min(row, len(steps) - 1))
+
+    def _follow(self) -> None:
+        selection, inspection = self.document.selection, self.editing.inspection
+        if inspection is None:
+            return
+        self.tree.choose(selection.stage, selection.loop)
+        for number, step in enumerate(inspection.schedule.steps):
+            is_related = selection.stage in (None, step.stage)
+            self.steps.item(number).setForeground(colours().text if is_related else colours().muted)
+        site = Site(selection.stage or "", selection.loop or "")
+        if site not in inspection.working_sets:
+            self._tile_title.say("Tile")
+            self.coverage.show_tiles(())
+            return
+        self._tile_title.say(f"One iteration of {site.loop} touches")
+        tiles = footprints(inspection.nests, site, one_iteration=True)
+        self.coverage.show_tiles(list(zip(tiles, footprints(inspection.nests, site), strict=True)))
+
+    def _reorder(self, stage: str, loop: str, to: str) -> None:
+        if self.editing.inspection:
+            self.editing.apply(moved(self.editing.inspection.state[stage], loop, to))
+
+    def _step_picked(self, row: int) -> None:
+        if row >= 0 and self.editing.inspection:
+            step = self.editing.inspection.schedule.steps[row]
+            self.editing.select_stage(step.stage, getattr(step, "loop", None))
+
+    def _edit_step(self) -> None:
+        if 0 <= (row := self.steps.currentRow()) < len(self.editing.schedule.steps):
+            StepDialog(self, self.editing, row, step_text(self.editing.schedule.steps[row])).open()
+
+    def _shift_step(self, by: int) -> None:
+        """Moves the current step, or with 0 removes it."""
+        row, steps = self.steps.currentRow(), list(self.editing.schedule.steps)
+        if 0 <= row < len(steps) and 0 <= row + by < len(steps):
+            step = steps.pop(row)
+            steps[row + by : row + by] = [step] if by else []
+            if self.editing.change(replace(self.editing.schedule, steps=tuple(steps))):
+                self.steps.setCurrentRow(row + by)
+
+    def _cut_steps(self) -> None:
+        schedule = self.editing.schedule
+        self.editing.change(replace(schedule, steps=schedule.steps[: self.steps.currentRow() + 1]))
+
+    def _seed(self) -> None:
+        self.editing.seed()
+        self.notice.tell("The search will start from this schedule too.")
+
+    def _copy(self) -> None:
+        QGuiApplication.clipboard().setText(self.editing.schedule.to_python())
+        self.notice.tell("The schedule is on the clipboard, as Python.")

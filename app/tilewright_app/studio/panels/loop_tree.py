@@ -1,0 +1,177 @@
+"""A loop nest as foldable, annotated text, in which a loop can be dragged to another's place."""
+
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, QRect, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
+
+from tilewright.schedule.footprints import holder
+from tilewright.schedule.loops import Annotation, LoopKind
+from tilewright.schedule.printing import Line
+from tilewright.schedule.stage import Site
+from tilewright.targets.target import Target
+from tilewright_app.studio.draft import Inspection
+from tilewright_app.studio.theme import code_font, colours
+from tilewright_app.studio.widgets.controls import plain_tip
+from tilewright_app.studio.widgets.table import RIGHT
+from tilewright_app.units import size
+
+LINE = Qt.ItemDataRole.UserRole
+SPANS = Qt.ItemDataRole.UserRole + 1
+MARK_TINTS = {Annotation.NONE: "muted", Annotation.UNROLL: "keyword", Annotation.PARALLEL: "warning"}
+
+
+class LoopTree(QTreeWidget):
+    picked = Signal(str, object)
+    """A stage, and its loop or None."""
+    dragged = Signal(str, str, str)
+    """A stage, its loop, and the loop whose place it should take."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.lines: list[tuple[Line, QTreeWidgetItem]] = []
+        self._grip: tuple[Line, QPoint] | None = None
+        self._landing: QTreeWidgetItem | None = None
+        self.setAccessibleName("Loop nest")
+        self.setHeaderLabels(["Loops: drag to reorder, right-click to change", "Stage", "Working set", "Fits in"])
+        self.headerItem().setToolTip(2, "The data that the whole loop touches, with all that is inside it")
+        self.headerItem().setTextAlignment(2, RIGHT)
+        self.setIndentation(13)
+        self.setUniformRowHeights(True)
+        self.setAllColumnsShowFocus(True)
+        self.setExpandsOnDoubleClick(False)
+        self.setItemDelegateForColumn(0, _Spans(self))
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        self.header().setStretchLastSection(False)
+        self.header().setSectionResizeMode(QHeaderView.ResizeMode.Fixed)
+        self.header().setSectionResizeMode(0, QHeaderView.ResizeMode.Stretch)
+        self.currentItemChanged.connect(self._current_changed)
+
+    def show_nest(self, inspection: Inspection, target: Target, *, with_single: bool) -> None:
+        """Loops that run once are left out, unless `with_single`."""
+        folded = {(line.stage, line.loop) for line, item in self.lines if item.childCount() and not item.isExpanded()}
+        scrolled = self.verticalScrollBar().value()
+        with QSignalBlocker(self):
+            self.lines = []
+            self.clear()
+            parents = [self.invisibleRootItem()]
+            for line in inspection.lines:
+                del parents[line.depth + 1 :]
+                if line.loop and line.text.endswith(" in 1:") and not with_single:
+                    parents.append(parents[-1])
+                    continue
+                parents.append(QTreeWidgetItem(parents[-1]))
+                self._fill(parents[-1], line, inspection, target)
+            for line, item in self.lines:
+                item.setExpanded((line.stage, line.loop) not in folded)
+        for column in (1, 2, 3):
+            texts = [self.headerItem().text(column), *(item.text(column) for _, item in self.lines)]
+            self.setColumnWidth(column, max(map(self.fontMetrics().horizontalAdvance, texts)) + 16)
+        self.doItemsLayout()
+        self.verticalScrollBar().setValue(scrolled)
+
+    def item_of(self, stage: str | None, loop: str | None) -> QTreeWidgetItem | None:
+        return next((item for line, item in self.lines if (line.stage, line.loop) == (stage, loop)), None)
+
+    def choose(self, stage: str | None, loop: str | None) -> None:
+        item = self.item_of(stage, loop) or self.item_of(stage, None)
+        with QSignalBlocker(self):
+            if item is None:
+                self.setCurrentIndex(QModelIndex())
+            elif item is not self.currentItem():
+                self.setCurrentItem(item)
+
+    def _fill(self, item: QTreeWidgetItem, line: Line, inspection: Inspection, target: Target) -> None:
+        item.setText(0, line.text)
+        item.setData(0, LINE, len(self.lines))
+        item.setSizeHint(0, QSize(0, self.fontMetrics().height() + 4))
+        self.lines.append((line, item))
+        if line.loop is None:
+            item.setData(0, SPANS, [line.text, "text"])
+            item.setToolTip(0, plain_tip(line.text))
+            item.setFirstColumnSpanned(True)
+            return
+        nest = inspection.nests.stages[line.stage]
+        loop = nest.loops[nest.stage.position(line.loop)]
+        spans = [line.text.split()[0], MARK_TINTS.get(loop.annotation, "good"), f" {loop.name}", "text"]
+        spans += [" in ", "muted", str(loop.extent), "accent"]
+        item.setData(0, SPANS, spans + ([] if loop.kind is LoopKind.SPATIAL else [f"  {loop.kind}", "muted"]))
+        touched = inspection.working_sets[Site(line.stage, line.loop)]
+        level = holder(touched, target)
+        for column, text in enumerate((line.stage, f"{size(touched)} ", f" {level}"), 1):
+            item.setText(column, text)
+        item.setTextAlignment(2, RIGHT)
+        item.setForeground(1, colours().muted)
+        item.setForeground(3, colours().warning if level == "memory" else colours().muted)
+        item.setToolTip(3, ", ".join(f"L{n} {size(cache.bytes)}" for n, cache in enumerate(target.caches, 1)))
+
+    def _line(self, item: QTreeWidgetItem | None) -> Line | None:
+        return None if item is None else self.lines[item.data(0, LINE)][0]
+
+    def _current_changed(self, item: QTreeWidgetItem | None) -> None:
+        if line := self._line(item):
+            self.picked.emit(line.stage, line.loop)
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        super().mousePressEvent(event)
+        point = event.position().toPoint()
+        line = self._line(self.itemAt(point))
+        self._grip = (line, point) if line and line.loop and event.button() == Qt.MouseButton.LeftButton else None
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        if self._grip is None:
+            return
+        (held, start), point = self._grip, event.position().toPoint()
+        if (point - start).manhattanLength() > 4:
+            item = self.itemAt(point)
+            line = self._line(item)
+            self._landing = item if line and line.loop and line.stage == held.stage and line is not held else None
+            refused = self._landing is None and line is not held
+            self.viewport().setCursor(Qt.CursorShape.ForbiddenCursor if refused else Qt.CursorShape.ClosedHandCursor)
+            self.viewport().update()
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        grip, landing = self._grip, self._line(self._landing)
+        self._grip = self._landing = None
+        self.viewport().unsetCursor()
+        self.viewport().update()
+        if grip and landing:
+            self.dragged.emit(landing.stage, grip[0].loop, landing.loop)
+        else:
+            super().mouseReleaseEvent(event)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        line = self._line(self.currentItem())
+        step = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}.get(Qt.Key(event.key()))
+        if step and line and line.loop and event.modifiers() & Qt.KeyboardModifier.AltModifier:
+            loops = [other.loop for other, _ in self.lines if other.stage == line.stage and other.loop]
+            if 0 <= (place := loops.index(line.loop) + step) < len(loops):
+                self.dragged.emit(line.stage, line.loop, loops[place])
+        else:
+            super().keyPressEvent(event)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if self._landing is not None and self._grip is not None:
+            box = self.visualItemRect(self._landing)
+            y = box.top() if box.top() < self._grip[1].y() else box.bottom()
+            with QPainter(self.viewport()) as painter:
+                painter.setPen(QPen(colours().accent, 2))
+                painter.drawLine(box.left(), y, self.viewport().width(), y)
+
+
+class _Spans(QStyledItemDelegate):
+    """Draws a list of texts and colour roles, in turn."""
+
+    def paint(
+        self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
+    ) -> None:
+        box, spans, font = QRect(option.rect), index.data(SPANS), code_font()
+        if option.state & option.state.State_Selected:
+            painter.fillRect(box, colours().selected)
+        metrics = QFontMetrics(font)
+        painter.setFont(font)
+        for text, tint in zip(spans[::2], spans[1::2], strict=True):
+            painter.setPen(colours().named(tint))
+            shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, box.width())
+            painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
+            box.setLeft(box.left() + metrics.horizontalAdvance(text))

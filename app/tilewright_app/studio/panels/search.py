@@ -1,0 +1,127 @@
+"""The search as it runs: latency, the cost model's aim, trials, the budget by kernel, and failures."""
+
+from collections.abc import Sequence
+
+from PySide6.QtWidgets import QTabWidget
+
+from tilewright.engine.figures import KernelFigures
+from tilewright.records.entries import OK, Trial
+from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.theme import colours
+from tilewright_app.studio.tuning import Tuning
+from tilewright_app.studio.widgets.controls import Line, split
+from tilewright_app.studio.widgets.plot import Plot
+from tilewright_app.studio.widgets.table import Column, Table
+from tilewright_app.units import counted, percent
+
+TRIALS_LISTED = 100
+
+
+class SearchPanel(Panel):
+    title = "Search"
+
+    def __init__(self, tuning: Tuning, editing: Editing) -> None:
+        super().__init__()
+        self.tuning, self.document = tuning, tuning.document
+        time = self.document.time
+        self.summary = Line()
+        self.summary.setContentsMargins(6, 0, 0, 0)
+        self.latency = Plot("The model's latency, as the search goes on", "{:g} s".format, time)
+        self.accuracy = Plot("Measured against predicted; the selected kernel in blue", time, time, logarithmic=True)
+        self._add_tables()
+        self.tools.addWidget(self.summary)
+        plots = split((self.latency, 1), (self.accuracy, 1), vertical=True)
+        saved = {"latency": self.latency, "predictions": self.accuracy}
+        tables = {"trials": self.trials, "budget": self.budget, "failures": self.failures}
+        self.set_body(split((plots, 1), (self.tables, 1)), self.trials, {**saved, **tables})
+        for signal in (self.trials.picked, self.failures.picked, self.accuracy.picked):
+            signal.connect(editing.show_trial)
+        self.budget.picked.connect(lambda figures: self.document.select_workload(figures.workload.hash))
+        self.watch(self._draw, tuning.advanced, self.document.selection_changed)
+        self.watch(self._list, tuning.advanced, self.document.selection_changed, self.tables.currentChanged)
+
+    def _add_tables(self) -> None:
+        time = self.document.time
+        number: Column[Trial] = Column("Trial", lambda t: t.id, str)
+        kernel: Column[Trial] = Column("Kernel", self._label)
+        measured: list[Column[Trial]] = [
+            Column("Time", lambda t: t.seconds if t.status == OK else None, time, unit="s"),
+            Column("Predicted", lambda t: t.predicted, time, unit="s"),
+            Column("Rule", lambda t: t.rule, tip="What proposed the schedule"),
+        ]
+        self.trials = Table("Trials", [number, kernel, *measured], lambda t: t.id, "No trial has ended yet.")
+        reason: Column[Trial] = Column("Reason", lambda t: f"{t.status}: {t.error}")
+        self.failures = Table("Failures", [number, kernel, reason], lambda t: t.id, "No trial has failed.")
+        spending: list[Column[KernelFigures]] = [
+            Column("Kernel", lambda f: f"{f.label} {f.shape}"),
+            Column("Budget", self._share_of_budget, percent, "Of the time that the search has spent", bar=True),
+            Column("Trials", lambda f: f.trials, "{:,}".format),
+            Column("Gain", lambda f: f.first_seconds and f.first_seconds / f.seconds, "{:.2f}×".format),
+        ]
+        self.budget = Table("Budget", spending, lambda f: f.workload.hash)
+        self.budget.sort_by(1, descending=True)
+        self.tables = QTabWidget()
+        for table in (self.trials, self.budget, self.failures):
+            self.tables.addTab(table, table.accessibleName())
+
+    def _label(self, trial: Trial) -> str:
+        figures = self.document.figures and self.document.figures.workloads.get(trial.workload.hash)
+        return f"{figures.label} {figures.shape}" if figures else "In another layout"
+
+    def _share_of_budget(self, figures: KernelFigures) -> float:
+        spent = self.tuning.progress.spent if self.tuning.progress else {}
+        return spent.get(figures.workload.hash, 0) / (sum(spent.values()) or 1)
+
+    def _draw(self) -> None:
+        progress, points = self.tuning.progress, self.tuning.latencies
+        if progress is None:
+            idle = "Press Tune to search for faster schedules. Every trial is kept, so a second run goes on from the first."
+            self.show_placeholder("Starting the search…" if self.tuning.running else idle)
+            self.summary.say("")
+            return
+        self.show_body()
+        self.summary.say(f"{counted(progress.trials, 'trial')} in {progress.elapsed:.0f} s{self._gain()}")
+        ends = [*(at for at, _ in points[1:]), progress.elapsed]
+        stairs = [corner for (at, time), end in zip(points, ends, strict=False) for corner in ((at, time), (end, time))]
+        self.latency.draw_line("latency", stairs, colours().accent)
+        if times := [time for _, time in points]:
+            self.latency.set_range((0, progress.budget), (min(times) * 0.97, max(times) * 1.03))
+        self._draw_accuracy([t for t in self.tuning.trials if t.status == OK and t.predicted and t.seconds])
+
+    def _gain(self) -> str:
+        if not (points := self.tuning.latencies):
+            return ""
+        first, last = points[0][1], points[-1][1]
+        return f" · {self.document.time(first)} → {self.document.time(last)} · {first / last:.2f}× as fast"
+
+    def _draw_accuracy(self, trials: Sequence[Trial]) -> None:
+        kernel, time = self.document.kernel, self.document.time
+        times = [value or 0 for trial in trials for value in (trial.predicted, trial.seconds)]
+        ends = [min(times) * 0.8, max(times) * 1.25] if times else []
+        self.accuracy.draw_line("exact", [(end, end) for end in ends], colours().line, dashed=True)
+        for name, colour, is_selected in (("others", colours().line, False), ("selected", colours().accent, True)):
+            part = [
+                t for t in trials if (kernel is not None and t.workload.hash == kernel.workload.hash) == is_selected
+            ]
+            self.accuracy.draw_points(
+                name,
+                [(t.predicted or 0, t.seconds or 0) for t in part],
+                colour,
+                keys=part,
+                size=6 if is_selected else 4,
+                describe=lambda t: f"Trial {t.id}: predicted {time(t.predicted)}, measured {time(t.seconds)}",
+            )
+
+    def _list(self) -> None:
+        failures, figures = self.tuning.failures, self.document.kernel_figures
+        self.tables.setTabText(2, f"Failures ({len(failures)})" if failures else "Failures")
+        if self.tables.currentWidget() is self.budget:
+            self.budget.set_rows(list(self.document.figures.workloads.values()) if self.document.figures else [])
+            self.budget.choose(figures and figures.workload.hash)
+            return
+        table, trials = (
+            (self.trials, self.tuning.trials) if self.tables.currentIndex() == 0 else (self.failures, failures)
+        )
+        table.set_rows(list(reversed(trials))[:TRIALS_LISTED])
+        table.choose(self.document.selection.trial)

@@ -1,0 +1,54 @@
+"""The one selection that all views share, and how choosing one thing chooses what belongs to it."""
+
+from dataclasses import dataclass
+
+from tilewright.graph.kernels import Kernel, KernelGraph
+from tilewright.memory.plan import Buffer, MemoryPlan
+from tilewright.schedule.state import State
+
+
+@dataclass(frozen=True)
+class Selection:
+    node: str | None = None
+    kernel: str | None = None
+    stage: str | None = None
+    loop: str | None = None
+    buffer: str | None = None
+    trial: int | None = None
+
+
+class Links:
+    """Which kernel runs each node, and which writes each value."""
+
+    def __init__(self, graph: KernelGraph) -> None:
+        self.views = graph.views
+        self.kernels = {kernel.name: kernel for kernel in graph.kernels}
+        self.of_node = {node: kernel for kernel in reversed(graph.kernels) for node in kernel.nodes}
+        self.of_value = {name: kernel for kernel in reversed(graph.kernels) for name in kernel.inputs}
+        self.of_value |= {name: kernel for kernel in graph.kernels for name in kernel.outputs}
+        self._graph = graph.graph
+
+    def stored(self, value: str) -> str:
+        while value in self.views:
+            value = self.views[value]
+        return value
+
+    def values_of_stages(self, kernel: Kernel, state: State) -> dict[str, str]:
+        """The model's value for each stage that is an input or an output of the kernel."""
+        inputs = [
+            name for name, tensor in zip(kernel.inputs, kernel.workload.dag.inputs, strict=True) if not tensor.constant
+        ]
+        pairs = [
+            *zip(state.origin.inputs, inputs, strict=False),
+            *zip(state.origin.outputs, kernel.outputs, strict=True),
+        ]
+        return {tensor.name: self.stored(value) for tensor, value in pairs}
+
+    def buffer_of(self, plan: MemoryPlan | None, value: str | None) -> str | None:
+        return next((buffer.name for buffer in plan.buffers if value in buffer.holds), None) if plan else None
+
+    def kernel_of(self, plan: MemoryPlan, buffer: Buffer) -> Kernel | None:
+        """The kernel that first needs the buffer."""
+        users = [self.of_value[value] for value in buffer.holds if value in self.of_value]
+        first = self.kernels.get(plan.steps[buffer.lower].name) if buffer.lower < len(plan.steps) else None
+        return first if first in users or not users else users[0]

@@ -1,0 +1,112 @@
+"""A titled pyqtgraph plot in the studio's colours."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pyqtgraph
+from PySide6.QtCore import QSize, Qt, Signal
+from PySide6.QtGui import QColor, QPainter
+from PySide6.QtWidgets import QWidget
+
+from tilewright_app.studio.theme import colours
+from tilewright_app.studio.widgets.controls import Line, column
+
+Format = Callable[[float], str]
+
+
+class Plot(QWidget):
+    """Coordinates are given as they are, also on logarithmic axes. `draw` calls replace what had the same name."""
+
+    picked = Signal(object)
+
+    def __init__(self, title: str, x: Format, y: Format, *, logarithmic: bool = False) -> None:
+        super().__init__()
+        self.title = Line(title, "muted")
+        self.title.setContentsMargins(8, 4, 4, 0)
+        self.canvas: Any = pyqtgraph.PlotWidget(enableMenu=False)
+        self.canvas.setAccessibleName(title)
+        self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.canvas.plotItem.setContentsMargins(4, 6, 14, 0)
+        self.items: dict[str, Any] = {}
+        self._scale: Callable[[float], float] = math.log10 if logarithmic else float
+        for side, text in (("bottom", x), ("left", y)):
+            axis = self.canvas.getAxis(side)
+            axis.setStyle(maxTickLevel=0, tickLength=-4, hideOverlappingLabels=False)
+            axis.setTickDensity(0.8)
+            axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
+            if logarithmic:
+                axis.tickValues = _decades
+        self.setLayout(column(self.title, self.canvas, spacing=0))
+        self.setMinimumSize(120, 90)
+        self._theme: object = None
+
+    def draw_line(self, name: str, points: Sequence[tuple[float, float]], colour: QColor, dashed: bool = False) -> None:
+        style = Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine
+        pen = pyqtgraph.mkPen(colour, width=1 if dashed else 2, style=style)
+        self._item(name, pyqtgraph.PlotCurveItem).setData(*self._coordinates(points), pen=pen, antialias=True)
+
+    def draw_points(
+        self,
+        name: str,
+        points: Sequence[tuple[float, float]],
+        colour: QColor,
+        *,
+        keys: Sequence[object] = (),
+        size: float | list[float] = 6,
+        describe: Callable[[Any], str] | None = None,
+    ) -> None:
+        """A click on a point emits its key. `describe` gives a key's tooltip."""
+        is_new = name not in self.items
+        item = self._item(name, pyqtgraph.ScatterPlotItem)
+        if is_new:
+            item.sigClicked.connect(self._clicked)
+        fill = QColor(colour)
+        fill.setAlpha(190)
+        x, y = self._coordinates(points)
+        item.setData(x=x, y=y, data=list(keys) or None, size=size, pen=None, brush=fill)
+        item.opts.update(hoverable=describe is not None, tip=lambda x, y, data: describe(data) if describe else "")
+
+    def set_range(self, x: tuple[float, float], y: tuple[float, float]) -> None:
+        """Frames the data, unless the user has zoomed or panned."""
+        view = self.canvas.getViewBox()
+        if "frame" not in self.items:
+            self.items["frame"] = pyqtgraph.PlotCurveItem(pen=None)
+            view.addItem(self.items["frame"])
+        self.items["frame"].setData(*self._coordinates([(x[0], y[0]), (x[1], y[1])]))
+
+    def picture_size(self) -> QSize:
+        return self.size()
+
+    def draw_picture(self, painter: QPainter) -> None:
+        painter.setPen(colours().muted)
+        painter.drawText(self.title.contentsRect(), self.title.text())
+        self.canvas.scene().render(painter, self.canvas.geometry().toRectF())
+
+    def _coordinates(self, points: Sequence[tuple[float, float]]) -> tuple[list[float], list[float]]:
+        return [self._scale(x) for x, _ in points], [self._scale(y) for _, y in points]
+
+    def _item(self, name: str, kind: Any) -> Any:
+        if self._theme is not colours():
+            self._theme = colours()
+            self.canvas.setBackground(colours().surface)
+            for side in ("bottom", "left"):
+                self.canvas.getAxis(side).setPen(colours().border)
+                self.canvas.getAxis(side).setTextPen(colours().muted)
+        if name not in self.items:
+            self.items[name] = kind()
+            self.canvas.addItem(self.items[name])
+        return self.items[name]
+
+    def _clicked(self, _item: Any, points: Any, _event: Any) -> None:
+        if points[0].data() is not None:
+            self.picked.emit(points[0].data())
+
+
+def _decades(low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
+    """Ticks for a logarithmic axis: at powers of ten, and at 2 and 5 times those where there is room."""
+    low, high = sorted((max(low, -30), min(high, 30)))
+    room = pixels / max(high - low, 1e-9)
+    parts = (1, 2, 5) if room > 230 else (1, 3) if room > 130 else (1,)
+    powers = range(math.floor(low), math.ceil(high) + 1, max(1, math.ceil(30 / max(room, 1))))
+    return [(1, [tick for power in powers for part in parts if low <= (tick := power + math.log10(part)) <= high])]

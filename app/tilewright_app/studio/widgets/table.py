@@ -1,0 +1,217 @@
+"""A sortable table of any kind of row.
+
+The cells live in Qt's own items: a Python model would take the interpreter's lock several times for each cell painted.
+"""
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, Generic, TypeVar
+
+from PySide6.QtCore import QEvent, QRectF, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap, QResizeEvent
+from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
+
+from tilewright_app.studio.theme import colours
+from tilewright_app.studio.widgets.controls import plain_tip
+from tilewright_app.studio.widgets.saving import Cell
+
+Row = TypeVar("Row")
+BAR = QSize(44, 8)
+RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+ROWS_MEASURED = 60
+
+
+@dataclass(frozen=True)
+class Column(Generic[Row]):
+    """`value` is what sorts and is saved. A column with `text` holds numbers; None is a figure not known."""
+
+    title: str
+    value: Callable[[Row], Cell]
+    text: Callable[[Any], str] | None = None
+    tip: str = ""
+    unit: str = ""
+    """Joins the title in a saved table, where figures have no units of their own."""
+    bar: bool = False
+    tint: Callable[[Row], str] | None = None
+
+    def shown(self, row: Row) -> str:
+        value = self.value(row)
+        return "–" if value is None else self.text(value) if self.text else str(value).replace("\n", " ")
+
+
+class Table(QTreeWidget, Generic[Row]):
+    picked = Signal(object)
+    opened = Signal(object)
+    sorted_by = Signal(int, bool)
+
+    def __init__(
+        self, name: str, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable], empty: str = ""
+    ) -> None:
+        super().__init__()
+        self.columns, self.key, self.empty = columns, key, empty
+        self.rows: list[Row] = []
+        self.sorts_itself = True
+        self._given: Sequence[Row] = ()
+        self._texts: list[list[str]] = []
+        self._chosen: set[Hashable] = set()
+        self._dragged = False
+        self.setAccessibleName(name)
+        self.setRootIsDecorated(False)
+        self.setUniformRowHeights(True)
+        self.setAlternatingRowColors(True)
+        self.setAllColumnsShowFocus(True)
+        self.setIconSize(BAR)
+        self.setHeaderLabels([column.title for column in columns])
+        for number, column in enumerate(columns):
+            self.headerItem().setToolTip(number, plain_tip(column.tip))
+            if column.text and not column.bar:
+                self.headerItem().setTextAlignment(number, RIGHT)
+        header = self.header()
+        header.setStretchLastSection(False)
+        header.setSectionsClickable(True)
+        header.setSortIndicator(-1, Qt.SortOrder.DescendingOrder)
+        header.sortIndicatorChanged.connect(self._sort_changed)
+        header.sectionResized.connect(self._note_drag)
+        self.itemSelectionChanged.connect(self._selection_changed)
+        self.itemActivated.connect(lambda item: self.opened.emit(self.row_of(item)))
+
+    def row_of(self, item: QTreeWidgetItem) -> Row:
+        return self.rows[self.indexOfTopLevelItem(item)]
+
+    def chosen(self) -> list[Row]:
+        return [row for row in self.rows if self.key(row) in self._chosen]
+
+    def sort_by(self, number: int, descending: bool) -> None:
+        order = Qt.SortOrder.DescendingOrder if descending else Qt.SortOrder.AscendingOrder
+        self.header().setSortIndicator(number, order)
+
+    def set_rows(self, rows: Sequence[Row]) -> None:
+        """Shows `rows`, keeping the selection and the scroll position, and touching only the cells that change."""
+        self._given, self.rows = rows, self._ordered(rows)
+        with QSignalBlocker(self):
+            while len(self._texts) > len(rows):
+                self._texts.pop()
+                self.takeTopLevelItem(len(self._texts))
+            self.addTopLevelItems([self._new_item() for _ in range(len(rows) - len(self._texts))])
+            for number, row in enumerate(self.rows):
+                self._fill(number, row)
+        self._mark_chosen()
+        self._fit_columns()
+        self.viewport().update()
+
+    def choose(self, key: Hashable) -> None:
+        """Selects a row, or none, without telling anyone."""
+        if self._chosen != {key}:
+            self._chosen = {key}
+            self._mark_chosen()
+            if items := self.selectedItems():
+                with QSignalBlocker(self):
+                    self.setCurrentItem(items[0])
+                self.scrollToItem(items[0])
+
+    def cells(self) -> Iterator[list[Cell]]:
+        yield [f"{column.title} ({column.unit})" if column.unit else column.title for column in self.columns]
+        for row in self.rows:
+            yield [column.value(row) for column in self.columns]
+
+    def _ordered(self, rows: Sequence[Row]) -> list[Row]:
+        number = self.header().sortIndicatorSection()
+        if not self.sorts_itself or not 0 <= number < len(self.columns):
+            return list(rows)
+        value: Callable[[Row], Any] = self.columns[number].value
+        descending = self.header().sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
+        known = sorted((row for row in rows if value(row) is not None), key=value, reverse=descending)
+        return known + [row for row in rows if value(row) is None]
+
+    def _new_item(self) -> QTreeWidgetItem:
+        item = QTreeWidgetItem()
+        item.setSizeHint(0, QSize(0, self.fontMetrics().height() + 7))
+        for number, column in enumerate(self.columns):
+            if column.text and not column.bar:
+                item.setTextAlignment(number, RIGHT)
+        self._texts.append([])
+        return item
+
+    def _fill(self, position: int, row: Row) -> None:
+        texts, item = [column.shown(row) for column in self.columns], self.topLevelItem(position)
+        if item is None or texts == self._texts[position]:
+            return
+        self._texts[position] = texts
+        for number, column in enumerate(self.columns):
+            item.setText(number, f"{texts[number]} " if column.text else f" {texts[number]}")
+            if column.bar:
+                filled = round(BAR.width() * min(1, float(column.value(row) or 0)))
+                item.setIcon(number, _bar(filled, colours().accent.name(), colours().border.name()))
+            elif column.text is None:
+                item.setToolTip(number, plain_tip(str(column.value(row) or "")))
+            if column.tint:
+                item.setForeground(number, colours().named(column.tint(row)))
+
+    def _mark_chosen(self) -> None:
+        with QSignalBlocker(self):
+            self.clearSelection()
+            for position, row in enumerate(self.rows):
+                if self.key(row) in self._chosen and (item := self.topLevelItem(position)):
+                    item.setSelected(True)
+
+    def _fit_columns(self) -> None:
+        """Figures get the room they need; text shares the rest."""
+        if self._dragged:
+            return
+        measure, sample = self.fontMetrics().horizontalAdvance, self._texts[:ROWS_MEASURED]
+        widths = []
+        for number, column in enumerate(self.columns):
+            cells = max((measure(texts[number]) for texts in sample), default=0) + column.bar * (BAR.width() + 6)
+            arrow = 14 * (number == self.header().sortIndicatorSection())
+            widths.append(max(cells + 6, measure(column.title) + arrow) + 14)
+        texts = [number for number, column in enumerate(self.columns) if column.text is None]
+        spare = self.viewport().width() - sum(widths)
+        while spare < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > 90:
+            cut = min(-spare, max(4, widths[widest] // 10))
+            widths[widest], spare = widths[widest] - cut, spare + cut
+        for number, width in enumerate(widths):
+            self.setColumnWidth(number, width + max(0, spare) // len(widths))
+
+    def _note_drag(self) -> None:
+        self._dragged |= self.header().underMouse() and self.header().cursor().shape() == Qt.CursorShape.SplitHCursor
+
+    def _sort_changed(self, number: int, order: Qt.SortOrder) -> None:
+        self.header().setSortIndicatorShown(True)
+        self.set_rows(self._given)
+        self.sorted_by.emit(number, order == Qt.SortOrder.DescendingOrder)
+
+    def _selection_changed(self) -> None:
+        rows = [self.row_of(item) for item in self.selectedItems()]
+        self._chosen = {self.key(row) for row in rows}
+        if rows:
+            self.picked.emit(rows[-1])
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        super().resizeEvent(event)
+        self._fit_columns()
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and self.rows:
+            self._texts = [[] for _ in self.rows]
+            self.set_rows(self._given)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        if not self.rows:
+            with QPainter(self.viewport()) as painter:
+                painter.setPen(colours().muted)
+                flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
+                painter.drawText(self.viewport().rect().adjusted(12, 0, -12, 0), flags, self.empty)
+
+
+@cache
+def _bar(filled: int, colour: str, track: str) -> QIcon:
+    pixmap = QPixmap(BAR * 2)
+    pixmap.fill(QColor(track))
+    with QPainter(pixmap) as painter:
+        painter.fillRect(QRectF(0, 0, 2 * filled, 2 * BAR.height()), QColor(colour))
+    icon = QIcon(pixmap)
+    icon.addPixmap(pixmap, QIcon.Mode.Selected)
+    return icon

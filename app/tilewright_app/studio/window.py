@@ -1,0 +1,187 @@
+"""The main window: a tab for each page, the menus, and files that are dropped on it."""
+
+import itertools
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
+
+from tilewright.engine import commands
+from tilewright.engine.examples import example_path
+from tilewright.engine.options import Machine, Source
+from tilewright.targets.profiles import load_target
+from tilewright.targets.target import Target
+from tilewright_app.studio.client import Client
+from tilewright_app.studio.dialogs.files import ask_to_open
+from tilewright_app.studio.dialogs.profile import ProfileDialog
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.menus import Menus
+from tilewright_app.studio.panels.devices import DevicesPanel
+from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.panels.records import RecordsPanel
+from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.theme import application_icon, set_symbol
+from tilewright_app.studio.welcome import Welcome
+from tilewright_app.studio.widgets.controls import plain_tip, plain_title
+from tilewright_app.studio.workspace import Workspace
+
+RECORDS_SUFFIXES = (".json", ".db", ".sqlite", ".sqlite3")
+
+
+class Window(QMainWindow):
+    def __init__(self, machine: Machine, db: Path | None = None) -> None:
+        super().__init__()
+        self.machine = machine
+        """What a newly opened model is compiled for."""
+        self.client = Client(self, db)
+        self.client.background.failed.connect(self.warn)
+        self._numbers = itertools.count(1)
+        self._arranged: Workspace | None = None
+        self.welcome, self.tabs = Welcome(), QTabWidget(documentMode=True)
+        self.tabs.tabBar().setObjectName("pages")
+        self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
+        self.tabs.addTab(self.welcome, "Welcome")
+        self.tabs.currentChanged.connect(self._page_changed)
+        self.welcome.browse_asked.connect(self.browse)
+        self.welcome.file_asked.connect(self.open_path)
+        self.welcome.example_asked.connect(self.open_example)
+        self.setCentralWidget(self.tabs)
+        self.menus = Menus(self)
+        self.setAcceptDrops(True)
+        self.setWindowIcon(application_icon())
+        self.setWindowTitle("Tilewright")
+        if not self.restoreGeometry(Preferences().state("geometry")):
+            self.resize(self.screen().availableSize() * (1 if self.screen().availableSize().width() < 1500 else 0.88))
+
+    @property
+    def pages(self) -> list[QWidget | None]:
+        return [self.tabs.widget(number) for number in range(self.tabs.count())]
+
+    @property
+    def workspaces(self) -> list[Workspace]:
+        return [page for page in self.pages if isinstance(page, Workspace)]
+
+    @property
+    def workspace(self) -> Workspace | None:
+        page = self.tabs.currentWidget()
+        return page if isinstance(page, Workspace) else None
+
+    def warn(self, message: str) -> None:
+        page = self.tabs.currentWidget()
+        assert isinstance(page, Workspace | Panel | Welcome)
+        page.notice.warn(message)
+
+    def browse(self) -> None:
+        ask_to_open(self, "Open", "Models (*.onnx *.tflite);;Records and profiles (*.json *.db *.toml)", self.open_path)
+
+    def open_example(self, name: str) -> None:
+        self.client.background.run(self, name, partial(example_path, name), self.open_path)
+
+    def open_path(self, path: Path) -> None:
+        self.open(Source(path))
+
+    def open(self, source: Source) -> None:
+        """Opens a model, imports records, or takes a profile as the target."""
+        path = source.path.absolute()
+        if path.suffix.lower() in RECORDS_SUFFIXES:
+            self.show_records().import_file(path)
+        elif path.suffix.lower() == ".toml":
+            self.client.background.run(self, "profile", partial(load_target, path), partial(self._take_profile, path))
+        else:
+            self._open_model(replace(source, path=path))
+
+    def show_records(self) -> RecordsPanel:
+        if workspace := self.workspace:
+            workspace.docks.bring_forward(RecordsPanel.title)
+            return workspace.records
+        page = next((page for page in self.pages if isinstance(page, RecordsPanel)), None) or RecordsPanel(self.client)
+        self._show_page(page, page.title)
+        page.set_shown(True)
+        return page
+
+    def show_devices(self) -> DevicesPanel:
+        page = next((page for page in self.pages if isinstance(page, DevicesPanel)), None) or DevicesPanel(self.client)
+        self._show_page(page, page.title)
+        return page
+
+    def close_page(self, page: QWidget | None) -> None:
+        """A run in it is stopped, and keeps its trials."""
+        if page is None or page is self.welcome:
+            return
+        if isinstance(page, Workspace):
+            page.document.send(commands.Close(page.document.number))
+        self.tabs.removeTab(self.tabs.indexOf(page))
+        page.deleteLater()
+
+    def _open_model(self, source: Source) -> None:
+        for workspace in self.workspaces:
+            if workspace.document.source == source:
+                self.tabs.setCurrentWidget(workspace)
+                return
+        document = Document(self, self.client, next(self._numbers), source, self.machine)
+        document.graph_changed.connect(partial(Preferences().remember, "recent", str(source.path)))
+        document.open()
+        workspace = Workspace(document, lambda: [w.document for w in self.workspaces if w.document.figures])
+        workspace.open_asked.connect(self.browse)
+        self._show_page(workspace, source.path.name)
+        self.tabs.setTabToolTip(self.tabs.currentIndex(), plain_tip(str(source.path)))
+
+    def _take_profile(self, path: Path, target: Target) -> None:
+        if workspace := self.workspace:
+            workspace.controls.use_target(str(path))
+            workspace.notice.tell(f"The target is now {target.name}.", {"Edit the profile…": workspace.edit_profile})
+            return
+
+        def use(choice: Target | str) -> None:
+            self.machine = replace(self.machine, target=choice)
+
+        use(str(path))
+        Preferences().remember("profiles", str(path))
+        self.tabs.setCurrentWidget(self.welcome)
+        message = f"Models that you open now are compiled for {target.name}."
+        self.welcome.notice.tell(message, {"Edit the profile…": lambda: ProfileDialog(self, target, use).open()})
+
+    def _show_page(self, page: QWidget, title: str) -> None:
+        if self.tabs.indexOf(page) < 0:
+            close = QToolButton(focusPolicy=Qt.FocusPolicy.NoFocus, accessibleName=f"Close {title}")
+            close.setFixedSize(18, 18)
+            close.clicked.connect(lambda: self.close_page(page))
+            set_symbol(close, "close")
+            number = self.tabs.addTab(page, plain_title(title))
+            self.tabs.tabBar().setTabButton(number, QTabBar.ButtonPosition.RightSide, close)
+        self.tabs.setCurrentWidget(page)
+
+    def _page_changed(self) -> None:
+        """All models share one arrangement of panels."""
+        self._remember_layout()
+        self._arranged = self.workspace
+        if self._arranged:
+            self._arranged.docks.restore(Preferences().state("layout"))
+            self._arranged.controls.list_machines()
+        self.setWindowTitle(
+            f"{self._arranged.document.source.path.name} – Tilewright" if self._arranged else "Tilewright"
+        )
+
+    def _remember_layout(self) -> None:
+        if self._arranged and self._arranged.document.figures:
+            Preferences().set("layout", self._arranged.docks.layout_state())
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(any(url.isLocalFile() for url in event.mimeData().urls()))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
+        event.setDropAction(Qt.DropAction.CopyAction)
+        event.accept()
+        for path in paths:
+            self.open_path(path)
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        """Every finished trial is already stored, so there is nothing to ask."""
+        self._remember_layout()
+        Preferences().set("geometry", self.saveGeometry())
+        self.hide()
+        self.client.close()

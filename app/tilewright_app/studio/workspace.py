@@ -1,0 +1,236 @@
+"""The page of one model: its controls, its panels, and what it says when something goes wrong."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QPoint, Qt, QUrl, Signal
+from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
+
+from tilewright.engine import commands, events
+from tilewright.engine.options import Machine
+from tilewright.engine.workbench import precisions
+from tilewright.errors import UnsupportedModel, UserError
+from tilewright.importers.load import declared_inputs
+from tilewright.importers.shapes import DeclaredInput, MissingShapes
+from tilewright.memory.plan import DoesNotFit
+from tilewright_app.studio.controls import Controls
+from tilewright_app.studio.dialogs.export import ExportDialog
+from tilewright_app.studio.dialogs.files import ask_to_open
+from tilewright_app.studio.dialogs.profile import ProfileDialog
+from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDialog
+from tilewright_app.studio.docks import Docks
+from tilewright_app.studio.document import Document
+from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.panels.check import CheckPanel
+from tilewright_app.studio.panels.code import CodePanel
+from tilewright_app.studio.panels.compute_dag import ComputeDagPanel
+from tilewright_app.studio.panels.kernels import KernelsPanel
+from tilewright_app.studio.panels.loop_nest import LoopNestPanel
+from tilewright_app.studio.panels.memory import MemoryPanel
+from tilewright_app.studio.panels.model_graph import ModelGraphPanel
+from tilewright_app.studio.panels.records import RecordsPanel
+from tilewright_app.studio.panels.roofline import RooflinePanel
+from tilewright_app.studio.panels.search import SearchPanel
+from tilewright_app.studio.tuning import Tuning
+from tilewright_app.studio.widgets.controls import action, column, label
+from tilewright_app.studio.widgets.notice import Notice
+
+
+class Workspace(QWidget):
+    open_asked = Signal()
+
+    def __init__(self, document: Document, others: Callable[[], Sequence[Document]]) -> None:
+        super().__init__()
+        self.document, self._others = document, others
+        document.setParent(self)
+        self.tuning, self.editing = Tuning(document), Editing(document)
+        self.controls, self.notice = Controls(self.tuning), Notice()
+        self.graph, self.kernels = ModelGraphPanel(document), KernelsPanel(document)
+        self.loops, self.dag, self.code = (
+            LoopNestPanel(self.editing),
+            ComputeDagPanel(self.editing),
+            CodePanel(self.editing),
+        )
+        self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
+        self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
+        self.records = RecordsPanel(document.client, self.editing)
+        self.panels = [
+            self.graph,
+            self.kernels,
+            self.loops,
+            self.dag,
+            self.code,
+            self.memory,
+            self.search,
+            self.roofline,
+            self.records,
+            self.check,
+        ]
+        self.docks = Docks(self.panels)
+        self._closed_page = label(f"{document.source.path.name} is not open.", "muted")
+        self._closed_page.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.docks)
+        self._pages.addWidget(self._closed_page)
+        self.setLayout(column(self.controls, self.notice, self._pages, spacing=0))
+        self._add_actions()
+        self._connect()
+
+    def _add_actions(self) -> None:
+        self.tune = action(self, "Tune, or pause", self.controls.tune.click, "play", "F5")
+        self.stop = action(self, "Stop tuning", self.tuning.stop, "stop", "Shift+F5")
+        self.export = action(self, "Export a library…", self.controls.export.click, "package-variant-closed", "Ctrl+E")
+        self.find_node = action(self, "Find a node", self._find, "magnify", "Ctrl+F")
+        self.reload = action(self, "Read the file again", self.document.open, "refresh", "Ctrl+R")
+        self.views = [
+            action(
+                self,
+                panel.title,
+                partial(self.docks.bring_forward, panel.title, focus=True),
+                keys=f"Ctrl+{number % 10}",
+            )
+            for number, panel in enumerate(self.panels, 1)
+        ]
+        self.addActions(self.loops.commands)
+
+    def _connect(self) -> None:
+        document = self.document
+        document.failed.connect(self._failed)
+        document.warned.connect(self.notice.tell)
+        document.opening.connect(self._opening)
+        document.client.records_imported.connect(self._records_imported)
+        self.controls.export_asked.connect(self.ask_to_export)
+        self.memory.pools_asked.connect(self.edit_profile)
+        self.dag.menu_asked.connect(self.loops.offer_steps)
+        self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
+        self.tuning.started.connect(self.notice.hide)
+        for panel in (self.graph, self.kernels):
+            panel.menu_asked.connect(self._offer_kernel_menu)
+            panel.loops_asked.connect(partial(self.docks.bring_forward, self.loops.title, focus=True))
+
+    def fill_model_menu(self, menu: QMenu) -> None:
+        menu.addActions([self.tune, self.stop, self.export])
+        menu.addSeparator()
+        menu.addAction(action(menu, "Input shapes…", self._ask_for_shapes))
+        menu.addAction(action(menu, "Cut the graph…", self.ask_where_to_cut))
+        menu.addAction(self.reload)
+        menu.addSeparator()
+        menu.addAction(action(menu, "Edit the target profile…", self.edit_profile))
+        if target := self.document.target:
+            submenu = menu.addMenu("Precision")
+            for name in precisions(target):
+                submenu.addAction(entry := action(submenu, name, partial(self._use_machine, precision=name)))
+                entry.setCheckable(True)
+                entry.setChecked(name == target.precision)
+        menu.addAction(
+            action(menu, "Load custom rules…", partial(ask_to_open, self, "Rules", "Python (*.py)", self.load_rules))
+        )
+
+    def fill_kernel_menu(self, menu: QMenu) -> None:
+        if (kernel := self.document.kernel) is None:
+            menu.addAction("Select a kernel first").setEnabled(False)
+            return
+        menu.addAction(action(menu, "Show its loops", partial(self.docks.bring_forward, self.loops.title, focus=True)))
+        menu.addAction(action(menu, "Tune only this kernel", partial(self.controls.start, (kernel.workload.hash,))))
+        menu.addAction(action(menu, "Set a schedule rule…", lambda: RuleDialog(self, self.document).open()))
+        nodes = self.document.graph.nodes if self.document.graph else ()
+        outputs = next((node.outputs for node in nodes if node.name == self.document.selection.node), ())
+        menu.addAction(action(menu, "End the model at this node…", partial(self.ask_where_to_cut, outputs)))
+
+    def ask_to_export(self) -> None:
+        ExportDialog(self, self.document, [d for d in self._others() if d is not self.document], self._export).open()
+
+    def ask_where_to_cut(self, suggested: Sequence[str] = ()) -> None:
+        CutDialog(self, self.document, suggested).open()
+
+    def edit_profile(self) -> None:
+        if self.document.target:
+            ProfileDialog(self, self.document.target, self.controls.use_target).open()
+
+    def load_rules(self, path: Path) -> None:
+        self._use_machine(rule_files=(*self.document.machine.rule_files, path))
+
+    def _use_machine(self, **changes: object) -> None:
+        self.document.open(machine=replace(self.document.machine, **changes))  # type: ignore[arg-type]
+
+    def _find(self) -> None:
+        self.docks.bring_forward(self.graph.title)
+        self.graph.search.setFocus()
+        self.graph.search.selectAll()
+
+    def _offer_kernel_menu(self, at: QPoint) -> None:
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        self.fill_kernel_menu(menu)
+        menu.popup(at)
+
+    def _ask_for_shapes(self) -> None:
+        def ask(inputs: list[DeclaredInput]) -> None:
+            if dynamic := [
+                item
+                for item in inputs
+                if any(isinstance(d, str) for d in item.dimensions or ()) or item.dimensions is None
+            ]:
+                ShapesDialog(self, self.document, dynamic).open()
+            else:
+                self.notice.tell("This model's file fixes the shapes of all its inputs.")
+
+        self.document.client.background.run(self, "inputs", partial(declared_inputs, self.document.source.path), ask)
+
+    def _records_imported(self) -> None:
+        if self.document.figures and not self.tuning.running:
+            self.document.open()
+
+    def _opening(self) -> None:
+        self.notice.hide()
+        self._pages.setCurrentWidget(self.docks)
+
+    def _export(self, command: commands.Export) -> None:
+        def receive(event: events.Event) -> None:
+            if isinstance(event, events.Exported):
+                show = partial(QDesktopServices.openUrl, QUrl.fromLocalFile(event.folder))
+                self.notice.tell(f"Exported the library to {event.folder}", {"Show the folder": show})
+            elif isinstance(event, events.Failed):
+                self._failed(event)
+
+        self.notice.hide()
+        self.document.send(command, receive, "Exporting")
+
+    def _failed(self, event: events.Failed) -> None:
+        message = event.message
+        if isinstance(event.command, commands.Open):
+            self._pages.setCurrentWidget(self._closed_page)
+        if isinstance(event.error, MissingShapes):
+            message = f"{self.document.source.path.name} leaves some of its inputs' sizes open."
+            ShapesDialog(self, self.document, event.error.inputs).open()
+        self.notice.warn(message, self._ways_out(event))
+
+    def _ways_out(self, event: events.Failed) -> dict[str, Callable[[], object]]:
+        document, source = self.document, self.document.source
+        ways: dict[str, Callable[[], object]] = {}
+        match event.error, event.command:
+            case MissingShapes(inputs=inputs), _:
+                return {"Give shapes…": lambda: ShapesDialog(self, document, inputs).open()}
+            case UnsupportedModel() as error, _:
+                ways["Cut the graph…"] = partial(self.ask_where_to_cut, getattr(error, "cut_outputs", ()))
+            case DoesNotFit(), _:
+                ways["Show the memory"] = partial(self.docks.bring_forward, self.memory.title)
+                ways["Edit pools…"] = self.edit_profile
+            case UserError(), commands.Export():
+                ways["Export elsewhere…"] = self.ask_to_export
+            case UserError(), _:
+                pass
+            case _:
+                ways["Copy the details"] = partial(QGuiApplication.clipboard().setText, event.traceback)
+        if isinstance(event.command, commands.Open):
+            if document.last_good and document.last_good != (source, document.machine):
+                ways["Go back"] = partial(document.open, *document.last_good)
+            elif document.graph and document.machine != Machine():
+                ways["Use this computer"] = partial(document.open, machine=Machine())
+            elif source.shapes:
+                ways["Change shapes…"] = self._ask_for_shapes
+            ways |= {"Try again": document.open, "Open another…": self.open_asked.emit}
+        return ways

@@ -1,0 +1,80 @@
+"""Ties each line of generated code to the loop that it belongs to, and finds registers spilt in innermost loops."""
+
+import re
+from dataclasses import dataclass
+
+from tilewright.codegen.kernel import Listing
+from tilewright.schedule.stage import Site
+
+_LOOP_NAME = re.compile(r'"?(?P<stage>\w+(?:\.(?:local|shared|rf))*)\.(?P<loop>[^#"]+)#\d+')
+_IR_LABEL = re.compile(r'("[^"]+"|[\w.$-]+):')
+_IR_JUMP = re.compile(r'label %("[^"]+"|[\w.$-]+)')
+_BLOCK = re.compile(r"[.$]?L?_*(BB\d+_\d+):|\S+ %bb\.\d+:")
+_HEADER = re.compile(r"in Loop: Header=(BB\d+_\d+)")
+_SPILL = re.compile(r"(\d+)-byte (?:Folded )?(?:Spill|Reload)")
+_DIRECTIVE = re.compile(r"\s*\.(cfi_|p2align|loc\b|file\b|ident\b)")
+
+
+@dataclass(frozen=True)
+class CodeLine:
+    text: str
+    site: Site | None = None
+    """The innermost loop round the line."""
+    spilt_bytes: int = 0
+    """The width of a register that this line of an innermost loop moves to or from the stack."""
+
+
+def annotated(listing: Listing) -> dict[str, list[CodeLine]]:
+    """Loop IR, LLVM IR and assembly, by those titles."""
+    loop_ir = [
+        CodeLine("  " * line.depth + line.text, Site(line.stage, line.loop or "") if line.stage else None)
+        for line in listing.loop_ir
+    ]
+    return {"Loop IR": loop_ir, "LLVM IR": _llvm_lines(listing.llvm_ir), "Assembly": _assembly_lines(listing.assembly)}
+
+
+def _site(block_name: str) -> Site | None:
+    found = _LOOP_NAME.match(block_name)
+    return found and Site(found["stage"], found["loop"])
+
+
+def _llvm_lines(text: str) -> list[CodeLine]:
+    """A loop runs from its first block to the last jump back to that."""
+    lines = text.splitlines()
+    labels: dict[str, int] = {}
+    ends: dict[int, int] = {}
+    for number, line in enumerate(lines):
+        if line.startswith("define"):
+            labels = {}
+        elif label := _IR_LABEL.match(line):
+            labels[label[1]] = number
+        else:
+            ends.update((labels[name], number) for name in _IR_JUMP.findall(line) if name in labels)
+    sites: list[Site | None] = [None] * len(lines)
+    for start, end in sorted(ends.items()):
+        if site := _site(lines[start]):
+            sites[start : end + 1] = [site] * (end + 1 - start)
+    return [CodeLine(line, site) for line, site in zip(lines, sites, strict=True)]
+
+
+def _assembly_lines(text: str) -> list[CodeLine]:
+    """LLVM reorders blocks, but its comments name each block and the loop that it is in."""
+    blocks: list[list[str]] = [[]]
+    for line in text.splitlines():
+        if _BLOCK.match(line) or line.startswith(".Lfunc_end"):
+            blocks.append([])
+        if not _DIRECTIVE.match(line):
+            blocks[-1].append(line.expandtabs())
+    loops = {
+        label[1]: (_site(block[0].partition("%")[2]), "Inner Loop Header" in "".join(block))
+        for block in blocks[1:]
+        if (label := _BLOCK.match(block[0])) and "Loop Header" in "".join(block)
+    }
+    lines = []
+    for block in blocks:
+        header = _HEADER.search("".join(block)) or _BLOCK.match("".join(block[:1]))
+        site, is_innermost = loops.get(header[1] if header else "", (None, False))
+        for line in block:
+            spill = _SPILL.search(line) if is_innermost else None
+            lines.append(CodeLine(line, site, int(spill[1]) if spill else 0))
+    return lines
