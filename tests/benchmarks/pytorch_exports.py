@@ -1,6 +1,6 @@
 """Checks that transformers exported from PyTorch compile and agree with ONNX Runtime.
 
-python tests/benchmarks/pytorch_exports.py export DIR   # needs torch, transformers and onnxscript; downloads the weights
+python tests/benchmarks/pytorch_exports.py export DIR   # needs torch, transformers and onnxscript
 python tests/benchmarks/pytorch_exports.py check DIR    # needs Tilewright and onnxruntime
 """
 
@@ -70,9 +70,7 @@ def check(folder):
         seconds = time.perf_counter() - start
         (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
         errors.append(np.abs(actual - expected).max() / np.abs(expected).max())
-        print(
-            f"{path.stem}: differs by {errors[-1]:.1e} of the largest output; loaded, compiled and run in {seconds:.0f} s"
-        )
+        print(f"{path.stem}: differs by {errors[-1]:.1e} of the largest output; compiled and run in {seconds:.0f} s")
     return 0 if errors and all(error <= TOLERANCE for error in errors) else 1
 
 

@@ -34,6 +34,14 @@ class Quantized:
         parameters = [self.scale, *([self.zero] if self.zero else [])]
         return all(n == 1 or d in axes for p in parameters for d, n in enumerate(p.shape, -p.rank))
 
+    def centred(self) -> Tensor:
+        """8-bit values less their zero point, in 16 bits."""
+        if self.zero is None:
+            return self.stored
+        return elementwise(
+            lambda x, z: x.astype(DType.INT16) - z.astype(DType.INT16), self.stored, self.zero, name="centre"
+        )
+
     def real(self, dtype: DType = DType.FLOAT32) -> Tensor:
         def value(scale: Expr, stored: Expr, *zero: Expr) -> Expr:
             steps = widened(stored) - widened(zero[0]) if zero else stored
@@ -43,18 +51,18 @@ class Quantized:
 
 
 def quantize(
-    x: Tensor, scale: Tensor, zero: Tensor | None, dtype: DType, bounds: tuple[float, float] | None = None
+    x: Tensor, scale: Tensor | None, zero: Tensor | None, dtype: DType, bounds: tuple[float, float] | None = None
 ) -> Tensor:
     """Rounds `x / scale` to even, adds the zero point and saturates. NaN gives the lowest value."""
     low, high = bounds or (dtype.lowest, dtype.highest)
 
-    def value(real: Expr, step: Expr, *offset: Expr) -> Expr:
-        steps = te.round((real / step).astype(real.dtype))
-        steps = steps + offset[0].astype(steps.dtype) if offset else steps
+    def value(real: Expr, *parameters: Expr) -> Expr:
+        steps = te.round((real / parameters[0]).astype(real.dtype) if scale else real)
+        steps = steps + parameters[-1].astype(steps.dtype) if zero else steps
         raised = te.select(steps > low, steps, low)
         return te.select(raised < high, raised, high).astype(DType.INT32)
 
-    return elementwise(value, x, scale, *filter(None, [zero]), dtype=dtype, name="quantize")
+    return elementwise(value, x, *filter(None, [scale, zero]), dtype=dtype, name="quantize")
 
 
 def integer_matmul(

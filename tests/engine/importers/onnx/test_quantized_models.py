@@ -6,7 +6,7 @@ import pytest
 from onnx import TensorProto, helper
 from onnxruntime import quantization
 
-from tests.engine.importers.onnx.generated import Draw
+from tests.engine.importers.onnx.generated import Draw, generated
 from tests.engine.importers.onnx.models import Case, Constant, build, one_node
 from tilewright import UnsupportedModel
 
@@ -133,3 +133,28 @@ def test_fused_integer_products_of_onnx_runtime():
         one_node("MatMulIntegerToFloat", stored, weights, np.float32(0.1), scales, np.uint8(9), zeros, bias, **options),
     ):
         case.check(case.evaluated())
+
+
+@generated
+def test_weights_packed_in_few_bits(draw):
+    bits, columns, blocks = draw.choice([4, 8]), draw.randint(1, 5), draw.randint(1, 3)
+    packed, scales = draw.array([columns, blocks, 2 * bits], "uint8"), draw.array([columns * blocks])
+    zeros = draw.maybe(Constant(draw.array([columns, -(-blocks * bits // 8)], "uint8")))
+    options = {"K": 16 * blocks, "N": columns, "bits": bits, "block_size": 16, "domain": "com.microsoft"}
+    return one_node("MatMulNBits", draw.array([2, 16 * blocks]), Constant(packed), Constant(scales), zeros, **options)
+
+
+@generated
+def test_qlinear_operators_match_exactly(draw):
+    op_type, channels = draw.choice(["QLinearMatMul", "QLinearConv"]), draw.randint(1, 9)
+    shapes = ([2, 7, 5], [5, channels]) if op_type == "QLinearMatMul" else ([1, 3, 6, 6], [channels, 3, 2, 2])
+    x, w = (draw.array(shape, "uint8") for shape in shapes)
+    each = draw.choice([[], [channels]])
+    scales = [
+        Constant(draw.array(shape, "float32", 0.01, 0.02) * size) for shape, size in (([], 1), (each, 1), ([], 4))
+    ]
+    zeros = [
+        Constant(draw.array(shape, "uint8", 100, 150)) for shape in ([], each if op_type == "QLinearMatMul" else [], [])
+    ]
+    bias = [Constant(draw.array([channels], "int32", -999, 999))] * (op_type == "QLinearConv")
+    return one_node(op_type, x, scales[0], zeros[0], Constant(w), scales[1], zeros[1], scales[2], zeros[2], *bias)

@@ -255,12 +255,13 @@ def test_reductions_take_their_axes_as_each_opset_gives_them(draw):
 
 @generated
 def test_quantised_layers_use_each_channels_own_scale(draw):
-    op_type, (rows, depth, channels) = draw.choice(["MatMul", "Gemm", "Conv"]), draw.sizes(3, 2, 9)
+    op_type, (rows, depth, channels) = draw.choice(["MatMul", "Gemm", "Conv", "ConvTranspose"]), draw.sizes(3, 2, 9)
     x_type, w_type = draw.choice(["int8", "uint8"]), draw.choice(["int8", "uint8"])
     x_shape, w_shape, axis, attributes = {
         "MatMul": ([2, rows, depth], [depth, channels], 1, {}),
         "Gemm": ([rows, depth], [channels, depth], 0, {"transB": 1}),
         "Conv": ([1, depth, rows, 5], [channels, depth, 2, 3], 0, {"pads": draw.sizes(4, 0, 1)}),
+        "ConvTranspose": ([1, 2 * depth, rows, 3], [2 * depth, channels, 2, 3], 1, {"strides": [2, 2], "group": 2}),
     }[op_type]
     constants = {
         "x_scale": np.float32(0.02),

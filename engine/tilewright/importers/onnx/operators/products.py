@@ -1,5 +1,6 @@
 """Convolutions and matrix products. Where both operands were dequantised from 8 bits, they run on the integers."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from math import prod
 
@@ -8,14 +9,14 @@ from tilewright.graph.operators.convolution import convolve, convolve_transposed
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.graph.operators.indexing import broadcast_shape
 from tilewright.graph.operators.matmul import matmul
-from tilewright.graph.operators.movement import reshape, transpose
+from tilewright.graph.operators.movement import reshape, tile, transpose
 from tilewright.graph.operators.quantized import MAX_DEPTH, Quantized, integer_convolution, integer_matmul
 from tilewright.graph.operators.windows import Sliding
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.windows import auto_pad, sliding, stated_windows
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Expr, Tensor
+from tilewright.tensor.expr import Expr, Operand, Tensor
 
 
 def convolution_windows(call: Call, x: Tensor, weights: Tensor) -> Sliding:
@@ -50,7 +51,7 @@ def _operands(call: Call, depth: int) -> tuple[Quantized, Quantized] | None:
 
 
 @operator("Conv")
-def conv(call: Call) -> Tensor:
+def _conv(call: Call) -> Tensor:
     x, weights, groups = call[0], call[1], call.integer("group", 1)
     windows = convolution_windows(call, x, weights)
     match _operands(call, prod(weights.shape[1:])):
@@ -62,33 +63,39 @@ def conv(call: Call) -> Tensor:
     return with_bias(sums, call.optional(2), x.dtype)
 
 
+def _transposed_windows(call: Call) -> tuple[Sliding, list[int]]:
+    """The windows, whose `before` is how much of the full result is cut off, and the output's extents."""
+    sizes, windows, mode = call[0].shape[2:], stated_windows(call, call[1].shape[2:]), auto_pad(call)
+    extra = call.integers("output_padding", ()) or [0] * len(windows)
+    full = [(n - 1) * w.stride + w.span + more for n, w, more in zip(sizes, windows, extra, strict=True)]
+    extents = call.integers("output_shape", ())[-len(windows) :]
+    if not extents and mode.startswith("SAME"):
+        extents = [n * w.stride for n, w in zip(sizes, windows, strict=True)]
+    if not extents:
+        return Sliding(tuple(windows)), [whole - w.before - w.after for whole, w in zip(full, windows, strict=True)]
+    cuts = [max(whole - wanted, 0) + (mode != "SAME_UPPER") for whole, wanted in zip(full, extents, strict=True)]
+    return Sliding(tuple(replace(w, before=cut // 2) for w, cut in zip(windows, cuts, strict=True))), extents
+
+
 @operator("ConvTranspose")
 def _conv_transpose(call: Call) -> Tensor:
     x, weights, groups = call[0], call[1], call.integer("group")
     if weights.rank != x.rank or weights.shape[0] != x.shape[1]:
         raise UserError(f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}")
-    windows, mode = stated_windows(call, weights.shape[2:]), auto_pad(call)
-    extra = call.integers("output_padding", ()) or [0] * len(windows)
-    full = [(n - 1) * w.stride + w.span + more for n, w, more in zip(x.shape[2:], windows, extra, strict=True)]
-    extents = call.integers("output_shape", ())[-len(windows) :]
-    if not extents and mode.startswith("SAME"):
-        extents = [n * w.stride for n, w in zip(x.shape[2:], windows, strict=True)]
-    if extents:
-        cuts = [max(whole - wanted, 0) for whole, wanted in zip(full, extents, strict=True)]
-        windows = [replace(w, before=(cut + (mode != "SAME_UPPER")) // 2) for w, cut in zip(windows, cuts, strict=True)]
-    else:
-        extents = [whole - w.before - w.after for whole, w in zip(full, windows, strict=True)]
     inputs, outputs = x.shape[1] // groups, weights.shape[1]
-    sums = convolve_transposed(
-        x,
-        lambda k, c, taps: (
-            weights[k // outputs * inputs + c, k % outputs, *taps] if groups > 1 else weights[c, k, *taps]
-        ),
-        outputs * groups,
-        Sliding(tuple(windows)),
-        extents,
-        groups,
-    )
+
+    def convolved(data: Tensor, filters: Tensor) -> Tensor:
+        def weight(k: Expr, c: Operand, taps: Sequence[Operand]) -> Expr:
+            return filters[k // outputs * inputs + c, k % outputs, *taps] if groups > 1 else filters[c, k, *taps]
+
+        return convolve_transposed(data, weight, outputs * groups, *_transposed_windows(call), groups)
+
+    match _operands(call, inputs * prod(weights.shape[2:])):
+        case (a, b) if a.varies_only_along() and b.varies_only_along(1 - x.rank):
+            scales = per_channel(tile(reshape(b.scale, [-1]), [groups if b.scale.size > 1 else 1]), x.rank)
+            sums = rescaled(convolved(a.centred(), b.centred()), reshape(a.scale, ()), scales)
+        case _:
+            sums = convolved(x, weights)
     return with_bias(sums, call.optional(2), x.dtype)
 
 
@@ -106,25 +113,24 @@ def quantized_product(a: Quantized, b: Quantized, transpose_a: bool = False, tra
     return rescaled(sums, turned(a.scale, transpose_a), turned(b.scale, transpose_b))
 
 
-def product(call: Call, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+def _product(call: Call, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """The product of the first two inputs, in at least 32 bits."""
+    rows, columns = -1 if transpose_a else -2, -2 if transpose_b else -1
     if min(call[0].rank, call[1].rank) >= 2:
         match _operands(call, call[0].shape[-2 if transpose_a else -1]):
-            case (a, b) if a.varies_only_along(-1 if transpose_a else -2) and b.varies_only_along(
-                -2 if transpose_b else -1
-            ):
+            case (a, b) if a.varies_only_along(rows) and b.varies_only_along(columns):
                 return quantized_product(a, b, transpose_a, transpose_b)
     return matmul(call[0], call[1], transpose_a=transpose_a, transpose_b=transpose_b)
 
 
 @operator("MatMul")
 def _matmul(call: Call) -> Tensor:
-    return with_bias(product(call), None, call[0].dtype)
+    return with_bias(_product(call), None, call[0].dtype)
 
 
 @operator("Gemm")
-def gemm(call: Call) -> Tensor:
-    sums, dtype = product(call, call.flag("transA"), call.flag("transB")), call[0].dtype
+def _gemm(call: Call) -> Tensor:
+    sums, dtype = _product(call, call.flag("transA"), call.flag("transB")), call[0].dtype
     alpha, beta = call.real("alpha", 1), call.real("beta", 1)
     terms = [sums, *([call[2]] if call.optional(2) and beta != 0 else [])]
     if broadcast_shape(*(term.shape for term in terms)) != sums.shape:

@@ -19,7 +19,6 @@ from tilewright.importers.onnx.operators.products import (
     convolution_windows,
     per_channel,
     quantized_product,
-    rescaled,
     with_bias,
 )
 from tilewright.tensor import te
@@ -151,10 +150,21 @@ def _matmul_integer(call: Call) -> Tensor:
     )
 
 
+def _requantized_sums(call: Call, sums: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
+    """With the three scales in one factor, as other runtimes have them, so that the same values are ties."""
+    factor = elementwise(lambda a, b, y: a * b / y, a_scale, b_scale, reshape(call[6], ()), name="factor")
+    steps, zero = (
+        elementwise(lambda total, f: total.astype(f.dtype) * f, sums, factor, name="rescale"),
+        zero_point(call, 7),
+    )
+    return quantize(steps, None, zero and reshape(zero, ()), call[7].dtype)
+
+
 @operator("QLinearMatMul")
 def _qlinear_matmul(call: Call) -> Tensor:
-    a, b = (Quantized(call[k], call[k + 1], zero_point(call, k + 2)) for k in (0, 3))
-    return requantized(call, real_product(a, b), 6, call[0].dtype)
+    (a, b), a_zero = _as_matrices(call[0], call[3]), zero_point(call, 2)
+    sums = integer_matmul(a, a_zero and for_rows(a_zero), b, zero_point(call, 5))
+    return reshape(_requantized_sums(call, sums, for_rows(call[1]), call[4]), matmul(call[0], call[3]).shape)
 
 
 def _convolved(call: Call, x: Tensor, x_zero: Tensor | None, weights: Tensor, weight_zero: Tensor | None) -> Tensor:
@@ -172,7 +182,5 @@ def _conv_integer(call: Call) -> Tensor:
 @operator("QLinearConv")
 def _qlinear_conv(call: Call) -> Tensor:
     sums = _convolved(call, call[0], zero_point(call, 2), call[3], zero_point(call, 5))
-    real = rescaled(
-        with_bias(sums, call.optional(8), DType.INT32), reshape(call[1], ()), per_channel(call[4], sums.rank)
-    )
-    return requantized(call, real, 6, call[0].dtype)
+    biased = with_bias(sums, call.optional(8), DType.INT32)
+    return _requantized_sums(call, biased, reshape(call[1], ()), per_channel(call[4], sums.rank))
