@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from flatbuffers import flexbuffers
@@ -14,6 +14,8 @@ from tilewright.importers.tflite.encoding import Encoding, activation_limits
 from tilewright.importers.tflite.schema import DAMAGE, FileTensor, Operator
 from tilewright.tensor.dtype import Array, DType, Shape
 from tilewright.tensor.expr import Expr, Tensor
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,12 +95,24 @@ class Call:
     def option(self, name: str, default: Any = 0) -> Any:
         return self.operator.options.get(name, default)
 
-    def custom_option(self, name: str, kind: str = "Int") -> Any:
-        """A field of a custom operator's FlexBuffer: an Int, Float, String or Vector."""
+    def custom_option(self, name: str, read: Callable[[Any], Item]) -> Item:
+        """A field of a custom operator's FlexBuffer."""
         try:
-            return getattr(flexbuffers.GetRoot(self.operator.custom_options).AsMap[name], f"As{kind}")
+            return read(flexbuffers.GetRoot(self.operator.custom_options).AsMap[name])
         except (KeyError, *DAMAGE) as error:
             raise UserError(f"its option '{name}' is missing or damaged") from error
+
+    def custom_integer(self, name: str, allowed: range) -> int:
+        number = self.custom_option(name, lambda field: int(field.AsInt))
+        if number not in allowed:
+            raise UserError(f"its option '{name}' is {number}, which is not from {allowed.start} to {allowed.stop - 1}")
+        return number
+
+    def typed(self, position: int, dtype: DType, shape: Sequence[int | None] | None = None) -> Tensor:
+        """An input of an operator that has only one arithmetic."""
+        if self.input(position).dtype is not dtype:
+            raise self.unsupported_types()
+        return self.input(position, shape).tensor
 
     @property
     def activation(self) -> tuple[float, float]:

@@ -79,8 +79,3 @@ def round_away(values: Array) -> Array:
     wide = values.astype(np.float64)
     rounded: Array = np.trunc(wide + np.copysign(0.5, wide))
     return rounded
-
-
-def single(value: float) -> float:
-    """Rounded to float32, for the multipliers that TFLite works out in that type."""
-    return float(np.float32(value))

@@ -15,7 +15,7 @@ from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.fixed_point import Multiplier, requantize, rounded_away
 from tilewright.graph.operators.movement import filled, reshape
 from tilewright.importers.tflite.call import Argument, Call
-from tilewright.importers.tflite.encoding import Encoding, single
+from tilewright.importers.tflite.encoding import Encoding
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Expr, Tensor
@@ -33,8 +33,6 @@ class Layer:
     """Hybrid layers: how many leading dimensions of the input index the rows that have a scale each."""
     asymmetric: bool = False
     """Hybrid layers: whether those rows have zero points."""
-    single_precision: bool = False
-    """Integer layers: whether the product of the input's scale and a single weight scale is rounded to float32."""
 
 
 def clamped(x: Expr, limits: tuple[float, float]) -> Expr:
@@ -97,10 +95,8 @@ def _integer(
         kernel = cast(kernel, DType.INT64)
     sums = layer.contract(data, kernel, zero_point)
     folded = call.materialized(offsets) if offsets else None
-    products = [x.encoding.scale * scale for scale in weights.encoding.channel_scales(channels).tolist()]
-    if layer.single_precision and weights.encoding.scales.size == 1:
-        products = [single(products[0])]
-    multipliers = [Multiplier.of(product / output.scale) for product in products]
+    scales = weights.encoding.channel_scales(channels).tolist()
+    multipliers = [Multiplier.of(x.encoding.scale * scale / output.scale) for scale in scales]
 
     def value(*i: Expr) -> Expr:
         biased = sums[i].astype(total) + folded[i[-1]] if folded else sums[i].astype(total)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tilewright.errors import UserError
 from tilewright.graph.model import Graph, Quantization, Value
-from tilewright.importers.onnx.refusals import AlreadyRefused
+from tilewright.importers.refusals import AlreadyRefused
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, fixed_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
 from tilewright.importers.tflite.translator import Scope, Translator

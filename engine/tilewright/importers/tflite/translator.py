@@ -11,7 +11,7 @@ from tilewright.graph.builder import GraphBuilder, LimitExceeded
 from tilewright.graph.limits import MAX_ITERATIONS, MAX_NESTING, MAX_NODES
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.graph.operators.movement import reshape
-from tilewright.importers.onnx.refusals import DATA_DEPENDENT, AlreadyRefused, Refusals
+from tilewright.importers.refusals import DATA_DEPENDENT, AlreadyRefused, Refusals
 from tilewright.importers.tflite import operators  # noqa: F401
 from tilewright.importers.tflite.call import CONVERTERS, Argument, Call
 from tilewright.importers.tflite.schema import ABSENT, FileTensor, Operator, Subgraph

@@ -6,9 +6,11 @@ from tilewright.importers.tflite.operators import (  # noqa: F401
     conversions,
     indexing,
     layers,
+    mediapipe,
     normalizations,
     pooling,
     recurrent,
     resize,
     shapes,
+    signal,
 )

@@ -12,7 +12,7 @@ from tilewright.graph.operators.elementwise import elementwise, saturated
 from tilewright.graph.operators.fixed_point import Multiplier, multiply, rescale, rounding_shift
 from tilewright.importers.tflite import tables
 from tilewright.importers.tflite.call import Call, converts
-from tilewright.importers.tflite.encoding import Encoding, single
+from tilewright.importers.tflite.encoding import Encoding
 from tilewright.importers.tflite.linear import clamped
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
@@ -28,7 +28,6 @@ _REAL: dict[str, tables.Function] = {
     "EXP": te.exp,
     "FLOOR": te.floor,
     "HARD_SWISH": real.hard_swish,
-    "LOG": te.log,
     "LOGISTIC": real.sigmoid,
     "ROUND": te.round,
     "RSQRT": lambda x: 1 / te.sqrt(x),
@@ -66,6 +65,14 @@ def _function(call: Call) -> Tensor:
     return _unary(call, _REAL[name], (lambda stored: exact(call, source, source.centred(stored))) if exact else None)
 
 
+@converts("LOG")
+def _log(call: Call) -> Tensor:
+    if not call.output.is_quantized:
+        return _unary(call, te.log)
+    lowest = (call.output.dtype.lowest - call.output.zero_point) * call.output.scale
+    return _unary(call, lambda x: te.select(x > 0, te.log(x), lowest))
+
+
 @converts("GELU")
 def _gelu(call: Call) -> Tensor:
     return _unary(call, lambda x: real.gelu(x, approximate=bool(call.option("approximate"))))
@@ -76,7 +83,7 @@ def _clamp(call: Call) -> Tensor:
     x, output, limits = call.input(0), call.output, _CLAMPS[call.operator.name]
     if not x.encoding.is_quantized:
         return elementwise(lambda v: clamped(v, limits), x.tensor, dtype=x.dtype)
-    factor = single(x.encoding.scale / output.scale)
+    factor = x.encoding.scale / output.scale
     return elementwise(lambda v: output.requantized(x.encoding.centred(v), factor, *limits), x.tensor)
 
 
@@ -98,6 +105,11 @@ def _not(call: Call) -> Tensor:
 
 def _abs(call: Call, source: Encoding, x: Expr) -> Expr:
     return rescale(abs(x), Multiplier.of(source.scale / call.output.scale)) + call.output.zero_point
+
+
+def _square_root(call: Call, source: Encoding, x: Expr) -> Expr:
+    root = te.sqrt(te.maximum(x, 0).astype(DType.FLOAT32) * source.scale)
+    return te.minimum(root / call.output.scale, 2**17).astype(DType.INT32) + call.output.zero_point
 
 
 def _inverse_square_root(call: Call, source: Encoding, x: Expr) -> Expr:
@@ -153,7 +165,7 @@ def _hard_swish8(call: Call, source: Encoding, x: Expr) -> Expr:
         return te.clip(value << min(count, 15), -32768, 32767)
 
     fine, step = x << 7, source.scale / 128
-    to_output, to_ramp = (Multiplier.of(single(step / scale)) for scale in (call.output.scale, 3 / 32768))
+    to_output, to_ramp = (Multiplier.of(step / scale) for scale in (call.output.scale, 3 / 32768))
     if to_ramp.shift > 0:
         ramp = doubled(times(doubled(fine, to_ramp.shift - 1), to_ramp), 1)
     else:
@@ -171,6 +183,8 @@ _EXACT: dict[tuple[str, DType], Callable[[Call, Encoding, Expr], Expr]] = {
     ("LOGISTIC", DType.INT16): _logistic16,
     ("RSQRT", DType.INT8): _inverse_square_root,
     ("RSQRT", DType.INT16): _inverse_square_root,
+    ("SQRT", DType.INT8): _square_root,
+    ("SQRT", DType.INT16): _square_root,
     ("TANH", DType.INT8): _tanh8,
     ("TANH", DType.INT16): _tanh16,
 }

@@ -10,7 +10,6 @@ from tilewright.graph.operators.elementwise import elementwise, leaky_relu
 from tilewright.graph.operators.fixed_point import Multiplier, multiply, rescale, rounding_shift
 from tilewright.graph.operators.movement import reshape
 from tilewright.importers.tflite.call import Argument, Call, converts
-from tilewright.importers.tflite.encoding import single
 from tilewright.importers.tflite.linear import clamped
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
@@ -90,7 +89,7 @@ def _quantized_quotient(call: Call, a: Expr, b: Expr) -> Expr:
     dividend = te.select(divisor < 0, -left.centred(a), left.centred(a))
     inverse, octaves = fixed_point_functions.reciprocal(abs(divisor))
     headroom = te.leading_zeros(dividend ^ dividend >> 31) - 1
-    factor = Multiplier.of(single(left.scale / max(single(right.scale * output.scale), 1e-45)))
+    factor = Multiplier.of(left.scale / (right.scale * output.scale))
     quotient = multiply(multiply(dividend << headroom, inverse), factor.significand)
     steps = rounding_shift(quotient, octaves + headroom - factor.shift) + output.zero_point
     return te.clip(steps, *output.limits(*call.activation))

@@ -1,6 +1,5 @@
 """Convolutions and matrix products."""
 
-import struct
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +12,6 @@ from tilewright.graph.operators.movement import reshape, transpose
 from tilewright.graph.operators.windows import Sliding, Window
 from tilewright.importers.tflite.call import Argument, Call, converts
 from tilewright.importers.tflite.linear import Layer, linear
-from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Tensor
 
 SAME = 0
@@ -34,7 +32,7 @@ def sliding(call: Call, extents: Sequence[int], sizes: Sequence[int]) -> Sliding
 def dense(call: Call) -> Layer:
     """Rows of the input against rows of the weights."""
     asymmetric = bool(call.option("asymmetric_quantize_inputs"))
-    return Layer(lambda x, w, _: matmul(x, w, transpose_b=True), asymmetric=asymmetric, single_precision=True)
+    return Layer(lambda x, w, _: matmul(x, w, transpose_b=True), asymmetric=asymmetric)
 
 
 @converts("CONV_2D")
@@ -47,7 +45,6 @@ def _conv(call: Call) -> Tensor:
     layer = Layer(
         lambda data, w, fill: convolve(data, lambda k, c, taps: w[k, *taps, c], channels, windows, groups, fill),
         asymmetric=groups > 1 or np.unique(weights.encoding.scales).size > 1,
-        single_precision=x.dtype is DType.UINT8,
     )
     return linear(call, layer, x, weights, call.optional(2), limits=call.activation)
 
@@ -60,7 +57,6 @@ def _depthwise(call: Call) -> Tensor:
         lambda data, w, fill: convolve(data, lambda k, _, taps: w[0, *taps, k], channels, windows, x.shape[3], fill),
         channel_axis=3,
         asymmetric=True,
-        single_precision=x.dtype is DType.UINT8,
     )
     return linear(call, layer, x, weights, call.optional(2), limits=call.activation)
 
@@ -77,7 +73,7 @@ def _conv_3d(call: Call) -> Tensor:
     return linear(call, layer, x, weights, call.optional(2), limits=call.activation)
 
 
-def _transposed(call: Call, x: Argument, weights: Argument, bias: Argument | None, extents: Sequence[int]) -> Tensor:
+def transposed(call: Call, x: Argument, weights: Argument, bias: Argument | None, extents: Sequence[int]) -> Tensor:
     if min(extents) < 1:
         raise UserError(f"its output would have the size {list(extents)}")
     windows = sliding(call, extents, weights.shape[1:3])
@@ -85,7 +81,6 @@ def _transposed(call: Call, x: Argument, weights: Argument, bias: Argument | Non
         lambda data, w, _: convolve_transposed(data, lambda k, c, taps: w[k, *taps, c], w.shape[0], windows, extents),
         sees_all_weights=False,
         asymmetric=True,
-        single_precision=x.dtype is DType.UINT8,
     )
     return linear(call, layer, x, weights, bias, limits=call.activation)
 
@@ -94,24 +89,7 @@ def _transposed(call: Call, x: Argument, weights: Argument, bias: Argument | Non
 def _transpose_conv(call: Call) -> Tensor:
     x = call.input(2, _IMAGE)
     weights = call.input(1, (None, None, None, x.shape[3]))
-    return _transposed(call, x, weights, call.optional(3), call.integers(0, 4)[1:3])
-
-
-@converts("Convolution2DTransposeBias")
-def _mediapipe_transpose_conv(call: Call) -> Tensor:
-    """Its options are a C structure, in which SAME is 1."""
-    x = call.input(0, _IMAGE)
-    weights = call.input(1, (None, None, None, x.shape[3]))
-    padding, across, down = struct.unpack_from("<3i", call.operator.custom_options.ljust(12, b"\0"))
-    if min(across, down) < 1:
-        raise UserError("its strides are missing or damaged")
-    extents = [
-        stride * (extent - 1) + size - (max(0, size - (extent - 1) % stride - 1) if padding == 1 else 0)
-        for extent, size, stride in zip(x.shape[1:3], weights.shape[1:3], (down, across), strict=True)
-    ]
-    options = {"padding": padding - 1, "stride_h": down, "stride_w": across}
-    call = replace(call, operator=replace(call.operator, options=options))
-    return _transposed(call, x, weights, call.optional(2), extents)
+    return transposed(call, x, weights, call.optional(3), call.integers(0, 4)[1:3])
 
 
 @converts("FULLY_CONNECTED")

@@ -24,42 +24,42 @@ _FOLDS: dict[str, reduction.Fold] = {
 }
 
 
-def _windows(call: Call) -> tuple[Tensor, Sliding]:
+def pooling_windows(call: Call) -> tuple[Tensor, Sliding]:
     x = call.input(0, (None,) * 4).tensor
     return x, sliding(call, x.shape[1:3], (call.option("filter_height"), call.option("filter_width")))
 
 
-def _activated(call: Call, value: Expr) -> Expr:
+def activated(call: Call, value: Expr) -> Expr:
     limits = call.output.limits(*call.activation) if call.output.is_quantized else call.activation
     return clamped(value, limits).astype(call.output.dtype)
 
 
 @converts("MAX_POOL_2D")
 def _max_pool(call: Call) -> Tensor:
-    return elementwise(lambda v: _activated(call, v), pooling.max_pool(*_windows(call)), name="activation")
+    return elementwise(lambda v: activated(call, v), pooling.max_pool(*pooling_windows(call)), name="activation")
 
 
 @converts("AVERAGE_POOL_2D")
 def _average_pool(call: Call) -> Tensor:
-    x, windows = _windows(call)
+    x, windows = pooling_windows(call)
     sums = pooling.sum_pool(x, windows)
 
     def value(*i: Expr) -> Expr:
         total, count = sums[i], pooling.window_count(x, windows, i).astype(sums.dtype)
         if not x.dtype.is_float:
             total += te.select(total > 0, count >> 1, -(count >> 1))
-        return _activated(call, total / count)
+        return activated(call, total / count)
 
     return te.compute(sums.shape, value, "average")
 
 
 @converts("L2_POOL_2D")
 def _l2_pool(call: Call) -> Tensor:
-    x, windows = _windows(call)
+    x, windows = pooling_windows(call)
     if not x.dtype.is_float:
         raise call.unsupported_types()
     means = pooling.average_pool(elementwise(lambda v: v * v, x, name="square"), windows)
-    return elementwise(lambda v: _activated(call, te.sqrt(v)), means, name="root")
+    return elementwise(lambda v: activated(call, te.sqrt(v)), means, name="root")
 
 
 @converts("MEAN", "SUM")

@@ -1,8 +1,7 @@
-"""LSTM, RNN, SVDF and the circular buffer: layers that keep their state between calls."""
+"""LSTM, RNN and SVDF: layers that keep their state between calls."""
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -201,8 +200,7 @@ def _svdf(call: Call) -> Tensor:
     (filters, memory), batch, rank = over_time.shape, x.shape[0], call.option("rank")
     if rank < 1 or filters % rank:
         raise UserError(f"its rank {rank} does not divide its {filters} filters")
-    features = replace(dense(call), single_precision=False)
-    newest = linear(call, features, x, call.input(1, (filters, None)), None, state.encoding)
+    newest = linear(call, dense(call), x, call.input(1, (filters, None)), None, state.encoding)
     shifted = _shifted_in(reshape(state.tensor, (batch, filters, memory)), reshape(newest, (batch, filters, 1)), 2)
     call.assigned[4] = updated = call.materialized(reshape(shifted, state.shape))
     shape = (filters // rank, rank * memory)

@@ -12,7 +12,6 @@ from tilewright.graph.operators.fixed_point import rounded_away
 from tilewright.graph.operators.indexing import broadcast_shape, dimension, put
 from tilewright.graph.operators.movement import reshape, transpose
 from tilewright.importers.tflite.call import Argument, Call, converts
-from tilewright.importers.tflite.encoding import single
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Expr, Tensor
@@ -64,7 +63,7 @@ def _concatenation(call: Call) -> Tensor:
             return x.tensor
         if (source.scale, source.zero_point) == (output.scale, output.zero_point):
             return x.tensor
-        factor = single(source.scale * single(1 / output.scale))
+        factor = float(np.float32(source.scale) * (1 / np.float32(output.scale)))
         products = elementwise(lambda v: v.astype(DType.FLOAT32) * factor - source.zero_point * factor, x.tensor)
         return elementwise(lambda v: saturated(rounded_away(v, -512, 512) + output.zero_point, x.dtype), products)
 

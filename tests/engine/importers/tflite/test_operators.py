@@ -1,0 +1,40 @@
+import numpy as np
+import pytest
+
+from tests.engine.importers.tflite import files
+from tests.engine.importers.tflite.cases import CASES
+from tilewright.graph.evaluate import evaluate_graph
+from tilewright.importers.tflite.reader import read_tflite
+
+CALLS = 5
+
+
+def assert_same(calls, expected, steps=0):
+    for actual_outputs, expected_outputs in zip(calls, expected, strict=True):
+        for actual, wanted in zip(actual_outputs, expected_outputs, strict=True):
+            assert (actual.shape, actual.dtype) == (wanted.shape, wanted.dtype)
+            limit = 1e-5 * np.abs(wanted).max() if wanted.dtype.kind == "f" else steps
+            np.testing.assert_allclose(actual.astype(float), wanted.astype(float), rtol=0, atol=limit)
+
+
+def check(case, path, run):
+    """`run(path, calls)` gives the outputs of a series of calls."""
+    rng, data, main = np.random.default_rng(1), files.pack(files.describe(*case.nets)), case.nets[0]
+    calls = [[slot.random(rng) for slot in main.inputs] for _ in range(CALLS)]
+    path.write_bytes(data)
+    actual = run(path, calls)
+    assert [array.shape for array in actual[0]] == [slot.shape for slot in main.outputs]
+    if case.micro and files.micro:
+        assert_same(actual, files.run_micro(data, calls, len(main.outputs)))
+    if case.litert is not None:
+        assert_same(actual, files.run_litert(data, calls, case.optimized), case.litert)
+
+
+def evaluated(path, calls):
+    graph, states = read_tflite(path, {}), {}
+    return [evaluate_graph(graph, arrays, states) for arrays in calls]
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if files.micro or case.litert is not None])
+def test_operator_agrees_with_the_reference_kernels(name, tmp_path):
+    check(CASES[name], tmp_path / "case.tflite", evaluated)
