@@ -13,7 +13,7 @@ from fractions import Fraction
 
 from tilewright.targets.target import Target
 from tilewright.tensor import te
-from tilewright.tensor.dag import Dag, axes_in, producers
+from tilewright.tensor.dag import Dag, axes_in, is_constant
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor, substitute
 
@@ -78,7 +78,7 @@ def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
 def _convolution(stage: Tensor) -> _Convolution | None:
     match stage.body:
         case Reduce(values=(Op(Opcode.MUL, (Load() as data, Load() as weights), DType.FLOAT32),), code=Opcode.ADD):
-            if _is_constant(data.tensor):
+            if is_constant(data.tensor):
                 data, weights = weights, data
         case _:
             return None
@@ -95,18 +95,13 @@ def _convolution(stage: Tensor) -> _Convolution | None:
     if (
         not windows
         or len(sliding) < 2 * len(windows)
-        or not _is_constant(weights.tensor)
+        or not is_constant(weights.tensor)
         or min(channels, filters) < _FEWEST_CHANNELS
         or any(axes_in(index) & sliding for index in others)
         or any(window.axis in in_weights for window in windows)
     ):
         return None
     return _Convolution(stage, data, weights, tuple(windows))
-
-
-def _is_constant(tensor: Tensor) -> bool:
-    sources = producers(tensor)
-    return tensor.constant or (bool(sources) and all(map(_is_constant, sources)))
 
 
 def _simplified(index: Expr) -> Expr:

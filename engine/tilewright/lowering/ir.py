@@ -66,6 +66,16 @@ class Read(Expr):
 
 
 @dataclass(frozen=True, eq=False)
+class Fold:
+    """A reduction's update in parts, for code that combines many `terms` before it touches the targets."""
+
+    terms: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+    combine: tuple[Expr, ...]
+    """Over `Partial` nodes."""
+
+
+@dataclass(frozen=True, eq=False)
 class Store:
     """All values are computed before any is stored."""
 
@@ -74,6 +84,7 @@ class Store:
     stage: str
     intrinsic: str | None = None
     """The instruction that does the work of the tensorized loops around this."""
+    fold: Fold | None = None
 
     @cached_property
     def nodes(self) -> tuple[Expr, ...]:

@@ -13,7 +13,7 @@ from collections.abc import Sequence
 
 from tilewright.lowering.arithmetic import expand_arithmetic
 from tilewright.lowering.flatten import Flattening
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, If, Read, Store
+from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, If, Read, Store
 from tilewright.lowering.prefetch import prefetches
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.loops import Annotation, LoopKind, joined
@@ -87,8 +87,8 @@ class _Nesting:
         tile = [loop for loop in loops[held:] if loop.kind is LoopKind.SPATIAL]
 
         def update(partials: tuple[Read, ...]) -> Block:
-            merged = combined(rewrite(body.combine, expand_arithmetic), partials, values)
-            return (Store(partials, merged, name, nest.stage.intrinsic),)
+            fold = Fold(tuple(values), body.identity, rewrite(body.combine, expand_arithmetic))
+            return (Store(partials, combined(fold.combine, partials, values), name, nest.stage.intrinsic, fold),)
 
         if held < len(loops):
             extents = [loop.extent for loop in tile]

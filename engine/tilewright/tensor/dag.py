@@ -134,3 +134,23 @@ def operations(stage: Tensor) -> int:
 
 def axes_in(expression: Expr) -> set[Axis]:
     return {node for node in walk([expression]) if isinstance(node, Axis)}
+
+
+def sliding_axes(stage: Tensor) -> set[Axis]:
+    """The spatial axes along which a window slides: those that share an index with a reducing axis."""
+    indices = (axes_in(index) for load in stage.loads() for index in load.indices)
+    return {axis for axes in indices if not axes.isdisjoint(stage.reduce_axes) for axis in axes if axis in stage.axes}
+
+
+def is_heavy(stage: Tensor) -> bool:
+    """Whether the stage is a reduction over a sliding window, or over several tensors, as a sum of products is."""
+    if not isinstance(stage.body, Reduce):
+        return False
+    varying = {x.tensor for x in stage.loads() if any(axes_in(i).intersection(stage.reduce_axes) for i in x.indices)}
+    return len(varying) > 1 or bool(sliding_axes(stage))
+
+
+def is_constant(tensor: Tensor) -> bool:
+    """Whether the tensor is a constant, or is computed from nothing else."""
+    sources = producers(tensor)
+    return tensor.constant or (bool(sources) and all(map(is_constant, sources)))

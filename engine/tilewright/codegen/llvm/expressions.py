@@ -9,7 +9,7 @@ from tilewright.codegen.llvm.writer import Value, Writer, constant, element_type
 from tilewright.lowering.ir import Holds, Index, Read
 from tilewright.targets.target import Target
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import COMPARISONS, Const, Expr, Op, Opcode
+from tilewright.tensor.expr import COMPARISONS, Const, Expr, Op, Opcode, Partial
 
 # For floats, signed integers, and unsigned integers or bool. `contract` allows fused multiply-adds and nothing else.
 _INSTRUCTIONS = {
@@ -50,11 +50,16 @@ class Expressions:
         writer.do(f"store i32 0, {self.status.typed}")
         self._known: dict[tuple[Expr, Value | None], Value] = {}
         self._harmless: set[Expr] = set()
+        self._partials: Sequence[Sequence[Value]] = ()
 
     def values(self, nodes: Sequence[Expr], mask: Value | None) -> list[Value]:
         """The expressions at the present indices. They touch memory only where `mask` allows."""
         self._known, self._harmless = {}, set()
         return [self._value(node, mask) for node in nodes]
+
+    def combined(self, combine: Sequence[Expr], left: Sequence[Value], right: Sequence[Value]) -> list[Value]:
+        self._partials = left, right
+        return self.values(combine, None)
 
     def report(self, status: Value) -> None:
         before = self.writer.here("i32", 0, f"load i32, {self.status.typed}")
@@ -84,6 +89,8 @@ class Expressions:
                 return self.memory.load(node, None if dynamic is None else self._value(dynamic, mask), mask)
             case Const(value, dtype):
                 return typed_constant(value, dtype)
+            case Partial(side, field):
+                return self._partials[side][field]
             case Holds(affine):
                 return self.indices.holds(affine)
             case Index(affine):

@@ -9,7 +9,7 @@ from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.intrinsics import SPELLINGS
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, If, Prefetch, Store, statements
+from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Function, If, Prefetch, Store, statements
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.intrinsics import INTRINSICS
 from tilewright.schedule.loops import Annotation
@@ -55,6 +55,8 @@ class _Body:
     def write(self, block: Block, mask: Value | None = None) -> None:
         for statement in block:
             match statement:
+                case Store(fold=Fold() as fold) if self.indices.lanes and self._is_one_element(statement):
+                    self._fold_lanes(statement, fold, mask)
                 case Store():
                     self._store(statement, mask)
                 case For():
@@ -83,6 +85,29 @@ class _Body:
         offsets = iter(values[len(store.values) :])
         for target, value in zip(store.targets, values, strict=False):
             self.memory.store(target, None if target.dynamic is None else next(offsets), value, mask)
+
+    def _is_one_element(self, store: Store) -> bool:
+        return store.targets[0].offset.axes.isdisjoint(self.indices.laned)
+
+    def _fold_lanes(self, store: Store, fold: Fold, mask: Value | None) -> None:
+        """A vectorized reducing loop: halves of the vector are combined until one value is left."""
+        writer, expressions, lanes = self.writer, self.expressions, self.indices.lanes
+        units = expressions.values(fold.identity, None)
+        parts = [writer.spread(term, lanes) for term in expressions.values(fold.terms, mask)]
+        if mask is not None:
+            parts = [writer.select(mask, part, unit) for part, unit in zip(parts, units, strict=True)]
+        while lanes > 1:
+            half = 1 << (lanes - 1).bit_length() - 1
+            low, high = (
+                [writer.shuffle(x, picks, writer.spread(unit, lanes)) for x, unit in zip(parts, units, strict=True)]
+                for picks in (range(half), [min(lane, lanes) for lane in range(half, 2 * half)])
+            )
+            parts, lanes = [writer.spread(x, half) for x in expressions.combined(fold.combine, low, high)], half
+        with self.indices.in_lanes({axis: values[:1] for axis, values in self.indices.laned.items()}):
+            before = expressions.values(store.targets, None)
+            totals = expressions.combined(fold.combine, before, [writer.lane(part, 0) for part in parts])
+            for target, total in zip(store.targets, totals, strict=True):
+                self.memory.store(target, None, total, None)
 
     def _if(self, branch: If, mask: Value | None) -> None:
         condition = self.indices.holds(branch.condition)

@@ -1,0 +1,119 @@
+"""Grouping nodes into kernels, by how their expressions read memory and never by their operators' names.
+
+Element-wise work joins the reduction that feeds it, and copies join whatever reads them. Then neighbouring groups
+that do little work for each byte passed between them are chained, so that a schedule can keep those bytes in cache.
+"""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+
+from tilewright.graph.model import Graph, Node
+from tilewright.tensor.dag import is_heavy, operations
+from tilewright.tensor.expr import Expr, Load, Op, Opcode, Reduce, Tensor, walk
+
+_MOST_NODES = 40
+_MOST_HEAVY = 3
+_CHAIN_BYTES = 32 << 10
+"""A smaller tensor stays in cache between two kernels anyway."""
+_CHAIN_FLOPS_PER_BYTE = 20
+
+
+class _Kind(Enum):
+    COPY = auto()  # moves elements, and no more
+    MAP = auto()
+    LIGHT = auto()  # a reduction that reads each element once
+    HEAVY = auto()  # a sum of products, or a sliding window
+    OPAQUE = auto()  # a scan, a scatter, or several outputs
+
+
+@dataclass(eq=False)
+class _Group:
+    nodes: list[Node] = field(default_factory=list)
+    """The last to run comes first."""
+    heavy: list[Node] = field(default_factory=list)
+    sealed: bool = False
+
+
+def fuse(graph: Graph) -> list[list[Node]]:
+    """Groups in an order in which they can run. Only a group's last node is read from outside it."""
+    readers: dict[str, list[Node]] = {}
+    for node in graph.nodes:
+        for name in node.inputs:
+            readers.setdefault(name, []).append(node)
+    kept = {*graph.outputs, *(state.updated for state in graph.states), *(node.guard for node in graph.nodes)}
+    kinds = {node: _kind(node) for node in graph.nodes}
+    groups: dict[Node, _Group] = {}
+    before_heavy: set[Node] = set()
+    in_step: set[Node] = set()  # nodes whose elements reach their group's result one for one
+
+    def only_group(node: Node) -> _Group | None:
+        """The one group that reads the node, if the node may join it."""
+        found = {groups[reader] for name in node.outputs for reader in readers.get(name, ())}
+        if len(found) != 1 or kinds[node] is _Kind.OPAQUE or not kept.isdisjoint(node.outputs):
+            return None
+        group = found.pop()
+        return None if group.sealed or group.nodes[0].guard != node.guard or len(group.nodes) >= _MOST_NODES else group
+
+    for node in reversed(graph.nodes):
+        group, kind = only_group(node), kinds[node]
+        own = readers.get(node.outputs[0], [])
+        feeds_heavy = any(kinds[reader] is _Kind.HEAVY or reader in before_heavy for reader in own)
+        stepped = any(r in in_step and (kinds[r] is _Kind.LIGHT or _reads_once(r, node.outputs[0])) for r in own)
+        if group is None:
+            joins = False
+        elif feeds_heavy:
+            joins = kind is _Kind.COPY and len(node.inputs) == 1
+        elif kind is _Kind.HEAVY:
+            joins = stepped and not group.heavy
+        else:
+            joins = stepped or kind is _Kind.COPY or all(kinds[reader] is _Kind.MAP for reader in own)
+        group = groups[node] = group if group is not None and joins else _Group(sealed=kind is _Kind.OPAQUE)
+        group.nodes.append(node)
+        if kind is _Kind.HEAVY:
+            group.heavy.append(node)
+        if joins and feeds_heavy:
+            before_heavy.add(node)
+        if stepped or not joins:
+            in_step.add(node)
+
+    ends = [node for node in graph.nodes if groups[node].nodes[0] is node and groups[node].heavy]
+    for node in sorted(ends, key=lambda node: -node.dag.outputs[0].bytes):
+        producer, consumer = groups[node], only_group(node)
+        if consumer is not None and _worth_chaining(producer, consumer, node.dag.outputs[0]):
+            consumer.nodes += producer.nodes
+            consumer.heavy += producer.heavy
+            groups.update(dict.fromkeys(producer.nodes, consumer))
+    members: dict[_Group, list[Node]] = {groups[n]: [] for n in graph.nodes if groups[n].nodes[0] is n}
+    for node in graph.nodes:
+        members[groups[node]].append(node)
+    return list(members.values())
+
+
+def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
+    if not consumer.heavy or len(producer.heavy) + len(consumer.heavy) > _MOST_HEAVY or not passed.dtype.is_float:
+        return False
+    flops = min(producer.heavy[0].dag.flops, consumer.heavy[-1].dag.flops)
+    return passed.bytes >= _CHAIN_BYTES and flops <= _CHAIN_FLOPS_PER_BYTE * passed.bytes
+
+
+def _kind(node: Node) -> _Kind:
+    stages = node.dag.stages
+    if len(node.outputs) > 1 or not all(isinstance(stage.body, Expr | Reduce) for stage in stages):
+        return _Kind.OPAQUE
+    if any(map(is_heavy, stages)):
+        return _Kind.HEAVY
+    if any(isinstance(stage.body, Reduce) for stage in stages):
+        return _Kind.LIGHT
+    return _Kind.COPY if all(_is_copy(stage) for stage in stages) else _Kind.MAP
+
+
+def _is_copy(stage: Tensor) -> bool:
+    plain = all(not isinstance(x, Op) or x.code not in (Opcode.CHECKED, Opcode.CAST) for x in walk(stage.expressions()))
+    return plain and operations(stage) == 0
+
+
+def _reads_once(node: Node, value: str) -> bool:
+    """Whether the node's elements and the value's correspond one to one."""
+    source = node.dag.inputs[node.inputs.index(value)]
+    indices = [i for stage in node.dag.stages for load in stage.loads() if load.tensor is source for i in load.indices]
+    return source.size == node.dag.outputs[0].size and not any(isinstance(x, Load) for x in walk(indices))

@@ -1,0 +1,138 @@
+"""The default rule for CPUs: inline, copy awkward operands, then place and tile each group, consumers first."""
+
+from collections.abc import Mapping, Sequence, Set
+from functools import lru_cache
+
+from tilewright.schedule.nests import nests
+from tilewright.schedule.stage import Site
+from tilewright.schedule.state import State
+from tilewright.schedule.steps import CacheRead, ComputeAt, Pragma
+from tilewright.search.sketches.choices import Choice, Chooser
+from tilewright.search.sketches.groups import Group, groups_of
+from tilewright.search.sketches.inlining import inline_stages
+from tilewright.search.sketches.tiling import Setting, Tiling
+from tilewright.targets.target import Target
+from tilewright.tensor.dag import is_heavy, points
+from tilewright.tensor.expr import Expr, Reduce
+
+NAME = "cpu.tiling"
+OPENINGS: Sequence[Mapping[str, Choice]] = ({"fusion": "rows"}, {"fusion": "none"}, {"fusion": "columns"})
+"""Choices that change the whole shape of a schedule, so each deserves a start of its own."""
+
+_PARALLEL_POINTS = 20_000
+"""Less work than this is done before a second thread would have started."""
+
+
+def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alone: Set[str]) -> State:
+    fixed, lanes = frozenset(left_alone), target.lanes(4)
+    state = inline_stages(state, choose, fixed)
+    for group in groups_of(state, lanes, fixed):
+        for source, favourite in _copyable(state, group):
+            if choose.flag(f"{group.work.name}.copies.{source}", favourite):
+                state = _with_copy(state, source, group.work.name)
+    groups = groups_of(state, lanes, fixed)
+    hosts = _hosts(state, groups, choose)
+    sites: dict[str, Site | None] = {}
+    for group in reversed(groups):
+        name = group.head.name
+        host = hosts.get(name)
+        site = sites.get(host.head.name) if host else None
+        if site is not None and all(state.runs_within(reader, site) for reader in state.readers[name]):
+            stages = [name, *([group.work.name] if group.work is not group.head else []), *group.transforms]
+            state = state.apply(*(ComputeAt(stage, site.stage, site.loop) for stage in stages))
+        guests = [other for other in groups if hosts.get(other.head.name) is group]
+        busy = sum(points(x.work) + 8 * x.head.size * len(x.transforms) for x in (group, *guests)) >= _PARALLEL_POINTS
+        alone = state[name].site == state.scan_around(name)
+        setting = Setting(
+            _extents(state, group, alone),
+            threads if busy and alone else 1,
+            "" if not guests else "columns" if _splits_by_columns(group) else "rows",
+            sum(guest.head.bytes for guest in guests),
+        )
+        tiling = Tiling(state, group, setting, target, choose)
+        state, sites[name] = _with_packed_constants(tiling.run(), group, target, choose), tiling.site
+    return state
+
+
+def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
+    """Operands that arrive at run time and are much reused by the columns, and whether their order is wrong for that."""
+    column = group.names.get(group.vectors[0]) if group.vectors else None
+    loads = group.work.loads()
+    if not is_heavy(group.work) or len(loads) != len(group.operands):
+        return []
+    return [
+        (load.tensor.name, operand.strides[column] > 1 or operand.tensor.bytes > 256 << 10)
+        for load, operand in zip(loads, group.operands, strict=True)
+        if column in operand.strides
+        and not operand.tensor.constant
+        and len(load.tensor.dtypes) == 1
+        and state.scan_around(load.tensor.name) is None
+        and sum(other.tensor is load.tensor for other in loads) == 1
+        and f"{load.tensor.name}.local" not in state
+        and points(group.work) >= 16 * operand.tensor.size
+        and len(operand.strides) < sum(a.extent > 1 for a in (*group.work.axes, *group.work.reduce_axes))
+    ]
+
+
+@lru_cache(maxsize=256)
+def _with_copy(state: State, source: str, reader: str) -> State:
+    return state.apply(CacheRead(source, (reader,)))
+
+
+def _hosts(state: State, groups: Sequence[Group], choose: Chooser) -> dict[str, Group]:
+    """For each group that is not at the root, the group at whose outer band it is computed."""
+    owner = {name: group for group in groups for name in (group.head.name, group.work.name, *group.transforms)}
+    movable = [
+        group for group in groups if isinstance(group.head.body, Expr | Reduce) and not state.is_output(group.head.name)
+    ]
+    fusion = choose("fusion", ["rows", "none", "columns"] if movable else ["none"])
+    hosts: dict[str, Group] = {}
+
+    def around(group: Group) -> list[Group]:
+        return [group, *(around(hosts[group.head.name]) if group.head.name in hosts else [])]
+
+    for group in reversed(movable):
+        name = group.head.name
+        chains = [around(owner[reader]) if reader in owner else [] for reader in state.readers[name]]
+        common = (
+            [host for host in chains[0] if all(any(host is x for x in chain) for chain in chains)] if chains else []
+        )
+        common = [
+            host
+            for host in common
+            if isinstance(host.head.body, Expr | Reduce)
+            and state.scan_around(name) == state.scan_around(host.head.name)
+        ]
+        if not common:
+            continue
+        by_columns = _splits_by_columns(common[0]) or name.endswith(".local")
+        if name.endswith(".local") or fusion == "columns":
+            favourite = common[0].head.name if by_columns or not is_heavy(common[0].work) else ""
+        else:
+            favourite = common[-1].head.name if fusion == "rows" else ""
+        host = choose(f"{name}.at", [favourite, "", *(host.head.name for host in common)])
+        if host:
+            hosts[name] = owner[host]
+    return hosts
+
+
+def _splits_by_columns(group: Group) -> bool:
+    """Whether a window slides over each column on its own, so that a block of columns needs only the same block."""
+    column = group.vectors[0] if group.vectors else ""
+    return is_heavy(group.work) and all(group.depends(x, column) for x in group.operands if x.strides)
+
+
+def _extents(state: State, group: Group, whole: bool) -> dict[str, int]:
+    if whole:
+        return {axis.name: axis.extent for axis in group.head.axes}
+    return {span.loop: span.extent for span in nests(state).stages[group.head.name].spans}
+
+
+def _with_packed_constants(state: State, group: Group, target: Target, choose: Chooser) -> State:
+    if not isinstance(group.work.body, Reduce):
+        return state
+    for tensor in dict.fromkeys(x.tensor for x in group.operands if x.tensor.constant and x.strides):
+        state = state.apply(Pragma(tensor.name, "pack"))
+        if target.caches and tensor.bytes > 16 << 10 and choose.flag(f"{tensor.name}.prefetched", True):
+            state = state.apply(Pragma(tensor.name, "prefetch"))
+    return state

@@ -1,0 +1,216 @@
+"""Reading a DAG for tiling: which stages share one tile, and what each axis is good for."""
+
+import math
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import dataclass
+from functools import lru_cache
+
+from tilewright.schedule.affine import Affine, Quotient, Remainder
+from tilewright.schedule.nests import Access, Nest, Nests, nests
+from tilewright.schedule.regions import Storage
+from tilewright.schedule.state import State
+from tilewright.search.sketches.inlining import picked_axes, same_element
+from tilewright.tensor.dag import axes_in, is_heavy, points
+from tilewright.tensor.expr import Expr, Reduce, Scan, Tensor
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A load in a group's innermost statement, with axes under the names that the working stage gives them."""
+
+    tensor: Tensor
+    strides: Mapping[str, float]
+    """For each axis that it depends on, the elements between neighbours; infinite where that varies."""
+    divisors: Mapping[str, int]
+    """Axes that its index cuts into a quotient and a remainder."""
+
+
+@dataclass(frozen=True)
+class Group:
+    """A stage, with the reduction and the small transforms that are computed for each of its tiles."""
+
+    head: Tensor
+    work: Tensor
+    """The reduction that is fused into the head, or the head itself."""
+    names: Mapping[str, str]
+    """The working stage's name for each of the head's long axes."""
+    transforms: Mapping[str, str]
+    """Consumers first, each with the axis to vectorize."""
+    operands: tuple[Operand, ...]
+    order: tuple[str, ...]
+    """The head's axes from the slowest in memory to the fastest."""
+    unrolled: Mapping[str, int]
+    """Head axes whose remainder by a small number selects a formula or a place."""
+    vectors: tuple[str, ...]
+    """The axes worth vectorizing, the best first: spatial ones of the head, or reducing ones of the work."""
+    is_flat: bool
+    """Whether the group only walks memory in order, so that all its axes can be fused into one."""
+
+    def depends(self, operand: Operand, axis: str) -> bool:
+        return self.names.get(axis) in operand.strides
+
+
+@lru_cache(maxsize=256)
+def groups_of(state: State, lanes: int, left_alone: frozenset[str]) -> tuple[Group, ...]:
+    """Producers first. Each intermediate is taken to be stored along the axis that its own group favours."""
+    bound = nests(state)
+    free = [nest for name, nest in bound.stages.items() if name not in left_alone]
+    fused: dict[str, tuple[Nest, dict[str, str]]] = {}
+    transforms: dict[str, tuple[str, ...]] = {}
+    absorbed: set[str] = set()
+    for nest in sorted(free, key=lambda nest: -points(nest.stage.tensor)):
+        reader, loads = _only_reader(bound, nest.stage.name, left_alone)
+        if reader and isinstance(nest.stage.tensor.body, Reduce) and reader.stage.name not in fused:
+            names = same_element(reader.stage.tensor, loads[0].load)
+            one_place = len({load.indices for load in loads}) == 1
+            if names is not None and one_place and not picked_axes(reader.stage.tensor):
+                fused[reader.stage.name] = nest, names
+                absorbed.add(nest.stage.name)
+    for nest in free:
+        reader, _ = _only_reader(bound, nest.stage.name, left_alone)
+        if reader and reader.stage.name not in fused and _is_transform(nest):
+            transforms[reader.stage.name] = (nest.stage.name, *transforms.get(nest.stage.name, ()))
+            absorbed.add(nest.stage.name)
+    storage, groups = dict(bound.storage), []
+    for nest in free:
+        if nest.stage.name not in absorbed:
+            own = {axis.name: axis.name for axis in nest.stage.tensor.axes if axis.extent > 1}
+            work, names = fused.get(nest.stage.name, (nest, own))
+            groups.append(_group(bound, storage, nest, work, names, transforms.get(nest.stage.name, ()), lanes))
+    return tuple(groups)
+
+
+def _only_reader(bound: Nests, name: str, left_alone: Set[str]) -> tuple[Nest | None, list[Access]]:
+    """The one stage that reads this one, if it is a plain map in the same scan, and its loads of it."""
+    state, readers = bound.state, bound.state.readers[name]
+    if len(readers) != 1 or state.is_output(name) or readers[0] in left_alone:
+        return None, []
+    reader = bound.stages[readers[0]]
+    if not isinstance(reader.stage.tensor.body, Expr) or state.scan_around(name) != state.scan_around(readers[0]):
+        return None, []
+    return reader, [access for access in reader.accesses if access.tensor == name]
+
+
+def _is_transform(nest: Nest) -> bool:
+    return isinstance(nest.stage.tensor.body, Expr) and bool(picked_axes(nest.stage.tensor))
+
+
+def _group(
+    bound: Nests,
+    storage: dict[str, Storage],
+    head: Nest,
+    work: Nest,
+    names: Mapping[str, str],
+    transforms: tuple[str, ...],
+    lanes: int,
+) -> Group:
+    tensor, is_output = head.stage.tensor, bound.state.is_output(head.stage.name)
+    columns = dict.fromkeys(transforms, "")
+    for name in transforms[::-1]:  # a transform is stored along whatever it reads in order
+        inner = bound.stages[name]
+        columns[name] = _ranked(inner, _operands(inner, storage), [], lanes)[0]
+        storage[name] = _stored_along(inner.stage.tensor, columns[name])
+    operands = _operands(work, storage)
+    others = [x for x in _operands(head, storage) if work is not head and x.tensor.name != work.stage.name]
+    written = [_operand(head, tensor, head.index, storage[tensor.name])] if is_output else []
+    reverse = {theirs: mine for mine, theirs in names.items()}
+    around = [
+        Operand(x.tensor, {names[a]: n for a, n in x.strides.items() if a in names}, {}) for x in others + written
+    ]
+    ranked = _copied_along(bound, tensor) or _ranked(work, operands, around, lanes)
+    reducing = {axis.name for axis in work.stage.tensor.reduce_axes}
+    vectors = tuple(name if name in reducing else reverse.get(name, "") for name in ranked)
+    order = [tensor.axes[d].name for d in tensor.storage.order]
+    if not is_output:
+        storage[tensor.name] = _stored_along(tensor, next((name for name in vectors if name in order), ""))
+    unrolled = {axis.name: axis.extent for axis in picked_axes(tensor)}
+    if work is head and not isinstance(tensor.body, Reduce):
+        small = [(a, n) for x in operands for a, n in x.divisors.items() if n <= 8 and a in order]
+        unrolled |= {axis: divisor for axis, divisor in small if axis not in vectors[:1] or transforms}
+    own = _operand(head, tensor, head.index, storage[tensor.name])
+    is_flat = work is head and isinstance(tensor.body, Expr) and not unrolled and not own.divisors
+    is_flat = is_flat and all(x.strides == own.strides or not x.strides for x in operands)
+    if is_flat:
+        order.sort(key=lambda name: -own.strides.get(name, math.inf))
+    vectors = tuple(name for name in vectors if name and name not in unrolled)[: 1 if transforms else None]
+    return Group(tensor, work.stage.tensor, names, columns, operands, tuple(order), unrolled, vectors, is_flat)
+
+
+def _copied_along(bound: Nests, tensor: Tensor) -> list[str]:
+    """A cache exists to be read in order: this is its axis that follows its reader's last."""
+    if not tensor.name.endswith(".local") or len(bound.state.readers[tensor.name]) != 1:
+        return []
+    reader = bound.stages[bound.state.readers[tensor.name][0]]
+    indices = next(access.indices for access in reader.accesses if access.tensor == tensor.name)
+    for loop in reversed(reader.loops[: reader.stage.tensor.rank]):
+        for axis, index in zip(tensor.axes, indices, strict=True):
+            if index is not None and loop.var in index.axes:
+                return [axis.name]
+    return []
+
+
+def _stored_along(tensor: Tensor, axis: str) -> Storage:
+    strides, size = [0] * tensor.rank, 1
+    for d in sorted(range(tensor.rank), key=lambda d: (tensor.axes[d].name != axis, -d)):
+        strides[d], size = size, size * tensor.shape[d]
+    return Storage(size, tuple(strides), Affine())
+
+
+def _operands(nest: Nest, storage: Mapping[str, Storage]) -> tuple[Operand, ...]:
+    return tuple(_operand(nest, x.load.tensor, x.indices, storage[x.tensor], x) for x in nest.accesses)
+
+
+def _operand(
+    nest: Nest, tensor: Tensor, indices: Sequence[Affine | None], storage: Storage, access: Access | None = None
+) -> Operand:
+    offset, loops = storage.offset(indices), {loop.var: loop.name for loop in nest.loops}
+    strides: dict[str, float] = {}
+    for var in offset.axes & loops.keys():
+        # The step between the first neighbours stands for all: a block's inner index moves by one.
+        at = [offset.substituted({axis: Affine(const=n * (axis is var)) for axis in offset.axes}).const for n in (0, 1)]
+        strides[loops[var]] = abs(at[1] - at[0]) or 1.5
+    divisors = {
+        loops[var]: atom.divisor
+        for index in (offset, *filter(None, indices))
+        for atom in index.terms
+        if isinstance(atom, Quotient | Remainder) and list(atom.inner.terms.values()) == [1]
+        for var in loops.keys() & atom.inner.terms.keys()
+    }
+    if access is not None:
+        for index, form in zip(access.load.indices, indices, strict=True):
+            if form is None:
+                moving = {var for axis in axes_in(index) if axis in nest.axes for var in nest.axes[axis].axes}
+                strides.update({loops[var]: math.inf for var in moving & loops.keys()})
+    return Operand(tensor, strides, divisors)
+
+
+def _ranked(nest: Nest, operands: Sequence[Operand], around: Sequence[Operand], lanes: int) -> list[str]:
+    """The stage's axes by the cycles that one point takes when they are vectorized; those far behind are left out."""
+    tensor = nest.stage.tensor
+    depth = max(math.prod(axis.extent for axis in tensor.reduce_axes), 1)
+    heavy, picked = is_heavy(tensor), picked_axes(tensor)
+
+    def loading(operand: Operand, axis: str, reused: bool) -> float:
+        stride = operand.strides.get(axis, 0)
+        if stride <= 1 or (operand.tensor.constant and stride < math.inf):
+            return 0.0
+        return (1.0 if stride <= 2 else lanes) * (
+            min(1.0, 4 * operand.tensor.size / points(tensor)) + 0.1 if reused else 1.0
+        )
+
+    def cost(axis: str, extent: int, reduces: bool) -> float:
+        each = (
+            1.0 + sum(loading(x, axis, heavy) for x in operands) + sum(loading(x, axis, False) for x in around) / depth
+        )
+        if heavy:
+            moving = [x for x in operands if axis in x.strides]
+            each += 0.5 * (len(moving) > 1) + 0.2 * (not any(x.tensor.constant for x in moving))
+        if reduces:
+            each += 0.3 + 2.0 * lanes * min(extent, lanes) / depth
+        return each * -(-extent // lanes) / extent
+
+    spatial = tensor.axes[1:] if isinstance(tensor.body, Scan) else tensor.axes
+    costs = {a.name: cost(a.name, a.extent, False) for a in spatial[::-1] if a.extent > 1 and a not in picked}
+    costs |= {a.name: cost(a.name, a.extent, True) for a in tensor.reduce_axes if a.extent >= lanes > 1}
+    ranked = sorted(costs, key=costs.__getitem__)
+    return [name for name in ranked if costs[name] <= 2.5 * costs[ranked[0]]][:3] or [""]

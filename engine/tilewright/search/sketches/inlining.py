@@ -1,0 +1,89 @@
+"""The rule that inlines each stage unless that would repeat its work, or part a reduction from its consumer."""
+
+from collections.abc import Set
+from functools import lru_cache
+
+from tilewright.schedule.affine import AffineForms
+from tilewright.schedule.inlining import bodies
+from tilewright.schedule.state import State
+from tilewright.schedule.steps import ComputeInline
+from tilewright.search.sketches.choices import Chooser
+from tilewright.tensor.dag import is_heavy, operations, points
+from tilewright.tensor.expr import Axis, Expr, Load, Op, Opcode, Tensor, walk
+
+
+def inline_stages(state: State, choose: Chooser, left_alone: Set[str]) -> State:
+    """Padding is the one open question: a padded copy costs a pass, and tests at the borders cost code."""
+    fixed = frozenset(left_alone)
+    copied = (name for name, favourite in _paddings(state, fixed) if choose.flag(f"{name}.copied", favourite))
+    return _inlined(state, fixed | frozenset(copied))
+
+
+def picked_axes(tensor: Tensor) -> set[Axis]:
+    """The axes that choose between formulas, as in a small fixed transform. Their loops must be unrolled."""
+    picks = {node.args[0] for node in walk(tensor.expressions()) if isinstance(node, Op) and node.code is Opcode.PICK}
+    return {axis for axis in tensor.axes if axis in picks and axis.extent <= 16}
+
+
+def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
+    """If the load reads one element for each of the reader's, the source's axis for each of the reader's long ones."""
+    forms, pairs = AffineForms({}), {}
+    for index, axis in zip(map(forms, load.indices), load.tensor.axes, strict=True):
+        if axis.extent > 1:
+            if index is None or index.const or list(index.terms.values()) != [1]:
+                return None
+            (own,) = index.terms
+            if not isinstance(own, Axis) or own not in reader.axes or own.extent != axis.extent:
+                return None
+            pairs[own.name] = axis.name
+    return (
+        pairs
+        if len(pairs) == sum(extent > 1 for extent in reader.shape) == sum(n > 1 for n in load.tensor.shape)
+        else None
+    )
+
+
+@lru_cache(maxsize=256)
+def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
+    """Each guarded copy that a window reads, and whether it is better stored: so it is when each element is much reused."""
+    inlined, found = _inlined(state, fixed), []
+    for stage in state.stages:
+        body = stage.tensor.body
+        if inlined[stage.name].inlined and isinstance(body, Op) and body.code is Opcode.SELECT:
+            readers = [inlined[name].tensor for name in inlined.readers[stage.name]]
+            if stage.name not in fixed and any(map(is_heavy, readers)):
+                found.append((stage.name, sum(map(points, readers)) > 30 * stage.tensor.size))
+    return found
+
+
+@lru_cache(maxsize=256)
+def _inlined(state: State, kept: frozenset[str]) -> State:
+    after_heavy: set[str] = set()
+    for stage in state.stages:
+        if is_heavy(stage.tensor) or (isinstance(stage.tensor.body, Expr) and after_heavy.intersection(stage.sources)):
+            after_heavy.add(stage.name)
+    for stage in reversed(state.stages):
+        movable = isinstance(stage.tensor.body, Expr) and stage.has_loops and not state.is_output(stage.name)
+        if movable and stage.name not in kept and _pays(state, stage.tensor, stage.name in after_heavy):
+            state = state.apply(ComputeInline(stage.name))
+    return state
+
+
+def _pays(state: State, tensor: Tensor, after_heavy: bool) -> bool:
+    if picked_axes(tensor) and tensor.loads():
+        return False
+    expanded = bodies(state)
+    reads = [
+        (state[reader].tensor, load)
+        for reader in state.readers[tensor.name]
+        for load in expanded[reader].loads
+        if load.tensor.name == tensor.name
+    ]
+    converts = any(load.dtype is not tensor.dtype for load in tensor.loads())
+    reused = sum(points(reader) for reader, _ in reads) > tensor.size
+    if operations(tensor) == 0 and not (reused and converts):
+        return True
+    if len(reads) != 1 or reused:
+        return False
+    reader, load = reads[0]
+    return not after_heavy or (isinstance(reader.body, Expr) and same_element(reader, load) is not None)
