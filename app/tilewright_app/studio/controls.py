@@ -22,11 +22,13 @@ class Controls(QToolBar):
     export_asked = Signal()
 
     def __init__(self, tuning: Tuning) -> None:
-        super().__init__(objectName="controls")
+        super().__init__()
+        self.setObjectName("controls")
         self.tuning, self.document = tuning, tuning.document
         self.setIconSize(QSize(17, 17))
         self.target, self.device = QComboBox(), QComboBox()
-        self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1), keyboardTracking=False)
+        self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1))
+        self.threads.setKeyboardTracking(False)
         self.seconds = QSpinBox(minimum=1, maximum=WEEK, suffix=" s", singleStep=10)
         self.seconds.setValue(int(Preferences().text("seconds", "60")))
         self.tune = button("Tune", self.toggle_tuning, "play", primary=True)

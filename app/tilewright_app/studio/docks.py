@@ -40,13 +40,9 @@ class Docks(QMainWindow):
         self._retitling = QTimer(self, singleShot=True)
         self._retitling.timeout.connect(self._retitle)
         for panel in panels:
-            dock = self.docks[panel.title] = QDockWidget(panel.title, self, objectName=panel.title)
+            dock = self.docks[panel.title] = QDockWidget(panel.title, self)
+            dock.setObjectName(panel.title)
             dock.setWidget(panel)
-            dock.setFeatures(
-                dock.DockWidgetFeature.DockWidgetMovable
-                | dock.DockWidgetFeature.DockWidgetFloatable
-                | dock.DockWidgetFeature.DockWidgetClosable
-            )
             dock.visibilityChanged.connect(panel.set_shown)
             for signal in (dock.visibilityChanged, dock.topLevelChanged, dock.dockLocationChanged):
                 signal.connect(lambda: self._retitling.start())

@@ -104,7 +104,7 @@ class Document(QObject):
 
     def select_node(self, name: str) -> None:
         kernel = self.links.of_node.get(name) if self.links else None
-        self.select_kernel(kernel and kernel.name, name)
+        self.select_kernel(kernel.name if kernel else None, name)
 
     def select_workload(self, digest: str) -> bool:
         """False if the model has no such workload."""

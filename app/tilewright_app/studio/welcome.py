@@ -23,7 +23,8 @@ class Welcome(QScrollArea):
     file_asked = Signal(object)
 
     def __init__(self) -> None:
-        super().__init__(widgetResizable=True, objectName="page")
+        super().__init__(widgetResizable=True)
+        self.setObjectName("page")
         self.notice = Notice()
         self.examples = {
             name: _card(example.title, example.description, partial(self.example_asked.emit, name))
@@ -51,7 +52,8 @@ class Welcome(QScrollArea):
         return holding(row(icon, column(label("Tilewright", "heading", scale=2), purpose, spacing=2), None, spacing=16))
 
     def _drop_zone(self) -> QFrame:
-        zone = QFrame(objectName="drop")
+        zone = QFrame()
+        zone.setObjectName("drop")
         lines = (
             label("Drop an ONNX or TFLite model here", scale=1.35),
             button("Open a model…", self.browse_asked.emit, "folder-open-outline", primary=True),

@@ -146,7 +146,9 @@ class Window(QMainWindow):
 
     def _show_page(self, page: QWidget, title: str) -> None:
         if self.tabs.indexOf(page) < 0:
-            close = QToolButton(focusPolicy=Qt.FocusPolicy.NoFocus, accessibleName=f"Close {title}")
+            close = QToolButton()
+            close.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+            close.setAccessibleName(f"Close {title}")
             close.setFixedSize(18, 18)
             close.clicked.connect(lambda: self.close_page(page))
             set_symbol(close, "close")

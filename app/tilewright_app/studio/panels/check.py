@@ -3,9 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from tilewright.comparison import Comparison, Difference
-
 from tilewright.engine import commands, events
+from tilewright.engine.comparison import Comparison, Difference
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.panels.panel import Panel

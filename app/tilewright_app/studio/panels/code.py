@@ -97,7 +97,7 @@ class CodePanel(Panel):
         """A loop's lines are those inside it; an unrolled one has only those of the nearest real loop round it."""
         selection, inspection = self.document.selection, self.editing.inspection
         nests = inspection.nests.stages if inspection else {}
-        if site.stage not in nests or selection.stage not in nests:
+        if site.stage not in nests or selection.stage is None or selection.stage not in nests:
             return False
         own = [Site(x.stage, x.name) for x in (*nests[selection.stage].outer, *nests[selection.stage].loops)]
         selected = Site(selection.stage, selection.loop or "")

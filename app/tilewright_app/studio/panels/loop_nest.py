@@ -5,7 +5,7 @@ from functools import partial
 
 from PySide6.QtCore import QPoint, QSignalBlocker, Qt
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QFrame, QListWidget, QMenu, QScrollArea, QToolButton
+from PySide6.QtWidgets import QFrame, QListWidget, QMenu, QScrollArea
 
 from tilewright.graph.variants import variant_names
 from tilewright.schedule.footprints import footprints
@@ -19,7 +19,7 @@ from tilewright_app.studio.panels.loop_tree import LoopTree
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.panels.step_menu import add_steps
 from tilewright_app.studio.theme import colours
-from tilewright_app.studio.widgets.controls import Line, action, column, holding, plain_tip, split
+from tilewright_app.studio.widgets.controls import Line, action, column, holding, menu_button, plain_tip, split
 from tilewright_app.units import counted
 
 
@@ -33,7 +33,8 @@ class LoopNestPanel(Panel):
         self.verdict, self._steps_title, self._tile_title = Line(), Line(role="muted"), Line(role="muted")
         self._add_tools()
         self._add_steps()
-        tiles = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
+        tiles = QScrollArea(widgetResizable=True)
+        tiles.setFrameShape(QFrame.Shape.NoFrame)
         tiles.setWidget(self.coverage)
         for title in (self.verdict, self._steps_title, self._tile_title):
             title.setContentsMargins(6, 3, 6, 3)
@@ -65,9 +66,8 @@ class LoopNestPanel(Panel):
         self.commands = [self.undo, self.redo, self.best, self.pin, self.seed, self.copy]
         self.step_menu = QMenu(self)
         self.step_menu.aboutToShow.connect(self._fill_menu)
-        change = QToolButton(text="Change ▾", popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+        change = menu_button(self.step_menu, "Change")
         change.setToolTip("Apply a step to the selected loop or stage (Enter)")
-        change.setMenu(self.step_menu)
         self.tools.addWidget(self.verdict)
         self.tools.addWidget(change)
         self.tools.addSeparator()
@@ -92,9 +92,7 @@ class LoopNestPanel(Panel):
         self.step_menu.popup(at)
 
     def _offer_steps_at_item(self) -> None:
-        self.offer_steps(
-            self.tree.viewport().mapToGlobal(self.tree.visualItemRect(self.tree.currentItem()).bottomLeft())
-        )
+        self.offer_steps(self.tree.viewport().mapToGlobal(self.tree.visualRect(self.tree.currentIndex()).bottomLeft()))
 
     def _fill_menu(self) -> None:
         menu = self.step_menu

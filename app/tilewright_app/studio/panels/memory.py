@@ -3,14 +3,23 @@
 from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, Signal
-from PySide6.QtWidgets import QMenu, QToolButton
+from PySide6.QtWidgets import QMenu
 
 from tilewright.engine import commands
 from tilewright.memory.plan import Buffer, MemoryPlan
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.panels.memory_map import MemoryMap
 from tilewright_app.studio.panels.panel import Panel
-from tilewright_app.studio.widgets.controls import Line, action, column, holding, label, search_field, split
+from tilewright_app.studio.widgets.controls import (
+    Line,
+    action,
+    column,
+    holding,
+    label,
+    menu_button,
+    search_field,
+    split,
+)
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import duration, size
 
@@ -53,8 +62,7 @@ class MemoryPanel(Panel):
         self.watch(self._follow, document.memory_changed, document.selection_changed, self.filter.textChanged)
 
     def _arrange(self) -> None:
-        planners = QToolButton(text="Planner ▾", popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
-        self.planners = QMenu(planners)
+        self.planners = QMenu(self)
         self.planners.addAction(action(self, "Greedy, at once", self.document.plan_memory))
         for seconds in EXACT_BUDGETS:
             self.planners.addAction(action(self, f"Exact, for up to {seconds} s", partial(self._plan_exactly, seconds)))
@@ -62,8 +70,7 @@ class MemoryPanel(Panel):
         self.comparing = action(self, "Show planners side by side", self._compare)
         self.comparing.setCheckable(True)
         self.planners.addAction(self.comparing)
-        planners.setMenu(self.planners)
-        for widget in (self.summary, self.filter, planners):
+        for widget in (self.summary, self.filter, menu_button(self.planners, "Planner")):
             self.tools.addWidget(widget)
         self.tools.addAction(action(self, "Pools…", self.pools_asked.emit, tip="Edit the target's pools and limits"))
         for text in (self.summary, self.cursor_title, self.why, self._rival_title):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from PySide6.QtCore import QPoint, Signal
-from PySide6.QtWidgets import QComboBox, QMenu, QToolButton
+from PySide6.QtWidgets import QComboBox, QMenu
 
 from tilewright.engine.figures import KernelFigures
 from tilewright_app.studio.document import Document
@@ -12,8 +12,7 @@ from tilewright_app.studio.graph.diagrams import folded, kernel_diagram, node_di
 from tilewright_app.studio.graph.painting import Marks, chip_width
 from tilewright_app.studio.graph.view import GraphView, Minimap
 from tilewright_app.studio.panels.panel import Panel
-from tilewright_app.studio.theme import set_symbol
-from tilewright_app.studio.widgets.controls import Line, action, column, holding, row, search_field
+from tilewright_app.studio.widgets.controls import Line, action, column, holding, menu_button, row, search_field
 from tilewright_app.units import counted, percent, shape_text, size
 
 COLOURINGS = {
@@ -34,7 +33,7 @@ class ModelGraphPanel(Panel):
         self.document = document
         self.view = GraphView(self.title, self._describe)
         self.search = search_field("Find")
-        self.colouring = QComboBox(toolTip="Colour the graph by")
+        self.colouring = QComboBox()
         self.colouring.setAccessibleName("Colour the graph by")
         self.colouring.addItems(list(COLOURINGS))
         self.fused = action(self, "Group fused nodes into kernels", self._lay_out)
@@ -56,10 +55,7 @@ class ModelGraphPanel(Panel):
         self.watch(self._mark, document.figures_changed, document.selection_changed, self.colouring.currentIndexChanged)
 
     def _add_tools(self) -> None:
-        options = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup, toolTip="Grouping and zoom")
-        options.setAccessibleName("Grouping and zoom")
-        set_symbol(options, "tune-variant")
-        menu = QMenu(options)
+        menu = QMenu(self)
         for toggle in (self.fused, self.folding):
             toggle.setCheckable(True)
             toggle.setChecked(True)
@@ -68,8 +64,7 @@ class ModelGraphPanel(Panel):
         menu.addAction(action(self, "Zoom in\t+ or Ctrl+wheel", lambda: self.view.zoom_by(1.25)))
         menu.addAction(action(self, "Zoom out\t−", lambda: self.view.zoom_by(0.8)))
         menu.addAction(action(self, "Fit the whole graph\t0", self.view.fit))
-        options.setMenu(menu)
-        for widget in (self.search, self.colouring, options):
+        for widget in (self.search, self.colouring, menu_button(menu, "Grouping and zoom", "tune-variant")):
             self.tools.addWidget(widget)
 
     def _refold(self) -> None:

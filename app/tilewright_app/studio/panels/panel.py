@@ -1,14 +1,13 @@
 """What all panels share: a row of tools, a placeholder, saving, and redrawing only while they can be seen."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer, SignalInstance
-from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QToolBar, QToolButton, QWidget
+from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QToolBar, QWidget
 
 from tilewright_app.studio.dialogs.files import ask_to_save
-from tilewright_app.studio.theme import set_symbol
-from tilewright_app.studio.widgets.controls import action, column, label
+from tilewright_app.studio.widgets.controls import action, column, label, menu_button
 from tilewright_app.studio.widgets.notice import Notice
 from tilewright_app.studio.widgets.saving import save_csv, save_picture
 from tilewright_app.studio.widgets.table import Table
@@ -37,19 +36,14 @@ class Panel(QFrame):
         self._timer = QTimer(self, singleShot=True)
         self._timer.timeout.connect(self._catch_up)
 
-    def set_body(self, body: QWidget, focus: QWidget, saved: dict[str, QWidget]) -> None:
+    def set_body(self, body: QWidget, focus: QWidget, saved: Mapping[str, QWidget]) -> None:
         """Ends the row of tools with a menu that saves each of the views in `saved`, by its name."""
         self._pages.addWidget(body)
         self.setFocusProxy(focus)
         for name, view in saved.items():
             for kind in ("CSV",) if isinstance(view, Table) else ("SVG", "PNG"):
                 self.save_menu.addAction(action(self, f"Save {name} as {kind}…", self._saver(name, view, kind)))
-        save = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup, toolTip="Save this view")
-        save.setAccessibleName("Save this view")
-        save.setMenu(self.save_menu)
-        save.setIconSize(self.tools.iconSize())
-        set_symbol(save, "tray-arrow-down")
-        self.tools.addWidget(save)
+        self.tools.addWidget(menu_button(self.save_menu, "Save this view", "tray-arrow-down"))
 
     def show_body(self) -> None:
         self._pages.setCurrentIndex(1)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from PySide6.QtWidgets import QTabWidget
+from PySide6.QtWidgets import QTabWidget, QWidget
 
 from tilewright.engine.figures import KernelFigures
 from tilewright.records.entries import OK, Trial
@@ -32,9 +32,9 @@ class SearchPanel(Panel):
         self._add_tables()
         self.tools.addWidget(self.summary)
         plots = split((self.latency, 1), (self.accuracy, 1), vertical=True)
-        saved = {"latency": self.latency, "predictions": self.accuracy}
-        tables = {"trials": self.trials, "budget": self.budget, "failures": self.failures}
-        self.set_body(split((plots, 1), (self.tables, 1)), self.trials, {**saved, **tables})
+        saved: dict[str, QWidget] = {"latency": self.latency, "predictions": self.accuracy}
+        saved |= {"trials": self.trials, "budget": self.budget, "failures": self.failures}
+        self.set_body(split((plots, 1), (self.tables, 1)), self.trials, saved)
         for signal in (self.trials.picked, self.failures.picked, self.accuracy.picked):
             signal.connect(editing.show_trial)
         self.budget.picked.connect(lambda figures: self.document.select_workload(figures.workload.hash))
@@ -76,7 +76,7 @@ class SearchPanel(Panel):
     def _draw(self) -> None:
         progress, points = self.tuning.progress, self.tuning.latencies
         if progress is None:
-            idle = "Press Tune to search for faster schedules. Every trial is kept, so a second run goes on from the first."
+            idle = "Press Tune to search for faster schedules.\nEvery trial is kept, so the next run goes on from it."
             self.show_placeholder("Starting the search…" if self.tuning.running else idle)
             self.summary.say("")
             return

@@ -11,9 +11,11 @@ from PySide6.QtWidgets import (
     QLabel,
     QLayout,
     QLineEdit,
+    QMenu,
     QPushButton,
     QSizePolicy,
     QSplitter,
+    QToolButton,
     QVBoxLayout,
     QWidget,
 )
@@ -101,6 +103,18 @@ def action(
     if keys:
         result.setShortcut(QKeySequence(keys))
         owner.addAction(result)
+    return result
+
+
+def menu_button(menu: QMenu, title: str, symbol: str = "") -> QToolButton:
+    """Shows the symbol if it has one, and else the title."""
+    result = QToolButton(popupMode=QToolButton.ToolButtonPopupMode.InstantPopup)
+    result.setText(f"{title} ▾")
+    result.setAccessibleName(title)
+    result.setMenu(menu)
+    if symbol:
+        result.setToolTip(title)
+        set_symbol(result, symbol)
     return result
 
 

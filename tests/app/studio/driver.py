@@ -1,0 +1,117 @@
+"""Works the real window as a person would: by drops, clicks, drags and keys."""
+
+import time
+
+from PySide6.QtCore import QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtTest import QTest
+from PySide6.QtWidgets import QApplication, QDialog
+
+from tilewright.engine.options import Machine
+from tilewright_app.studio.main import start
+
+LEFT = Qt.MouseButton.LeftButton
+CONTROL = Qt.KeyboardModifier.ControlModifier
+PLAIN = Qt.KeyboardModifier.NoModifier
+
+
+def pause(seconds):
+    """Runs the event loop. Unlike QTest.qWait, it lets other threads have the interpreter."""
+    loop = QEventLoop()
+    QTimer.singleShot(round(1000 * seconds), loop.quit)
+    loop.exec()
+
+
+def wait_until(condition, seconds=120, every=0.01):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the studio did not get there in time"
+        pause(every)
+    return result
+
+
+def click(widget, point=None, modifiers=PLAIN):
+    QTest.mouseClick(widget, LEFT, modifiers, widget.rect().center() if point is None else point)
+
+
+def click_row(table, row, modifiers=PLAIN):
+    item = table.topLevelItem(row)
+    table.scrollToItem(item)
+    click(table.viewport(), QPoint(10, table.visualItemRect(item).center().y()), modifiers)
+
+
+def drag(widget, start, end):
+    QTest.mousePress(widget, LEFT, PLAIN, start)
+    QTest.mouseMove(widget, (start + end) / 2)
+    QTest.mouseMove(widget, end)
+    QTest.mouseRelease(widget, LEFT, PLAIN, end)
+
+
+def type_into(field, text):
+    field.selectAll()
+    QTest.keyClicks(field, text)
+
+
+def entries(menu):
+    """A menu's actions by their text, as it shows them when opened."""
+    menu.aboutToShow.emit()
+    return {action.text(): action for action in menu.actions()}
+
+
+class Studio:
+    def __init__(self, size=(1366, 768), threads=1, db=None):
+        self.window = start(Machine(threads=threads), db)
+        self.window.resize(*size)
+        self.window.activateWindow()
+        pause(0.02)
+
+    def drop(self, path):
+        """Returns the workspace in front afterwards, if there is one."""
+        data = QMimeData()
+        data.setUrls([QUrl.fromLocalFile(str(path))])
+        place, copy = self.window.rect().center(), Qt.DropAction.CopyAction
+        for event in (
+            QDragEnterEvent(place, copy, data, LEFT, PLAIN),
+            QDropEvent(QPointF(place), copy, data, LEFT, PLAIN),
+        ):
+            QApplication.sendEvent(self.window, event)
+        return self.window.workspace
+
+    def open(self, path):
+        workspace = self.drop(path)
+        self.settle()
+        assert workspace.document.figures, workspace.notice.message.text()
+        return workspace
+
+    def settle(self, seconds=120):
+        """Waits until the engine has answered everything, and the views have caught up."""
+        for _ in range(3):
+            wait_until(lambda: self.window.client.idle, seconds)
+            pause(0.01)
+
+    def show(self, panel):
+        self.window.workspace.docks.bring_forward(panel.title)
+        self.settle()
+        return panel
+
+    def press(self, key, modifiers=PLAIN):
+        self.window.activateWindow()
+        pause(0.01)
+        QTest.keyClick(QApplication.focusWidget() or self.window, key, modifiers)
+
+    def dialog(self, kind=QDialog):
+        return wait_until(lambda: next((d for d in self.window.findChildren(kind) if d.isVisible()), None))
+
+    def start_tuning(self, seconds):
+        controls = self.window.workspace.controls
+        controls.seconds.setValue(seconds)
+        click(controls.tune)
+
+    def tune(self, seconds):
+        self.start_tuning(seconds)
+        self.settle(seconds + 120)
+
+    def close(self):
+        self.window.close()
+        self.window.deleteLater()
+        pause(0.01)
