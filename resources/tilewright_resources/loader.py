@@ -137,7 +137,7 @@ class Model:
             arrays = [arrays[name] for name in names]
         if len(arrays) != len(names):
             raise ValueError(f"model '{self.name}' takes the inputs {names}, but was given {len(arrays)} arrays")
-        accepted = [np.require(array, requirements="CA") for array in arrays]
+        accepted = [np.require(array, requirements=["C", "A"]) for array in arrays]
         for entry, array in zip(self.inputs, accepted, strict=True):
             if array.dtype != _dtype(entry) or list(array.shape) != entry["shape"]:
                 raise ValueError(

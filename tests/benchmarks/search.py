@@ -19,7 +19,6 @@ from pathlib import Path
 
 import psutil
 from tabulate import tabulate
-from tilewright.search.space import Space
 
 from tests.benchmarks.models import FOLDER, model_file, model_inputs, shape_flags
 from tests.benchmarks.race import OURS, lead, race
@@ -34,6 +33,7 @@ from tilewright.search.building import build_plan
 from tilewright.search.events import Improved
 from tilewright.search.lab import Lab
 from tilewright.search.plan import assemble
+from tilewright.search.space import Space
 from tilewright.search.tuning import Options, Tuning
 from tilewright.targets.profiles import load_target
 

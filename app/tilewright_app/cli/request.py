@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tilewright.comparison import random_inputs
 from tilewright.engine.arrays import InputFile
+from tilewright.engine.comparison import random_inputs
 from tilewright.engine.examples import model_path
 from tilewright.engine.model import OpenModel, read_graph
 from tilewright.engine.options import Machine, Source

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.codegen.kernel import Listing
-from tilewright.comparison import Comparison
 from tilewright.devices.device import Device
 from tilewright.engine.commands import Command
+from tilewright.engine.comparison import Comparison
 from tilewright.engine.figures import ModelFigures
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph

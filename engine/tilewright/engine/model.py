@@ -5,8 +5,8 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.comparison import Comparison, compare
 from tilewright.devices.cpu import obstacle
+from tilewright.engine.comparison import Comparison, compare
 from tilewright.engine.figures import ModelFigures, figures_of
 from tilewright.engine.options import Machine, Source
 from tilewright.engine.running import Runner

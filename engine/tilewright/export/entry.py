@@ -10,8 +10,6 @@ from tilewright.memory.program import Datum, Program, Step
 from tilewright.targets.pools import Pool
 from tilewright.targets.target import Target
 
-_NOWHERE = "{TW_OWNED, 0, 0}"
-
 
 def owned_pools(layout: MemoryLayout) -> list[PoolUsage]:
     """The pools that are inside the library. A constant one's bytes are read from `pool_file` of its position."""
@@ -71,10 +69,13 @@ class _Tables:
     def __init__(self, layout: MemoryLayout, program: Program) -> None:
         self.layout, self.program = layout, program
         self.supplied = [usage.pool for usage in layout.plan.pools if not usage.pool.is_owned]
-        self.bases: dict[Pool | Datum, str] = {}
-        for group, spaces in (("INPUTS", program.inputs), ("OUTPUTS", program.outputs), ("POOLS", self.supplied)):
-            self.bases |= {space: f"TW_{group}, {index}" for index, space in enumerate(spaces)}
-        self.bases |= {usage.pool: f"TW_OWNED, {index}" for index, usage in enumerate(owned_pools(layout), 1)}
+        groups: dict[str, Sequence[Pool | Datum | None]] = {
+            "TW_INPUTS": program.inputs,
+            "TW_OUTPUTS": program.outputs,
+            "TW_POOLS": self.supplied,
+            "TW_OWNED": [None, *(usage.pool for usage in owned_pools(layout))],
+        }
+        self.bases = {space: f"{group}, {n}" for group, spaces in groups.items() for n, space in enumerate(spaces)}
 
     def source(self, number: int) -> str:
         program = self.program
@@ -121,7 +122,5 @@ class _Tables:
         return ", ".join(map(self._place, [step.guard, *arguments] if step.guard else arguments))
 
     def _place(self, datum: Datum) -> str:
-        if not datum.bytes:
-            return _NOWHERE
-        space, offset = self.layout.address(datum)
+        space, offset = self.layout.address(datum) if datum.bytes else (None, 0)
         return f"{{{self.bases[space]}, {offset}}}"

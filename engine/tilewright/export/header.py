@@ -1,4 +1,4 @@
-"""A library's one header, for C and C++. It carries the registry and the status codes, so it includes nothing of ours."""
+"""A library's one header, for C and C++. It carries the registry and the status codes, so it stands alone."""
 
 import math
 from typing import Any

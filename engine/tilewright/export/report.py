@@ -5,13 +5,15 @@ from tilewright.memory.plan import MemoryPlan
 
 
 def report_text(manifest: Manifest, plan: MemoryPlan, library_bytes: int) -> str:
-    target, threads = manifest["target"], manifest["max_threads"]
+    target = manifest["target"]
     lines = [
         f"# {manifest['name']}",
         "",
-        f"Exported by Tilewright {manifest['tilewright']} for {target['name']} ({target['triple']}, {target['cpu']}) in "
-        f"{target['precision']}, on {threads} thread{'s' * (threads > 1)}. `{manifest['library']}` has {library_bytes:,} bytes.",
-        *([f"It needs {', '.join(manifest['cpu_features'])}."] if manifest["cpu_features"] else []),
+        f"- Exported by Tilewright {manifest['tilewright']} for {target['name']} ({target['triple']}, {target['cpu']})",
+        f"- Precision: {target['precision']}",
+        f"- Threads: up to {manifest['max_threads']}",
+        f"- CPU features checked at the first call: {', '.join(manifest['cpu_features']) or 'none'}",
+        f"- `{manifest['library']}`: {library_bytes:,} bytes",
         "",
         "| Model | Steps | Latency | Measured on |",
         "|---|---|---|---|",

@@ -37,11 +37,7 @@ def self_test_source(manifest: Manifest, oracles: Sequence[tuple[Oracle, float]]
 
 
 def _program(template: str, manifest: Manifest, models: list[str]) -> str:
-    pools = [
-        f"static _Alignas({macro}_ALIGNMENT) unsigned char pool_{pool['member']}[{macro + '_BYTES' if pool['bytes'] else 1}];\n"
-        for pool in manifest["pools"]
-        for macro in [pool_macro(manifest, pool)]
-    ]
+    pools = [_pool(pool, pool_macro(manifest, pool)) for pool in manifest["pools"]]
     static = manifest["library"] == manifest["static_library"]
     return rendered(
         template,
@@ -53,10 +49,20 @@ def _program(template: str, manifest: Manifest, models: list[str]) -> str:
     )
 
 
+def _pool(pool: dict[str, Any], macro: str) -> str:
+    size = f"{macro}_BYTES" if pool["bytes"] else 1
+    return f"static _Alignas({macro}_ALIGNMENT) unsigned char pool_{pool['member']}[{size}];\n"
+
+
+def _length(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
+    """C has no empty arrays."""
+    return elements_macro(model, side, tensor) if all(tensor["shape"]) else "1"
+
+
 def _declarations(manifest: Manifest, model: dict[str, Any]) -> dict[str, str]:
     sides = {"inputs": "in", "outputs": "out"}
     tensors = [
-        f"    static {c_type(t['dtype'])} {prefix}_{t['member']}[{elements_macro(model, side, t) if all(t['shape']) else 1}];"
+        f"    static {c_type(t['dtype'])} {prefix}_{t['member']}[{_length(model, side, t)}];"
         for side, prefix in sides.items()
         for t in model[side]
     ]

@@ -141,7 +141,8 @@ def _latest(accesses: list[_Access], buffer: Buffer, sign: int, *, extreme: bool
     """
     latest = np.full(buffer.size, -_NEVER, np.int64)
     for access in accesses:
-        axes, values = access.axes, {}
+        axes = access.axes
+        values: dict[Axis, Array] = {}
         time: Array = np.array(sign * access.time, np.int64)
         for loop, period in access.loops:
             steps = np.arange(loop.stop - loop.start)

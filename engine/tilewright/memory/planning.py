@@ -29,7 +29,7 @@ def plan_memory(
     planner: Planner = "greedy",
     budget: float = 10.0,
 ) -> MemoryPlan:
-    """The plan, whether or not it fits. `pins` gives a pool for a buffer, by its own name or a value's that it holds."""
+    """The plan, whether or not it fits. `pins` gives a pool for a buffer, by the name of a value in it."""
     return lay_out(models, target, threads, pins=pins, planner=planner, budget=budget).plan
 
 
@@ -61,7 +61,7 @@ def lay_out(
 
 
 def scratch_allowance(model: CompiledModel, target: Target, threads: int) -> dict[Workload, int]:
-    """The most scratch that each workload may use, as long as the activations stay as they are. Empty without limits."""
+    """The most scratch that each workload may use, if the activations stay where they are. Empty without limits."""
     pools = [pool for pool in target.complete_pools if pool.kind == "workspace" and pool.access_by(target.names)]
     if any(pool.limit is None for pool in pools):
         return {}

@@ -1,7 +1,6 @@
 """Moving records between databases as JSON. Importing checks everything, runs nothing, and merges all or nothing."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,6 +19,8 @@ Entry = dict[str, Any]
 _NUMBER = (int, float)
 _MAYBE_NUMBER = (int, float, type(None))
 _JSON = (dict, list)
+_MOST = dict.fromkeys(("created", "started", "ended"), 3e10)
+"""Dates that every system can print."""
 _KEY = {"isa": str, "device": str, "threads": int, "precision": str}
 _FIELDS: dict[str, dict[str, Any]] = {
     "workloads": {"hash": str, "label": str, "text": str},
@@ -137,7 +138,7 @@ def _checked(document: Entry, section: str) -> Iterator[Entry]:
             raise ValueError(f"{section}[{number}] is not an object")
         for name, types in _FIELDS[section].items():
             value = entry.get(name)
-            if not isinstance(value, types) or (isinstance(value, _NUMBER) and not 0 <= value < math.inf):
+            if not isinstance(value, types) or (isinstance(value, _NUMBER) and not 0 <= value < _MOST.get(name, 2**63)):
                 raise ValueError(f"{section}[{number}] has {value!r:.40} as its '{name}'")
         if entry.get("status") == OK and not entry.get("seconds"):
             raise ValueError(f"{section}[{number}] is good but has no time")

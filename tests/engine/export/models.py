@@ -1,6 +1,7 @@
 """Small models with one kernel for each node, so that tests decide exactly what the planner and the linker get."""
 
 import functools
+import itertools
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from tilewright.graph.builder import GraphBuilder
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.memory.program import CompiledModel
 from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.steps.annotate import Annotate
 from tilewright.targets.profiles import load_target
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
@@ -57,6 +59,11 @@ def kernel_graph(graph, views=None):
     return KernelGraph(graph, tuple(kernels), views, "plain")
 
 
+def parallel(workload):
+    """The outermost loop of each stage runs on the thread pool."""
+    return Schedule("direct", tuple(Annotate(stage.name, "i", "parallel") for stage in workload.dag.stages))
+
+
 @functools.cache
 def built(workload, schedule=PLAIN, target=HOST):
     return build_kernel(workload, schedule, target, kernel_symbol(workload, schedule, target))
@@ -75,9 +82,7 @@ def floats(*shape, seed=0):
 def perceptron(name="perceptron", sizes=(24, 40, 8), seed=0):
     """Its graph, and the same in NumPy."""
     sketch = Sketch(name)
-    weights = [
-        floats(rows, columns, seed=seed + n) for n, (columns, rows) in enumerate(zip(sizes, sizes[1:], strict=False))
-    ]
+    weights = [floats(rows, columns, seed=seed + n) for n, (columns, rows) in enumerate(itertools.pairwise(sizes))]
     value = sketch.vector("x", sizes[0])
     for n, matrix in enumerate(weights):
         value = sketch.map(f"act{n}", lambda x: te.maximum(x, 0.1 * x), sketch.dense(f"dense{n}", value, matrix))

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tilewright.graph.partition import partition
 
 from tests.engine.search.tuning_kit import HOST, after, outputs_of, product, tune
 from tilewright.errors import UserError
+from tilewright.graph.partition import partition
 from tilewright.records.entries import OK, Pin
 from tilewright.schedule.steps import Split
 from tilewright.search import rules

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from tilewright.search.space import Space
 
 from tests.engine.search.tuning_kit import HOST, Counter, after, on_device, outputs_of, product, tune
 from tilewright.engine.expression import graph_of
@@ -18,6 +17,7 @@ from tilewright.search.candidates import digest_of_json
 from tilewright.search.events import Progress, TrialEnded
 from tilewright.search.lab import Lab
 from tilewright.search.plan import assemble, model_identity
+from tilewright.search.space import Space
 from tilewright.search.tuning import Options, Tuning
 from tilewright.targets.profiles import load_target
 from tilewright.tensor import te
