@@ -1,4 +1,4 @@
-"""Instructions that compute a whole tile, each described by the tensor expression that it computes."""
+"""An instruction that computes a whole tile, described by the tensor expression that it computes."""
 
 from dataclasses import dataclass
 
@@ -57,11 +57,3 @@ def dot_product(lanes: int, depth: int, left: DType, right: DType, total: DType)
     a, b = te.placeholder((lanes, depth), left, "a"), te.placeholder((lanes, depth), right, "b")
     r = te.axis(depth)
     return te.compute((lanes,), lambda i: te.sum(a[i, r].astype(total) * b[i, r].astype(total), r), "dot")
-
-
-INTRINSICS = {
-    intrinsic.name: intrinsic
-    for intrinsic in [
-        Intrinsic("avx2.pmaddwd", ("avx2",), dot_product(8, 2, DType.INT16, DType.INT16, DType.INT32), 0.5),
-    ]
-}
