@@ -1,0 +1,76 @@
+"""Any legal steps leave the result unchanged.
+
+A long run: `python -m tests.engine.schedule.test_random_steps FIRST_SEED COUNT`.
+"""
+
+import json
+import random
+import sys
+import traceback
+
+import numpy as np
+import pytest
+
+from tests.engine.kernels import THREADS, run_kernel, vector_widths
+from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.space import Space
+from tilewright.tensor.evaluate import evaluate
+
+
+def check(workload, schedule, target, seed):
+    inputs = random_inputs(workload, seed)
+    found = run_kernel(workload, schedule, inputs, target)
+    for output, expected in zip(found, evaluate(workload.dag, inputs), strict=True):
+        np.testing.assert_array_equal(output, expected, err_msg=f"seed {seed}\n{schedule.to_python()}")
+
+
+def stepped(seed):
+    rng = random.Random(seed)
+    workload = random_workload(rng)
+    state = with_random_steps(Schedule().state(workload), rng)
+    return workload, Schedule(steps=state.steps), rng.choice(vector_widths())
+
+
+def sketched(seed):
+    rng = random.Random(seed)
+    workload, target = random_workload(rng), rng.choice(vector_widths())
+    space = Space(workload, target, rng.choice((1, THREADS)))
+    candidate = space.realise({"variant": "direct"}, rng if seed % 3 else None)
+    return workload, candidate.schedule, target
+
+
+@pytest.mark.parametrize("first", range(0, 240, 40))
+def test_random_steps_keep_the_result(first):
+    for seed in range(first, first + 40):
+        check(*stepped(seed), seed)
+
+
+@pytest.mark.parametrize("first", range(0, 120, 40))
+def test_the_rules_schedule_any_dag(first):
+    for seed in range(first, first + 40):
+        check(*sketched(seed), seed)
+
+
+def test_any_history_comes_back_from_json_and_from_python():
+    for seed in range(150):
+        workload, schedule, _ = stepped(seed)
+        names = {}
+        exec(schedule.to_python(), names)
+        for copy in (Schedule.from_json(json.loads(json.dumps(schedule.to_json()))), names["schedule"]):
+            assert copy == schedule
+            assert [s.loops for s in copy.state(workload).stages] == [s.loops for s in schedule.state(workload).stages]
+
+
+if __name__ == "__main__":
+    first, count = map(int, sys.argv[1:3])
+    failed = []
+    for seed in range(first, first + count):
+        print(seed, end="\r", file=sys.stderr)
+        try:
+            check(*(sketched if "--rules" in sys.argv else stepped)(seed), seed)
+        except Exception:
+            failed.append(seed)
+            print(f"seed {seed}:", traceback.format_exc(limit=-3))
+    print(f"{count} programs, {len(failed)} wrong: {failed}")
+    sys.exit(bool(failed))
