@@ -1,12 +1,26 @@
+"""Every TFLite operator against the reference kernels: all cases in the evaluator, and a sample in compiled code.
+
+TILEWRIGHT_COMPILED_EVERY=1 pytest tests/engine/importers/tflite    # compiles them all
+"""
+
+import os
+import zlib
+
 import numpy as np
 import pytest
 
 from tests.engine.importers.tflite import files
 from tests.engine.importers.tflite.cases import CASES
+from tilewright.export.package import load_models
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.importers.tflite.reader import read_tflite
+from tilewright.onnx_backend import compile_untuned
+from tilewright.targets.host import host_target
 
 CALLS = 5
+COMPILED_EVERY = int(os.environ.get("TILEWRIGHT_COMPILED_EVERY", 24))
+NAMES = [name for name, case in CASES.items() if files.micro or case.litert is not None]
+STATEFUL = ("variables-int8", "IF", "SVDF-int16")
 
 
 def assert_same(calls, expected, steps=0):
@@ -35,6 +49,21 @@ def evaluated(path, calls):
     return [evaluate_graph(graph, arrays, states) for arrays in calls]
 
 
-@pytest.mark.parametrize("name", [name for name, case in CASES.items() if files.micro or case.litert is not None])
+def compiled(path, calls):
+    """The series runs twice, with a reset in between."""
+    with load_models([compile_untuned(read_tflite(path, {}))], host_target(), 1) as library:
+        model = library.model()
+        first = [model.run_list(arrays) for arrays in calls]
+        model.reset()
+        np.testing.assert_equal([model.run_list(arrays) for arrays in calls], first)
+    return first
+
+
+@pytest.mark.parametrize("name", NAMES)
 def test_operator_agrees_with_the_reference_kernels(name, tmp_path):
     check(CASES[name], tmp_path / "case.tflite", evaluated)
+
+
+@pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % COMPILED_EVERY == 0 or n in STATEFUL])
+def test_compiled_operator_agrees_with_the_reference_kernels(name, tmp_path):
+    check(CASES[name], tmp_path / "case.tflite", compiled)
