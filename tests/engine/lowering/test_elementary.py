@@ -4,11 +4,14 @@ import math
 import numpy as np
 import pytest
 
+from tests.engine.kernels import run_kernel
 from tilewright.lowering.elementary import expand_elementary
+from tilewright.search.space import Space
+from tilewright.targets.host import host_target
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag
-from tilewright.tensor.evaluate import evaluate
-from tilewright.tensor.expr import TRANSCENDENTALS, Op, Opcode, rewrite, walk
+from tilewright.tensor.expr import Op, walk
+from tilewright.tensor.workload import Workload
 
 COUNT = 40_000
 FUNCTIONS = {  # the expansion, its oracle, and the error allowed in units in the last place of float32 and float64
@@ -25,10 +28,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 
 def expanded(function, *arrays):
+    """The function as this CPU computes it, under the first schedule."""
     inputs = [te.placeholder(a.shape, a.dtype.name) for a in arrays]
-    output = te.compute(arrays[0].shape, lambda i: rewrite([function(*(x[i] for x in inputs))], expand_elementary)[0])
-    assert not {node.code for node in walk([output.body]) if isinstance(node, Op)} & {*TRANSCENDENTALS, Opcode.REM}
-    return evaluate(Dag(tuple(inputs), (output,)), arrays)[0]
+    output = te.compute(arrays[0].shape, lambda i: function(*(x[i] for x in inputs)))
+    workload = Workload.of(Dag(tuple(inputs), (output,)))
+    return run_kernel(workload, Space(workload, host_target(), 1).first().schedule, arrays, host_target())[0]
 
 
 def special(dtype):

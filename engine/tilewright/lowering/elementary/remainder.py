@@ -14,14 +14,19 @@ _SQUARINGS = {DType.FLOAT32: 4, DType.FLOAT64: 6}
 def fmod(x: Expr, y: Expr) -> Expr:
     form = FORMATS[x.dtype]
     (dividend, x_exponent), (modulus, y_exponent) = decomposed(x), decomposed(y)
+    modulus = te.maximum(modulus, 1)  # a remainder by zero would trap
+
+    def residue(a: Expr) -> Expr:
+        rest = te.remainder(a, modulus)
+        return te.select(rest < 0, rest + modulus, rest)
 
     def product(a: Expr, b: Expr) -> Expr:
         # The quotient is off by a few at most, so the wrapped difference is the true one.
         quotient = a.astype(x.dtype) * b.astype(x.dtype) / modulus.astype(x.dtype)
-        return (a * b - quotient.astype(form.integer) * modulus) % modulus
+        return residue(a * b - quotient.astype(form.integer) * modulus)
 
     distance = te.maximum(x_exponent - y_exponent, 0)
-    scale = (1 << (distance >> _SQUARINGS[x.dtype])) % modulus
+    scale = residue(1 << (distance >> _SQUARINGS[x.dtype]))
     for bit in reversed(range(_SQUARINGS[x.dtype])):
         scale = product(scale, scale << ((distance >> bit) & 1))
     units = product(scale, dividend).astype(x.dtype)

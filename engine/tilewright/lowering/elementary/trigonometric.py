@@ -45,7 +45,7 @@ def _reduced(size: Expr) -> tuple[Expr, Expr]:
     mask = (1 << width) - 1
     significand, exponent = decomposed(size)
     position = te.maximum(exponent - (form.bias - 1), 0).astype(DType.INT32)
-    skipped = position // width
+    skipped = position / width
     shift = (position - skipped * width).astype(form.integer)
     own = [(significand << shift) & mask, (significand >> (width - shift)) & mask, significand >> (2 * width - shift)]
     window = _window(form, skipped, count + 2)
