@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
 
 from tilewright_app.studio.panels.panel import Panel
 
@@ -52,12 +52,14 @@ class Docks(QMainWindow):
         return self.saveState(LAYOUT_VERSION)
 
     def restore(self, state: QByteArray) -> None:
+        self._hide_tab_bars()
         if not self.restoreState(state, LAYOUT_VERSION):
             self.reset()
 
     def reset(self) -> None:
         width, height = self.window().width(), self.window().height() - 110
         groups = [[self.docks[title] for title in group] for group in (SPACIOUS if width >= WIDE else COMPACT)]
+        self._hide_tab_bars()
         for dock in self.docks.values():
             dock.setFloating(False)
             self.removeDockWidget(dock)
@@ -74,11 +76,11 @@ class Docks(QMainWindow):
                 self.tabifyDockWidget(first, dock)
                 dock.show()
             first.raise_()
-        share = 0.2 if right else 0.27
+        share = 0.2 if right else 0.26
         self.resizeDocks([graph, upper], [round(width * share), round(width * (1 - share))], across)
         for pair in zip((upper, lower), right, strict=False):
             self.resizeDocks(list(pair), [round(width * 0.4)] * 2, across)
-        share = 0.55 if right else 0.66
+        share = 0.55 if right else 0.64
         self.resizeDocks([upper, lower], [round(height * share), round(height * (1 - share))], down)
 
     def bring_forward(self, title: str, *, focus: bool = False) -> None:
@@ -88,6 +90,11 @@ class Docks(QMainWindow):
         if focus and (panel := dock.widget()):
             dock.activateWindow()
             panel.setFocus()
+
+    def _hide_tab_bars(self) -> None:
+        """Qt leaves the bars of an earlier arrangement on show. It shows again those that it needs."""
+        for bar in self.findChildren(QTabBar, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            bar.hide()
 
     def _retitle(self) -> None:
         """A dock among tabs is named by its tab, so it needs no title bar."""

@@ -87,6 +87,8 @@ class Document(QObject):
 
     def show_plan(self, plan: MemoryPlan) -> None:
         self.memory = self.plans[plan.planner] = plan
+        if self.links and self.kernel and all(buffer.name != self.selection.buffer for buffer in plan.buffers):
+            self.select(buffer=self.links.buffer_of(plan, self.kernel.outputs[0]))
         self.memory_changed.emit()
 
     def select(self, **changes: Any) -> None:

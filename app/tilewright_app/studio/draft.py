@@ -10,6 +10,7 @@ from tilewright.schedule.printing import Line, lines
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.stage import Site
 from tilewright.schedule.state import State
+from tilewright.tensor.dag import is_heavy, points
 from tilewright.tensor.workload import Workload
 
 
@@ -47,6 +48,19 @@ class Inspection:
     @property
     def state(self) -> State:
         return self.nests.state
+
+    @property
+    def hottest(self) -> Site | None:
+        """The loop round the tile that does most of the arithmetic."""
+        nest = max(self.nests.stages.values(), key=lambda n: points(n.stage.tensor) * (1 + is_heavy(n.stage.tensor)))
+        loops = [loop for loop in (*nest.outer, *nest.loops) if loop.extent > 1]
+        real = [loop for loop in loops if not loop.annotation.is_static] or loops[:1]
+        return Site(real[-1].stage, real[-1].name) if real else None
+
+    def heir(self, stage: str, loop: str) -> str | None:
+        """The loop itself, or the first that an edit has made of it."""
+        loops = self.state[stage].loops if self.state[stage].has_loops else ()
+        return next((x.name for x in loops if loop in (x.name, *x.origins)), None)
 
     @staticmethod
     def of(workload: Workload, schedule: Schedule) -> "Inspection":

@@ -31,6 +31,7 @@ class Editing(QObject):
         self.inspection: Inspection | None = None
         self._drafts: dict[Workload, Draft] = defaultdict(Draft)
         self._wanted: tuple[Workload, Schedule] | None = None
+        self._warm: tuple[Workload, Schedule] | None = None
         self._timing: commands.Measure | None = None
         document.selection_changed.connect(self._follow)
         document.figures_changed.connect(self._follow)
@@ -94,6 +95,13 @@ class Editing(QObject):
         self.draft.push(schedule, self.schedule)
         self._moved(trial.id)
 
+    def warm_up(self) -> None:
+        """Has the best schedule timed, so that an edit finds its rival and the expected results ready."""
+        figures = self.document.kernel_figures
+        if figures and self._timing is None and self._warm != (figures.workload, figures.schedule):
+            self._warm = figures.workload, figures.schedule
+            self.document.send(commands.Measure(self.document.number, *self._warm), lambda event: None)
+
     def select_stage(self, stage: str, loop: str | None = None) -> None:
         document, buffer = self.document, self.document.selection.buffer
         if document.links and document.kernel and self.inspection:
@@ -150,10 +158,16 @@ class Editing(QObject):
         self.changed.emit()
 
     def _inspected(self, inspection: Inspection | None) -> None:
-        self.inspection = inspection
+        self.inspection, selection = inspection, self.document.selection
+        if inspection and (selection.stage is None or selection.stage not in inspection.state):
+            hottest = inspection.hottest
+            self.document.select(stage=hottest and hottest.stage, loop=hottest and hottest.loop)
+        elif inspection and selection.loop and selection.stage:
+            self.document.select(loop=inspection.heir(selection.stage, selection.loop))
         self.inspected.emit()
 
     def _forget_times(self) -> None:
+        self._warm = None
         for draft in self._drafts.values():
             draft.trials.clear()
             draft.rivals.clear()

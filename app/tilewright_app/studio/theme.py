@@ -4,6 +4,7 @@ import tomllib
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
+from pathlib import Path
 from string import Template
 
 import qtawesome
@@ -84,7 +85,9 @@ def apply_theme(name: str) -> None:
     app.setProperty("theme", name)
     app.setPalette(_palette(colours()))
     names = {role: colour.name() for role, colour in vars(colours()).items() if isinstance(colour, QColor)}
-    app.setStyleSheet(Template((RESOURCES / "themes" / "studio.qss").read_text(encoding="utf-8")).substitute(names))
+    folder = Path(str(RESOURCES / "themes"))
+    sheet = Template((folder / "studio.qss").read_text(encoding="utf-8"))
+    app.setStyleSheet(sheet.substitute(names, folder=folder.as_posix()))
     for window in app.topLevelWidgets():
         owners: list[QAction | QAbstractButton] = [*window.findChildren(QAction), *window.findChildren(QAbstractButton)]
         for owner in owners:

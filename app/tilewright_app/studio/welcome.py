@@ -39,7 +39,7 @@ class Welcome(QScrollArea):
         lists.setStretch(0, 3)
         lists.setStretch(1, 2)
         content = holding(column(self._heading(), self.notice, self._drop_zone(), lists, margin=20, spacing=20))
-        content.setFixedWidth(self.fontMetrics().averageCharWidth() * 130)
+        content.setFixedWidth(self.fontMetrics().averageCharWidth() * 142)
         sheet = holding(column(None, row(None, content, None), None, None))
         sheet.setObjectName("sheet")
         self.setWidget(sheet)

@@ -9,7 +9,7 @@ from tilewright_app.studio.widgets.controls import Line
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import figure, percent
 
-SHARE_COLUMN = 3
+SHARE_COLUMN = 4
 
 
 class KernelsPanel(Panel):
@@ -22,6 +22,7 @@ class KernelsPanel(Panel):
         self.document = document
         columns: list[Column[KernelFigures]] = [
             Column("Kernel", lambda f: f.label),
+            Column("At node", lambda f: f.kernels[0], tip="The first of the model's kernels that is this computation"),
             Column("Shape", lambda f: f.shape),
             Column("Count", lambda f: f.count, str, "How many of the model's kernels are this very computation"),
             Column("Share", lambda f: f.share, percent, "Of the model's time, all calls together", bar=True),
@@ -35,8 +36,9 @@ class KernelsPanel(Panel):
                 tint=lambda f: "text" if f.measured else "muted",
             ),
             Column("GFLOP/s", lambda f: f.gflops, figure),
-            Column("Peak", lambda f: f.share_of_peak, percent, "Of the arithmetic peak. Winograd can pass 100%"),
+            Column("Peak", lambda f: f.share_of_peak, percent, "Of the float32 peak, which Winograd and int8 can pass"),
             Column("Trials", lambda f: f.trials, "{:,}".format),
+            Column("Algorithm", lambda f: f.schedule.variant),
             Column("Rule", lambda f: f"pinned · {f.rule}" if f.pinned else f.rule, tip="What made the schedule"),
         ]
         self.table = Table(self.title, columns, lambda f: f.workload.hash, "This model computes nothing.")

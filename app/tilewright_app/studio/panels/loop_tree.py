@@ -79,6 +79,7 @@ class LoopTree(QTreeWidget):
                 self.setCurrentIndex(QModelIndex())
             elif item is not self.currentItem():
                 self.setCurrentItem(item)
+                self.scrollToItem(item, self.ScrollHint.PositionAtCenter)
 
     def _fill(self, item: QTreeWidgetItem, line: Line, inspection: Inspection, target: Target) -> None:
         item.setText(0, line.text)
@@ -96,12 +97,12 @@ class LoopTree(QTreeWidget):
         spans += [" in ", "muted", str(loop.extent), "accent"]
         item.setData(0, SPANS, spans + ([] if loop.kind is LoopKind.SPATIAL else [f"  {loop.kind}", "muted"]))
         touched = inspection.working_sets[Site(line.stage, line.loop)]
-        level = holder(touched, target)
+        level = holder(touched, target, static=loop.annotation.is_static)
         for column, text in enumerate((line.stage, f"{size(touched)} ", f" {level}"), 1):
             item.setText(column, text)
         item.setTextAlignment(2, RIGHT)
         item.setForeground(1, colours().muted)
-        item.setForeground(3, colours().warning if level == "memory" else colours().muted)
+        item.setForeground(3, colours().warning if level == "memory" and target.caches else colours().muted)
         item.setToolTip(3, ", ".join(f"L{n} {size(cache.bytes)}" for n, cache in enumerate(target.caches, 1)))
 
     def _line(self, item: QTreeWidgetItem | None) -> Line | None:

@@ -72,6 +72,8 @@ class MemoryPanel(Panel):
         self.planners.addAction(self.comparing)
         for widget in (self.summary, self.filter, menu_button(self.planners, "Planner")):
             self.tools.addWidget(widget)
+        self.to_peak = action(self, "Peak", self._go_to_peak, tip="Move the cursor to where the most memory is live")
+        self.tools.addAction(self.to_peak)
         self.tools.addAction(action(self, "Pools…", self.pools_asked.emit, tip="Edit the target's pools and limits"))
         for text in (self.summary, self.cursor_title, self.why, self._rival_title):
             text.setContentsMargins(8, 3, 8, 3)
@@ -139,7 +141,7 @@ class MemoryPanel(Panel):
         else:
             listed = [b for b in plan.buffers if b.lower <= self._step < b.upper and b.kind != "constant"]
             live = size(sum(buffer.bytes for buffer in listed))
-            self.cursor_title.say(f"{live} live at {self._step + 1}, {plan.steps[self._step].name}")
+            self.cursor_title.say(f"{live} live in kernel {self._step + 1}, {plan.steps[self._step].name}")
         self.table.set_rows(sorted(listed, key=lambda buffer: -buffer.bytes)[:BUFFERS_LISTED])
         self.table.choose(selection.buffer)
         buffer = self._selected()
@@ -157,6 +159,11 @@ class MemoryPanel(Panel):
             self._step, self._followed = step, self.document.selection.kernel
             self.invalidate(self._follow)
 
+    def _go_to_peak(self) -> None:
+        if plan := self.document.memory:
+            pools = (usage for usage in plan.pools if usage.pool.kind == "workspace")
+            self._move_cursor(max(pools, key=lambda usage: (usage.excess, usage.bytes)).peak_step)
+
     def _offer_pools(self, at: QPoint) -> None:
         if self.document.memory is None or (buffer := self._selected()) is None:
             return
@@ -171,7 +178,8 @@ class MemoryPanel(Panel):
 
 
 def _summary(plan: MemoryPlan) -> str:
-    stalls = f" · about {duration(plan.stall_seconds)} of stalls" if plan.stall_seconds else ""
+    has_speeds = any(usage.pool.read_bytes_per_cycle or usage.pool.read_latency_cycles for usage in plan.pools)
+    stalls = f" · about {duration(plan.stall_seconds)} of stalls" if has_speeds else ""
     return f"{plan.planner.capitalize()} plan, made in {duration(plan.seconds)}{stalls}"
 
 

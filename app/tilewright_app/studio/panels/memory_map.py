@@ -13,6 +13,7 @@ from tilewright_app.units import percent, size
 
 KINDS = ("activation", "scratch", "constant", "state")
 FEWEST_STEPS_SHOWN = 6
+NARROWEST_NAMED = 64
 FARTHEST_LIMIT = 4
 """A limit more than this many times the pool's use is only named, or the buffers would be slivers."""
 
@@ -126,6 +127,10 @@ class MemoryMap(QWidget):
                 painter.fillRect(inset, fills.get(buffer.kind, fills["state"])[self.matches(buffer) * (1 + is_live)])
                 if buffer.pinned:
                     painter.fillRect(inset, Qt.BrushStyle.BDiagPattern)
+                if inset.height() > self.fontMetrics().height() and inset.width() > NARROWEST_NAMED:
+                    painter.setPen(c.on_accent if is_live and self.matches(buffer) else c.text)
+                    name = self.fontMetrics().elidedText(buffer.name, Qt.TextElideMode.ElideLeft, int(box.width()) - 8)
+                    painter.drawText(inset, Qt.AlignmentFlag.AlignCenter, name)
                 if buffer.name == self.selected:
                     outlined.append(box)
         painter.setPen(QPen(c.text, 2))

@@ -16,10 +16,10 @@ from tilewright_app.studio.widgets.controls import Line, action, column, holding
 from tilewright_app.units import counted, percent, shape_text, size
 
 COLOURINGS = {
-    "Time": "Deeper orange takes longer",
-    "Memory": "Deeper orange moves more bytes",
-    "Roofline": "Deeper orange is further from the roofline",
-    "Plain": "",
+    "Time": "orange is slow",
+    "Memory": "orange moves most bytes",
+    "Roofline": "orange is far below it",
+    "Plain": "not coloured",
 }
 
 
@@ -35,6 +35,7 @@ class ModelGraphPanel(Panel):
         self.search = search_field("Find")
         self.colouring = QComboBox()
         self.colouring.setAccessibleName("Colour the graph by")
+        self.colouring.setToolTip("Colour by time, by memory traffic, or by distance from the roofline")
         self.colouring.addItems(list(COLOURINGS))
         self.fused = action(self, "Group fused nodes into kernels", self._lay_out)
         self.folding = action(self, "Fold repeated blocks", self._refold)
@@ -129,8 +130,7 @@ class ModelGraphPanel(Panel):
         graph, kernels = self.document.graph, self.document.kernels
         if graph and kernels:
             summary = f"{counted(len(graph.nodes), 'node')} in {counted(len(kernels.kernels), 'kernel')}"
-            self.status.say(summary)
-            self.colouring.setToolTip(COLOURINGS[self.colouring.currentText()])
+            self.status.say(f"{summary} · {COLOURINGS[self.colouring.currentText()]}")
         elif graph:
             self.status.say(counted(len(graph.nodes), "node"))
 

@@ -43,7 +43,6 @@ class Column(Generic[Row]):
 class Table(QTreeWidget, Generic[Row]):
     picked = Signal(object)
     opened = Signal(object)
-    sorted_by = Signal(int, bool)
 
     def __init__(
         self, name: str, columns: Sequence[Column[Row]], key: Callable[[Row], Hashable], empty: str = ""
@@ -51,7 +50,6 @@ class Table(QTreeWidget, Generic[Row]):
         super().__init__()
         self.columns, self.key, self.empty = columns, key, empty
         self.rows: list[Row] = []
-        self.sorts_itself = True
         self._given: Sequence[Row] = ()
         self._texts: list[list[str]] = []
         self._chosen: set[Hashable] = set()
@@ -117,7 +115,7 @@ class Table(QTreeWidget, Generic[Row]):
 
     def _ordered(self, rows: Sequence[Row]) -> list[Row]:
         number = self.header().sortIndicatorSection()
-        if not self.sorts_itself or not 0 <= number < len(self.columns):
+        if not 0 <= number < len(self.columns):
             return list(rows)
         value: Callable[[Row], Any] = self.columns[number].value
         descending = self.header().sortIndicatorOrder() == Qt.SortOrder.DescendingOrder
@@ -163,8 +161,7 @@ class Table(QTreeWidget, Generic[Row]):
         widths = []
         for number, column in enumerate(self.columns):
             cells = max((measure(texts[number]) for texts in sample), default=0) + column.bar * (BAR.width() + 6)
-            arrow = 14 * (number == self.header().sortIndicatorSection())
-            widths.append(max(cells + 6, measure(column.title) + arrow) + 14)
+            widths.append(max(cells + 6, measure(self.headerItem().text(number))) + 14)
         texts = [number for number, column in enumerate(self.columns) if column.text is None]
         spare = self.viewport().width() - sum(widths)
         while spare < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > 90:
@@ -177,9 +174,10 @@ class Table(QTreeWidget, Generic[Row]):
         self._dragged |= self.header().underMouse() and self.header().cursor().shape() == Qt.CursorShape.SplitHCursor
 
     def _sort_changed(self, number: int, order: Qt.SortOrder) -> None:
-        self.header().setSortIndicatorShown(True)
+        # In the title, because Qt's own indicator is drawn over a title that is aligned to the right.
+        arrow = " ↓" if order == Qt.SortOrder.DescendingOrder else " ↑"
+        self.setHeaderLabels([column.title + arrow * (n == number) for n, column in enumerate(self.columns)])
         self.set_rows(self._given)
-        self.sorted_by.emit(number, order == Qt.SortOrder.DescendingOrder)
 
     def _selection_changed(self) -> None:
         rows = [self.row_of(item) for item in self.selectedItems()]
