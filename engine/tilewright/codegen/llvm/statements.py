@@ -6,12 +6,10 @@ from functools import partial
 
 from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.indices import Indices
-from tilewright.codegen.llvm.intrinsics import SPELLINGS
+from tilewright.codegen.llvm.intrinsics.tiles import Tile, tensorized_store
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
-from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Function, If, Prefetch, Store, statements
-from tilewright.schedule.affine import Affine
-from tilewright.schedule.intrinsics import INTRINSICS
+from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Function, If, Prefetch, Store
 from tilewright.schedule.loops import Annotation
 from tilewright.targets.target import Target
 
@@ -130,8 +128,8 @@ class _Body:
         if loop.annotation is Annotation.UNROLL:
             for self.indices.fixed[loop.var] in values:
                 self.write(loop.body)
-        elif loop.annotation is Annotation.TENSORIZED and (store := _tensorized(loop)):
-            self._instruction(loop, store)
+        elif loop.annotation is Annotation.TENSORIZED and (store := tensorized_store(loop)):
+            Tile(self.expressions, loop, store).write()
         elif loop.annotation.is_static:
             width = self.target.lanes(4)
             for first in range(0, len(values), width):
@@ -177,45 +175,3 @@ class _Body:
             writer.binary("icmp ult", begin, end, "i1"), partial(task._running, loop, begin, end), lambda: None
         )
         task.finish(f"define internal i32 @{name}(ptr %closure, i32 %begin, i32 %end, i32 %thread)")
-
-    def _instruction(self, tile: For, store: Store) -> None:
-        """The tensorized loops around `store`, as one instruction. Where a guard cuts them short, operands are zero."""
-        assert store.intrinsic is not None
-        intrinsic, writer, (target,) = INTRINSICS[store.intrinsic], self.writer, store.targets
-        inside = list(statements((tile,)))
-        loops = [statement for statement in inside if isinstance(statement, For)]
-        guards = [statement.condition for statement in inside if isinstance(statement, If)]
-        points = list(itertools.product(*(range(loop.stop) for loop in loops)))
-        with self.indices.in_lanes({loop.var: [point[n] for point in points] for n, loop in enumerate(loops)}):
-            mask = self._all_of(guards)
-            if mask is not None and mask.known == (False,):
-                return
-            operands = self.expressions.values(intrinsic.operands_in(store.values[0].children()[1]), mask)
-            if mask is not None and (mask.known is None or any(g.axes & {x.var for x in loops[1:]} for g in guards)):
-                operands = [writer.select(mask, value, constant(value.element, 0)) for value in operands]
-            operands = [writer.spread(value, len(points)) for value in operands]
-        spatial = loops[: intrinsic.pattern.rank]
-        count = intrinsic.pattern.size
-        with self.indices.in_lanes({loop.var: range(count) for loop in spatial}):
-            mask = self._all_of([g for g in guards if g.axes.isdisjoint(x.var for x in loops[len(spatial) :])])
-        lanes = [lane for lane in range(count) if mask is None or mask.known is None or mask.known[lane]]
-        mask = None if mask is None or mask.known is not None else mask
-        with self.indices.in_lanes({loop.var: lanes for loop in spatial}):
-            (total,) = self.expressions.values([target], mask)
-            if len(lanes) < count:
-                picks = [lanes.index(lane) if lane in lanes else 0 for lane in range(count)]
-                total = writer.shuffle(total if total.lanes else writer.gathered([total]), picks)
-            total = SPELLINGS[intrinsic.name](writer, total, *operands)
-            total = writer.shuffle(total, lanes) if len(lanes) > 1 else writer.lane(total, lanes[0])
-            self.memory.store(target, None, total, mask)
-
-    def _all_of(self, guards: Sequence[Affine]) -> Value | None:
-        """The mask of the guards; None if they hold in every lane."""
-        mask = None
-        for guard in guards:
-            mask = self.expressions.both(mask, self.indices.holds(guard))
-        return None if mask is None or mask.known == (True,) else mask
-
-
-def _tensorized(loop: For) -> Store | None:
-    return next((s for s in statements(loop.body) if isinstance(s, Store) and s.intrinsic is not None), None)

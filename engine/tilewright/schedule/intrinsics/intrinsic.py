@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from tilewright.targets.target import Target
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Expr, Load, Op, Opcode, Reduce, Tensor
+from tilewright.tensor.expr import Const, Expr, Load, Op, Opcode, Reduce, Tensor
 from tilewright.tensor.printing import stage_text
 
 
@@ -31,22 +31,21 @@ class Intrinsic:
         mine, theirs = self.pattern.body, tensor.body
         if not (isinstance(mine, Reduce) and isinstance(theirs, Reduce) and mine.code is theirs.code):
             return False
-        return bool(self.operands_in(theirs.values[0]))
-
-    def operands_in(self, value: Expr) -> tuple[Expr, ...]:
-        """What stands for each of the pattern's loads in the value that is reduced; nothing if it does not match."""
-        return _matched(self.pattern.expressions()[0], value) or ()
+        return matched(mine.values[0], theirs.values[0]) is not None
 
 
-def _matched(pattern: Expr, node: Expr) -> tuple[Expr, ...] | None:
+def matched(pattern: Expr, node: Expr) -> tuple[Expr, ...] | None:
+    """What stands for each of the pattern's loads in the node; None if it is other arithmetic."""
     if pattern.dtype is not node.dtype:
         return None
     if isinstance(pattern, Load):
         return (node,)
+    if isinstance(pattern, Const):
+        return () if isinstance(node, Const) and node.value == pattern.value else None
     if not (isinstance(pattern, Op) and isinstance(node, Op) and pattern.code is node.code):
         return None
     for args in [node.args, node.args[::-1]] if node.code in (Opcode.ADD, Opcode.MUL) else [node.args]:
-        parts = [_matched(mine, theirs) for mine, theirs in zip(pattern.args, args, strict=True)]
+        parts = [matched(mine, theirs) for mine, theirs in zip(pattern.args, args, strict=True)]
         if None not in parts:
             return tuple(operand for part in parts for operand in part or ())
     return None

@@ -1,0 +1,58 @@
+"""Variants that give sums of products the operands that a CPU's dot-product instructions take.
+
+The integer ones are exact. `bf16` rounds, so it is offered only to a target that asks for that precision.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tilewright.graph.dots.crossing import crossed
+from tilewright.graph.dots.product import Product
+from tilewright.graph.dots.retyping import retyped
+from tilewright.targets.target import Target
+from tilewright.tensor.dag import Dag
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Tensor
+
+
+@dataclass(frozen=True)
+class _Form:
+    rewrite: Callable[[Product], Tensor | None]
+    """None where the product cannot take this form, or has it already."""
+    suits: Callable[[Target], bool]
+
+
+def _has_vnni(target: Target) -> bool:
+    return target.has("avx512vnni") or target.has("avxvnni")
+
+
+def _has_bf16(target: Target) -> bool:
+    return target.precision == "bf16" and (target.has("avx512bf16") or target.has("bf16"))
+
+
+_FORMS = {
+    "dot u8s8": _Form(partial(retyped, DType.UINT8, DType.INT8), _has_vnni),
+    "dot s8": _Form(partial(retyped, DType.INT8, DType.INT8), lambda target: target.has("neon")),
+    "dot s16": _Form(partial(retyped, DType.INT16, DType.INT16), lambda target: target.has("sse2")),
+    "dot s16 crossed": _Form(crossed, lambda target: target.has("sse2") and not _has_vnni(target)),
+    "dot bf16": _Form(partial(retyped, DType.BFLOAT16, DType.BFLOAT16), _has_bf16),
+}
+
+
+def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
+    products = [found for stage in dag.stages if stage not in dag.within_scan and (found := Product.of(stage))]
+    return {
+        name: partial(_rewritten, dag, form)
+        for name, form in _FORMS.items()
+        if (target is None or (target.kind == "cpu" and form.suits(target))) and any(map(form.rewrite, products))
+    }
+
+
+def _rewritten(dag: Dag, form: _Form) -> Dag:
+    def change(original: Tensor, stage: Tensor) -> Tensor:
+        product = None if original in dag.within_scan else Product.of(stage)
+        result = product and form.rewrite(product)
+        return replace(result, name=stage.name, label=stage.label, layout=stage.layout) if result else stage
+
+    return dag.rebuilt(change)

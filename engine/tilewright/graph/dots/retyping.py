@@ -1,0 +1,126 @@
+"""A sum of products on operands of other types, with each 32-bit lane's share of the sum side by side in memory.
+
+Between int8 and uint8, an operand moves by an offset of 128, which is then taken out of the sum:
+sum(a * b) = sum((a + p) * (b + q)) - q * sum(a) - p * sum(b) - p * q * depth.
+Constants are converted, summed and interleaved at build time. Data that lies in another order is stored as words.
+"""
+
+import functools
+import operator
+from dataclasses import replace
+
+from tilewright.graph.dots.product import Product, converted, course, is_contiguous, mapped
+from tilewright.graph.operators.indexing import affine, put, shifted
+from tilewright.tensor import te
+from tilewright.tensor.dag import is_constant
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Axis, Expr, Load, Tensor, substitute
+
+_SOURCES = {
+    DType.UINT8: (DType.INT8, DType.UINT8),
+    DType.INT8: (DType.INT8, DType.UINT8),
+    DType.INT16: (DType.INT8, DType.UINT8, DType.INT16),
+    DType.BFLOAT16: (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16),
+}
+_OFFSETS = {(DType.INT8, DType.UINT8): 128, (DType.UINT8, DType.INT8): -128}
+_BITS = {1: DType.UINT8, 2: DType.UINT16}
+
+
+def retyped(data_type: DType, weight_type: DType, product: Product) -> Tensor | None:
+    stage, data, weights = product.stage, product.data, product.weights
+    total, group = DType.FLOAT32 if data_type.is_float else DType.INT32, 4 // data_type.bytes
+    if stage.dtype is not total or data.dtype not in _SOURCES[data_type] or weights.dtype not in _SOURCES[weight_type]:
+        return None
+    axis = _grouped_axis(product, group)
+    if axis is None:
+        return None
+    if (data.dtype, weights.dtype) == (weight_type, data_type):
+        data_type, weight_type = weight_type, data_type
+    p, q = _OFFSETS.get((data.dtype, data_type), 0), _OFFSETS.get((weights.dtype, weight_type), 0)
+    in_order = _is_in_order(data, axis, group)
+    if in_order and is_constant(weights.tensor):
+        if (data.dtype, weights.dtype) == (data_type, weight_type):
+            return None
+        a, b, over = mapped(data, data_type, p), mapped(weights, weight_type, q), stage.reduce_axes
+    else:
+        whole, part = te.axis(-(-axis.extent // group)), te.axis(group)
+        place = {axis: affine([(whole, group), (part, 1)])}
+        if in_order:
+            (a,) = substitute([mapped(data, data_type, p)], place)
+        else:
+            a = _from_words(data, data_type, p, axis, whole, part)
+        if is_constant(weights.tensor):
+            (b,) = substitute([_padded(weights, weight_type, q, axis, whole.extent * group)], place)
+        else:
+            b = _from_words(weights, weight_type, q, axis, whole, part)
+        over = (*(whole if other is axis else other for other in stage.reduce_axes), part)
+    sums = replace(stage, body=te.sum(a.astype(total) * b.astype(total), over), layout=None)
+    return _without_offsets(product, sums, p, q) if p or q else sums
+
+
+def _is_in_order(data: Load, axis: Axis, group: int) -> bool:
+    return axis.extent % group == 0 and is_contiguous(data, axis)
+
+
+def _grouped_axis(product: Product, group: int) -> Axis | None:
+    """The reducing axis that wastes least when it is padded to whole groups, and then needs the least copying."""
+    data, weights = product.data, product.weights
+
+    def is_possible(axis: Axis) -> bool:
+        # Zero weights cancel whatever integers lie beyond a window, but not an infinity.
+        exact = axis.extent % group == 0 or data.dtype.is_integer or axis in data.indices
+        return axis.extent > 1 and exact and axis in weights.indices and all(course(x, axis) for x in (data, weights))
+
+    def cost(axis: Axis) -> float:
+        copying = 0.0 if _is_in_order(data, axis, group) else 0.1 if axis in data.indices else 0.3
+        return -(-axis.extent // group) * group / axis.extent + copying
+
+    return min(filter(is_possible, reversed(product.stage.reduce_axes)), key=cost, default=None)
+
+
+def _padded(load: Load, dtype: DType, offset: int, axis: Axis, extent: int) -> Expr:
+    """The same element of a converted copy that has zeros from the axis's end to `extent`."""
+    if extent == axis.extent:
+        return mapped(load, dtype, offset)
+    source, d = load.tensor, load.indices.index(axis)
+
+    def element(*i: Expr) -> Expr:
+        return te.select(i[d] < axis.extent, converted(source.load(i, load.field), dtype, offset), 0)
+
+    return te.compute(put(source.shape, d, extent), element)[load.indices]
+
+
+def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, part: Axis) -> Expr:
+    """Element `part` of group `whole` along the axis, from a copy that holds each group in one word.
+
+    Where the axis slides, a group may start anywhere, so the copy has a word for each element.
+    """
+    source, group, bits = load.tensor, part.extent, _BITS[dtype.bytes]
+    found = course(load, axis)
+    assert found is not None
+    d, step = found
+    slides = load.indices[d] is not axis
+    extent, end, spacing = (source.shape[d], source.shape[d], 1) if slides else (whole.extent, axis.extent, group)
+
+    def word(*i: Expr) -> Expr:
+        pieces = []
+        for n in range(min(group, axis.extent)):
+            at = shifted(affine([(i[d], spacing)]), n * step)
+            value = converted(source.load(put(i, d, at), load.field), dtype, offset).bitcast(bits).astype(DType.INT32)
+            if (extent - 1) * spacing + n * step >= end:
+                value = te.select(at < end, value, 0)
+            pieces.append(value << n * dtype.bits if n else value)
+        return functools.reduce(operator.or_, pieces)
+
+    words = te.compute(put(source.shape, d, extent), word, "words")
+    indices = substitute(load.indices, {axis: whole * group if slides else whole})
+    return (words[indices] >> part * dtype.bits).astype(bits).bitcast(dtype)
+
+
+def _without_offsets(product: Product, sums: Tensor, p: int, q: int) -> Tensor:
+    value, over = sums[sums.axes], product.stage.reduce_axes
+    if p:
+        value -= product.summed((product.weights.astype(DType.INT32) + q) * p, over)
+    if q:
+        value -= product.summed(product.data.astype(DType.INT32), over) * q
+    return replace(product.stage, body=value)
