@@ -128,8 +128,8 @@ def _nest(state: State, stage: Stage, body: Body, reads: Sequence[Indices] | Non
     for span in spans:
         position = span.start + values[span.loop]
         size = math.prod(span.sizes)
-        if span.start.terms:
-            guards += [guard for guard in (position, position * -1 + (size - 1)) if guard.bounds[0] < 0]
+        first, last = span.start.bounds
+        guards += [position] * (first < 0) + [position * -1 + (size - 1)] * (last + span.extent > size)
         for dimension, digit in zip(span.dimensions, digits_of(position, span.sizes), strict=True):
             axes[stage.tensor.axes[dimension]] = digit
     axes.update({axis: values[axis.name] for axis in reducing})

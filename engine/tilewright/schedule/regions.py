@@ -54,7 +54,7 @@ def region(stage: Stage, reads: Sequence[Indices] | None, fixed: Set[Axis]) -> l
         if reads is not None and isinstance(relation, Fusion) and all(part in spans for part in relation.parts):
             parts = [spans[name] for name in relation.parts]
             merged = _span(relation.whole, tuple(d for p in parts for d in p.dimensions), tensor, reads, fixed)
-            if merged.extent < math.prod(part.extent for part in parts):
+            if merged.extent < math.prod(part.extent for part in parts) + bool(merged.start.terms):
                 spans = {name: span for name, span in spans.items() if name not in relation.parts}
                 spans[relation.whole] = merged
     return list(spans.values())

@@ -123,7 +123,8 @@ def _group(
     order = [tensor.axes[d].name for d in tensor.storage.order]
     if not is_output:
         storage[tensor.name] = _stored_along(tensor, next((name for name in vectors if name in order), ""))
-    unrolled = {axis.name: axis.extent for axis in picked_axes(tensor)}
+    picking = [tensor, *(bound.state[name].tensor for name in transforms if picked_axes(tensor))]
+    unrolled = {axis.name: axis.extent for stage in picking for axis in picked_axes(stage)}
     if work is head and not isinstance(tensor.body, Reduce):
         small = [(a, n) for x in operands for a, n in x.divisors.items() if n <= 8 and a in order]
         unrolled |= {axis: divisor for axis, divisor in small if axis not in vectors[:1] or transforms}
