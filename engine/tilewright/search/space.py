@@ -8,7 +8,7 @@ from tilewright.graph.variants import DIRECT, variant, variant_names
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.state import State
 from tilewright.search.analytic import estimate
-from tilewright.search.sketches import cpu
+from tilewright.search.sketches import cpu, small_cores
 from tilewright.search.sketches.choices import Choice, Chooser
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
@@ -26,7 +26,7 @@ class Rule:
 
 RULES = {
     "cpu": Rule(cpu.NAME, cpu.sketch, cpu.OPENINGS),
-    "mcu": Rule(cpu.NAME, cpu.sketch, cpu.OPENINGS),
+    "mcu": Rule(small_cores.NAME, small_cores.sketch, small_cores.OPENINGS),
 }
 """By the kind of target."""
 

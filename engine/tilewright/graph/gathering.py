@@ -1,0 +1,161 @@
+"""A sum of products with constant weights, rewritten for small cores as a product of two matrices of whole words.
+
+sum[p, k] += x[p + r, c] * w[k, r, c]   ->   rows[p, n] = x[p + n // C, n % C]
+                                             sum[p, k] += rows[p, n] * w[k, n]
+
+A schedule gathers only the few rows that a tile needs. That takes borders and widening out of the innermost loop,
+and zero weights round its length up to what one instruction takes.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tilewright.graph.operators.indexing import unflatten
+from tilewright.targets.target import Target
+from tilewright.tensor import te
+from tilewright.tensor.dag import Dag, axes_in, is_constant, producers
+from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.expr import Axis, Expr, Load, Op, Opcode, Reduce, Tensor, as_expr, substitute
+
+
+@dataclass(frozen=True)
+class _Form:
+    """What an instruction multiplies, and how many of them. With no types, both operands keep their own."""
+
+    feature: str
+    depth: int
+    data: DType | None = None
+    weights: DType | None = None
+
+    @property
+    def name(self) -> str:
+        return f"gathered {self.data} x {self.weights} by {self.depth}" if self.data else "gathered"
+
+
+_FORMS = (
+    _Form("mve", 16, DType.INT8, DType.INT8),
+    _Form("mve", 8, DType.INT8, DType.INT8),
+    _Form("mve", 8, DType.INT16, DType.INT8),
+    _Form("mve", 8, DType.INT16, DType.INT16),
+    _Form("dsp", 4, DType.INT16, DType.INT8),
+    _Form("dsp", 4, DType.INT8, DType.INT8),
+    _Form("dsp", 2, DType.INT16, DType.INT16),
+)
+_SCALAR = _Form("", 1)
+
+
+@dataclass(frozen=True)
+class _Product:
+    stage: Tensor
+    data: Load
+    weights: Load
+    column: Axis
+
+
+def gathering_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
+    if target is not None and target.kind != "mcu":
+        return {}
+    found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _product(stage))]
+    if not found:
+        return {}
+    forms = [form for form in _FORMS if all(_takes(form, product) for product in found)]
+    forms = [*forms, _SCALAR] if target is None else _worth_trying(forms, target)
+    return {form.name: functools.partial(_rewritten, dag, found, form) for form in forms}
+
+
+def _worth_trying(forms: Sequence[_Form], target: Target) -> list[_Form]:
+    """Those of the core's best instruction set that keep the weights smallest."""
+    usable = [form for form in forms if target.has(form.feature)]
+    if not usable:
+        return [_SCALAR] if target.lanes(4) == 1 else []
+    return [form for form in usable if (form.feature, form.weights) == (usable[0].feature, usable[0].weights)]
+
+
+def _product(stage: Tensor) -> _Product | None:
+    """Matches where the data is the same for each output channel, and the weights for everything else."""
+    if not isinstance(stage.body, Reduce) or stage.body.code is not Opcode.ADD or not _depth(stage) or not stage.size:
+        return None
+    (value,) = stage.body.values
+    if not isinstance(value, Op) or value.code is not Opcode.MUL:
+        return None
+    factors = [x.args[0] if isinstance(x, Op) and x.code is Opcode.CAST else x for x in value.args]
+    loads = sorted((x for x in factors if isinstance(x, Load) and not x.field), key=lambda x: is_constant(x.tensor))
+    if [is_constant(load.tensor) for load in loads] != [False, True]:
+        return None
+    in_data, in_weights = ({axis for index in load.indices for axis in axes_in(index)} for load in loads)
+    columns = [axis for axis in stage.axes if axis in in_weights]
+    columns = [axis for axis in columns if axis.extent > 1] or columns
+    if len(columns) != 1 or columns[0] in in_data:
+        return None
+    return _Product(stage, loads[0], loads[1], columns[0])
+
+
+def _depth(stage: Tensor) -> int:
+    return math.prod(axis.extent for axis in stage.reduce_axes)
+
+
+def _takes(form: _Form, product: _Product) -> bool:
+    pairs = ((product.data.dtype, form.data), (product.weights.dtype, form.weights))
+    return product.stage.dtype is DType.INT32 and all(
+        own.is_integer and wide is not None and wide.lowest <= own.lowest and own.highest <= wide.highest
+        for own, wide in pairs
+    )
+
+
+def _rewritten(dag: Dag, products: Sequence[_Product], form: _Form) -> Dag:
+    stages = {product.stage for product in products}
+
+    def change(original: Tensor, updated: Tensor) -> Tensor:
+        product = _product(updated) if original in stages else None
+        return updated if product is None else _as_matrices(product, form)
+
+    return dag.rebuilt(change)
+
+
+def _as_matrices(product: _Product, form: _Form) -> Tensor:
+    stage, depth = product.stage, _depth(product.stage)
+    taps, length = _in_memory_order(product), -(-depth // form.depth) * form.depth
+    others = [axis for axis in stage.axes if axis is not product.column]
+
+    def matrix(load: Load, rows: Sequence[Axis], dtype: DType, name: str) -> Tensor:
+        def element(*index: Expr) -> Expr:
+            digits = (as_expr(digit, INDEX) for digit in unflatten(index[-1], [tap.extent for tap in taps]))
+            (value,) = substitute([load], dict(zip((*rows, *taps), (*index[:-1], *digits), strict=True)))
+            return te.select(index[-1] < depth if length > depth else True, value.astype(dtype), 0)
+
+        return te.compute([*(axis.extent for axis in rows), length], element, name)
+
+    step = te.axis(length)
+    weights = matrix(product.weights, [product.column], form.weights or product.weights.dtype, "weights")
+    dtype, source = form.data or product.data.dtype, product.data.tensor
+    if length == depth and dtype is source.dtype and _lies_in_rows(product, others):
+        (data,) = substitute([product.data], {tap: step if tap.extent > 1 else as_expr(0) for tap in taps})
+    else:
+        data = matrix(product.data, others, dtype, "gathered")[*others, step]
+    value = data.astype(stage.dtype) * weights[product.column, step].astype(stage.dtype)
+    return replace(stage, body=te.sum(value, step))
+
+
+def _in_memory_order(product: _Product) -> list[Axis]:
+    """The reducing axes from the slowest to the fastest, in the tensor that the data is a padded view of."""
+    source = product.data.tensor
+    while source.is_computed and (behind := [x for x in producers(source) if x.rank == source.rank]):
+        source = behind[0]
+    places = {
+        axis: place
+        for place, dimension in enumerate(source.storage.order)
+        for axis in axes_in(product.data.indices[dimension])
+    }
+    return sorted(product.stage.reduce_axes, key=lambda axis: places.get(axis, -1))
+
+
+def _lies_in_rows(product: _Product, others: Sequence[Axis]) -> bool:
+    """Whether the data is an input that is already the matrix, so that gathering would only copy it."""
+    source, long = product.data.tensor, [axis for axis in product.stage.reduce_axes if axis.extent > 1]
+    if source.is_computed or source.storage.blocked is not None or len(long) != 1:
+        return False
+    fastest = next(d for d in reversed(source.storage.order) if source.shape[d] > 1)
+    whole = source.size == long[0].extent * math.prod(axis.extent for axis in others)
+    return whole and product.data.indices[fastest] is long[0]

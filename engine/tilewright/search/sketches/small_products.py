@@ -1,0 +1,169 @@
+"""Tiling a product of rows with constant weights on a small core.
+
+for each few rows:
+  gather them
+  for each few columns:
+    for each stretch of the depth:        unrolled
+      a tile of dot products              in general-purpose registers
+    scale and store the tile              or, on a core with vectors, all columns afterwards
+"""
+
+import math
+from collections.abc import Sequence
+
+from tilewright.schedule.intrinsics import INTRINSICS, Intrinsic
+from tilewright.schedule.steps import ComputeAt, Tensorize
+from tilewright.search.sketches.small_tiles import Tiler, data_of, even_step, load_axes
+from tilewright.targets.target import Target
+from tilewright.tensor.dag import is_constant, is_heavy, points, sliding_axes
+from tilewright.tensor.expr import Axis, Const, Op, Opcode, Reduce, Tensor, walk
+
+_LOOP_INSTRUCTIONS = 100
+"""The most in the innermost loop. More would save under 3%, and flash is scarce."""
+
+
+def is_product(tensor: Tensor, target: Target) -> bool:
+    """Whether the tensor is a matrix product that this core computes in general-purpose or scalar float registers."""
+    if not isinstance(tensor.body, Reduce) or len(tensor.reduce_axes) != 1 or len(tensor.dtypes) != 1:
+        return False
+    loads = sorted(tensor.loads(), key=lambda load: is_constant(load.tensor))
+    if not is_heavy(tensor) or sliding_axes(tensor) or [is_constant(x.tensor) for x in loads] != [False, True]:
+        return False
+    columns = load_axes(loads[1]).intersection(tensor.axes)
+    in_order = all(load.indices[-1] is tensor.reduce_axes[0] for load in loads[1:])
+    scalar = target.lanes(4) == 1 or (in_order and bool(_intrinsics(tensor, target)))
+    return scalar and len(columns) <= 1 and columns.isdisjoint(load_axes(loads[0]))
+
+
+def _intrinsics(work: Tensor, target: Target) -> list[Intrinsic]:
+    """Those with a scalar result whose depth divides the sum's, the fastest first."""
+    found = [
+        x
+        for x in INTRINSICS.values()
+        if x.pattern.rank == 0
+        and x.runs_on(target)
+        and x.matches(work)
+        and work.reduce_axes[0].extent % points(x.pattern) == 0
+    ]
+    return sorted(found, key=lambda x: x.cycles / points(x.pattern))
+
+
+def tile_product(tiler: Tiler) -> None:
+    group, target = tiler.group, tiler.target
+    head, work = group.head.name, group.work.name
+    extents = {axis.name: axis.extent for axis in group.head.axes}
+    in_weights = {a.name for x in group.work.loads() if is_constant(x.tensor) for a in load_axes(x)}
+    columns = [axis for axis in group.names if group.names[axis] in in_weights]
+    rows = [axis for axis in group.order if axis in group.names and axis not in columns]
+    in_order = data_of(group.work).indices[-1] is group.work.reduce_axes[0] or not tiler.source
+    intrinsic = next(iter(_intrinsics(group.work, target)), None) if in_order else None
+    shape = math.prod(extents[x] for x in rows), math.prod(extents[x] for x in columns)
+    tiles = _register_tiles(*shape, group.work, intrinsic, target)
+    height, width = map(int, tiler.choose(f"{head}.tile", [f"{h}x{w}" for h, w in tiles]).split("x"))
+    lanes = target.lanes(4) if columns else 1
+
+    down = tiler.split(head, tiler.fused(head, rows), height) if rows else []
+    across = tiler.split(head, columns[0], width if lanes == 1 else lanes) if columns else []
+    tiler.reorder(head, [*down[:1], *across[:1], *down[1:], *across[1:]])
+    tiler.unroll(head, [*down[1:], *across[1:]], vectorize_last=lanes > 1)
+    sites = [*down[:1], *(across[:1] if lanes == 1 else ())]
+    if sites:
+        tiler.apply(ComputeAt(work, head, sites[-1]))
+    own_rows = [tiler.fused(work, [group.names[axis] for axis in rows])] if rows else []
+    own_columns = [group.names[axis] for axis in columns]
+    outer = []
+    if lanes > 1:
+        *outer, own_columns[0] = tiler.split(work, own_columns[0], width)
+    each = _instructions(height, width, group.work, intrinsic)
+    remainders = (1 + bool(shape[0] % height) / 2) * (1 + bool(shape[1] % width) / 2)
+    tile = [*own_rows, *own_columns]
+    if len(tile) > 1 and tiler.choose.flag(f"{head}.rows_held", height < width):
+        tile.reverse()
+    _reduce(tiler, outer, tile, intrinsic, int(_LOOP_INSTRUCTIONS / each / remainders**0.5))
+    if tiler.source:
+        if down:
+            tiler.apply(ComputeAt(tiler.source, head, down[0]))
+        _gather(tiler, [group.names[axis] for axis in rows])
+
+
+def _reduce(tiler: Tiler, outer: Sequence[str], tile: Sequence[str], intrinsic: Intrinsic | None, most: int) -> None:
+    work, (axis,) = tiler.group.work.name, tiler.group.work.reduce_axes
+    shape = [x.extent for x in intrinsic.pattern.reduce_axes] if intrinsic else []
+    count = axis.extent // math.prod(shape)
+    unrolled = tiler.choose(f"{work}.unroll", [even_step(count, max(n, 1)) for n in (most, most // 2, most * 3 // 2)])
+    running, written, *parts = tiler.split(work, axis.name, unrolled, *shape)
+    # Reversed, the parts of a two-dimensional tile put neighbours in the data into one of its columns.
+    tiler.reorder(work, [*outer, running, written, *tile, *parts[::-1]])
+    tiler.unroll(work, [written, *tile])
+    if intrinsic:
+        tiler.apply(Tensorize(work, parts[-1], intrinsic.name))
+
+
+def _gather(tiler: Tiler, rows: Sequence[str]) -> None:
+    """Splits the source's last axis back into the taps that it joins, so that no index needs a division."""
+    source, load = tiler.state[tiler.source].tensor, data_of(tiler.group.work)
+    names = {
+        index.name: axis.name for index, axis in zip(load.indices, source.axes, strict=True) if type(index) is Axis
+    }
+    own = [names[axis] for axis in rows if axis in names]
+    outer = [tiler.fused(source.name, own)] if own else []
+    depth = next((x for x in source.axes if x.name == names.get(tiler.group.work.reduce_axes[0].name)), None)
+    if depth is None:
+        return
+    strides = sorted({1, *_divisors(source, depth)}, reverse=True)
+    factors = [a // b for a, b in zip(strides, strides[1:], strict=False)]
+    loops = tiler.split(source.name, depth.name, *factors) if factors else [depth.name]
+    tiler.copy(outer, list(zip(loops, [-(-depth.extent // strides[0]), *factors], strict=True)))
+
+
+def _divisors(source: Tensor, axis: Axis) -> list[int]:
+    return [
+        int(node.args[1].value)
+        for node in walk(source.expressions())
+        if isinstance(node, Op)
+        and node.code is Opcode.FLOORDIV
+        and node.args[0] is axis
+        and isinstance(node.args[1], Const)
+    ]
+
+
+def _operand_costs(work: Tensor, intrinsic: Intrinsic | None) -> list[tuple[int, int]]:
+    """For the data and the weights: the instructions that fetch one step's operand, and the registers that hold it."""
+    loads = sorted(work.loads(), key=lambda load: is_constant(load.tensor))
+    if intrinsic is None or intrinsic.cycles == 1:
+        return [(1, 1), (1, 1)]
+    return [(3 if load.dtype.bytes == 1 else 2, 2) for load in loads]
+
+
+def _instructions(height: int, width: int, work: Tensor, intrinsic: Intrinsic | None) -> float:
+    """For one step of the depth."""
+    (data, _), (weights, _) = _operand_costs(work, intrinsic)
+    return height * data + width * weights + height * width * (intrinsic.cycles if intrinsic else 1.5)
+
+
+def _register_tiles(
+    rows: int, columns: int, work: Tensor, intrinsic: Intrinsic | None, target: Target
+) -> list[tuple[int, int]]:
+    """Tiles that fit in the registers, the fastest first."""
+    (_, data), (_, weights) = _operand_costs(work, intrinsic)
+    words = max(work.dtype.bytes // 4, 1)
+
+    def fits(height: int, width: int) -> bool:
+        if intrinsic is not None and "mve" in intrinsic.features:
+            return height * width <= 6  # sums go to the even registers, and one of those counts the loop
+        operands = min(height * data + weights, width * weights + data)
+        return height * width * words + operands <= _registers(work, target) and height * width * words <= 16
+
+    def total(tile: tuple[int, int]) -> float:
+        (down, last_rows), (across, last_columns) = divmod(rows, tile[0]), divmod(columns, tile[1])
+        heights, widths = ((down, tile[0]), (1, last_rows)), ((across, tile[1]), (1, last_columns))
+        cost = sum(a * b * (_instructions(h, w, work, intrinsic) + 0.5) for a, h in heights for b, w in widths if h * w)
+        return cost * (1 + 0.02 * bool(last_rows) + 0.02 * bool(last_columns))
+
+    tiles = [(h, w) for h in range(1, min(rows, 8) + 1) for w in range(1, min(columns, 8) + 1) if fits(h, w)]
+    return sorted(tiles, key=total)[:8] or [(1, 1)]
+
+
+def _registers(work: Tensor, target: Target) -> int:
+    """Those left for a tile, beside two pointers and a count."""
+    return 24 if work.dtype.is_float or not target.has("dsp") else 12

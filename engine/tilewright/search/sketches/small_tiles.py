@@ -1,0 +1,86 @@
+"""What the tilings for small cores share: a group, the steps taken on it so far, and the copy that feeds it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.state import State, Step
+from tilewright.schedule.steps import Annotate, Fuse, Reorder, Split
+from tilewright.search.sketches.choices import Chooser
+from tilewright.search.sketches.groups import Group
+from tilewright.targets.target import Target
+from tilewright.tensor.dag import axes_in, is_constant
+from tilewright.tensor.expr import Axis, Load, Tensor
+
+_COPIES = 16
+"""The loads that one trip of a copy's innermost running loop should make."""
+
+
+def data_of(work: Tensor) -> Load:
+    """The load that changes from call to call; the first, if there are several."""
+    return min(work.loads(), key=lambda load: is_constant(load.tensor))
+
+
+def load_axes(load: Load) -> set[Axis]:
+    return {axis for index in load.indices for axis in axes_in(index) if axis.extent > 1}
+
+
+def even_step(count: int, most: int) -> int:
+    """How many of `count` trips to unroll: at most `most`, and if it costs little, with no remainder."""
+    divisor = max(n for n in range(1, max(most, 1) + 1) if count % n == 0)
+    return divisor if 2 * divisor >= min(most, count) else most * 2 // 3
+
+
+@dataclass
+class Tiler:
+    state: State
+    group: Group
+    source: str
+    """The stage that copies the data for each tile, or ""."""
+    target: Target
+    choose: Chooser
+
+    def apply(self, *steps: Step) -> None:
+        self.state = self.state.apply(*steps)
+
+    def split(self, stage: str, loop: str, *factors: int) -> list[str]:
+        self.apply(Split(stage, loop, factors))
+        return [f"{loop}.{level}" for level in range(len(factors) + 1)]
+
+    def reorder(self, stage: str, loops: Sequence[str]) -> None:
+        """These loops innermost, in this order."""
+        names = [loop.name for loop in self.state[stage].loops]
+        order = [*(name for name in names if name not in loops), *loops]
+        if order != names:
+            self.apply(Reorder(stage, tuple(order)))
+
+    def fused(self, stage: str, loops: Sequence[str]) -> str:
+        if len(loops) == 1:
+            return loops[0]
+        self.reorder(stage, loops)
+        self.apply(step := Fuse(stage, tuple(loops)))
+        return step.fused
+
+    def unroll(self, stage: str, loops: Sequence[str], *, vectorize_last: bool = False) -> None:
+        for loop in loops:
+            last = vectorize_last and loop == loops[-1]
+            self.apply(Annotate(stage, loop, Annotation.VECTORIZE if last else Annotation.UNROLL))
+
+    def copy(self, outer: Sequence[str], run: Sequence[tuple[str, int]]) -> None:
+        """Arranges the source's loops. Those of `run` follow its input's memory, and the last is contiguous."""
+        tensor, (last, extent) = self.state[self.source].tensor, run[-1]
+        converts = any(load.dtype is not tensor.dtype for load in tensor.loads())
+        if self.target.vector_bits:
+            lanes = self.target.lanes(tensor.dtype.bytes)
+        else:  # only Arm's cores move a word at any address
+            lanes = 1 if converts or not self.target.has("dsp") else max(4 // tensor.dtype.bytes, 1)
+        lanes = lanes if extent >= min(lanes, 8) else 1
+        loops = [name for name, _ in run]
+        counts = [*(n for _, n in run[:-1]), -(-extent // lanes)]
+        if counts[-1] > _COPIES:
+            loops[-1:], unrolled = self.split(self.source, last, even_step(counts[-1], _COPIES) * lanes), 1
+        else:
+            unrolled = max(n for n in range(1, len(run) + 1) if math.prod(counts[-n:]) <= _COPIES)
+        self.reorder(self.source, [*outer, *loops])
+        self.unroll(self.source, loops[-unrolled:], vectorize_last=lanes > 1)

@@ -1,0 +1,84 @@
+"""Tiling a window that slides over each channel on its own, on a small core.
+
+for each few rows, and each block of channels:
+  copy the rows under the window, with their padding
+  for each row, each few positions along it, and each vector of channels:
+    all taps                               unrolled, so that neighbouring positions share loads
+"""
+
+import math
+
+from tilewright.schedule.steps import ComputeAt
+from tilewright.search.sketches.small_tiles import Tiler, data_of, even_step, load_axes
+from tilewright.tensor.dag import axes_in, sliding_axes
+from tilewright.tensor.expr import Reduce, Tensor
+
+_BUFFER_BYTES = 2560
+_MOST_TERMS = 64
+"""Taps times positions that are written out."""
+
+
+def is_window(tensor: Tensor) -> bool:
+    """Whether the tensor is a depthwise convolution or a pooling: no loaded element serves two channels."""
+    if not isinstance(tensor.body, Reduce) or len(tensor.dtypes) != 1 or not tensor.size:
+        return False
+    long = {axis for axis in tensor.axes if axis.extent > 1}
+    sliding = long & sliding_axes(tensor)
+    return bool(sliding) and sliding < long <= load_axes(data_of(tensor))
+
+
+def tile_window(tiler: Tiler) -> None:
+    group, target, choose = tiler.group, tiler.target, tiler.choose
+    head, work = group.head.name, group.work.name
+    extents = {axis.name: axis.extent for axis in group.head.axes}
+    slides = {axis.name for axis in sliding_axes(group.work)}
+    axes = [axis for axis in group.order if axis in group.names]
+    *above, along = (axis for axis in axes if group.names[axis] in slides)
+    *batch, channel = (axis for axis in axes if group.names[axis] not in slides)
+    lanes = min(target.lanes(4), extents[channel])
+    taps = [axis for axis in group.work.reduce_axes if axis.extent > 1]
+    most = 3 if lanes > 1 else 5 if target.has("dsp") else 8
+    sizes = [even_step(extents[along], most), *range(min(most + 1, extents[along]), 0, -1)]
+    count = choose(f"{head}.positions", sizes)
+
+    blocks = [n for n in (16, 32, 64) if tiler.source and extents[channel] % n == 0]
+    block = choose(
+        f"{head}.block", [*blocks[:1], extents[channel], *blocks] if lanes > 1 else [extents[channel], *blocks]
+    )
+    lefts, positions = tiler.split(head, along, count)
+    block_loop, vectors, lane = tiler.split(head, channel, -(-block // lanes), lanes)
+    bands, rows = tiler.split(head, above[-1], _rows(tiler, above[-1], block / extents[channel])) if above else ("", "")
+    order = [*batch, *above[:-1], bands, block_loop, rows, lefts, vectors, positions, lane]
+    tiler.reorder(head, [loop for loop in order if loop])
+    tiler.unroll(head, [positions, lane], vectorize_last=lanes > 1)
+
+    tiler.apply(ComputeAt(work, head, vectors))
+    written = sum(math.prod(x.extent for x in taps[n:]) * count <= _MOST_TERMS for n in range(len(taps)))
+    written = choose(f"{work}.unrolled", [written, max(written - 1, min(written, 1))])
+    running, unrolled = ([x.name for x in part] for part in (taps[: len(taps) - written], taps[len(taps) - written :]))
+    tile = [*unrolled[:-1], group.names[along], *unrolled[-1:], group.names[channel]]
+    tiler.reorder(work, [*running, *tile])
+    tiler.unroll(work, tile, vectorize_last=lanes > 1)
+    if tiler.source:
+        tiler.apply(ComputeAt(tiler.source, head, block_loop))
+        own = [_source_axis(tiler, axis) for axis in (*batch, *above, along, channel)]
+        tiler.copy([name for name, _ in own[:-2]], [own[-2], (own[-1][0], min(block, own[-1][1]))])
+
+
+def _source_axis(tiler: Tiler, axis: str) -> tuple[str, int]:
+    """The name and extent of the source's axis that follows one of the head's."""
+    load, name = data_of(tiler.group.work), tiler.group.names[axis]
+    pairs = zip(load.indices, load.tensor.axes, strict=True)
+    return next((own.name, own.extent) for index, own in pairs if any(x.name == name for x in axes_in(index)))
+
+
+def _rows(tiler: Tiler, axis: str, share: float) -> int:
+    """The rows of results for each copy: neighbouring rows need the same data, and a larger buffer copies it less."""
+    if not tiler.source:
+        return 1
+    head, source = tiler.group.head, data_of(tiler.group.work).tensor
+    count, height = next(x.extent for x in head.axes if x.name == axis), _source_axis(tiler, axis)[1]
+    stride = max(height // count, 1)
+    room = _BUFFER_BYTES // (source.bytes / height * share) - (height - count * stride)
+    most = min(max(int(room // stride), 1), count)
+    return tiler.choose(f"{head.name}.rows", [-(-count // -(-count // n)) for n in (most, 1, 2 * most)])
