@@ -163,7 +163,8 @@ class Tiling:
                 f"{self.name}.rows", [n for n in ((4, 2, 1) if self.heavy else (1, 2, 4)) if n <= rows]
             ), 1
         shares = self._shares_rows(column)
-        found = [x for x in INTRINSICS.values() if x.runs_on(self.target) and x.matches(self.group.work)]
+        usable = [x for x in INTRINSICS.values() if x.pattern.rank == 1 and x.runs_on(self.target)]
+        found = [x for x in usable if x.matches(self.group.work)]
         if found and column and self.group.work.reduce_axes:
             names = [x.name for x in sorted(found, key=lambda x: x.cycles / points(x.pattern))]
             self.intrinsic = INTRINSICS.get(
