@@ -60,7 +60,7 @@ class Toolset:
 
     def cached_object(self, source: Path, flags: Sequence[str] = ()) -> Path:
         """The object of a C file that includes only system and runtime headers, compiled once for each user."""
-        if not (path := _cache_folder() / f"{source.stem}-{self._digest(source, flags)}.o").exists():
+        if not (path := cache_folder() / f"{source.stem}-{self._digest(source, flags)}.o").exists():
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 (Path(folder) / source.name).write_bytes(source.read_bytes())
                 self.compile(Path(folder) / source.name, Path(folder) / path.name, flags)
@@ -85,6 +85,12 @@ class Toolset:
             if "undefined symbol" not in str(failure):
                 raise
             _run(command, output.parent)
+
+    def executable(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
+        """A static program. On a microcontroller it gets memcpy and the soft-float routines, but no start-up code."""
+        libraries = ["-nostartfiles", "-lm"] if self.cc and self.target.system == "none" else []
+        command = [*self._compiler, "-O2", "-static", "-Wl,--gc-sections", *flags, "-o", output.name]
+        _run([*command, _response_file(objects, output), *libraries], output.parent)
 
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
         kind = "darwin" if self.target.system == "macos" else "gnu"
@@ -120,7 +126,7 @@ def native_library(source: Path) -> ctypes.CDLL:
 
 
 @functools.cache
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     """The user's cache folder, or one that lasts as long as this process if that cannot be written."""
     folder = platformdirs.user_cache_path("tilewright", appauthor=False) / "toolchain"
     try:
@@ -150,7 +156,7 @@ def _response_file(objects: Sequence[Path], output: Path) -> str:
 
 def _run(command: Sequence[str], folder: Path) -> None:
     # Zig keeps a copy of all that it compiles, weights included, in its local cache: that one goes with the folder.
-    caches = {"ZIG_GLOBAL_CACHE_DIR": str(_cache_folder() / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")}
+    caches = {"ZIG_GLOBAL_CACHE_DIR": str(cache_folder() / "zig"), "ZIG_LOCAL_CACHE_DIR": str(folder / "zig-cache")}
     try:
         result = subprocess.run(
             command, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace", check=False

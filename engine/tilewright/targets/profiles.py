@@ -96,7 +96,7 @@ def _read(kind: Any, value: Any, place: str) -> Any:
         return value
     if dataclasses.is_dataclass(kind):
         _require(isinstance(value, dict), place, value, "a table")
-        return _read_table(kind, value, f"{place}." if place else "")
+        return read_table(kind, value, f"{place}." if place else "")
     if kind in (int, float):
         return _read_number(kind, value, place)
     _require(type(value) is kind, place, value, "true or false" if kind is bool else "text in quotes")
@@ -111,7 +111,7 @@ def _read_number(kind: Any, value: Any, place: str) -> Any:
     return kind(value)
 
 
-def _read_table(kind: Any, table: dict[str, Any], prefix: str) -> Any:
+def read_table(kind: Any, table: dict[str, Any], prefix: str) -> Any:
     hints = typing.get_type_hints(kind)
     for key in sorted(table.keys() - hints.keys()):
         raise UserError(
