@@ -4,7 +4,6 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -35,11 +34,15 @@ class DType(StrEnum):
 
     @cached_property
     def numpy(self) -> np.dtype[Any]:
-        return np.dtype(ml_dtypes.bfloat16 if self is DType.BFLOAT16 else self.value)
+        if self is not DType.BFLOAT16:
+            return np.dtype(self.value)
+        import ml_dtypes  # It takes a second to load, which every worker process would pay.
+
+        return np.dtype(ml_dtypes.bfloat16)
 
     @cached_property
     def bytes(self) -> int:
-        return self.numpy.itemsize
+        return 2 if self is DType.BFLOAT16 else self.numpy.itemsize
 
     @cached_property
     def bits(self) -> int:
