@@ -41,11 +41,11 @@ def generated(generate):
 
     def test():
         for seed in range(SEEDS):
-            case = generate(Draw(f"{generate.__name__}{seed}"))
+            case = generate(draw := Draw(f"{generate.__name__}{seed}"))
             try:
                 case.check(case.evaluated())
                 if seed < COMPILED_SEEDS:
-                    case.check(case.compiled())
+                    case.check(case.scheduled_at_random(draw) if seed % 2 else case.compiled())
             except Exception as error:
                 shapes = {name: f"{array.dtype}{list(array.shape)}" for name, array in case.inputs.items()}
                 error.add_note(f"seed {seed}, inputs {shapes}:\n{onnx.printer.to_text(case.model)[:1500]}")

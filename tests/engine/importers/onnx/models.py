@@ -7,6 +7,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from tests.engine.sampled import sampled_library
+from tilewright import onnx_backend
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
@@ -31,9 +33,11 @@ class Case:
         return evaluate_graph(self.graph(), list(self.inputs.values()))
 
     def compiled(self):
-        from tilewright import onnx_backend
-
         return onnx_backend.run_model(self.model, self.inputs)
+
+    def scheduled_at_random(self, rng):
+        with sampled_library(self.graph(), rng) as library:
+            return library.model().run_list(list(self.inputs.values()))
 
     def check(self, results):
         for actual, expected in zip(results, self.expected or in_onnxruntime(self.model, self.inputs), strict=True):

@@ -1,0 +1,20 @@
+"""Libraries whose layouts and schedules are drawn from those that a search may try."""
+
+from tilewright.codegen.kernel import build_kernel
+from tilewright.codegen.link import kernel_symbol
+from tilewright.export.package import load_models
+from tilewright.graph.partition import LAYOUTS, partition
+from tilewright.memory.program import CompiledModel
+from tilewright.search.space import Space
+from tilewright.targets.host import host_target
+
+THREADS = 2
+
+
+def sampled_library(graph, rng):
+    target, kernels, built = host_target(), partition(graph, rng.choice(LAYOUTS)), {}
+    for workload in dict.fromkeys(kernel.workload for kernel in kernels.kernels):
+        space = Space(workload, target, THREADS)
+        schedule = (space.sample(rng) if rng.random() < 0.7 else space.first()).schedule
+        built[workload] = build_kernel(workload, schedule, target, kernel_symbol(workload, schedule, target))
+    return load_models([CompiledModel(graph.name, kernels, built)], target, THREADS)
