@@ -29,6 +29,8 @@ RUNTIME = Path(str(resources.files("tilewright_resources") / "runtime"))
 """The C runtime's sources. Every compilation can include its headers."""
 
 _ZIG = str(Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig"))
+# Unwind tables would pull GCC's unwinder and malloc into a firmware, and its linker warns of enums of another size.
+_BARE_METAL = ["-ffreestanding", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fshort-enums"]
 
 
 class ToolFailed(UserError):
@@ -53,10 +55,9 @@ class Toolset:
 
     def compile(self, source: Path, output: Path, flags: Sequence[str] = ()) -> None:
         """C for the architecture's oldest CPU, or for the exact core of a microcontroller."""
-        placement = ["-ffreestanding"] if self.target.system == "none" else ["-fPIC"]
         common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fno-stack-protector"]
         paths = ["-I", str(RUNTIME), "-c", _relative(source, output.parent), "-o", output.name]
-        _run([*self._compiler, *common, *placement, *flags, *paths], output.parent)
+        _run([*self._compiler, *common, *self._placement, *flags, *paths], output.parent)
 
     def cached_object(self, source: Path, flags: Sequence[str] = ()) -> Path:
         """The object of a C file that includes only system and runtime headers, compiled once for each user."""
@@ -94,7 +95,13 @@ class Toolset:
 
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
         kind = "darwin" if self.target.system == "macos" else "gnu"
+        if self.target.system == "none":
+            objects = [_without_stack_note(path, output.parent) for path in objects]
         _run([_ZIG, "ar", f"--format={kind}", "qcsD", output.name, _response_file(objects, output)], output.parent)
+
+    @property
+    def _placement(self) -> list[str]:
+        return _BARE_METAL if self.target.system == "none" else ["-fPIC"]
 
     @property
     def _compiler(self) -> list[str]:
@@ -108,7 +115,9 @@ class Toolset:
         return [_ZIG, "cc", "-target", toolchain.zig_target, *toolchain.zig_flags, "-fno-sanitize=all"]
 
     def _digest(self, source: Path, flags: Sequence[str]) -> str:
-        identity = json.dumps([self._compiler, flags, self.target.triple, Path(_ZIG).stat().st_size]).encode()
+        identity = json.dumps(
+            [self._compiler, flags, self._placement, self.target.triple, Path(_ZIG).stat().st_size]
+        ).encode()
         parts = [identity, source.read_bytes(), *(header.read_bytes() for header in sorted(RUNTIME.glob("*.h")))]
         return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
 
@@ -140,6 +149,13 @@ def cache_folder() -> Path:
 @functools.cache
 def _temporary_cache() -> tempfile.TemporaryDirectory[str]:
     return tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True)
+
+
+def _without_stack_note(path: Path, folder: Path) -> Path:
+    """GNU ld warns when an object with this empty section meets newlib's, which have none. Names end the file."""
+    head, note, tail = path.read_bytes().rpartition(b".note.GNU-stack\0")
+    (folder / path.name).write_bytes(head + note.replace(b"GNU", b"not") + tail)
+    return folder / path.name
 
 
 def _relative(path: Path, folder: Path) -> str:
