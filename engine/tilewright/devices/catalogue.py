@@ -17,6 +17,7 @@ class Kind:
 
 KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
+    "qemu": Kind("qemu", "tilewright.devices.boards.qemu"),
     "dask": Kind("dask[:ADDRESS]", "tilewright.devices.cluster"),
 }
 

@@ -1,0 +1,181 @@
+"""Checks and times kernels in a monitor's arena.
+
+    guard input guard ... output guard | scratch guard weights code | the same for a rival | ... | the rest of the model
+
+The case's tensors stay from one trial to the next, and so do weights that are packed alike.
+"""
+
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.devices.boards.connection import Connection
+from tilewright.devices.boards.image import Image, link_kernel
+from tilewright.devices.boards.monitor import Greeting, Monitor, Ran
+from tilewright.devices.cases import Case
+from tilewright.devices.device import LoadedProgram, Verdict
+from tilewright.devices.judge import Judge
+from tilewright.devices.native import raw
+from tilewright.devices.program import Program
+from tilewright.errors import UserError
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import Array
+
+_GUARD, _GUARD_BYTES = b"\xfe", 64
+_POISON = 0xFF  # NaN in every floating-point type
+_PAGE_BYTES = 4096
+_CYCLES_PER_OPERATION = 400
+"""More than any sound schedule takes, even with floats in software."""
+
+_LEAST_LIMIT = 2_000_000
+_SLOWEST_CLOCK_HZ = 8e6
+
+
+class BoardBench:
+    def __init__(self, connection: Connection, target: Target, threads: int) -> None:
+        self.connection, self.target, self.threads = connection, target, threads
+        self.latest: _LoadedKernel | None = None
+        """The kernel that ran last, which its rival must not displace."""
+        self._rig: _Rig | None = None
+
+    def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> "_LoadedKernel":
+        if self._rig is None or self._rig.case is not case:
+            self._rig = _Rig(case, self.target)
+        return _LoadedKernel(self, self._rig, kernel, blobs)
+
+    def load_program(self, program: Program) -> LoadedProgram:
+        raise TypeError("a monitor runs single kernels")
+
+    def peaks(self) -> None:
+        return None
+
+
+def require_match(name: str, greeting: Greeting, target: Target) -> None:
+    """Code for a lesser core of the same family may run on a board."""
+    lacking = [feature[1:] for feature in target.features if feature[0] == "+" and feature not in greeting.features]
+    if greeting.triple[:5] != target.triple[:5] or (lacking and greeting.cpu != target.cpu):
+        why = f", which lacks {', '.join(lacking)}" if greeting.triple[:5] == target.triple[:5] else ""
+        raise UserError(
+            f"{name} cannot run code for target '{target.name}': its firmware is for {greeting.cpu}{why}; "
+            "give the --target that the firmware was built for"
+        )
+
+
+def _up(size: int, alignment: int) -> int:
+    return -(-size // alignment) * alignment
+
+
+def _block(arrays: Sequence[Array], alignment: int, gap: int) -> tuple[bytes, list[int]]:
+    """The arrays with guard bytes around them, and where each starts."""
+    data, starts = bytearray(_GUARD * _GUARD_BYTES), []
+    for array in arrays:
+        starts.append(len(data))
+        data += raw(array).data
+        data += _GUARD * (_up(len(data), alignment) - len(data) + gap)
+    return bytes(data), starts
+
+
+class _Rig:
+    """A case's inputs and outputs at the start of the arena."""
+
+    def __init__(self, case: Case, target: Target) -> None:
+        self.case, self._judge = case, Judge(case, target.precision)
+        dag = case.workload.dag
+        inputs = [t.storage.store(array) for t, array in zip(dag.inputs, case.inputs, strict=True) if not t.constant]
+        self._expected, starts = _block([*inputs, *self._judge.expected], target.alignment, _GUARD_BYTES)
+        self.inputs, self.outputs = starts[: len(inputs)], starts[len(inputs) :]
+        self.extent = range(len(self._expected))
+        self._poisons = [_unlike(array) for array in self._judge.expected]
+        self._passed = {zlib.crc32(self._expected)}
+
+    def set_up(self, monitor: Monitor) -> None:
+        monitor.ensure(0, self._expected[: self.outputs[0]])
+        monitor.fill(self.outputs[0], len(self.extent) - self.outputs[0], _GUARD[0])
+        for start, array, poison in zip(self.outputs, self._judge.expected, self._poisons, strict=True):
+            monitor.fill(start, array.nbytes, poison)
+
+    def fault(self, monitor: Monitor, checksum: int) -> str:
+        """Only outputs whose checksum is new are fetched and judged."""
+        if checksum in self._passed:
+            return ""
+        found, outputs = bytearray(self._expected), []
+        for start, array in zip(self.outputs, self._judge.expected, strict=True):
+            found[start : start + array.nbytes] = data = monitor.fetch(start, array.nbytes)
+            outputs.append(np.frombuffer(data, array.dtype))
+        if fault := self._judge.fault(outputs):
+            return fault
+        if zlib.crc32(found) != checksum:
+            return "it wrote to an input, or beyond an output"
+        self._passed.add(checksum)
+        return ""
+
+
+def _unlike(expected: Array) -> int:
+    """The byte that is least likely to pass for an output."""
+    return int(np.bincount(raw(expected), minlength=256).argmin()) if expected.dtype.kind in "biu" else _POISON
+
+
+class _LoadedKernel:
+    def __init__(self, bench: BoardBench, rig: _Rig, kernel: BuiltKernel, blobs: Sequence[Array]) -> None:
+        self._bench, self._rig, self._kernel = bench, rig, kernel
+        self._greeting, target = bench.connection.greeting, bench.target
+        self._weights, self._blobs = _block(blobs, target.alignment, 0)
+        self._scratch_bytes = _up(kernel.scratch_bytes + bench.threads * kernel.thread_scratch_bytes, target.alignment)
+        # An emulator slows down, and a large CPU may, where code shares a page with data that is written.
+        self._code_alignment = target.alignment if self._greeting.unit == "cycles" else _PAGE_BYTES
+        self._place(len(rig.extent))
+
+    def check(self) -> Verdict:
+        return self._bench.connection.attempt(self._check)
+
+    def time(self, footprint: int) -> float:
+        return self._bench.connection.attempt(lambda monitor: self._time(monitor, footprint))
+
+    def _place(self, start: int) -> None:
+        arena, size = self._greeting.arena_address, self._greeting.arena_bytes
+        self._weights_at = start + self._scratch_bytes
+        address = _up(arena + self._weights_at + len(self._weights), self._code_alignment)
+        self._image: Image = link_kernel(self._kernel.object, self._kernel.symbol, self._bench.target, address)
+        self._code_at = self._image.address - arena
+        self._extent = range(start, _up(self._code_at + len(self._image.data), self._code_alignment))
+        if self._extent.stop > size:
+            raise UserError(
+                f"with its tensors, weights and code the kernel needs {self._extent.stop:,} bytes of RAM, and the "
+                f"monitor on {self._greeting.board} has {size:,}; tune on a board with more, or with --device qemu"
+            )
+
+    def _install(self, monitor: Monitor) -> None:
+        rival = self._bench.latest
+        if self._greeting.unit == "seconds" and rival and rival is not self and rival._rig is self._rig:
+            theirs = rival._extent
+            if self._extent.start < theirs.stop and theirs.start < self._extent.stop:
+                self._place(theirs.stop)
+        self._bench.latest = self
+        monitor.ensure(self._weights_at, self._weights)
+        monitor.ensure(self._code_at, self._image.data)
+
+    def _check(self, monitor: Monitor) -> Verdict:
+        self._install(monitor)
+        self._rig.set_up(monitor)
+        monitor.fill(self._extent.start, self._scratch_bytes, _POISON)
+        ran = self._run(monitor, self._rig.extent)
+        if ran.status:
+            return Verdict("it reported an index out of range where there is none", ran.cost)
+        if not monitor.holds(self._weights_at, self._weights):
+            return Verdict("it wrote beyond its scratch memory", ran.cost)
+        return Verdict(self._rig.fault(monitor, ran.checksum), ran.cost)
+
+    def _time(self, monitor: Monitor, footprint: int) -> float:
+        self._install(monitor)
+        self._rig.set_up(monitor)
+        return self._run(monitor, range(0)).cost
+
+    def _run(self, monitor: Monitor, checked: range) -> Ran:
+        rig, dag = self._rig, self._rig.case.workload.dag
+        blobs = (self._weights_at + start for start in self._blobs)
+        arguments = [*rig.inputs, *blobs, *rig.outputs, self._extent.start]
+        cycles = _LEAST_LIMIT + _CYCLES_PER_OPERATION * (dag.flops + dag.bytes)
+        entry = self._image.entry - self._greeting.arena_address
+        return monitor.run(entry, arguments, checked, cycles, cycles / _SLOWEST_CLOCK_HZ, self._bench.threads)

@@ -1,0 +1,95 @@
+"""An emulated microcontroller as a device. Each worker starts a QEMU of its own, and its figures are instructions."""
+
+import functools
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from tilewright.devices.boards.bench import BoardBench
+from tilewright.devices.boards.board import Board, board_names, load_board
+from tilewright.devices.boards.connection import Connection, Route
+from tilewright.devices.boards.firmware import build_firmware, cached_program
+from tilewright.devices.boards.lines import ProgramLine
+from tilewright.devices.device import Bench, Unit
+from tilewright.devices.lane import Lane
+from tilewright.devices.workers import Workers
+from tilewright.errors import UserError
+from tilewright.targets.target import Target
+
+_PACKAGES = {"qemu-system-arm": "qemu-system-arm", "qemu-system-riscv32": "qemu-system-misc"}
+_PATIENCE_SECONDS = 20.0
+
+
+@dataclass(frozen=True)
+class Qemu:
+    board: Board | None = None
+    """None until a target is known."""
+    name: str = "qemu"
+    unit: Unit = "instructions"
+    exact: bool = True
+    runs_programs: bool = False
+
+    @property
+    def identity(self) -> str:
+        """The machine is no part of it: the same code takes as many instructions on any."""
+        return "QEMU (instruction counts)"
+
+    @property
+    def description(self) -> str:
+        machine = f"QEMU's {self.board.name}" if self.board else "an emulated Cortex-M or RV32 board"
+        return f"{machine}, which counts instructions and not cycles"
+
+    def lanes(self, workers: Workers, threads: int) -> Sequence[Lane]:
+        return workers.lanes(1)
+
+    def open(self, target: Target, threads: int) -> Bench:
+        board = self.board or board_for(target)
+        build = functools.partial(build_firmware, board, target, semihosted=True)
+        firmware = cached_program(
+            (board, target.triple, target.cpu, target.features, target.toolchain), board.sources, build
+        )
+        command = [*emulator_command(board, firmware), "-semihosting-config", "enable=on,target=native"]
+        dial = functools.partial(ProgramLine, command)
+        advice = f"check that this QEMU has the machine {board.name}, as 7.2 and later do"
+        return BoardBench(Connection(Route("QEMU", dial, advice, _PATIENCE_SECONDS)), target, 1)
+
+    def close(self) -> None:
+        pass
+
+
+def board_for(target: Target) -> Board:
+    for board in map(load_board, board_names()):
+        if board.qemu and target.system == "none" and {target.cpu, target.architecture} & set(board.qemu.cpus):
+            return board
+    raise UserError(
+        f"QEMU has no board here for target '{target.name}'; give --target cortex-m4, cortex-m55 or rv32imac, "
+        "or name a board's file as qemu:FILE.toml"
+    )
+
+
+def emulator_command(board: Board, firmware: Path) -> list[str]:
+    """Runs the firmware with no display, network or serial port."""
+    return [*_emulator(board), "-nodefaults", "-display", "none", "-kernel", str(firmware)]
+
+
+def _emulator(board: Board) -> tuple[str, ...]:
+    if board.qemu is None or not board.qemu.command:
+        raise UserError(f"QEMU cannot count instructions on the board '{board.name}'; use plain --device qemu")
+    program = board.qemu.command[0]
+    if not shutil.which(program):
+        raise UserError(
+            f"{program} is not on the PATH; install QEMU with `sudo apt install {_PACKAGES.get(program, 'qemu-system')}`"
+            " on Debian and Ubuntu, with `brew install qemu` on macOS, or from qemu.org"
+        )
+    return board.qemu.command
+
+
+def connect(argument: str, target: Target) -> Qemu:
+    board = load_board(argument) if argument else board_for(target)
+    _emulator(board)
+    return Qemu(board, f"qemu:{argument}" if argument else "qemu")
+
+
+def discover() -> list[Qemu]:
+    return [Qemu()] if any(map(shutil.which, _PACKAGES)) else []

@@ -1,0 +1,96 @@
+"""The four MLPerf Tiny int8 models on emulated cores, against TFLite Micro with CMSIS-NN.
+
+python -m tests.benchmarks.microcontrollers [--budget SECONDS] [--targets T...] [--models M...] [--keep DIR]
+
+Each model is tuned and exported by the command line. The library is linked into a separate firmware, which runs the
+eight inputs of the model's *.tflm.npz from flash. A budget of 0 takes no trial. The exit status is 1 if a bar is missed.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from tests.conftest import SHARED
+from tests.firmware import CORES, run_firmware
+from tests.processes import TILEWRIGHT
+
+MODELS = ("kws", "vww", "resnet", "ad")
+
+
+def by_model(*figures):
+    return dict(zip(MODELS, figures, strict=True))
+
+
+# TFLite Micro 90b983c2 with CMSIS-NN 4ab83cc3 under QEMU: the best of its GCC 12 and clang 22 builds.
+PEER_INSTRUCTIONS = {
+    "cortex-m4": by_model(7_418_520, 23_429_845, 28_616_925, 573_209),
+    "cortex-m55": by_model(1_724_072, 6_134_849, 4_512_542, 63_296),
+}
+PEER_CODE_BYTES = by_model(54_196, 54_196, 52_000, 27_660)
+LEAST_LEAD = {"cortex-m4": by_model(1.25, 1.25, 1.25, 1.0), "cortex-m55": by_model(1.1, 1.1, 1.1, 1.0)}
+MOST_RAM_BYTES = by_model(18_000, 52_000, 42_000, 4_000)
+
+HEADINGS = ("Target", "Model", "Instructions", "Lead", "RAM", "of it, stack", "Code", "Weights", "Equal", "Missed")
+
+
+def tilewright(*arguments):
+    done = subprocess.run([*TILEWRIGHT, *map(str, arguments)], capture_output=True, text=True)
+    if done.returncode:
+        sys.exit(done.stderr)
+    sys.stderr.writelines(line for line in done.stderr.splitlines(keepends=True) if line.startswith("warning"))
+
+
+def measure(target, name, budget, folder):
+    path = SHARED / "models" / f"mlperf_{name}_int8.tflite"
+    options = ["--target", target, "--db", folder / "records.db"]
+    if budget:
+        tilewright("tune", path, *options, "--device", "qemu", "--budget", budget)
+    tilewright("export", path, *options, "--output", folder / "package", "--name", "model")
+    known = np.load(path.with_suffix(".tflm.npz"))
+    result = run_firmware(target, folder / "package", [[x] for x in known["inputs"]], folder)
+    pairs = zip(result.outputs, known["outputs"], strict=True)
+    return result, [np.array_equal(found.reshape(-1), expected.reshape(-1)) for (found,), expected in pairs]
+
+
+def row(target, name, result, equal):
+    holds, lead = {"outputs": all(equal)}, ""
+    if target in PEER_INSTRUCTIONS:
+        ratio = PEER_INSTRUCTIONS[target][name] / result.instructions
+        lead = f"{ratio:.2f}×"
+        holds |= {
+            f"lead of {LEAST_LEAD[target][name]}×": ratio >= LEAST_LEAD[target][name],
+            f"RAM of {MOST_RAM_BYTES[name]:,}": result.ram_bytes <= MOST_RAM_BYTES[name],
+            f"code of {PEER_CODE_BYTES[name]:,}": result.code_bytes <= PEER_CODE_BYTES[name],
+        }
+    sizes = (f"{size:,}" for size in (result.ram_bytes, result.stack_bytes, result.code_bytes, result.weight_bytes))
+    missed = "; ".join(bar for bar, held in holds.items() if not held)
+    return target, name, f"{result.instructions:,}", lead, *sizes, f"{sum(equal)} of {len(equal)}", missed
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--budget", type=float, default=180)
+    parser.add_argument("--targets", nargs="+", choices=CORES, default=["cortex-m4", "cortex-m55", "rv32imac"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument(
+        "--keep", type=Path, help="keeps the records, packages and firmware here, and resumes from them"
+    )
+    options, missed = parser.parse_args(), False
+    print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
+    with tempfile.TemporaryDirectory() as temporary:
+        for target in options.targets:
+            for name in options.models:
+                folder = (options.keep or Path(temporary)).resolve() / f"{target}-{name}"
+                folder.mkdir(parents=True, exist_ok=True)
+                cells = row(target, name, *measure(target, name, options.budget, folder))
+                missed |= bool(cells[-1])
+                print(f"| {' | '.join(cells)} |", flush=True)
+    sys.exit(missed)
+
+
+if __name__ == "__main__":
+    main()
