@@ -1,6 +1,20 @@
 """Figures as people read them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Rates(NamedTuple):
+    """How speeds are written for a device: an amount for each of its units, over `scale`."""
+
+    scale: float
+    flops: str
+    bytes: str
+
+
+def rates(unit: str) -> Rates:
+    each = unit.removesuffix("s")
+    return Rates(1e9, "GFLOP/s", "GB/s") if unit == "seconds" else Rates(1, f"Op/{each}", f"B/{each}")
 
 
 def duration(seconds: float) -> str:

@@ -1,13 +1,13 @@
 """The bar above a model: the machine and the budget, Tune, the latency, and Export."""
 
 import os
-from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
 
 from tilewright.devices.catalogue import KINDS
+from tilewright.engine.workbench import precisions
 from tilewright.targets.profiles import target_names
 from tilewright.targets.target import Target
 from tilewright_app.studio.preferences import Preferences
@@ -26,7 +26,7 @@ class Controls(QToolBar):
         self.setObjectName("controls")
         self.tuning, self.document = tuning, tuning.document
         self.setIconSize(QSize(17, 17))
-        self.target, self.device = QComboBox(), QComboBox()
+        self.target, self.device, self.precision = QComboBox(), QComboBox(), QComboBox()
         self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1))
         self.threads.setKeyboardTracking(False)
         self.seconds = QSpinBox(minimum=1, maximum=WEEK, suffix=" s", singleStep=10)
@@ -41,9 +41,11 @@ class Controls(QToolBar):
         self._arrange()
         self.target.activated.connect(lambda: self.use_target(self._targets[self.target.currentIndex()]))
         self.device.activated.connect(self._use_device)
+        self.precision.textActivated.connect(lambda name: self.document.change_machine(precision=name))
         self.threads.valueChanged.connect(lambda: self._settle.start())
         self._settle.timeout.connect(self._use_threads)
         self.document.opening.connect(self.list_machines)
+        self.document.figures_changed.connect(self._show_machine)
         for signal in (
             tuning.state_changed,
             tuning.advanced,
@@ -56,13 +58,18 @@ class Controls(QToolBar):
         fields: dict[str, QWidget] = {
             "Target": self.target,
             "Device": self.device,
+            "Precision": self.precision,
             "Threads": self.threads,
             "Budget": self.seconds,
         }
+        self._places = {}
         for title, field in fields.items():
             field.setAccessibleName(title)
-            self.addWidget(label(f" {title}", "muted"))
-            self.addWidget(field)
+            self._places[field] = self.addWidget(label(f" {title}", "muted")), self.addWidget(field)
+        self._offer(self.precision, False)
+        self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
+        self.precision.setToolTip("Narrower arithmetic is faster and less exact; the Check panel shows its error")
+        self.threads.setMaximumWidth(self.fontMetrics().horizontalAdvance("000") + 32)
         for box in (self.target, self.device):
             box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
             box.setMinimumContentsLength(7)
@@ -75,6 +82,10 @@ class Controls(QToolBar):
         self.latency.setContentsMargins(0, 0, 8, 0)
         for widget in (self.activity, self.latency, self.export):
             self.addWidget(widget)
+
+    def _offer(self, field: QWidget, offered: bool) -> None:
+        for place in self._places[field]:
+            place.setVisible(offered)
 
     def toggle_tuning(self) -> None:
         if self.tuning.running:
@@ -91,32 +102,45 @@ class Controls(QToolBar):
     def use_target(self, target: Target | str) -> None:
         if isinstance(target, str) and target not in target_names():
             Preferences().remember("profiles", target)
-        self.document.open(machine=replace(self.document.machine, target=target))
+        same = not isinstance(target, str) and self.document.target and target.name == self.document.target.name
+        self.document.change_machine(target=target, **{} if same else {"precision": None, "threads": None})
 
     def list_machines(self) -> None:
-        machine, plain_kinds = self.document.machine, [kind.usage for kind in KINDS.values() if ":" not in kind.usage]
+        machine = self.document.machine
+        plain_kinds = [name for name, kind in KINDS.items() if not kind.usage.startswith(f"{name}:")]
         self._targets = list(dict.fromkeys([*target_names(), *Preferences().texts("profiles"), machine.target]))
         self.target.clear()
         self.target.addItems([Path(t).name if isinstance(t, str) else f"{t.name}, edited" for t in self._targets])
         self.target.setCurrentIndex(self._targets.index(machine.target))
         self.device.clear()
-        self.device.addItems(
-            list(
-                dict.fromkeys(
-                    ["automatic", *plain_kinds, *Preferences().texts("devices"), machine.device or "automatic"]
-                )
-            )
-        )
+        devices = ["automatic", *plain_kinds, *Preferences().texts("devices"), machine.device or "automatic"]
+        self.device.addItems(list(dict.fromkeys(devices)))
         self.device.setCurrentText(machine.device or "automatic")
         for box in (self.target, self.device):
             box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 24)
 
     def _use_device(self, index: int) -> None:
-        self.document.open(machine=replace(self.document.machine, device=self.device.currentText() if index else None))
+        self.document.change_machine(device=self.device.currentText() if index else None)
 
     def _use_threads(self) -> None:
         self._settle.stop()
-        self.document.open(machine=replace(self.document.machine, threads=self.threads.value()))
+        self.document.change_machine(threads=self.threads.value())
+
+    def _show_machine(self) -> None:
+        """What the engine made of the choices that were left to it."""
+        figures, target = self.document.figures, self.document.target
+        if figures is None or target is None or self.tuning.running:
+            return
+        if not self._settle.isActive():
+            with QSignalBlocker(self.threads):
+                self.threads.setValue(figures.key.threads)
+        self.device.setToolTip(plain_tip(figures.key.device))
+        if [self.precision.itemText(n) for n in range(self.precision.count())] != precisions(target):
+            self.precision.clear()
+            self.precision.addItems(precisions(target))
+        self.precision.setCurrentText(target.precision)
+        self._offer(self.precision, self.precision.count() > 1)
+        self._offer(self.threads, target.kind == "cpu")
 
     def _update(self) -> None:
         tuning, figures = self.tuning, self.document.figures
@@ -129,16 +153,8 @@ class Controls(QToolBar):
         self.tune.setEnabled(figures is not None and not tuning.stopping)
         self.export.setEnabled(figures is not None)
         self._stop_place.setVisible(tuning.running)
-        for field in (self.target, self.device, self.threads, self.seconds):
+        for field in self._places:
             field.setEnabled(not tuning.running)
-        if (
-            figures
-            and not self._settle.isActive()
-            and self.document.last_good == (self.document.source, self.document.machine)
-        ):
-            with QSignalBlocker(self.threads):
-                self.threads.setValue(figures.key.threads)
-            self.device.setToolTip(plain_tip(figures.key.device))
         latency = tuning.latencies[-1][1] if tuning.running and tuning.latencies else figures and figures.latency
         kind = "" if figures and figures.measured else "about "
         self.latency.setText(f"{kind}{self.document.time(latency)} a run" if latency else "")
@@ -147,7 +163,7 @@ class Controls(QToolBar):
 
     def _show_activity(self) -> None:
         tuning, latest = self.tuning, next(reversed(self.document.activities.values()), None)
-        text, share = "", None
+        text, share = tuning.summary, None
         if tuning.running and (progress := tuning.progress):
             doing = "Stopping" if tuning.stopping else "Paused" if tuning.paused else progress.activity
             text, share = (

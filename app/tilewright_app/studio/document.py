@@ -14,7 +14,7 @@ from tilewright.memory.plan import Buffer, MemoryPlan
 from tilewright.targets.target import Target
 from tilewright_app.studio.client import Client, Listener
 from tilewright_app.studio.selection import Links, Selection
-from tilewright_app.units import cost
+from tilewright_app.units import Rates, cost, rates
 
 
 class Document(QObject):
@@ -59,11 +59,18 @@ class Document(QObject):
         """A time, in the unit that the device measures."""
         return cost(amount, self.figures.unit if self.figures else "seconds")
 
+    @property
+    def rates(self) -> Rates:
+        return rates(self.figures.unit if self.figures else "seconds")
+
     def open(self, source: Source | None = None, machine: Machine | None = None) -> None:
         self.source, self.machine = source or self.source, machine or self.machine
         self.plans = {}
         self.opening.emit()
         self.send(commands.Open(self.number, self.source, self.machine), activity="Reading the model")
+
+    def change_machine(self, **changes: Any) -> None:
+        self.open(machine=replace(self.machine, **changes))
 
     def send(self, command: commands.Command, listener: Listener | None = None, activity: str = "") -> None:
         """Without a listener, a failure is shown at the top of the workspace."""

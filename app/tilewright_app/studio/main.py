@@ -32,6 +32,7 @@ def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path
     app.setDesktopFileName("tilewright")
     app.styleHints().colorSchemeChanged.connect(_apply_chosen_theme)
     window = start(machine or Machine(), db)
+    sys.excepthook = window.own_up
     for source in sources:
         window.open(source)
     # Python handles a signal only while it runs, so a timer keeps it running.

@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from tilewright.engine import commands, events
 from tilewright.records.entries import OK, Trial
 from tilewright_app.studio.document import Document
+from tilewright_app.units import counted
 
 TRIALS_KEPT = 1500
 FAILURES_KEPT = 200
@@ -31,16 +32,26 @@ class Tuning(QObject):
         """The whole model's time, against the seconds since the run began."""
         self._timer = QTimer(self, singleShot=True, interval=REDRAW_MILLISECONDS)
         self._timer.timeout.connect(self.advanced)
+        document.opening.connect(self._forget)
+
+    @property
+    def summary(self) -> str:
+        """What the latest run has done."""
+        if self.progress is None:
+            return ""
+        facts = [f"{counted(self.progress.trials, 'trial')} in {self.progress.elapsed:.0f} s"]
+        if len(self.latencies) > 1:
+            first, last, time = self.latencies[0][1], self.latencies[-1][1], self.document.time
+            facts += [f"{time(first)} → {time(last)}", f"{first / last:.2f}× as fast"]
+        return " · ".join(facts)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:
         if not self.running:
-            self.running, self.progress, self.latencies = True, None, []
-            self.trials.clear()
-            self.failures.clear()
+            self.running = True
+            self._forget()
             self.document.send(commands.Tune(self.document.number, seconds, only), self._receive)
             self.started.emit()
             self.state_changed.emit()
-            self.advanced.emit()
 
     def toggle_pause(self) -> None:
         self.paused = not self.paused
@@ -52,6 +63,12 @@ class Tuning(QObject):
             self.stopping = True
             self.document.send(commands.Stop(self.document.number))
             self.state_changed.emit()
+
+    def _forget(self) -> None:
+        self.progress, self.latencies = None, []
+        self.trials.clear()
+        self.failures.clear()
+        self.advanced.emit()
 
     def _receive(self, event: events.Event) -> None:
         match event:

@@ -1,12 +1,15 @@
 """The main window: a tab for each page, the menus, and files that are dropped on it."""
 
 import itertools
+import sys
+import traceback
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from types import TracebackType
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
 
 from tilewright.engine import commands
@@ -26,6 +29,7 @@ from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.theme import application_icon, set_symbol
 from tilewright_app.studio.welcome import Welcome
 from tilewright_app.studio.widgets.controls import plain_tip, plain_title
+from tilewright_app.studio.widgets.notice import Ways
 from tilewright_app.studio.workspace import Workspace
 
 RECORDS_SUFFIXES = (".json", ".db", ".sqlite", ".sqlite3")
@@ -69,10 +73,17 @@ class Window(QMainWindow):
         page = self.tabs.currentWidget()
         return page if isinstance(page, Workspace) else None
 
-    def warn(self, message: str) -> None:
+    def warn(self, message: str, ways: Ways | None = None) -> None:
         page = self.tabs.currentWidget()
         assert isinstance(page, Workspace | Panel | Welcome)
-        page.notice.warn(message)
+        page.notice.warn(message, ways)
+
+    def own_up(self, kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        """Shows an exception that nothing caught, since a desktop program may have no terminal."""
+        sys.__excepthook__(kind, error, trace)
+        copy = partial(QGuiApplication.clipboard().setText, "".join(traceback.format_exception(error)))
+        message = f"The studio met a fault of its own ({error!r}). Your records are safe; please report it."
+        self.warn(message, {"Copy the details": copy})
 
     def browse(self) -> None:
         ask_to_open(self, "Open", "Models (*.onnx *.tflite);;Records and profiles (*.json *.db *.toml)", self.open_path)

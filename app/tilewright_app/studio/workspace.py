@@ -1,7 +1,6 @@
 """The page of one model: its controls, its panels, and what it says when something goes wrong."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
 from tilewright.engine import commands, events
 from tilewright.engine.options import Machine
-from tilewright.engine.workbench import precisions
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.importers.load import declared_inputs
 from tilewright.importers.shapes import DeclaredInput, MissingShapes
@@ -104,6 +102,7 @@ class Workspace(QWidget):
         document.client.records_imported.connect(self._records_imported)
         self.controls.export_asked.connect(self.ask_to_export)
         self.memory.pools_asked.connect(self.edit_profile)
+        self.loops.rule_asked.connect(self.ask_for_rule)
         self.dag.menu_asked.connect(self.loops.offer_steps)
         self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
         self.tuning.started.connect(self.notice.hide)
@@ -119,12 +118,6 @@ class Workspace(QWidget):
         menu.addAction(self.reload)
         menu.addSeparator()
         menu.addAction(action(menu, "Edit the target profile…", self.edit_profile))
-        if target := self.document.target:
-            submenu = menu.addMenu("Precision")
-            for name in precisions(target):
-                submenu.addAction(entry := action(submenu, name, partial(self._use_machine, precision=name)))
-                entry.setCheckable(True)
-                entry.setChecked(name == target.precision)
         menu.addAction(
             action(menu, "Load custom rules…", partial(ask_to_open, self, "Rules", "Python (*.py)", self.load_rules))
         )
@@ -135,13 +128,16 @@ class Workspace(QWidget):
             return
         menu.addAction(action(menu, "Show its loops", partial(self.docks.bring_forward, self.loops.title, focus=True)))
         menu.addAction(action(menu, "Tune only this kernel", partial(self.controls.start, (kernel.workload.hash,))))
-        menu.addAction(action(menu, "Set a schedule rule…", lambda: RuleDialog(self, self.document).open()))
+        menu.addAction(action(menu, "Set a schedule rule…", self.ask_for_rule))
         nodes = self.document.graph.nodes if self.document.graph else ()
         outputs = next((node.outputs for node in nodes if node.name == self.document.selection.node), ())
         menu.addAction(action(menu, "End the model at this node…", partial(self.ask_where_to_cut, outputs)))
 
     def ask_to_export(self) -> None:
         ExportDialog(self, self.document, [d for d in self._others() if d is not self.document], self._export).open()
+
+    def ask_for_rule(self) -> None:
+        RuleDialog(self, self.document).open()
 
     def ask_where_to_cut(self, suggested: Sequence[str] = ()) -> None:
         CutDialog(self, self.document, suggested).open()
@@ -151,10 +147,7 @@ class Workspace(QWidget):
             ProfileDialog(self, self.document.target, self.controls.use_target).open()
 
     def load_rules(self, path: Path) -> None:
-        self._use_machine(rule_files=(*self.document.machine.rule_files, path))
-
-    def _use_machine(self, **changes: object) -> None:
-        self.document.open(machine=replace(self.document.machine, **changes))  # type: ignore[arg-type]
+        self.document.change_machine(rule_files=(*self.document.machine.rule_files, path))
 
     def _find(self) -> None:
         self.docks.bring_forward(self.graph.title)

@@ -31,6 +31,8 @@ class KernelFigures:
     kernels: tuple[str, ...]
     """The names of the kernels that run it."""
     flops: int
+    arithmetic: float
+    """The float32 operations that are left of `flops` after what an algorithm or a narrow dot product saves."""
     bytes: int
     schedule: Schedule
     """The one that an export would use."""
@@ -66,7 +68,8 @@ class ModelFigures:
     workloads: Mapping[str, KernelFigures]
     """By hash, in the order of their first calls."""
     peak_flops: float
-    peak_bytes_per_second: float
+    bandwidths: tuple[float, ...]
+    """Of each cache, nearest first, and last of memory."""
     peaks_measured: bool
     flops: int
     seconds: float
@@ -88,9 +91,10 @@ def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> Model
     rows = {}
     for workload, subject in subjects(plan.kernels).items():
         pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
-        arithmetic = _least_arithmetic(workload, pick.schedule.variant, lab.target) / peaks.flops / cost
+        arithmetic = _least_arithmetic(workload, pick.schedule.variant, lab.target)
+        computing = arithmetic / peaks.flops / cost
         traffic = floor(workload, 0, subject.footprint, peaks, lab.target, lab.threads) / cost
-        finding = _finding(arithmetic, traffic, cost / cycle, pick.schedule.variant)
+        finding = _finding(computing, traffic, cost / cycle, pick.schedule.variant)
         first = lab.records.first(workload, lab.key)
         rows[workload.hash] = KernelFigures(
             workload=workload,
@@ -98,6 +102,7 @@ def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> Model
             shape=", ".join("×".join(map(str, output.shape)) or "scalar" for output in dag.outputs),
             kernels=tuple(names[workload]),
             flops=dag.flops,
+            arithmetic=arithmetic,
             bytes=dag.bytes,
             schedule=pick.schedule,
             rule=pick.rule,
@@ -108,7 +113,7 @@ def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> Model
             trials=lab.records.tried(workload, lab.key),
             share=costs[workload] * len(names[workload]) / (total or 1),
             share_of_peak=dag.flops / cost / peaks.flops,
-            share_of_roofline=min(1.0, max(arithmetic, traffic)),
+            share_of_roofline=min(1.0, max(computing, traffic)),
             finding=finding if pick.measured is not None else f"{finding} (estimated)",
         )
     return ModelFigures(
@@ -116,7 +121,7 @@ def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> Model
         unit=unit,
         workloads=rows,
         peak_flops=peaks.flops,
-        peak_bytes_per_second=peaks.bandwidths[-1],
+        bandwidths=peaks.bandwidths,
         peaks_measured=measured_peaks is not None,
         flops=sum(row.flops * row.count for row in rows.values()),
         seconds=total,

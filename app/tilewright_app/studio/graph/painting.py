@@ -61,7 +61,7 @@ def overview(scene: Scene, marks: Marks, area: Box, width: int, height: int) -> 
     for level, left, top, right, bottom in np.unique(rows, axis=0).tolist():
         pixels[top:bottom, left:right] = level
     image = QImage(pixels.data, width, height, width, QImage.Format.Format_Indexed8)
-    cold, hot = blend(colours().border, colours().line, 0.3), colours().nth(1)
+    cold, hot = colours().border, blend(colours().heat, colours().nth(1), 0.3)
     image.setColorTable([0, *(blend(cold, hot, level / 15).rgba() for level in range(16))])
     return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 

@@ -27,16 +27,15 @@ class ComputeDagPanel(Panel):
         self.editing, self.document = editing, editing.document
         self.view = GraphView(self.title, self._describe)
         self.text = CodeView("Stages", wrap=True)
-        self.heading = Line()
-        self.heading.setContentsMargins(6, 0, 0, 0)
+        self.heading = Line(indent=6)
         self._stage_of_line: list[str] = []
         self.tools.addWidget(self.heading)
         self.set_body(split((self.view, 1), (self.text, 1)), self.view, {"compute DAG": self.view})
         self.view.picked.connect(lambda card, _: editing.select_stage(card.key))
         self.view.menu_asked.connect(self.menu_asked)
         self.text.picked.connect(lambda line: editing.select_stage(self._stage_of_line[line]))
-        self.watch(self._fill, editing.inspected)
-        self.watch(self._follow, editing.inspected, self.document.selection_changed)
+        self.watch(self._fill, editing.inspected, self.document.opening)
+        self.watch(self._follow, editing.inspected, self.document.opening, self.document.selection_changed)
 
     def _fill(self) -> None:
         inspection, figures = self.editing.inspection, self.document.kernel_figures
@@ -44,7 +43,9 @@ class ComputeDagPanel(Panel):
             self.show_placeholder("Select a kernel to see what it computes.")
             return
         self.show_body()
-        self.heading.say(f"{figures.label} · {figures.shape} · {inspection.schedule.variant}")
+        rules = self.document.source.schedule_rules
+        marks = [f"schedule_rule={name}" for place, name in rules.items() if place.startswith(figures.workload.hash)]
+        self.heading.say(" · ".join([figures.label, figures.shape, inspection.schedule.variant, *marks]))
         self.view.untouched = True
         self.view.set_scene(Scene(stage_diagram(inspection.state), chip_width))
         lines = [

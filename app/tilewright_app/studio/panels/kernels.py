@@ -9,7 +9,7 @@ from tilewright_app.studio.widgets.controls import Line
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import figure, percent
 
-SHARE_COLUMN = 4
+SHARE_COLUMN, SPEED_COLUMN = 4, 7
 
 
 class KernelsPanel(Panel):
@@ -35,16 +35,15 @@ class KernelsPanel(Panel):
                 unit="s",
                 tint=lambda f: "text" if f.measured else "muted",
             ),
-            Column("GFLOP/s", lambda f: f.gflops, figure),
-            Column("Peak", lambda f: f.share_of_peak, percent, "Of the float32 peak, which Winograd and int8 can pass"),
+            Column("GFLOP/s", self._speed, figure, "Of the plain algorithm's operations, whichever algorithm runs"),
+            Column("Peak", self._share_of_peak, percent, "Of the peak, after what Winograd or a dot product saves"),
             Column("Trials", lambda f: f.trials, "{:,}".format),
             Column("Algorithm", lambda f: f.schedule.variant),
             Column("Rule", lambda f: f"pinned · {f.rule}" if f.pinned else f.rule, tip="What made the schedule"),
         ]
         self.table = Table(self.title, columns, lambda f: f.workload.hash, "This model computes nothing.")
         self.table.sort_by(SHARE_COLUMN, descending=True)
-        self.finding = Line()
-        self.finding.setContentsMargins(6, 0, 0, 0)
+        self.finding = Line(indent=6)
         self.tools.addWidget(self.finding)
         self.set_body(self.table, self.table, {"kernels": self.table})
         self.table.picked.connect(lambda figures: document.select_workload(figures.workload.hash))
@@ -56,11 +55,18 @@ class KernelsPanel(Panel):
         self.watch(self._fill, document.figures_changed)
         self.watch(self._follow, document.figures_changed, document.selection_changed)
 
+    def _speed(self, figures: KernelFigures) -> float:
+        return figures.flops / figures.seconds / self.document.rates.scale
+
+    def _share_of_peak(self, figures: KernelFigures) -> float | None:
+        return figures.share_of_peak * figures.arithmetic / figures.flops if figures.flops else None
+
     def _fill(self) -> None:
         if self.document.figures is None:
             self.show_placeholder("Fusing the nodes into kernels, and choosing first schedules…")
         else:
             self.show_body()
+            self.table.retitle(SPEED_COLUMN, self.document.rates.flops)
             self.table.set_rows(list(self.document.figures.workloads.values()))
 
     def _follow(self) -> None:

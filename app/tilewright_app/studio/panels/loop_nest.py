@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import QPoint, QSignalBlocker, Qt
+from PySide6.QtCore import QPoint, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFrame, QListWidget, QMenu, QScrollArea
 
@@ -19,29 +19,33 @@ from tilewright_app.studio.panels.loop_tree import LoopTree
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.panels.step_menu import add_steps
 from tilewright_app.studio.theme import colours
-from tilewright_app.studio.widgets.controls import Line, action, column, holding, menu_button, plain_tip, split
+from tilewright_app.studio.widgets.controls import Line, action, column, holding, label, menu_button, plain_tip, split
 from tilewright_app.units import counted
+
+LONGEST_SUBJECT = 24
 
 
 class LoopNestPanel(Panel):
     title = "Loop nest"
+    rule_asked = Signal()
 
     def __init__(self, editing: Editing) -> None:
         super().__init__()
         self.editing, self.document = editing, editing.document
         self.tree, self.coverage, self.steps = LoopTree(), Coverage(), QListWidget()
-        self.verdict, self._steps_title, self._tile_title = Line(), Line(role="muted"), Line(role="muted")
+        self.subject, self.verdict = label(role="heading"), Line(indent=6)
+        self.subject.setIndent(6)
+        self._steps_title, self._tile_title = Line(role="muted", indent=8), Line(role="muted", indent=8)
         self._add_tools()
         self._add_steps()
         tiles = QScrollArea(widgetResizable=True)
         tiles.setFrameShape(QFrame.Shape.NoFrame)
         tiles.setWidget(self.coverage)
-        for title in (self.verdict, self._steps_title, self._tile_title):
-            title.setContentsMargins(6, 3, 6, 3)
         upper, lower = column(self._tile_title, tiles, spacing=0), column(self._steps_title, self.steps, spacing=0)
         side = split((holding(upper), 1), (holding(lower), 1), vertical=True)
         self.set_body(split((self.tree, 2), (side, 1)), self.tree, {"loop nest": self.tree, "tiles": self.coverage})
         self.tree.picked.connect(editing.select_stage)
+        self.tree.pressed.connect(editing.warm_up)
         self.tree.dragged.connect(self._reorder)
         self.tree.customContextMenuRequested.connect(lambda at: self.offer_steps(self.tree.viewport().mapToGlobal(at)))
         self.tree.itemActivated.connect(self._offer_steps_at_item)
@@ -68,6 +72,7 @@ class LoopNestPanel(Panel):
         self.step_menu.aboutToShow.connect(self._fill_menu)
         change = menu_button(self.step_menu, "Change")
         change.setToolTip("Apply a step to the selected loop or stage (Enter)")
+        self.tools.addWidget(self.subject)
         self.tools.addWidget(self.verdict)
         self.tools.addWidget(change)
         self.tools.addSeparator()
@@ -101,20 +106,25 @@ class LoopNestPanel(Panel):
         menu.clear()
         add_steps(menu, self.editing)
         if kernel := self.document.kernel:
+            menu.addAction(action(menu, "Set a schedule rule…", self.rule_asked.emit))
             fresh = menu.addMenu("Start again, with no steps")
             for name in variant_names(kernel.workload, self.document.target):
                 fresh.addAction(action(fresh, name, partial(self.editing.change, Schedule(name))))
         menu.addAction(self.single)
 
     def _update_tools(self) -> None:
-        editing, has_kernel = self.editing, self.document.kernel_figures is not None
+        editing, figures = self.editing, self.document.kernel_figures
+        room = LONGEST_SUBJECT * self.fontMetrics().averageCharWidth()
+        self.subject.setText(
+            self.fontMetrics().elidedText(figures.label if figures else "", Qt.TextElideMode.ElideRight, room)
+        )
         self.verdict.say(*editing.verdict())
         self.undo.setEnabled(editing.draft.can_move(-1))
         self.redo.setEnabled(editing.draft.can_move(1))
         self.best.setEnabled(editing.draft.schedule is not None)
         self.pin.setChecked(editing.is_pinned)
         for entry in (self.pin, self.seed, self.copy):
-            entry.setEnabled(has_kernel)
+            entry.setEnabled(figures is not None)
 
     def _refill(self) -> None:
         self.invalidate(self._fill)
@@ -132,7 +142,7 @@ class LoopNestPanel(Panel):
         self._steps_title.say(f"{counted(len(steps), 'step')} · {inspection.schedule.variant}")
         with QSignalBlocker(self.steps):
             self.steps.clear()
-            self.steps.addItems([f" {number}  {step_text(step)}" for number, step in enumerate(steps, 1)])
+            self.steps.addItems([f"{number:>2}  {step_text(step)}" for number, step in enumerate(steps, 1)])
             for number, step in enumerate(steps):
                 self.steps.item(number).setToolTip(plain_tip(f"{step_text(step)}\nDouble-click to edit; Del removes"))
             self.steps.setCurrentRow(len(steps) - 1 if grew else min(row, len(steps) - 1))

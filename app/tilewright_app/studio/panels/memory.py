@@ -37,7 +37,8 @@ class MemoryPanel(Panel):
         self.map, self.rival = MemoryMap(), MemoryMap()
         self.filter = search_field("Filter buffers")
         self.filter.setMaximumWidth(170)
-        self.summary, self.cursor_title, self._rival_title = Line(), Line(role="muted"), Line(role="muted")
+        self.summary = Line(indent=6)
+        self.cursor_title, self._own_title, self._rival_title = (Line(role="muted", indent=8) for _ in range(3))
         self.why = label(wrap=True)
         self.why.setMinimumWidth(60)
         columns: list[Column[Buffer]] = [
@@ -75,10 +76,7 @@ class MemoryPanel(Panel):
         self.to_peak = action(self, "Peak", self._go_to_peak, tip="Move the cursor to where the most memory is live")
         self.tools.addAction(self.to_peak)
         self.tools.addAction(action(self, "Pools…", self.pools_asked.emit, tip="Edit the target's pools and limits"))
-        for text in (self.summary, self.cursor_title, self.why, self._rival_title):
-            text.setContentsMargins(8, 3, 8, 3)
-        self._own_title = Line(role="muted")
-        self._own_title.setContentsMargins(self.summary.contentsMargins())
+        self.why.setContentsMargins(8, 6, 8, 6)
         self._rival_side = holding(column(self._rival_title, self.rival, spacing=0))
         self._details = holding(column(self.cursor_title, self.table, self.why, spacing=0))
         self._own_side = holding(column(self._own_title, self.map, spacing=0))

@@ -39,8 +39,7 @@ class ModelGraphPanel(Panel):
         self.colouring.addItems(list(COLOURINGS))
         self.fused = action(self, "Group fused nodes into kernels", self._lay_out)
         self.folding = action(self, "Fold repeated blocks", self._refold)
-        self.status = Line(role="muted")
-        self.status.setContentsMargins(8, 3, 8, 3)
+        self.status = Line(role="muted", indent=8)
         self._unfolded: set[str] = set()
         self._shows_kernels = False
         self._revealed = document.selection.node

@@ -18,7 +18,7 @@ from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import Line, action, button, column, holding, row, search_field
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import counted, duration
+from tilewright_app.units import counted, duration, shape_text
 
 PAGE = 100
 RUNS_LISTED = 200
@@ -64,7 +64,7 @@ class RecordsPanel(Panel):
             Column("Trial", lambda t: t.id, str),
             Column("When", lambda t: _when(t.created)),
             Column("Model", lambda t: self._runs[t.run].model if t.run in self._runs else None),
-            Column("Kernel", lambda t: self._labels.get(t.workload.hash) or t.workload.hash[:8]),
+            Column("Kernel", self._kernel, whole=True),
             Column("Time", lambda t: t.seconds, self._time, unit="s"),
             Column(
                 "Result",
@@ -75,6 +75,10 @@ class RecordsPanel(Panel):
             Column("Threads", lambda t: t.key.threads, str),
             Column("Device", lambda t: t.key.device),
         ]
+
+    def _kernel(self, trial: Trial) -> str:
+        shapes = ", ".join(shape_text(output.shape) for output in trial.workload.dag.outputs)
+        return f"{self._labels.get(trial.workload.hash) or trial.workload.hash[:8]} {shapes}"
 
     def _time(self, seconds: float) -> str:
         return next((trial_time(trial) for trial in self.table.rows if trial.seconds == seconds), duration(seconds))

@@ -1,6 +1,8 @@
 """Each kernel under the machine's roofline, beside what holds it back in plain words."""
 
-from tilewright.engine.figures import KernelFigures
+from collections.abc import Sequence
+
+from tilewright.engine.figures import KernelFigures, ModelFigures
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import colours
@@ -9,6 +11,12 @@ from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import counted, figure, percent
 
+MOST_CACHES = 4
+LEGEND = (
+    "A dot is a kernel, and a larger one takes more of the model's time. No kernel can rise above the roof. "
+    "Its arithmetic is counted after what Winograd or a narrow dot product saves."
+)
+
 
 class RooflinePanel(Panel):
     title = "Roofline"
@@ -16,49 +24,68 @@ class RooflinePanel(Panel):
     def __init__(self, document: Document) -> None:
         super().__init__()
         self.document = document
-        self.peaks = Line()
-        self.peaks.setContentsMargins(6, 0, 0, 0)
-        title = "GFLOP/s against FLOP a byte; larger dots take more time"
-        self.plot = Plot(title, "{:g}".format, "{:g}".format, logarithmic=True)
+        self.peaks = Line(indent=6)
+        self.plot = Plot(self.title, "{:g}".format, "{:g}".format, logarithmic=True)
         columns: list[Column[KernelFigures]] = [
-            Column("Kernel", lambda f: f.label),
+            Column("At node", lambda f: f.kernels[0]),
             Column("Share", lambda f: f.share, percent, "Of the model's time"),
-            Column("Finding", lambda f: f.finding),
+            Column("Finding", lambda f: f.finding, whole=True),
         ]
         self.findings = Table("Findings", columns, lambda f: f.workload.hash)
         self.findings.sort_by(1, descending=True)
         self.tools.addWidget(self.peaks)
-        body = split((self.plot, 9), (self.findings, 11))
+        body = split((self.plot, 1), (self.findings, 1))
         self.set_body(body, self.findings, {"roofline": self.plot, "findings": self.findings})
         for signal in (self.plot.picked, self.findings.picked):
             signal.connect(lambda figures: document.select_workload(figures.workload.hash))
         self.watch(self._draw, document.figures_changed, document.selection_changed)
 
     def _draw(self) -> None:
-        model, selected = self.document.figures, self.document.kernel_figures
+        model, selected, rates = self.document.figures, self.document.kernel_figures, self.document.rates
         if model is None:
             self.show_placeholder("The roofline appears once the kernels are planned.")
             return
         self.show_body()
-        peak, bandwidth = model.peak_flops / 1e9, model.peak_bytes_per_second / 1e9
         origin = "Measured peaks" if model.peaks_measured else "Nominal peaks, from the target's profile,"
+        peak, bandwidth = (figure(rate / rates.scale) for rate in (model.peak_flops, model.bandwidths[-1]))
         threads = counted(model.key.threads, "thread")
-        self.peaks.say(f"{origin} on {threads}: {figure(peak)} GFLOP/s, and {figure(bandwidth)} GB/s from memory")
-        kernels = [f for f in model.workloads.values() if f.flops and f.bytes]
-        intensities = [peak / bandwidth, *(f.flops / f.bytes for f in kernels)]
-        roof = [(x, min(peak, x * bandwidth)) for x in (min(intensities) / 2, peak / bandwidth, max(intensities) * 2)]
-        self.plot.draw_line("roof", roof, colours().line)
+        self.peaks.say(f"{origin} on {threads}: {peak} {rates.flops}, and {bandwidth} {rates.bytes} from memory")
+        self.plot.title.say(f"{rates.flops} against operations a byte")
+        self.plot.title.setToolTip(plain_tip(LEGEND))
+        points = {
+            f: (f.arithmetic / f.bytes, f.arithmetic / f.seconds / rates.scale)
+            for f in model.workloads.values()
+            if f.arithmetic and f.bytes
+        }
+        self._draw_roofs(model, list(points.values()))
         for name, colour, is_selected in (("kernels", colours().nth(1), False), ("selected", colours().accent, True)):
-            part = [f for f in kernels if (f is selected) == is_selected]
+            part = [f for f in points if (f is selected) == is_selected]
             self.plot.draw_points(
                 name,
-                [(f.flops / f.bytes, f.gflops) for f in part],
+                [points[f] for f in part],
                 colour,
                 keys=part,
                 size=[round(6 + 22 * f.share**0.5) for f in part],
                 describe=lambda f: plain_tip(f"{f.label} {f.shape}\n{f.finding}"),
             )
-        speeds = [roof[0][1], peak, *(f.gflops for f in kernels)]
-        self.plot.set_range((roof[0][0], roof[-1][0]), (min(speeds) / 1.3, max(speeds) * 1.3))
         self.findings.set_rows(list(model.workloads.values()))
         self.findings.choose(selected and selected.workload.hash)
+
+    def _draw_roofs(self, model: ModelFigures, points: Sequence[tuple[float, float]]) -> None:
+        """The roof of memory, and a dashed slope for each cache."""
+        peak, *caches, memory = (rate / self.document.rates.scale for rate in (model.peak_flops, *model.bandwidths))
+        across = [*(peak / bandwidth for bandwidth in (*caches, memory)), *(x for x, _ in points)]
+        left, right = min(across) / 3, max(across) * 2
+        roof = [(left, left * memory), (peak / memory, peak), (right, peak)]
+        self.plot.draw_line("roof", roof, colours().line)
+        self.plot.draw_text("memory", roof[0], " memory", (0, 0))
+        self.plot.draw_text("peak", roof[-1], "peak", (1, 1))
+        for level in range(MOST_CACHES):
+            slope = [(left, left * b) for b in caches[level : level + 1]]
+            slope += [(x, peak) for b in caches[level : level + 1] for x in (peak / b, peak / memory)]
+            self.plot.draw_line(f"slope {level}", slope, colours().line, dashed=True)
+            self.plot.draw_text(
+                f"cache {level}", slope[1] if slope else roof[0], f"L{level + 1}" * bool(slope), (0.5, 1)
+            )
+        speeds = [roof[0][1], peak, *(y for _, y in points)]
+        self.plot.set_range((left, right), (min(speeds) / 1.6, max(speeds) * 1.6))

@@ -13,7 +13,7 @@ from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import Line, split
 from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import counted, percent
+from tilewright_app.units import percent
 
 TRIALS_LISTED = 100
 
@@ -25,8 +25,7 @@ class SearchPanel(Panel):
         super().__init__()
         self.tuning, self.document = tuning, tuning.document
         time = self.document.time
-        self.summary = Line()
-        self.summary.setContentsMargins(6, 0, 0, 0)
+        self.summary = Line(indent=6)
         self.latency = Plot("The model's latency, as the search goes on", "{:g} s".format, time)
         self.accuracy = Plot("Measured against predicted; the selected kernel in blue", time, time, logarithmic=True)
         self._add_tables()
@@ -34,7 +33,7 @@ class SearchPanel(Panel):
         plots = split((self.latency, 1), (self.accuracy, 1), vertical=True)
         saved: dict[str, QWidget] = {"latency": self.latency, "predictions": self.accuracy}
         saved |= {"trials": self.trials, "budget": self.budget, "failures": self.failures}
-        self.set_body(split((plots, 1), (self.tables, 1)), self.trials, saved)
+        self.set_body(split((plots, 11), (self.tables, 10)), self.trials, saved)
         for signal in (self.trials.picked, self.failures.picked, self.accuracy.picked):
             signal.connect(editing.show_trial)
         self.budget.picked.connect(lambda figures: self.document.select_workload(figures.workload.hash))
@@ -81,7 +80,9 @@ class SearchPanel(Panel):
             self.summary.say("")
             return
         self.show_body()
-        self.summary.say(f"{counted(progress.trials, 'trial')} in {progress.elapsed:.0f} s{self._gain()}")
+        self.summary.say(self.tuning.summary)
+        waiting = "This appears once every kernel has been timed."
+        self.latency.explain("" if points else waiting if self.tuning.running else f"{waiting}\nTune again to go on.")
         ends = [*(at for at, _ in points[1:]), progress.elapsed]
         stairs = [corner for (at, time), end in zip(points, ends, strict=False) for corner in ((at, time), (end, time))]
         self.latency.draw_line("latency", stairs, colours().accent)
@@ -89,16 +90,11 @@ class SearchPanel(Panel):
             self.latency.set_range((0, progress.budget), (min(times) * 0.97, max(times) * 1.03))
         self._draw_accuracy([t for t in self.tuning.trials if t.status == OK and t.predicted and t.seconds])
 
-    def _gain(self) -> str:
-        if not (points := self.tuning.latencies):
-            return ""
-        first, last = points[0][1], points[-1][1]
-        return f" · {self.document.time(first)} → {self.document.time(last)} · {first / last:.2f}× as fast"
-
     def _draw_accuracy(self, trials: Sequence[Trial]) -> None:
         kernel, time = self.document.kernel, self.document.time
         times = [value or 0 for trial in trials for value in (trial.predicted, trial.seconds)]
         ends = [min(times) * 0.8, max(times) * 1.25] if times else []
+        self.accuracy.explain("" if trials else "No trial has ended yet.")
         self.accuracy.draw_line("exact", [(end, end) for end in ends], colours().line, dashed=True)
         for name, colour, is_selected in (("others", colours().line, False), ("selected", colours().accent, True)):
             part = [
@@ -109,7 +105,7 @@ class SearchPanel(Panel):
                 [(t.predicted or 0, t.seconds or 0) for t in part],
                 colour,
                 keys=part,
-                size=6 if is_selected else 4,
+                size=7 if is_selected else 5,
                 describe=lambda t: f"Trial {t.id}: predicted {time(t.predicted)}, measured {time(t.seconds)}",
             )
 

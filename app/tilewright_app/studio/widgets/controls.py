@@ -55,8 +55,10 @@ def label(text: str = "", role: str = "", *, wrap: bool = False, scale: float = 
 class Line(QLabel):
     """One line of text that takes what room there is, and ends in an ellipsis if that is too little."""
 
-    def __init__(self, text: str = "", role: str = "") -> None:
+    def __init__(self, text: str = "", role: str = "", *, indent: int = 0) -> None:
         super().__init__()
+        if indent:
+            self.setContentsMargins(indent, 3, indent, 3)
         self.setTextFormat(Qt.TextFormat.PlainText)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         self.say(text, role)

@@ -7,10 +7,10 @@ from typing import Any
 import pyqtgraph
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QColor, QPainter
-from PySide6.QtWidgets import QWidget
+from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from tilewright_app.studio.theme import colours
-from tilewright_app.studio.widgets.controls import Line, column
+from tilewright_app.studio.widgets.controls import Line, column, label
 
 Format = Callable[[float], str]
 
@@ -32,14 +32,33 @@ class Plot(QWidget):
         self._scale: Callable[[float], float] = math.log10 if logarithmic else float
         for side, text in (("bottom", x), ("left", y)):
             axis = self.canvas.getAxis(side)
-            axis.setStyle(maxTickLevel=0, tickLength=-4, hideOverlappingLabels=False)
+            axis.setStyle(maxTickLevel=0, tickLength=-4, tickTextOffset=6, hideOverlappingLabels=False)
+            axis.setGrid(130)
+            axis.setZValue(-1000)
             axis.setTickDensity(0.8)
             axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
             if logarithmic:
                 axis.tickValues = _decades
-        self.setLayout(column(self.title, self.canvas, spacing=0))
+        self.message = label(role="muted", wrap=True)
+        self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
+        self._pages = QStackedWidget()
+        for page in (self.canvas, self.message):
+            self._pages.addWidget(page)
+        self.setLayout(column(self.title, self._pages, spacing=0))
         self.setMinimumSize(120, 90)
         self._theme: object = None
+
+    def explain(self, reason: str) -> None:
+        """Says why there is nothing to plot, in the plot's place. Without a reason the plot shows."""
+        self.message.setText(reason)
+        self._pages.setCurrentWidget(self.message if reason else self.canvas)
+
+    def draw_text(self, name: str, point: tuple[float, float], text: str, anchor: tuple[float, float]) -> None:
+        """`anchor` is the place in the text's box, from 0 to 1 across and down, that lies on the point."""
+        item = self._item(name, pyqtgraph.TextItem)
+        item.setText(text, colours().muted)
+        item.setAnchor(anchor)
+        item.setPos(*map(self._scale, point))
 
     def draw_line(self, name: str, points: Sequence[tuple[float, float]], colour: QColor, dashed: bool = False) -> None:
         style = Qt.PenStyle.DashLine if dashed else Qt.PenStyle.SolidLine
@@ -81,7 +100,7 @@ class Plot(QWidget):
     def draw_picture(self, painter: QPainter) -> None:
         painter.setPen(colours().muted)
         painter.drawText(self.title.contentsRect(), self.title.text())
-        self.canvas.scene().render(painter, self.canvas.geometry().toRectF())
+        self.canvas.scene().render(painter, self._pages.geometry().toRectF())
 
     def _coordinates(self, points: Sequence[tuple[float, float]]) -> tuple[list[float], list[float]]:
         return [self._scale(x) for x, _ in points], [self._scale(y) for _, y in points]
@@ -95,7 +114,7 @@ class Plot(QWidget):
                 self.canvas.getAxis(side).setTextPen(colours().muted)
         if name not in self.items:
             self.items[name] = kind()
-            self.canvas.addItem(self.items[name])
+            self.canvas.addItem(self.items[name], ignoreBounds=kind is pyqtgraph.TextItem)
         return self.items[name]
 
     def _clicked(self, _item: Any, points: Any, _event: Any) -> None:

@@ -4,7 +4,7 @@ The cells live in Qt's own items: a Python model would take the interpreter's lo
 """
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, TypeVar
 
@@ -20,6 +20,7 @@ Row = TypeVar("Row")
 BAR = QSize(44, 8)
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 ROWS_MEASURED = 60
+NARROWEST_TEXT = 90
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,8 @@ class Column(Generic[Row]):
     unit: str = ""
     """Joins the title in a saved table, where figures have no units of their own."""
     bar: bool = False
+    whole: bool = False
+    """Where room is short, this text is the last to be cut."""
     tint: Callable[[Row], str] | None = None
 
     def shown(self, row: Row) -> str:
@@ -108,6 +111,11 @@ class Table(QTreeWidget, Generic[Row]):
                     self.setCurrentItem(items[0])
                 self.scrollToItem(items[0])
 
+    def retitle(self, number: int, title: str) -> None:
+        if self.columns[number].title != title:
+            self.columns = [replace(c, title=title) if n == number else c for n, c in enumerate(self.columns)]
+            self._sort_changed(self.header().sortIndicatorSection(), self.header().sortIndicatorOrder())
+
     def cells(self) -> Iterator[list[Cell]]:
         yield [f"{column.title} ({column.unit})" if column.unit else column.title for column in self.columns]
         for row in self.rows:
@@ -164,9 +172,10 @@ class Table(QTreeWidget, Generic[Row]):
             widths.append(max(cells + 6, measure(self.headerItem().text(number))) + 14)
         texts = [number for number, column in enumerate(self.columns) if column.text is None]
         spare = self.viewport().width() - sum(widths)
-        while spare < 0 and texts and widths[widest := max(texts, key=widths.__getitem__)] > 90:
-            cut = min(-spare, max(4, widths[widest] // 10))
-            widths[widest], spare = widths[widest] - cut, spare + cut
+        for yielding in ([number for number in texts if not self.columns[number].whole], texts):
+            while spare < 0 and yielding and widths[widest := max(yielding, key=widths.__getitem__)] > NARROWEST_TEXT:
+                cut = min(-spare, max(4, widths[widest] // 10))
+                widths[widest], spare = widths[widest] - cut, spare + cut
         for number, width in enumerate(widths):
             self.setColumnWidth(number, width + max(0, spare) // len(widths))
 

@@ -1,0 +1,79 @@
+"""Tunes in the studio for an hour while its views are used, and prints its memory as it goes.
+
+python -m tests.benchmarks.studio_soak [MINUTES [MODEL]]
+"""
+
+import gc
+import itertools
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from PySide6.QtWidgets import QApplication
+
+from tests.app.studio.driver import Studio, click_row, pause
+from tilewright.engine.examples import example_path
+from tilewright.records.database import Records
+
+SAMPLES = 12
+SECONDS_A_VIEW = 5
+
+
+def sample(minute, db):
+    own = psutil.Process()
+    workers = 0
+    for child in own.children(recursive=True):
+        try:
+            workers += child.memory_info().rss
+        except psutil.NoSuchProcess:
+            continue
+    with Records(db) as records:
+        trials = records.count()
+    figures = [
+        trials,
+        own.memory_info().rss >> 20,
+        workers >> 20,
+        len(gc.get_objects()),
+        len(QApplication.allWidgets()),
+    ]
+    print(f"| {minute:.0f} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
+
+
+def soak(studio, model, minutes, db):
+    workspace, start = studio.open(model), time.monotonic()
+    print("| Minute | Trials | Window and engine, MiB | Workers, MiB | Python objects | Widgets |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    taken = 0
+    for turn in itertools.count():
+        minute = (time.monotonic() - start) / 60
+        if minute >= minutes * (taken + 1) / SAMPLES:
+            taken += 1
+            sample(minute, db)
+        if taken == SAMPLES:
+            return
+        if not workspace.tuning.running:
+            studio.start_tuning(round(60 * (minutes - minute)) + 60)
+        workspace.docks.bring_forward(workspace.panels[turn % len(workspace.panels)].title)
+        table = workspace.kernels.table
+        click_row(table, turn // 3 % len(table.rows))
+        pause(SECONDS_A_VIEW)
+
+
+def main(minutes="60", model=None):
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TILEWRIGHT_DATA"] = folder
+        os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else "offscreen")
+        application, db = QApplication([]), Path(folder) / "records.db"
+        studio = Studio(db=db)
+        try:
+            soak(studio, model or example_path("cnn"), float(minutes), db)
+        finally:
+            studio.close()
+            application.quit()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
