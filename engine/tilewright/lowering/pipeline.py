@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from tilewright.errors import IllegalStep
+from tilewright.lowering.borders import separate_borders
 from tilewright.lowering.flatten import Blob, Flattening
 from tilewright.lowering.ir import Function
 from tilewright.lowering.nesting import nested
@@ -13,7 +14,7 @@ from tilewright.schedule.nests import nests
 from tilewright.schedule.state import State
 from tilewright.targets.target import Target
 
-PASSES = (place_buffers, specialise)
+PASSES = (place_buffers, specialise, separate_borders)
 
 
 @dataclass(frozen=True)

@@ -52,12 +52,13 @@ def specialise(function: Function, target: Target) -> Function:
     """Guards are always taken apart; selects only while the code stays small."""
     static = {s.var for s in statements(function.body) if isinstance(s, For) and s.annotation.is_static}
     room = 400 if target.kind == "mcu" else 2400
-    return replace(function, body=_Cases(static, target.lanes(4)).block(function.body, frozenset(), room))
+    return replace(function, body=_Cases(static, target).block(function.body, frozenset(), room))
 
 
 class _Cases:
-    def __init__(self, static: Set[Axis], lanes: int) -> None:
-        self.static, self.lanes = static, lanes
+    def __init__(self, static: Set[Axis], target: Target) -> None:
+        self.static, self.lanes = static, target.lanes(4)
+        self.switches_selects = target.kind != "mcu"  # there, `separate_borders` does it in less code
         self.parsed: dict[Affine, _Condition | None] = {}
 
     def block(self, block: Block, bound: frozenset[Axis], room: int) -> Block:
@@ -84,7 +85,7 @@ class _Cases:
         for case in cases:
             body, share = self._assuming(loop.body, own, case) if peeled else loop.body, room // len(cases)
             for subject in sorted(subjects, key=subjects.__getitem__, reverse=True):
-                body, copies = self._switched(body, subject, share, whole=subjects[subject])
+                body, copies = self._switched(body, subject, share * self.switches_selects, whole=subjects[subject])
                 share //= copies
             if body := self.block(body, bound, share):
                 loops.append(replace(loop, start=case[0], stop=case[1] + 1, body=body))

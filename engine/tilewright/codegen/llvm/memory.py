@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.writer import Value, Writer, constant, element_type, vector_type
-from tilewright.lowering.ir import Buffer, Read
+from tilewright.lowering.ir import Buffer, For, Read
 from tilewright.schedule.affine import Affine
 from tilewright.targets.target import Target
 from tilewright.tensor.dtype import DType
@@ -115,6 +115,10 @@ class Memory:
             self.writer.call_text("void", name, [value, pointer, mask], ["", f"align {buffer.dtype.bytes} "])
         )
 
+    def enter(self, loop: For) -> bool:
+        """Before a running loop. Whether its addresses will do without its index."""
+        return False
+
     def forget_loads(self) -> None:
         """After a call that may have stored anywhere."""
         self._stores.update(self.pointers.keys())
@@ -135,16 +139,26 @@ class Memory:
     def _places(self, read: Read, dynamic: Value | None) -> tuple[Sequence[Value], Sequence[int]]:
         """Pointers, and element counts to add to them: one of each for all lanes, or one for each lane."""
         bases, numbers = self.indices.positions(read.offset)
-        element, starts = _stored(read.dtype), []
-        for base in bases:
-            pointer = self.pointers[read.buffer]
-            for term in self.indices.terms(base):
-                pointer = self.step(pointer, element, term)
-            starts.append(pointer)
+        element = _stored(read.dtype)
+        if len(bases) == 1:
+            start, passed = self._start(read, bases[0], min(numbers))
+            starts, numbers = [start], tuple(number - passed for number in numbers)
+        else:
+            starts = [self._pointer(read, base) for base in bases]
         if dynamic is not None:
             each = enumerate(_each(starts, dynamic.lanes or len(starts)))
             starts = [self.step(start, element, self.writer.lane(dynamic, lane)) for lane, start in each]
         return starts, numbers
+
+    def _start(self, read: Read, base: Affine, number: int) -> tuple[Value, int]:
+        """A pointer from which to reach element `number` past the base, and the element at which it stands."""
+        return self._pointer(read, base), 0
+
+    def _pointer(self, read: Read, base: Affine) -> Value:
+        pointer = self.pointers[read.buffer]
+        for term in self.indices.terms(base):
+            pointer = self.step(pointer, _stored(read.dtype), term)
+        return pointer
 
     def _offset(self, buffer: Buffer, start: Value, number: int) -> Value:
         return self.step(start, _stored(buffer.dtype), Value(str(number), self.indices.integer))

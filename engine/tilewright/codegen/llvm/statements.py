@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from functools import partial
 
 from tilewright.codegen.llvm.expressions import Expressions
+from tilewright.codegen.llvm.idioms import HeliumExpressions, vector_lanes
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.intrinsics.tiles import Tile, tensorized_store
 from tilewright.codegen.llvm.memory import Memory
+from tilewright.codegen.llvm.walking import WalkingMemory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Function, If, Prefetch, Store
 from tilewright.schedule.loops import Annotation
@@ -35,8 +37,9 @@ class _Body:
         self.function, self.target, self.symbol = function, target, symbol
         self.writer = Writer(module)
         self.indices = Indices(self.writer, f"i{target.pointer_bits}")
-        self.memory = Memory(self.writer, self.indices, target)
-        self.expressions = Expressions(self.writer, self.indices, self.memory, target)
+        self.memory = (WalkingMemory if target.kind == "mcu" else Memory)(self.writer, self.indices, target)
+        kind = HeliumExpressions if target.has("mve") else Expressions
+        self.expressions = kind(self.writer, self.indices, self.memory, target)
         self.scratch = self.thread_scratch = Value("null", "ptr")
 
     def finish(self, heading: str) -> None:
@@ -119,9 +122,12 @@ class _Body:
         elif condition.known is not None:
             self.write(branch.then if condition.known[0] else branch.otherwise, mask)
         else:
-            self.writer.branch(
-                condition, *(partial(self.write, side, mask) for side in (branch.then, branch.otherwise))
-            )
+            then = branch.then
+            while branch.otherwise and len(then) == 1 and isinstance(inner := then[0], If):
+                if inner.otherwise != branch.otherwise:
+                    break
+                condition, then = self.expressions.both(condition, self.indices.holds(inner.condition)), inner.then
+            self.writer.branch(condition, *(partial(self.write, side, mask) for side in (then, branch.otherwise)))
 
     def _for(self, loop: For) -> None:
         values = range(loop.start, loop.stop)
@@ -131,7 +137,7 @@ class _Body:
         elif loop.annotation is Annotation.TENSORIZED and (store := tensorized_store(loop)):
             Tile(self.expressions, loop, store).write()
         elif loop.annotation.is_static:
-            width = self.target.lanes(4)
+            width = vector_lanes(loop, self.target)
             for first in range(0, len(values), width):
                 with self.indices.in_lanes({loop.var: values[first : first + width]}):
                     self.write(loop.body)
@@ -141,7 +147,8 @@ class _Body:
             self._running(loop, *(constant(self.indices.integer, end) for end in (loop.start, loop.stop)))
 
     def _running(self, loop: For, start: Value, stop: Value) -> None:
-        with self.writer.loop(start, stop, f"{loop.stage}.{loop.loop}") as self.indices.running[loop.var]:
+        walks, name = self.memory.enter(loop), f"{loop.stage}.{loop.loop}"
+        with self.writer.loop(start, stop, name, counted_down=walks) as self.indices.running[loop.var]:
             self.write(loop.body)
         del self.indices.running[loop.var]
 

@@ -83,6 +83,7 @@ class _Scope:
     """The block that is being written."""
     lines: list[str] = field(default_factory=list)
     values: dict[object, Value] = field(default_factory=dict)
+    carried: dict[tuple[Value, str], Value] = field(default_factory=dict)
 
 
 class Writer:
@@ -187,19 +188,34 @@ class Writer:
         return f'"{name}#{next(self._numbers)}"'
 
     @contextmanager
-    def loop(self, start: Value, stop: Value, name: str) -> Iterator[Value]:
-        """A loop that runs at least once. It yields its index."""
+    def loop(self, start: Value, stop: Value, name: str, *, counted_down: bool = False) -> Iterator[Value]:
+        """A loop that runs at least once. It yields its index, which a loop that is `counted_down` may not need."""
         outer, head, after = self._scopes[-1], self._label(name), self._label("after")
         index = Value(f"%v{next(self._numbers)}", start.element, depth=len(self._scopes))
         self._scopes.append(inner := _Scope(head))
         yield index
         following = self.here(index.element, 0, f"add nuw nsw {index.typed}, 1")
-        again = self.here("i1", 0, f"icmp ult {following.typed}, {stop.text}")
+        if counted_down:
+            left = self.carried(self.binary("sub", stop, start), f"add nsw {index.type} {{}}, -1", index.depth)
+            again = self.here("i1", 0, f"icmp ne {self.binary('add nsw', left, constant(left.element, -1)).typed}, 0")
+        else:
+            again = self.here("i1", 0, f"icmp ult {following.typed}, {stop.text}")
+        turns = [(index, start, following)]
+        turns += [
+            (x, first, self.pure(x.element, 0, step.format(x.text), x)) for (first, step), x in inner.carried.items()
+        ]
         self._scopes.pop()
-        phi = f"  {index.text} = phi {index.type} [{start.text}, %{outer.label}], [{following.text}, %{inner.label}]"
-        outer.lines += [f"  br label %{head}", f"{head}:", phi, *inner.lines]
+        phis = [
+            f"  {x.text} = phi {x.type} [{a.text}, %{outer.label}], [{b.text}, %{inner.label}]" for x, a, b in turns
+        ]
+        outer.lines += [f"  br label %{head}", f"{head}:", *phis, *inner.lines]
         outer.lines += [f"  br {again.typed}, label %{head}, label %{after}", f"{after}:"]
         outer.label = after
+
+    def carried(self, first: Value, step: str, depth: int) -> Value:
+        """A scalar of the loop at `depth`. Each trip makes the next by the instruction `step`, with it in place of {}."""
+        fresh = Value(f"%v{next(self._numbers)}", first.element, depth=depth)
+        return self._scopes[depth].carried.setdefault((first, step), fresh)
 
     def branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None]) -> None:
         """What each function writes runs in its case."""

@@ -1,0 +1,85 @@
+"""Giving a padded copy on a small core one version for the interior, so that only the border tests each element.
+
+unroll x in 3:                               if i >= 1 and i <= 6:
+  unroll c in 16:                     ->       unroll x, c: row[x, c] = a[i + x - 1, c]
+    row[x, c] = select(                      else for x in 3:
+      1 <= i + x <= 8,                         if 1 <= i + x <= 8: unroll c: row[x, c] = a[i + x - 1, c]
+      a[i + x - 1, c], 0)                      else:               unroll c: row[x, c] = 0
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.lowering.conditions import fold_conditions
+from tilewright.lowering.ir import Block, For, Function, Holds, If, Statement, Store, statements, with_blocks
+from tilewright.schedule.affine import Affine, atom_axes
+from tilewright.schedule.loops import Annotation
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Const, Expr, Op, Opcode, rewrite
+
+
+def separate_borders(function: Function, target: Target) -> Function:
+    if target.kind != "mcu":
+        return function
+    return replace(function, body=_block(function.body, target))
+
+
+def _block(block: Block, target: Target, *, at_border: bool = False) -> Block:
+    return tuple(new for statement in block for new in _statement(statement, target, at_border))
+
+
+def _statement(statement: Statement, target: Target, at_border: bool) -> Block:
+    inside = list(statements((statement,)))
+    stores = [x for x in inside if isinstance(x, Store)]
+    if isinstance(statement, For) and len(stores) == 1 and stores[0].fold is None:
+        own = {x.var for x in inside if isinstance(x, For)}
+        tests = [test for test in _padding_tests(stores[0].values[0]) if not test.affine.axes <= own]
+        if tests and all(test.affine.axes.isdisjoint(own) for test in tests):
+            sides = (_assuming((statement,), tests, holding=holding) for holding in (True, False))
+            return _if_all([test.affine for test in tests], *sides)
+        if tests and not at_border:
+            atoms = [atom_axes(atom) for test in tests for atom in test.affine.terms]
+            worst = [test.affine.relaxed(test.affine.axes - own)[0] for test in tests]
+            if all(axes <= own or axes.isdisjoint(own) for axes in atoms) and all(x.bounds[1] >= 0 for x in worst):
+                border = _statement(statement, target, at_border=True)
+                return _if_all(worst, _assuming((statement,), tests, holding=True), border)
+        masks = statement.annotation is Annotation.VECTORIZE and target.masked_vectors
+        if tests and at_border and not masks:
+            statement = replace(statement, annotation=Annotation.NONE)
+    return with_blocks(statement, lambda block: _block(block, target, at_border=at_border))
+
+
+def _padding_tests(value: Expr) -> list[Holds]:
+    """The conditions that must all hold for the value to be loaded. Where any fails, it is one and the same number."""
+    match value:
+        case Op(Opcode.CAST, (source,)):
+            return _padding_tests(source)
+        case Op(Opcode.SELECT, (condition, chosen, Const())):
+            return _padding_tests(chosen) or _conjuncts(condition)
+    return []
+
+
+def _conjuncts(condition: Expr) -> list[Holds]:
+    if isinstance(condition, Op) and condition.code is Opcode.AND:
+        return [test for part in condition.args for test in _conjuncts(part)]
+    return [condition] if isinstance(condition, Holds) else []
+
+
+def _assuming(block: Block, tests: Sequence[Holds], *, holding: bool) -> Block:
+    def rule(node: Expr) -> Expr:
+        return Const(holding, DType.BOOL) if node in tests else fold_conditions(node)
+
+    def change(statement: Statement) -> Block:
+        if isinstance(statement, Store):
+            return (replace(statement, values=rewrite(statement.values, rule)),)
+        return with_blocks(statement, lambda inner: _assuming(inner, tests, holding=holding))
+
+    return tuple(new for statement in block for new in change(statement))
+
+
+def _if_all(conditions: Sequence[Affine], then: Block, otherwise: Block) -> Block:
+    """Every branch has the very same `otherwise`, which code generation writes once."""
+    for condition in reversed(conditions):
+        then = (If(condition, then, otherwise),)
+    return then
