@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import Callable, Mapping, Sequence, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tilewright.graph.variants import DIRECT, variant, variant_names
 from tilewright.schedule.schedule import Schedule
@@ -41,6 +41,8 @@ class Candidate:
     predicted: float
     """The analytic model's seconds."""
     features: tuple[float, ...]
+    options: Mapping[str, Sequence[Choice]] = field(default_factory=dict)
+    """What each choice could have been, the rule's favourite first."""
 
 
 class Space:
@@ -73,7 +75,7 @@ class Space:
         if len(self._options) > 4096:
             self._options.clear()
         self._options[tuple(choose.made.items())] = choose.options
-        return self._candidate(name, state, choose.made)
+        return replace(self._candidate(name, state, choose.made), options=choose.options)
 
     def complete(self, state: State, variant_name: str = DIRECT) -> Candidate:
         """The state, with the stages that none of its steps has touched scheduled by the default rule."""
