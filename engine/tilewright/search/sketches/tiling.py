@@ -25,10 +25,11 @@ from tilewright.schedule.steps import (
     Tensorize,
 )
 from tilewright.search.sketches.choices import Chooser, tile_sizes
+from tilewright.search.sketches.dot_products import dot_instructions, spare_registers
 from tilewright.search.sketches.groups import Group
 from tilewright.search.sketches.registers import register_tiles
 from tilewright.targets.target import Target
-from tilewright.tensor.dag import is_heavy, points
+from tilewright.tensor.dag import is_heavy
 from tilewright.tensor.expr import Reduce, Scan
 
 
@@ -163,18 +164,13 @@ class Tiling:
                 f"{self.name}.rows", [n for n in ((4, 2, 1) if self.heavy else (1, 2, 4)) if n <= rows]
             ), 1
         shares = self._shares_rows(column)
-        usable = [x for x in INTRINSICS.values() if x.pattern.rank == 1 and x.runs_on(self.target)]
-        found = [x for x in usable if x.matches(self.group.work)]
-        if found and column and self.group.work.reduce_axes:
-            names = [x.name for x in sorted(found, key=lambda x: x.cycles / points(x.pattern))]
-            self.intrinsic = INTRINSICS.get(
-                self.choose(f"{self.name}.intrinsic", [*names, ""] if shares else ["", *names])
-            )
+        names = [x.name for x in dot_instructions(self.group, column, columns, self.target)]
+        self.intrinsic = INTRINSICS.get(self.choose(f"{self.name}.intrinsic", names or [""]))
         if self.intrinsic is not None:
             self.lanes = self.intrinsic.pattern.size
         grains = [x.divisors.get(self.group.names.get(column, ""), 1) for x in self.group.operands]
         grain = max(self.group.head.storage.block, *grains, 1)
-        registers = (self.target.vector_registers or 10) - (self.intrinsic is not None)
+        registers = (self.target.vector_registers or 10) - (spare_registers(self.group) if self.intrinsic else 0)
         registers //= max(sum(dtype.bytes for dtype in self.group.work.dtypes) // 4, 1)
         tiles = register_tiles(
             rows, columns, self.lanes, registers, self.target.fma_units, shared_rows=shares, grain=grain
