@@ -15,6 +15,7 @@ from tilewright.schedule.intrinsics import INTRINSICS
 from tilewright.schedule.loops import Annotation, LoopKind
 from tilewright.schedule.nests import Nest, NestLoop, Nests, nests
 from tilewright.schedule.state import State
+from tilewright.search.instruction_counts import instructions_per_trip
 from tilewright.targets.target import Target
 from tilewright.tensor.expr import TRANSCENDENTALS, Axis, Expr, Load, Op, Opcode, Reduce
 
@@ -92,7 +93,7 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
     )
     iteration += 0.05 * loads + 0.4 + (stores + 12 * reduces) / held
     if target.kind == "mcu":
-        iteration = count * each + loads + 2 * spills + 2 + stores / held
+        iteration = instructions_per_trip(bound, nest, target, held)
     useful = _useful(nest)
     trips = math.prod(x.extent for x in running) * (0.8 * useful + 0.2)
     computing = trips * iteration

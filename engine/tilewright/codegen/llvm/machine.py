@@ -1,18 +1,37 @@
 """From LLVM IR as text to machine code for a target."""
 
 import functools
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 
 from tilewright.targets.target import Target
 
+_OPTIONS_LOCK = threading.Lock()
+"""LLVM's options belong to the whole process."""
+
 
 def object_code(text: str, target: Target) -> bytes:
-    return bytes(_machine(target).emit_object(optimised(text, target)))
+    with _options_for(target):
+        return bytes(_machine(target).emit_object(optimised(text, target)))
 
 
 def assembly(text: str, target: Target) -> str:
-    return str(_machine(target).emit_assembly(optimised(text, target)))
+    with _options_for(target):
+        return str(_machine(target).emit_assembly(optimised(text, target)))
+
+
+@contextmanager
+def _options_for(target: Target) -> Iterator[None]:
+    """On a small core, pointers and the order of instructions stay as written: LLVM's own choices spill registers."""
+    small = target.kind == "mcu"
+    with _OPTIONS_LOCK:
+        llvm.set_option("tilewright", f"-disable-lsr={small}")
+        scalar_arm = small and target.has("dsp") and not target.vector_bits
+        llvm.set_option("tilewright", f"-enable-misched={not scalar_arm}")
+        yield
 
 
 def optimised(text: str, target: Target) -> llvm.ModuleRef:

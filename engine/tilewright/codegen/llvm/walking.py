@@ -1,51 +1,79 @@
-"""Addresses on a small core: in an innermost loop, each buffer has one pointer that walks.
+"""Memory on a small core: in an innermost loop each buffer has a pointer that walks, and loads keep their order.
 
-LLVM's own strength reduction gives every access of every loop a counter, which few registers cannot hold.
+Left to itself, LLVM gives every access of every loop a counter, and starts neighbouring loads together. Few registers
+can hold neither.
 """
 
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.memory import Memory
-from tilewright.codegen.llvm.writer import Value, Writer
-from tilewright.lowering.ir import For, Read, statements
+from tilewright.codegen.llvm.writer import Value, Writer, element_type
+from tilewright.lowering.ir import Buffer, For, Read, statements
 from tilewright.schedule.affine import Affine
 from tilewright.targets.target import Target
 from tilewright.tensor.expr import Axis
 
 _HELIUM_REACH = 127
 """How many elements from its pointer a vector load or store can be."""
+_PAIR_REACH = 1020
+"""The same for LDRD, in bytes."""
 
 
 class WalkingMemory(Memory):
     def __init__(self, writer: Writer, indices: Indices, target: Target) -> None:
         super().__init__(writer, indices, target)
-        self.innermost: tuple[Axis, int] | None = None
+        self._innermost: tuple[Axis, int] | None = None
         """The running loop that is being written, and its first index, if no other runs inside it."""
-        self.anchors: dict[Value, list[int]] = {}
+        self._anchors: dict[Value, list[int]] = {}
+        self._on_words: set[Value] = set()
+        """The pointers that are known to be multiples of four."""
 
     def enter(self, loop: For) -> bool:
         inner = any(isinstance(x, For) and not x.annotation.is_static for x in statements(loop.body))
-        self.innermost, self.anchors = None if inner else (loop.var, loop.start), {}
+        self._innermost, self._anchors = None if inner else (loop.var, loop.start), {}
         return not inner
 
     def _start(self, read: Read, base: Affine, number: int) -> tuple[Value, int]:
-        if self.innermost is None or self.innermost[0] not in base.terms:
-            return super()._start(read, base, number)
-        axis, first = self.innermost
-        stride = base.terms[axis]
-        rest = base - Affine({axis: stride})
-        if axis in rest.axes:
+        buffer, (axis, first) = read.buffer, self._innermost or (None, 0)
+        stride = base.terms.get(axis, 0) if axis is not None else 0
+        rest = base - Affine({axis: stride}) if axis is not None and stride else base
+        if axis in rest.axes or buffer in self.on_stack:
             return super()._start(read, base, number)
         pointer = self._pointer(read, rest)
-        anchor = self._anchor(pointer, number)
-        pointer = self._offset(read.buffer, pointer, first * stride + anchor)
-        step = f"getelementptr i8, ptr {{}}, i32 {stride * read.dtype.bytes}"
-        return self.writer.carried(pointer, step, self.indices.running[axis].depth), anchor
+        anchor = self._anchor(pointer, number, free=bool(stride))
+        pointer = self._offset(buffer, pointer, first * stride + anchor)
+        if axis is not None and stride:
+            step = f"getelementptr i8, ptr {{}}, i32 {stride * read.dtype.bytes}"
+            pointer = self.writer.carried(pointer, step, self.indices.running[axis].depth)
+        elif anchor:  # hidden, or LLVM would fold it back into each address
+            pointer = self.writer.pure("ptr", 0, f'call ptr asm "", "=r,0"({pointer.typed}) readnone', pointer)
+        if buffer.role == "intermediate" and not any(n * read.dtype.bytes % 4 for n in (anchor, *base.terms.values())):
+            self._on_words.add(pointer)
+        return pointer, anchor
 
-    def _anchor(self, pointer: Value, number: int) -> int:
-        """Where a pointer should stand to reach this element, and those after it."""
-        reach = _HELIUM_REACH if self.target.vector_bits else 1 << 11
-        anchors = self.anchors.setdefault(pointer, [])
-        near = [a for a in anchors if -reach * bool(self.target.vector_bits) <= number - a <= reach]
-        if not near:
-            anchors.append(number + 112 * bool(self.target.vector_bits) * bool(anchors))
-        return near[0] if near else anchors[-1]
+    def _anchor(self, pointer: Value, number: int, *, free: bool) -> int:
+        """Where a pointer should stand to reach this element and those after it. Moving a walking one is `free`."""
+        if not self.target.has("mve") or not self.indices.lanes:
+            return 0
+        anchors = self._anchors.setdefault(pointer, [] if free else [0])
+        if all(abs(number - anchor) > _HELIUM_REACH for anchor in anchors):
+            anchors.append(number + _HELIUM_REACH // 16 * 16)
+        return next(anchor for anchor in anchors if abs(number - anchor) <= _HELIUM_REACH)
+
+    def _run(self, buffer: Buffer, start: Value, number: int, lanes: int, gate: Value | None) -> Value:
+        size, byte = max(lanes, 1) * buffer.dtype.bytes, number * buffer.dtype.bytes
+        words = buffer.dtype.is_integer and size in (4, 8) and not self.target.vector_bits
+        if gate is not None or buffer in self.on_stack or not buffer.dtype.is_integer or (lanes and not words):
+            return super()._run(buffer, start, number, lanes, gate)
+        element = element_type(buffer.dtype)
+        if not lanes:
+            return self._in_order(buffer, start, number, element, buffer.dtype.bytes)
+        if size == 4 or (start in self._on_words and byte % 4 == 0 and 0 <= byte <= _PAIR_REACH):
+            whole = self._in_order(buffer, start, number, f"i{8 * size}", 4 if size == 8 else buffer.dtype.bytes)
+        else:
+            halves = (number, number + lanes // 2)
+            whole = self.writer.gathered([self._in_order(buffer, start, n, "i32", buffer.dtype.bytes) for n in halves])
+        return self.writer.convert("bitcast", whole, element, lanes)
+
+    def _in_order(self, buffer: Buffer, start: Value, number: int, element: str, alignment: int) -> Value:
+        text = f"load volatile {element}, {self._offset(buffer, start, number).typed}, align {alignment}"
+        return self.writer.here(element, 0, text, self._stores[buffer] + 1)

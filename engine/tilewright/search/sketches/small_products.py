@@ -13,6 +13,7 @@ from collections.abc import Sequence
 
 from tilewright.schedule.intrinsics import INTRINSICS, Intrinsic
 from tilewright.schedule.steps import ComputeAt, Tensorize
+from tilewright.search.sketches.small_registers import Tiles
 from tilewright.search.sketches.small_tiles import Tiler, data_of, even_step, load_axes
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import is_constant, is_heavy, points, sliding_axes
@@ -58,7 +59,9 @@ def tile_product(tiler: Tiler) -> None:
     in_order = data_of(group.work).indices[-1] is group.work.reduce_axes[0] or not tiler.source
     intrinsic = next(iter(_intrinsics(group.work, target)), None) if in_order else None
     shape = math.prod(extents[x] for x in rows), math.prod(extents[x] for x in columns)
-    tiles = _register_tiles(*shape, group.work, intrinsic, target)
+    data, weights = sorted(group.work.loads(), key=lambda load: is_constant(load.tensor))
+    registers = Tiles(data.dtype, weights.dtype, group.work.dtype, intrinsic, target)
+    tiles = registers.fastest(*shape)
     height, width = map(int, tiler.choose(f"{head}.tile", [f"{h}x{w}" for h, w in tiles]).split("x"))
     lanes = target.lanes(4) if columns else 1
 
@@ -74,10 +77,10 @@ def tile_product(tiler: Tiler) -> None:
     outer = []
     if lanes > 1:
         *outer, own_columns[0] = tiler.split(work, own_columns[0], width)
-    each = _instructions(height, width, group.work, intrinsic)
+    each = registers.instructions(height, width)
     remainders = (1 + bool(shape[0] % height) / 2) * (1 + bool(shape[1] % width) / 2)
     tile = [*own_rows, *own_columns]
-    if len(tile) > 1 and tiler.choose.flag(f"{head}.rows_held", height < width):
+    if len(tile) > 1 and tiler.choose.flag(f"{head}.rows_held", height <= width):
         tile.reverse()
     _reduce(tiler, outer, tile, intrinsic, int(_LOOP_INSTRUCTIONS / each / remainders**0.5))
     if tiler.source:
@@ -125,45 +128,3 @@ def _divisors(source: Tensor, axis: Axis) -> list[int]:
         and node.args[0] is axis
         and isinstance(node.args[1], Const)
     ]
-
-
-def _operand_costs(work: Tensor, intrinsic: Intrinsic | None) -> list[tuple[int, int]]:
-    """For the data and the weights: the instructions that fetch one step's operand, and the registers that hold it."""
-    loads = sorted(work.loads(), key=lambda load: is_constant(load.tensor))
-    if intrinsic is None or intrinsic.cycles == 1:
-        return [(1, 1), (1, 1)]
-    return [(3 if load.dtype.bytes == 1 else 2, 2) for load in loads]
-
-
-def _instructions(height: int, width: int, work: Tensor, intrinsic: Intrinsic | None) -> float:
-    """For one step of the depth."""
-    (data, _), (weights, _) = _operand_costs(work, intrinsic)
-    return height * data + width * weights + height * width * (intrinsic.cycles if intrinsic else 1.5)
-
-
-def _register_tiles(
-    rows: int, columns: int, work: Tensor, intrinsic: Intrinsic | None, target: Target
-) -> list[tuple[int, int]]:
-    """Tiles that fit in the registers, the fastest first."""
-    (_, data), (_, weights) = _operand_costs(work, intrinsic)
-    words = max(work.dtype.bytes // 4, 1)
-
-    def fits(height: int, width: int) -> bool:
-        if intrinsic is not None and "mve" in intrinsic.features:
-            return height * width <= 6  # sums go to the even registers, and one of those counts the loop
-        operands = min(height * data + weights, width * weights + data)
-        return height * width * words + operands <= _registers(work, target) and height * width * words <= 16
-
-    def total(tile: tuple[int, int]) -> float:
-        (down, last_rows), (across, last_columns) = divmod(rows, tile[0]), divmod(columns, tile[1])
-        heights, widths = ((down, tile[0]), (1, last_rows)), ((across, tile[1]), (1, last_columns))
-        cost = sum(a * b * (_instructions(h, w, work, intrinsic) + 0.5) for a, h in heights for b, w in widths if h * w)
-        return cost * (1 + 0.02 * bool(last_rows) + 0.02 * bool(last_columns))
-
-    tiles = [(h, w) for h in range(1, min(rows, 8) + 1) for w in range(1, min(columns, 8) + 1) if fits(h, w)]
-    return sorted(tiles, key=total)[:8] or [(1, 1)]
-
-
-def _registers(work: Tensor, target: Target) -> int:
-    """Those left for a tile, beside two pointers and a count."""
-    return 24 if work.dtype.is_float or not target.has("dsp") else 12
