@@ -9,6 +9,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -59,6 +60,7 @@ class Opcode(StrEnum):
     LOG = "log"
     TANH = "tanh"
     ERF = "erf"
+    ERFC = "erfc"  # 1 - erf, without the cancellation
     SIN = "sin"
     COS = "cos"
     ATAN = "atan"
@@ -67,7 +69,7 @@ class Opcode(StrEnum):
 
 COMPARISONS = frozenset({Opcode.LT, Opcode.LE, Opcode.EQ, Opcode.NE})
 TRANSCENDENTALS = frozenset(
-    {Opcode.EXP, Opcode.LOG, Opcode.TANH, Opcode.ERF, Opcode.SIN, Opcode.COS, Opcode.ATAN, Opcode.POW}
+    {Opcode.EXP, Opcode.LOG, Opcode.TANH, Opcode.ERF, Opcode.ERFC, Opcode.SIN, Opcode.COS, Opcode.ATAN, Opcode.POW}
 )
 
 
@@ -297,8 +299,12 @@ class Tensor:
                 return replace(self, body=replace(self.body, base=new[0], value=new[1], indices=tuple(new[2:])))
         return self
 
-    def loads(self) -> list[Load]:
-        return [node for node in walk(self.expressions()) if isinstance(node, Load)]
+    def loads(self) -> tuple[Load, ...]:
+        return self._loads
+
+    @cached_property
+    def _loads(self) -> tuple[Load, ...]:
+        return tuple(node for node in walk(self.expressions()) if isinstance(node, Load))
 
 
 def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
@@ -336,16 +342,19 @@ def apply(code: Opcode, *operands: Operand) -> Expr:
 
 def walk(roots: Iterable[Expr]) -> Iterator[Expr]:
     """Each distinct node under `roots` once, children first."""
-    seen: set[int] = set()
-    pending = [(root, False) for root in roots][::-1]
+    seen: set[Expr] = set()
+    pending: list[tuple[Expr | None, Iterator[Expr]]] = [(None, iter(roots))]
     while pending:
-        node, ready = pending.pop()
-        if ready:
-            yield node
-        elif id(node) not in seen:
-            seen.add(id(node))
-            pending.append((node, True))
-            pending.extend((child, False) for child in reversed(node.children()))
+        for node in pending[-1][1]:
+            if node not in seen:
+                seen.add(node)
+                if children := node.children():
+                    pending.append((node, iter(children)))
+                    break
+                yield node
+        else:
+            if (parent := pending.pop()[0]) is not None:
+                yield parent
 
 
 def rewrite(roots: Sequence[Expr], rule: Callable[[Expr], Expr]) -> tuple[Expr, ...]:

@@ -65,6 +65,7 @@ OPERATIONS: dict[Opcode, Callable[..., Any]] = {
     Opcode.LOG: np.log,
     Opcode.TANH: np.tanh,
     Opcode.ERF: np.vectorize(math.erf, otypes=[np.float64]),
+    Opcode.ERFC: np.vectorize(math.erfc, otypes=[np.float64]),
     Opcode.SIN: np.sin,
     Opcode.COS: np.cos,
     Opcode.ATAN: np.arctan,

@@ -10,7 +10,7 @@ from tilewright.search.space import Space
 from tilewright.targets.host import host_target
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag
-from tilewright.tensor.expr import Op, walk
+from tilewright.tensor.expr import Op, Opcode, apply, walk
 from tilewright.tensor.workload import Workload
 
 COUNT = 40_000
@@ -71,6 +71,13 @@ def test_function_is_within_a_few_ulp_over_the_whole_range(name, dtype):
 def test_sigmoids_reach_one_and_never_pass_it(function, dtype):
     result = expanded(function, np.linspace(0, 40, COUNT, dtype=dtype))
     assert result.max() == result[-1] == 1
+
+
+@pytest.mark.parametrize(("dtype", "relative", "absolute"), [("float32", 2e-5, 2e-11), ("float64", 1e-13, 1e-18)])
+def test_erfc_stays_accurate_in_its_tail(dtype, relative, absolute):
+    x = np.concatenate([special(dtype), np.linspace(-12, 12, COUNT)], dtype=dtype)
+    actual = expanded(lambda v: apply(Opcode.ERFC, v), x)
+    np.testing.assert_allclose(actual, np.vectorize(math.erfc)(x.astype(float)), relative, absolute)
 
 
 @both_types

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tilewright.graph.operators.indexing import broadcast_load, broadcast_shape
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Expr, Operand, Tensor
+from tilewright.tensor.expr import Expr, Opcode, Operand, Tensor, apply
 
 
 def elementwise(
@@ -58,9 +58,10 @@ def hard_swish(x: Expr) -> Expr:
 
 
 def gelu(x: Expr, *, approximate: bool = False) -> Expr:
+    """Written so that nothing cancels where x is negative."""
     if approximate:
-        return 0.5 * x * (1 + te.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * (1 + te.erf(x * math.sqrt(0.5)))
+        return x * sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * x * x))
+    return 0.5 * x * apply(Opcode.ERFC, x * -math.sqrt(0.5))
 
 
 def log1p(x: Expr) -> Expr:

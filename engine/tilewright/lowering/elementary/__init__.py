@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from tilewright.lowering.elementary.exponential import exp, log, power
 from tilewright.lowering.elementary.remainder import fmod
-from tilewright.lowering.elementary.sigmoids import erf, tanh
+from tilewright.lowering.elementary.sigmoids import erf, erfc, tanh
 from tilewright.lowering.elementary.trigonometric import atan, cos, sin
 from tilewright.tensor.expr import Expr, Op, Opcode
 
@@ -20,6 +20,7 @@ _EXPANSIONS: dict[Opcode, Callable[..., Expr]] = {
     Opcode.POW: power,
     Opcode.TANH: tanh,
     Opcode.ERF: erf,
+    Opcode.ERFC: erfc,
     Opcode.SIN: sin,
     Opcode.COS: cos,
     Opcode.ATAN: atan,
