@@ -156,5 +156,5 @@ def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> 
         return "too small to reach either peak"
     if traffic > arithmetic:
         return f"memory-bound: {min(traffic, 1):.0%} of bandwidth"
-    saving = "" if variant == DIRECT else f", on the fewer multiplications of {variant}"
+    saving = "" if variant == DIRECT else f", as {variant}"
     return f"compute-bound: {min(arithmetic, 1):.0%} of peak{saving}"
