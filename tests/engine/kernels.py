@@ -29,7 +29,13 @@ def _pool():
     return ThreadPool(THREADS)
 
 
-def run_kernel(workload, schedule, inputs, target=None):
+def _call_here(kernel, _block, parts):
+    code = Code(kernel)
+    calls, seconds = (NativeCall * 1)(code.call([part.ctypes.data for part in parts])), np.zeros(1)
+    assert stopwatch().tw_time_calls(calls, 1, None, _pool().address, seconds.ctypes.data) == 0
+
+
+def run_kernel(workload, schedule, inputs, target=None, call=_call_here):
     """The outputs in their logical shapes. Fails if the kernel reports an error, or writes where it should not."""
     kernel, dag = build_kernel(workload, schedule, target or host_target(), "kernel"), workload.dag
     given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
@@ -39,9 +45,8 @@ def run_kernel(workload, schedule, inputs, target=None):
     block[:] = POISON
     for part, array in zip(parts, given, strict=False):
         part[:] = raw(array)
-    before, code = block.copy(), Code(kernel)
-    calls, seconds = (NativeCall * 1)(code.call([part.ctypes.data for part in parts])), np.zeros(1)
-    assert stopwatch().tw_time_calls(calls, 1, None, _pool().address, seconds.ctypes.data) == 0
+    before = block.copy()
+    call(kernel, block, parts)
     written = parts[len(given) :]
     outputs = [
         t.storage.restore(part.copy().view(t.dtype.numpy), t.shape)
