@@ -58,7 +58,7 @@ class Request:
     def opened(self, *sources: Source, tuning: bool = False) -> Iterator[tuple[list[OpenModel], ProgressBar]]:
         """Only a tuning makes the database, and the others follow its device and threads unless told otherwise."""
         with Workbench(self.db, create=tuning) as workbench, ProgressBar() as progress:
-            workbench.workers.warm()
+            workbench.workers.warm(timing=tuning and not self.device)
             graphs = _all_read(sources)
             lab = workbench.lab(self.machine, None if tuning else graphs[0].name, recalling=not tuning)
             yield [OpenModel(g, lab, self.machine, s) for g, s in zip(graphs, sources, strict=True)], progress

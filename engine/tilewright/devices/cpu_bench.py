@@ -6,6 +6,7 @@ rest of the model has passed through the nearer caches, and its inputs have just
 
 import ctypes
 from collections.abc import Sequence
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -25,8 +26,9 @@ from tilewright.devices.native import (
     span,
     stopwatch,
 )
-from tilewright.devices.program import Program
+from tilewright.devices.program import Call, Program
 from tilewright.export.timing import ThreadPool
+from tilewright.graph.variants import variant
 from tilewright.targets.host import host_target
 from tilewright.targets.target import Target
 from tilewright.tensor.dtype import Array
@@ -51,9 +53,13 @@ class CpuBench:
         self._probing = (max(16, target.vector_bits // 8), self._pool.address, threads)
         self._scratch = allocate(0)
         self._rig: _Rig | None = None
+        self._weights: WeakValueDictionary[object, _Weights] = WeakValueDictionary()
 
     def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> "_LoadedKernel":
-        return _LoadedKernel(self, kernel, blobs, case)
+        """Rivals whose weights are packed alike share them, so that luck in the placing of pages favours neither."""
+        key = (case, kernel.variant, kernel.blobs)
+        weights = self._weights[key] = self._weights.get(key) or _Weights(blobs)
+        return _LoadedKernel(self, kernel, weights, case)
 
     def load_program(self, program: Program) -> "_LoadedProgram":
         return _LoadedProgram(self, program)
@@ -87,7 +93,7 @@ class CpuBench:
         return NativeScene(flushed, swept, written, len(written), self.threads, self._quick_flush)
 
     def rig(self, case: Case) -> "_Rig":
-        """Rivals share their tensors and scratch, so that luck in the placing of pages favours neither."""
+        """Rivals share their tensors and scratch too."""
         if self._rig is None or self._rig.case is not case:
             self._rig = _Rig(case, self.target.precision)
         return self._rig
@@ -98,6 +104,12 @@ class CpuBench:
         if size > self._scratch.size:
             self._scratch = _touched(aligned(size + size // 4))
         return self._scratch[:size]
+
+
+def build_tools() -> None:
+    """What a bench needs of C code, which takes a second the first time that a user tunes."""
+    ThreadPool(1).close()
+    stopwatch()
 
 
 def _touched(size: int) -> Array:
@@ -142,11 +154,15 @@ def _unlike(expected: Array) -> Array:
     return ~raw(expected) if expected.dtype.kind in "biu" else np.full(expected.nbytes, _POISON, np.uint8)
 
 
+class _Weights:
+    def __init__(self, blobs: Sequence[Array]) -> None:
+        self.block, self.blobs = lay_out(blobs)
+
+
 class _LoadedKernel:
-    def __init__(self, bench: CpuBench, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> None:
-        self._bench, self._kernel, self._case = bench, kernel, case
+    def __init__(self, bench: CpuBench, kernel: BuiltKernel, weights: _Weights, case: Case) -> None:
+        self._bench, self._kernel, self._weights, self._case = bench, kernel, weights, case
         self._code = Code(kernel)
-        self._weights, self._blobs = lay_out(blobs)
 
     def check(self) -> Verdict:
         rig, scratch = self._bench.rig(self._case), self._bench.scratch(self._kernel)
@@ -164,11 +180,21 @@ class _LoadedKernel:
 
     def time(self, footprint: int) -> float:
         rig, scratch = self._bench.rig(self._case), self._bench.scratch(self._kernel)
-        return self._bench.run([self._call(rig, scratch)], self._bench.scene(self._weights, rig, footprint))[1][0]
+        scene = self._bench.scene(self._weights.block, rig, footprint)
+        return self._bench.run([self._call(rig, scratch)], scene)[1][0]
 
     def _call(self, rig: _Rig, scratch: Array) -> NativeCall:
-        arguments = (*rig.inputs, *self._blobs, *rig.outputs, scratch[_GUARD_BYTES:])
+        arguments = (*rig.inputs, *self._weights.blobs, *rig.outputs, scratch[_GUARD_BYTES:])
         return self._code.call([argument.ctypes.data for argument in arguments])
+
+
+def _weights_of(call: Call) -> list[_Weights]:
+    """Those of each option. Options share as much of the work and the memory as they can."""
+    given, workload = [data for data in call.constants if data is not None], call.options[0].workload
+    transformed = {name: variant(workload, name).constants(given) for name in {k.variant for k in call.options}}
+    kinds = {(kernel.variant, kernel.blobs): kernel for kernel in call.options}
+    packed = {kind: _Weights(kernel.packed(transformed[kernel.variant])) for kind, kernel in kinds.items()}
+    return [packed[kernel.variant, kernel.blobs] for kernel in call.options]
 
 
 class _LoadedProgram:
@@ -179,16 +205,16 @@ class _LoadedProgram:
         self._code = {symbol: Code(kernel) for symbol, kernel in kernels.items()}
         sizes = (k.scratch_bytes + bench.threads * k.thread_scratch_bytes for k in kernels.values())
         self._scratch = _touched(max(sizes, default=0))
-        self._weights: list[Array] = []
+        self._weights: list[_Weights] = []
         self._options: list[list[NativeCall]] = []
         base = self._memory.ctypes.data
         for call in program.calls:
             self._options.append([])
-            for kernel in call.options:
-                block, blobs = lay_out(kernel.constants(list(call.constants)))
-                self._weights.append(block)
+            for kernel, weights in zip(call.options, _weights_of(call), strict=True):
+                self._weights.append(weights)
                 inputs, outputs = ([base + offset for offset in part] for part in (call.inputs, call.outputs))
-                arguments = [*inputs, *(blob.ctypes.data for blob in blobs), *outputs, self._scratch.ctypes.data]
+                blobs = [blob.ctypes.data for blob in weights.blobs]
+                arguments = [*inputs, *blobs, *outputs, self._scratch.ctypes.data]
                 guard = None if call.guard is None else base + call.guard
                 self._options[-1].append(self._code[kernel.symbol].call(arguments, guard))
 

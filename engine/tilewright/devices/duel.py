@@ -1,12 +1,13 @@
 """Compares a challenger's speed with the incumbent's, on a machine whose own speed drifts.
 
-The two run in turns, and only their ratio counts. Its median ignores the runs that something interrupted.
+The two run in turns, and only their ratio counts. Turns that something interrupted are left out, and the
+median of the others decides.
 """
 
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 Timer = Callable[[], float]
@@ -16,14 +17,18 @@ CLEAR_LOSS = 1.2
 
 LEAST_GAIN = 0.003
 _CONFIDENCE = 2.0  # standard errors
+_INTERRUPTED = 1.3
+"""A turn whose two costs multiply to this much more than the quietest turn's has been disturbed."""
+
+_CHEAP_SECONDS = 0.01
 
 
 @dataclass(frozen=True)
 class Outcome:
     ratio: float
     """The challenger's cost over the incumbent's. Below 1 only for a confirmed win."""
-    incumbent: float | None
-    """The incumbent's typical cost, if it ran often enough to say."""
+    incumbent: float
+    """The incumbent's typical cost; after only a few runs, a bound on it."""
     turns: int
 
 
@@ -39,24 +44,33 @@ def duel(challenger: Timer, incumbent: Timer, hint: float = math.inf) -> Outcome
     """`hint` is the cost of an earlier run of the challenger, which saves it from one unlucky turn."""
     theirs = incumbent()
     ours = hint if 4 * theirs < hint < math.inf and hint > 0.02 else challenger()
+    if min(ours, hint) > CLEAR_LOSS * theirs and theirs < _CHEAP_SECONDS and min(ours, hint) < 3 * _CHEAP_SECONDS:
+        ours, theirs = (
+            min(ours, challenger()),
+            min(theirs, incumbent()),
+        )  # one more turn costs less than a wrong verdict
     if min(ours, hint) > CLEAR_LOSS * theirs:
-        return Outcome(min(ours, hint) / theirs if ours > 2 * hint else ours / theirs, None, 1)
+        return Outcome((hint if ours > 2 * hint else ours) / theirs, _bound([theirs]), 1)
     heat = _Turns(challenger, incumbent)
-    heat.play(least=3, most=24, seconds=0.08)
+    heat.play(least=3, most=24, seconds=0.04)
     if heat.gain <= LEAST_GAIN:
         return Outcome(max(1.0, heat.ratio), heat.incumbent, heat.count + 1)
     # The turns that singled the challenger out flatter it, so the verdict rests on new ones.
     final = _Turns(challenger, incumbent)
-    final.play(least=8, most=120, seconds=0.3)
+    final.play(least=8, most=120, seconds=0.2)
     won = final.gain > max(LEAST_GAIN, _CONFIDENCE * final.error)
     return Outcome(final.ratio if won else max(1.0, final.ratio), final.incumbent, heat.count + final.count + 1)
 
 
-def median_and_error(values: list[float]) -> tuple[float, float]:
-    """The median, and its standard error as the median absolute deviation gives it."""
-    middle = statistics.median(values)
-    spread = statistics.median(abs(value - middle) for value in values)
-    return middle, 1.86 * spread / math.sqrt(max(1, len(values) - 2))
+def gain_and_error(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
+    """The median of log(theirs / ours) over the quiet turns, and its standard error from their median deviation."""
+    turns = sorted((a * b, math.log(b / a)) for a, b in zip(ours, theirs, strict=True))
+    gains = [
+        gain for n, (load, gain) in enumerate(turns) if n < max(3, len(turns) / 4) or load < _INTERRUPTED * turns[0][0]
+    ]
+    middle = statistics.median(gains)
+    spread = statistics.median(abs(gain - middle) for gain in gains)
+    return middle, 1.86 * spread / math.sqrt(max(1, len(gains) - 2))
 
 
 def _typical(samples: list[float]) -> float:
@@ -64,24 +78,28 @@ def _typical(samples: list[float]) -> float:
     return sorted(samples)[len(samples) // 4]
 
 
+def _bound(samples: list[float]) -> float:
+    return 1.1 * min(samples)
+
+
 class _Turns:
     def __init__(self, challenger: Timer, incumbent: Timer) -> None:
         self._challenger, self._incumbent = challenger, incumbent
-        self._gains: list[float] = []
+        self._ours: list[float] = []
         self._theirs: list[float] = []
         self.gain = self.error = 0.0
 
     @property
     def count(self) -> int:
-        return len(self._gains)
+        return len(self._ours)
 
     @property
     def ratio(self) -> float:
         return math.exp(-self.gain)
 
     @property
-    def incumbent(self) -> float | None:
-        return _typical(self._theirs) if self.count >= 8 else None
+    def incumbent(self) -> float:
+        return min(_typical(self._theirs) if self.count >= 8 else math.inf, _bound(self._theirs))
 
     def play(self, least: int, most: int, seconds: float) -> None:
         """Until the difference is plain or the time is up. Kernels that take long get fewer than `least` turns."""
@@ -89,7 +107,7 @@ class _Turns:
         while self.count < most:
             self._turn()
             spent = time.monotonic() - start
-            plain = abs(self.gain) > 2 * _CONFIDENCE * self.error
+            plain = self.gain > 2 * _CONFIDENCE * self.error or self.gain + _CONFIDENCE * self.error < LEAST_GAIN
             if (self.count >= least and (plain or spent > seconds)) or (self.count >= 3 and spent > 5 * seconds):
                 return
 
@@ -99,5 +117,5 @@ class _Turns:
         else:
             ours, theirs = self._challenger(), self._incumbent()
         self._theirs.append(theirs)
-        self._gains.append(math.log(theirs / ours))
-        self.gain, self.error = median_and_error(self._gains)
+        self._ours.append(ours)
+        self.gain, self.error = gain_and_error(self._ours, self._theirs)

@@ -5,8 +5,7 @@ import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, field
 
 from tilewright.codegen.kernel import BuiltKernel, build_kernel
 from tilewright.codegen.link import kernel_symbol
@@ -21,8 +20,8 @@ from tilewright.targets.target import Target
 from tilewright.tensor.dtype import Array
 from tilewright.tensor.workload import Workload
 
-_CASE_BYTES = 200 << 20
-_KERNEL_BYTES = 320 << 20
+_CASE_BYTES = 100 << 20
+_KERNEL_BYTES = 200 << 20
 _CODE_BYTES = 1 << 20
 """What a loaded kernel is taken to hold besides its weights."""
 
@@ -38,6 +37,8 @@ class Setup:
 class Compiled:
     code: str
     """Equal for schedules that gave the same machine code."""
+    weights: str
+    """Equal for schedules whose weights are packed alike."""
     scratch_bytes: int
     constant_bytes: int
     build_seconds: float
@@ -51,7 +52,7 @@ class Measurement:
     cost: float = 0.0
     """In the device's unit; but beside an incumbent, as a multiple of the incumbent's cost."""
     incumbent: float | None = None
-    """The incumbent's cost just now, if it ran often enough to say."""
+    """The incumbent's cost just now, or a bound on it."""
     turns: int = 1
     winner: BuiltKernel | None = None
 
@@ -66,17 +67,11 @@ class _Held:
     loaded: Loaded
     compiled: Compiled
 
-    @property
-    def bytes(self) -> int:
-        return self.compiled.constant_bytes + _CODE_BYTES
-
 
 _benches: dict[Setup, Bench] = {}
-_cases: OrderedDict[object, Case] = OrderedDict()
-_kernels: OrderedDict[object, _Held] = OrderedDict()
+_cases: OrderedDict[Workload, Case] = OrderedDict()
+_kernels: OrderedDict[tuple[Setup, Workload, Schedule], _Held] = OrderedDict()
 _programs: list[LoadedProgram] = []
-
-_Kept = TypeVar("_Kept", Case, _Held)
 
 
 def build(workload: Workload, schedule: Schedule, target: Target) -> BuiltKernel:
@@ -92,12 +87,17 @@ def peaks(setup: Setup) -> Peaks | None:
 
 
 def load_case(workload: Workload, constants: Constants) -> None:
-    _remember(_cases, workload, make_case(workload, constants, shared_folder()), _CASE_BYTES)
+    """Forgets the cases that were used longest ago, with their kernels."""
+    _cases[workload] = make_case(workload, constants, shared_folder())
+    while len(_cases) > 1 and sum(case.bytes for case in _cases.values()) > _CASE_BYTES:
+        oldest, _ = _cases.popitem(last=False)
+        for key in [key for key in _kernels if key[1] == oldest]:
+            del _kernels[key]
 
 
-def prepare(setup: Setup, workload: Workload, schedule: Schedule) -> Compiled:
-    """All that comes before timing, so that `measure` has only to run the kernel."""
-    return _held(setup, workload, schedule).compiled
+def prepare(setup: Setup, workload: Workload, schedule: Schedule, built: BuiltKernel | None = None) -> Compiled:
+    """All that comes before timing. Another worker may have `built` the kernel."""
+    return _held(setup, workload, schedule, built).compiled
 
 
 def check(setup: Setup, workload: Workload, schedule: Schedule) -> str:
@@ -126,10 +126,7 @@ def measure(
 
 
 def load_program(setup: Setup, program: Program) -> None:
-    """Programs are numbered in the order of loading. They take the memory that single kernels had."""
-    _kernels.clear()
-    _cases.clear()
-    _transformed.cache_clear()
+    """Programs are numbered in the order of loading."""
     _programs.append(_bench(setup).load_program(program))
 
 
@@ -139,8 +136,12 @@ def time_program(number: int, picks: Sequence[int], runs: int) -> list[float]:
     return min(results[1:] or results, key=sum)
 
 
-def drop_programs() -> None:
-    _programs.clear()
+def forget() -> None:
+    """Frees all that trials and programs have loaded."""
+    for kept in (_programs, _kernels, _cases):
+        kept.clear()
+    _packed.cache_clear()
+    _transformed.cache_clear()
 
 
 def _bench(setup: Setup) -> Bench:
@@ -149,42 +150,59 @@ def _bench(setup: Setup) -> Bench:
     return _benches[setup]
 
 
-def _held(setup: Setup, workload: Workload, schedule: Schedule) -> _Held:
+def _held(setup: Setup, workload: Workload, schedule: Schedule, built: BuiltKernel | None = None) -> _Held:
+    """Forgets the kernels that were used longest ago, but never the two that a duel needs."""
     key = (setup, workload, schedule)
     if workload not in _cases:
         raise CaseMissing
-    case = _remember(_cases, workload, _cases[workload], _CASE_BYTES)
-    return _remember(_kernels, key, _kernels.get(key) or _load(setup, case, schedule), _KERNEL_BYTES)
+    _cases.move_to_end(workload)
+    if key not in _kernels:
+        _kernels[key] = _load(setup, _cases[workload], schedule, built)
+        while len(_kernels) > 2 and _held_bytes() > _KERNEL_BYTES:
+            _kernels.popitem(last=False)
+    _kernels.move_to_end(key)
+    return _kernels[key]
 
 
-def _load(setup: Setup, case: Case, schedule: Schedule) -> _Held:
+def _held_bytes() -> int:
+    weights = {(key[1], held.compiled.weights): held.compiled.constant_bytes for key, held in _kernels.items()}
+    return sum(weights.values()) + _CODE_BYTES * len(_kernels)
+
+
+def _load(setup: Setup, case: Case, schedule: Schedule, built: BuiltKernel | None) -> _Held:
     bench, start = _bench(setup), time.monotonic()
-    kernel = build(case.workload, schedule, setup.target)
+    kernel = built or build(case.workload, schedule, setup.target)
     build_seconds = time.monotonic() - start
-    constants, transform_seconds = _transformed(case, schedule.variant)
-    start = time.monotonic()
-    blobs = kernel.packed(constants)
-    load_seconds = transform_seconds + time.monotonic() - start
-    code = hashlib.sha256(kernel.object.replace(kernel.symbol.encode(), b"")).hexdigest()[:16]
+    blobs, load_seconds = _packed(_Weights(case, kernel.variant, kernel.blobs, kernel))
+    code = _digest(kernel.object.replace(kernel.symbol.encode(), b"") + repr(kernel.blobs).encode())
+    weights = _digest(repr((kernel.variant, kernel.blobs)).encode())
     scratch = kernel.scratch_bytes + setup.threads * kernel.thread_scratch_bytes
-    compiled = Compiled(code, scratch, sum(blob.nbytes for blob in blobs), build_seconds, load_seconds)
+    compiled = Compiled(code, weights, scratch, sum(blob.nbytes for blob in blobs), build_seconds, load_seconds)
     return _Held(kernel, bench.load(kernel, blobs, case), compiled)
 
 
-@functools.lru_cache(maxsize=3)
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:16]
+
+
+@dataclass(frozen=True)
+class _Weights:
+    case: Case
+    variant: str
+    blobs: object
+    kernel: BuiltKernel = field(compare=False)
+
+
+@functools.lru_cache(maxsize=2)
+def _packed(weights: _Weights) -> tuple[list[Array], float]:
+    """Most mutations leave the weights as they are. With them come the seconds that they took to make."""
+    constants, transform_seconds = _transformed(weights.case, weights.variant)
+    start = time.monotonic()
+    return weights.kernel.packed(constants), transform_seconds + time.monotonic() - start
+
+
+@functools.lru_cache(maxsize=2)
 def _transformed(case: Case, name: str) -> tuple[list[Array], float]:
     """A variant's constants, which all its schedules share, and the seconds that they took."""
     start = time.monotonic()
     return variant(case.workload, name).constants(case.constants), time.monotonic() - start
-
-
-def _remember(kept: OrderedDict[object, _Kept], key: object, value: _Kept, most_bytes: int) -> _Kept:
-    """Forgets what was used longest ago, but never the two that a duel needs."""
-    kept[key] = value
-    kept.move_to_end(key)
-    while len(kept) > 2 and sum(entry.bytes for entry in kept.values()) > most_bytes:
-        _, oldest = kept.popitem(last=False)
-        if isinstance(oldest, Case):
-            for name in [name for name in _kernels if isinstance(name, tuple) and name[1] == oldest.workload]:
-                del _kernels[name]
-    return value

@@ -1,9 +1,9 @@
 """The main loop of a worker process: it reads pickled calls from its standard input, and answers each."""
 
 import contextlib
-import importlib
 import os
 import pickle
+import pkgutil
 import queue
 import shutil
 import signal
@@ -26,8 +26,10 @@ def main() -> None:
     inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, inbox), daemon=True).start()
     sys.path[:], preloaded = pickle.loads(inbox.get())
-    for module in preloaded:
-        importlib.import_module(module)
+    for name in preloaded:
+        with contextlib.suppress(Exception):  # the job that needs it will meet the same fault, and report it
+            if callable(found := pkgutil.resolve_name(name)):
+                found()
     with contextlib.suppress(BrokenPipeError):
         while True:
             write_frame(replies, _answer(inbox.get()))

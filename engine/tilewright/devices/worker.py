@@ -22,7 +22,7 @@ from tilewright.devices.serve import FOLDER_VARIABLE
 
 Result = TypeVar("Result")
 
-MOST_RESIDENT_BYTES = 900 << 20
+MOST_RESIDENT_BYTES = 650 << 20
 """llvmlite never gives all of its memory back, so a worker that has grown past this is replaced."""
 
 _ONE_THREAD = dict.fromkeys(
@@ -76,7 +76,7 @@ class Worker:
         return result
 
     def start(self, preloaded: Collection[str] = ()) -> "subprocess.Popen[bytes]":
-        """Starts the process unless it runs, and returns while it still imports the `preloaded` modules."""
+        """Starts the process unless it runs. It goes on to load each `MODULE`, and call each `MODULE:FUNCTION`."""
         with self._turn:
             if self._closed:
                 raise WorkerLost("interrupted", "the workers were closed")

@@ -39,11 +39,12 @@ class Workers:
             worker.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
-    def warm(self) -> None:
+    def warm(self, *, timing: bool = False) -> None:
         """Starts the processes, so that they load the compiler while the caller reads its model."""
-        for worker in self._workers.values():
+        for number, worker in enumerate(self._workers.values()):
             if worker.pid is None:
-                worker.start(["tilewright.devices.runner"])
+                tools = ["tilewright.devices.cpu_bench:build_tools"] if timing and number == 0 else []
+                worker.start(["tilewright.devices.runner", *tools])
 
     def lanes(self, threads: int = 1) -> list[Lane]:
         return share_cores(list(self._workers.values()), self.cores, threads, self.claims)
@@ -71,7 +72,12 @@ class Workers:
 
 
 def spread(
-    lanes: Sequence[Lane], run: Callable[[Lane, Any], Result], jobs: Sequence[Any], progress: Progress | None = None
+    lanes: Sequence[Lane],
+    run: Callable[[Lane, Any], Result],
+    jobs: Sequence[Any],
+    progress: Progress | None = None,
+    *,
+    recycling: bool = True,
 ) -> list[Result]:
     """`run(lane, job)` for each job, on whichever lane comes free. `progress` is called in the caller's thread."""
     free, mine = list(lanes)[::-1], threading.local()
@@ -79,7 +85,8 @@ def spread(
     def work(job: Any) -> Result:
         if not hasattr(mine, "lane"):
             mine.lane = free.pop()
-        mine.lane.recycle()
+        if recycling:
+            mine.lane.recycle()
         return run(mine.lane, job)
 
     results: list[Result] = []

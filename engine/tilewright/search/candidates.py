@@ -10,12 +10,15 @@ from typing import Any
 from tilewright.errors import UserError
 from tilewright.schedule.schedule import Schedule
 from tilewright.search.analytic import estimate
+from tilewright.search.neighbours import translated
 from tilewright.search.space import Candidate, Space
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
 
 PLAIN = "plain"
 """The rule's name for the loops as they are written: always right, and rarely fast."""
+
+_STALE = (UserError, LookupError, TypeError, ValueError, AttributeError)
 
 
 @functools.lru_cache(maxsize=64)
@@ -40,11 +43,21 @@ def starts(workload: Workload, target: Target, threads: int) -> list[Candidate]:
     return sorted(space_of(workload, target, threads).starts(), key=lambda candidate: candidate.predicted)
 
 
-def transferred(workload: Workload, target: Target, threads: int, choices: Mapping[str, Any]) -> Candidate | None:
-    """The nearest thing here to choices that were made for another shape. Stored choices may be of any release."""
+def realised(workload: Workload, target: Target, threads: int, choices: Mapping[str, Any]) -> Candidate | None:
+    """The nearest thing to stored choices, which may be of any release."""
     try:
         return space_of(workload, target, threads).realise(dict(choices))
-    except (UserError, LookupError, TypeError, ValueError, AttributeError):
+    except _STALE:
+        return None
+
+
+def transferred(
+    workload: Workload, target: Target, threads: int, origin: Workload, choices: Mapping[str, Any]
+) -> Candidate | None:
+    """The nearest thing here to the choices that were made for another workload."""
+    try:
+        return realised(workload, target, threads, translated(choices, origin, workload))
+    except _STALE:
         return None
 
 

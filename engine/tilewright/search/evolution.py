@@ -1,24 +1,51 @@
-"""Proposes a workload's next candidates, in a worker: many are bred and ranked, and only a few are returned."""
+"""Proposes a workload's next candidates, in a worker: many are bred and ranked, and only a few are returned.
+
+Candidates of one structure, such as a variant with a kind of fusion, form a niche. The models are trusted only to say
+how a candidate differs from its niche's best trial, and a niche with few trials is expected to have more to gain.
+"""
 
 import functools
 import json
+import math
 import random
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-from tilewright.search.candidates import digest, space_of, transferred
+from tilewright.search.candidates import digest, realised, space_of
 from tilewright.search.cost_model import scores
-from tilewright.search.space import Candidate, Space
+from tilewright.search.space import Candidate, Choices
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
 
-_GENERATION = 12
-_KEPT = 48
+Structure = frozenset[tuple[str, Any]]
+
+_GENERATION = 8
+_KEPT = 64
 _MOST_BRED = 400
-_CROSSED, _FRESH = 0.15, 0.1
-"""The shares of children that have two parents, or none. The rest are mutations."""
+_FRESH, _GRANDCHILDREN, _TWO_CHANGES = 0.05, 0.2, 0.2
+"""The shares of children that have no parent, an untried one, and two mutations."""
+
+_INHERITED = 8.0
+"""How much likelier a mutation is if another good trial has it. That is how gains of different trials are joined."""
+
+_TRUST = 0.75
+"""The exponent of a predicted ratio of costs."""
+
+_HOPE = 0.08
+"""What a niche with one trial may yet gain. It falls with the root of their number."""
+
+_PARENT_GAP = 0.03
+"""A trial that is this far behind the best, hope included, has 1/e of its children."""
+
+
+@dataclass(frozen=True)
+class Elite:
+    choices: Mapping[str, Any]
+    cost: float
+    trials: int
+    """How many its niche has had."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +58,25 @@ class Request:
     seed: int
     seen: frozenset[str]
     """The digests of the schedules that need no further trial."""
-    elites: tuple[Mapping[str, Any], ...] = ()
-    """The choices of the best trials, best first."""
+    elites: Sequence[Elite] = ()
+    """The best trials and the best of each niche, best first."""
+    starts: Sequence[Candidate] = ()
     trees: bytes = b""
     least_predicted: float = 1.0
+
+
+@dataclass
+class _Population:
+    """What a worker remembers of a workload between rounds."""
+
+    untried: dict[str, Candidate] = field(default_factory=dict)
+    bred: set[str] = field(default_factory=set)
+    """The choices that have been realised, as JSON."""
+
+
+def structure_of(choices: Mapping[str, Any]) -> Structure:
+    """The choices that belong to no one stage."""
+    return frozenset((name, str(value)) for name, value in choices.items() if "." not in name)
 
 
 def at_random(request: Request) -> list[Candidate]:
@@ -51,59 +93,120 @@ def at_random(request: Request) -> list[Candidate]:
 
 
 def evolve(request: Request) -> list[Candidate]:
-    """The most promising new candidates, and one or two long shots that keep the cost model honest."""
-    place = (request.workload, request.target, request.threads)
-    space, rng, pool = space_of(*place), random.Random(request.seed), _survivors(*place)
-    deadline = time.monotonic() + request.seconds
-    elites = [elite for choices in request.elites if (elite := _elite(*place, json.dumps(choices)))]
-    for name in request.seen.intersection(pool):
-        del pool[name]
-    ranked = _ranked(request, pool)
+    """The most promising new candidates, and a long shot or two that keep the cost model honest."""
+    breeding, deadline = _Breeding(request), time.monotonic() + request.seconds
     for generation in range(_MOST_BRED // _GENERATION):
-        parents = [pool[name] for name in ranked[:8]]
-        for _ in range(_GENERATION):
-            child = _child(space, rng, elites if elites and (rng.random() < 0.65 or not parents) else parents, elites)
-            if (name := digest(child.schedule)) not in request.seen:
-                pool[name] = child
-        ranked = _ranked(request, pool)
-        if time.monotonic() > deadline and (len(pool) >= request.count or generation >= 3):
+        breeding.breed()
+        if time.monotonic() > deadline and (len(breeding.untried) >= 2 * request.count or generation >= 6):
             break
-    chosen = [pool.pop(name) for name in _chosen(ranked, pool, request.count, rng)]
-    for name in ranked[_KEPT:]:
-        pool.pop(name, None)
-    return chosen
+    return breeding.choose()
 
 
-@functools.lru_cache(maxsize=64)
-def _survivors(workload: Workload, target: Target, threads: int) -> dict[str, Candidate]:
-    """Candidates that earlier rounds bred but did not return, by digest."""
-    return {}
+class _Breeding:
+    def __init__(self, request: Request) -> None:
+        place = (request.workload, request.target, request.threads)
+        self._request, self._space, self._rng = request, space_of(*place), random.Random(request.seed)
+        self._population = _population(*place)
+        self.untried = self._population.untried
+        self.untried.update({digest(start.schedule): start for start in request.starts})
+        for name in request.seen.intersection(self.untried):
+            del self.untried[name]
+        found = [(_parent(*place, json.dumps(elite.choices)), elite) for elite in request.elites]
+        self._elites = [(parent, elite) for parent, elite in found if parent]
+        ranks = scores(request.trees, [parent for parent, _ in self._elites], request.least_predicted)
+        self._anchors: dict[Structure, tuple[float, float]] = {}
+        """Each niche's hoped-for cost, and the score of its best trial."""
+        for (parent, elite), score in zip(self._elites, ranks, strict=True):
+            self._anchors.setdefault(structure_of(parent.choices), (_hoped(elite), score))
+        self._ranked = self._rank()
+
+    def breed(self) -> None:
+        for _ in range(_GENERATION):
+            if (child := self._child()) and (name := digest(child.schedule)) not in self._request.seen:
+                self.untried[name] = child
+        self._ranked = self._rank()
+
+    def choose(self) -> list[Candidate]:
+        """Of candidates that the models cannot tell apart, or that make the same change, the later ones wait."""
+        count, turns, order = self._request.count, dict[object, int](), []
+        for place, name in enumerate(self._ranked):
+            likenesses = (self.untried[name].features, self._change(self.untried[name]))
+            order.append((max(turns.get(likeness, 0) for likeness in likenesses) * count + place, name))
+            turns.update({likeness: turns.get(likeness, 0) + 1 for likeness in likenesses})
+        names, sure = [name for _, name in sorted(order)], count - count // 4
+        hopeful = names[sure : sure + max(count, len(names) // 2)]
+        names = names[:sure] + self._rng.sample(hopeful, min(len(hopeful), count - sure))
+        chosen = [self.untried.pop(name) for name in names]
+        for name in self._ranked[_KEPT:]:
+            self.untried.pop(name, None)
+        return chosen
+
+    def _change(self, candidate: Candidate) -> object:
+        """Its niche, and the names of the choices in which it differs from that niche's best."""
+        niche = structure_of(candidate.choices)
+        best = next((parent.choices for parent, _ in self._elites if structure_of(parent.choices) == niche), {})
+        return niche, frozenset(name for name, value in candidate.choices.items() if best.get(name, value) != value)
+
+    def _rank(self) -> list[str]:
+        request, candidates = self._request, list(self.untried.values())
+        ranks = scores(request.trees, candidates, request.least_predicted)
+        unknown = (1.0, 1.0)
+        if self._elites:
+            unknown = (self._elites[0][1].cost * (1 - _HOPE), next(iter(self._anchors.values()))[1])
+        anchors = (self._anchors.get(structure_of(candidate.choices), unknown) for candidate in candidates)
+        costs = [cost * (own / score) ** _TRUST for own, (cost, score) in zip(ranks, anchors, strict=True)]
+        return [name for _, name in sorted(zip(costs, self.untried, strict=True))]
+
+    def _child(self) -> Candidate | None:
+        """None if the choices that came up have all been bred before."""
+        rng, bred = self._rng, self._population.bred
+        if rng.random() < _FRESH or not (self._elites or self._ranked):
+            return self._space.sample(rng)
+        for attempt in range(20):
+            choices = self._mutated(self._some_parent(), 1 + (rng.random() < _TWO_CHANGES) + attempt // 7)
+            if (name := json.dumps(choices, sort_keys=True)) not in bred:
+                bred.add(name)
+                return self._space.realise(choices)
+        return None
+
+    def _some_parent(self) -> Candidate:
+        rng = self._rng
+        if self._ranked and (not self._elites or rng.random() < _GRANDCHILDREN):
+            return self.untried[rng.choice(self._ranked[:6])]
+        least, places, weights = min(_hoped(elite) for _, elite in self._elites), dict[Structure, int](), []
+        for parent, elite in self._elites:
+            niche = structure_of(parent.choices)
+            place = places[niche] = places.get(niche, 0) + 1
+            weights.append(math.exp((1 - _hoped(elite) / least) / _PARENT_GAP) / place**2)
+        return rng.choices(self._elites, weights)[0][0]
+
+    def _mutated(self, parent: Candidate, changes: int) -> Choices:
+        """Options that the rule favours, that lie next to the parent's or that good trials have are likelier."""
+        niche = structure_of(parent.choices)
+        kin = [other.choices for other, _ in self._elites if structure_of(other.choices) == niche]
+        moves, weights = [], []
+        for name, options in parent.options.items():
+            own = options.index(parent.choices[name])
+            for place, option in enumerate(options):
+                if place != own:
+                    inherited = _INHERITED if any(other.get(name) == option for other in kin) else 1.0
+                    moves.append((name, option))
+                    weights.append(inherited * (1 / (1 + place) + 1 / abs(place - own)) / math.log(1 + len(options)))
+        changed = dict(self._rng.choices(moves, weights, k=changes)) if moves else {}
+        if structure_of(changed):  # the stages' choices were made for another structure
+            return {name: value for name, value in {**parent.choices, **changed}.items() if "." not in name}
+        return {**parent.choices, **changed}
+
+
+def _hoped(elite: Elite) -> float:
+    return elite.cost * (1 - _HOPE / math.sqrt(elite.trials))
+
+
+@functools.lru_cache(maxsize=128)
+def _population(workload: Workload, target: Target, threads: int) -> _Population:
+    return _Population()
 
 
 @functools.lru_cache(maxsize=512)
-def _elite(workload: Workload, target: Target, threads: int, choices: str) -> Candidate | None:
-    return transferred(workload, target, threads, json.loads(choices))
-
-
-def _child(space: Space, rng: random.Random, parents: list[Candidate], mates: list[Candidate]) -> Candidate:
-    luck = rng.random()
-    if not parents or luck < _FRESH:
-        return space.sample(rng)
-    parent = parents[int(len(parents) * rng.random() ** 2)]
-    if mates and luck < _FRESH + _CROSSED:
-        return space.cross(parent.choices, rng.choice(mates).choices, rng)
-    return space.mutate(parent.choices, rng)
-
-
-def _ranked(request: Request, pool: Mapping[str, Candidate]) -> list[str]:
-    costs = scores(request.trees, list(pool.values()), request.least_predicted)
-    return [name for _, name in sorted(zip(costs, pool, strict=True))]
-
-
-def _chosen(ranked: list[str], pool: Mapping[str, Candidate], count: int, rng: random.Random) -> list[str]:
-    """Candidates that the models cannot tell apart are likely to run alike, so the second of them waits."""
-    unlike = {tuple(pool[name].features): name for name in reversed(ranked)}
-    order = sorted(ranked, key=lambda name: unlike[tuple(pool[name].features)] != name)
-    best, rest = order[: count - count // 4], order[count - count // 4 :]
-    hopeful = rest[: max(count, len(rest) // 2)]
-    return best + rng.sample(hopeful, min(len(hopeful), count // 4))
+def _parent(workload: Workload, target: Target, threads: int, choices: str) -> Candidate | None:
+    return realised(workload, target, threads, json.loads(choices))

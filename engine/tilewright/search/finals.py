@@ -1,22 +1,23 @@
 """The end of a run: whole models are timed in turns, since a kernel's neighbours change what it costs.
 
-First each kernel's close runners-up take its place inside the model. Then the plan with those that won there meets
-the plan without them, and the plans of the nearest rival layouts.
+First each kernel's close runners-up, and the schedule that it began with, take its place inside the model. Then the
+plan with those that won there meets the plan without them, and the plans of the nearest rival layouts.
 """
 
-import math
-import statistics
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tilewright.codegen.kernel import COMPILER_VERSION
+from tilewright.codegen.kernel import COMPILER_VERSION, BuiltKernel
 from tilewright.devices import runner
-from tilewright.devices.duel import LEAST_GAIN, median_and_error
+from tilewright.devices.duel import LEAST_GAIN, gain_and_error
+from tilewright.devices.lane import Lane
+from tilewright.devices.workers import spread
 from tilewright.records.entries import Trial
 from tilewright.schedule.schedule import Schedule
 from tilewright.search.building import build_one
 from tilewright.search.control import GovernedLane
+from tilewright.search.evolution import structure_of
 from tilewright.search.lab import Lab
 from tilewright.search.plan import ModelPlan, Pick, has_failed
 from tilewright.search.programs import program_of
@@ -27,15 +28,16 @@ from tilewright.tensor.workload import Workload
 _SHARE = 0.1
 """Of the budget, at most."""
 
-_CLOSE_KERNEL, _CLOSE_LAYOUT = 1.05, 1.08
+_CLOSE_KERNEL, _CLOSE_STRUCTURE, _CLOSE_START, _CLOSE_LAYOUT = 1.04, 1.1, 1.25, 1.1
+"""How much slower each may have been alone, and still be tried inside the model."""
+
 _SMALL_SHARE = 0.01
 """A kernel that takes less of the model's time has no runners-up."""
 
 _MOST_WEIGHT_BYTES = 700 << 20
 _MOST_TURNS = 40
 _LEAST_TURNS = 5
-_RUNNERS_UP = 2
-_BUILD_SECONDS = 0.15
+_RUNNERS_UP = 3
 _LOADING_SECONDS = 600
 
 Picks = Mapping[Workload, int]
@@ -49,61 +51,73 @@ class _Entrant:
     number: int
     contender: Contender
     options: Mapping[Workload, Sequence[Trial]]
+    built: Mapping[Workload, Sequence[BuiltKernel]]
     workloads: Sequence[Workload]
-
-    def plan(self, picks: Picks, whole: float) -> ModelPlan:
-        chosen = {workload: Pick.of(trials[picks.get(workload, 0)]) for workload, trials in self.options.items()}
-        return ModelPlan(self.contender.kernels, chosen, whole)
+    """That of each call."""
 
 
-def load_seconds(contender: Contender) -> float:
-    """How long it takes to pack the model's weights."""
-    return sum(count * task.load_seconds for task, count in contender.calls.items())
+@dataclass
+class _Room:
+    """What loading may still take."""
+
+    seconds: float
+    bytes: int
+
+    def take(self, seconds: float, size: int) -> bool:
+        if fits := seconds < self.seconds and size < self.bytes:
+            self.seconds, self.bytes = self.seconds - seconds, self.bytes - size
+        return fits
 
 
-def allowance(lab: Lab, ranking: Sequence[Contender], budget: float) -> float:
+def allowance(lab: Lab, leader: Contender, budget: float) -> float:
     """The seconds to keep for the finals: none if there is no room for a comparison that means something."""
-    leader = ranking[0]
     if not lab.setup.device.runs_programs or not leader.is_surveyed or sum(leader.calls.values()) < 2:
         return 0.0
     loading, turn = _loading_seconds(leader), _turn_seconds(lab, leader)
-    wanted = 4 * loading + _BUILD_SECONDS * min(len(leader.calls), 20) + 4 * _MOST_TURNS * turn
+    heavy = [task for task, count in leader.calls.items() if count * task.cost > _SMALL_SHARE * leader.cost]
+    wanted = 3 * loading + 2 * sum(task.build_seconds for task in heavy) + (_RUNNERS_UP + 3) * _MOST_TURNS * turn
     room = _SHARE * budget
-    fits = _weight_bytes(leader) < _MOST_WEIGHT_BYTES and room > loading + _LEAST_TURNS * turn
+    fits = _weight_bytes(leader) < _MOST_WEIGHT_BYTES and room > loading + 2 * _LEAST_TURNS * turn
     return min(wanted, room) if fits else 0.0
 
 
 def decide(
-    lab: Lab, lane: GovernedLane, ranking: Sequence[Contender], earlier: Mapping[str, Any], end: float
+    lab: Lab, lanes: Sequence[GovernedLane], ranking: Sequence[Contender], earlier: Mapping[str, Any], end: float
 ) -> ModelPlan:
-    """The fastest plan, by the time that the lane's clock shows `end`. `earlier` has the last plan's schedules."""
-    clock, leader = lane.clock, ranking[0]
-    room = (end - clock.elapsed) / 2 - _loading_seconds(leader)
-    weights = _MOST_WEIGHT_BYTES - _weight_bytes(leader)
-    rivals = []
-    for rival in ranking[1:3]:
-        if (
-            rival.cost < _CLOSE_LAYOUT * leader.cost
-            and _loading_seconds(rival) < room
-            and _weight_bytes(rival) < weights
-        ):
-            rivals.append(rival)
-            room, weights = room - _loading_seconds(rival), weights - _weight_bytes(rival)
-    with lane.working():
-        lane.call(runner.drop_programs, timeout=_LOADING_SECONDS)
-    champion = _load(lab, lane, 0, leader, _runners_up(lab, leader, earlier, room, weights))
-    others = [_load(lab, lane, number, rival, {}) for number, rival in enumerate(rivals, 1)]
-    picks = _best_in_context(lab, lane, champion, clock.elapsed + (end - clock.elapsed) * 0.55)
+    """The fastest plan, by the time that the lanes' clock shows `end`. `earlier` has the last plan's schedules."""
+    lane, leader = lanes[0], ranking[0]
+    left = end - lane.clock.elapsed
+    racing = min(left / 2, 2 * _MOST_TURNS * _turn_seconds(lab, leader))
+    room = _Room(left - racing - _loading_seconds(leader), _MOST_WEIGHT_BYTES - _weight_bytes(leader))
+    close = [rival for rival in ranking[1:3] if rival.cost < _CLOSE_LAYOUT * leader.cost]
+    rivals = [rival for rival in close if room.take(_loading_seconds(rival), _weight_bytes(rival))]
+    _forget(lanes)
+    champion = _load(lab, lanes, 0, leader, _runners_up(lab, leader, earlier, room, len(lanes)))
+    others = [_load(lab, lanes, number, rival, {}) for number, rival in enumerate(rivals, 1)]
+    now = lane.clock.elapsed
+    picks = _best_in_context(lab, lane, champion, now + (end - now) * (0.55 if others else 0.75))
     lineup = [(champion, picks), *([(champion, {})] if picks else []), *((other, {}) for other in others)]
     totals = [[sum(costs) for costs in turns] for turns in _race(lab, lane, lineup, end)]
+    _forget([lane])
     place = _winner(totals)
-    with lane.working():
-        lane.call(runner.drop_programs, timeout=_LOADING_SECONDS)
-    return lineup[place][0].plan(lineup[place][1], statistics.median(totals[place]))
+    return _plan(lab, *lineup[place], sorted(totals[place])[len(totals[place]) // 4])
+
+
+def _forget(lanes: Sequence[Lane]) -> None:
+    for lane in lanes:
+        with lane.working():
+            lane.call(runner.forget, timeout=_LOADING_SECONDS)
+
+
+def _plan(lab: Lab, entrant: _Entrant, picks: Picks, whole: float) -> ModelPlan:
+    chosen = {workload: Pick.of(trials[picks.get(workload, 0)]) for workload, trials in entrant.options.items()}
+    for workload, pick in chosen.items():
+        lab.keep(workload, pick.schedule, entrant.built[workload][picks.get(workload, 0)])
+    return ModelPlan(entrant.contender.kernels, chosen, whole)
 
 
 def _loading_seconds(contender: Contender) -> float:
-    return 0.1 + load_seconds(contender) + _weight_bytes(contender) / 300e6
+    return 0.1 + contender.load_seconds + _weight_bytes(contender) / 600e6
 
 
 def _runs(lab: Lab, contender: Contender) -> int:
@@ -117,45 +131,38 @@ def _turn_seconds(lab: Lab, contender: Contender) -> float:
 
 
 def _weight_bytes(contender: Contender) -> int:
-    return sum(count * _packed_bytes(task.chosen) for task, count in contender.calls.items())
-
-
-def _packed_bytes(trial: Trial | None) -> int:
-    size = trial.details.get("constant_bytes") if trial else None
-    return size if isinstance(size, int) else 0
+    return sum(count * task.chosen_bytes for task, count in contender.calls.items())
 
 
 def _runners_up(
-    lab: Lab, leader: Contender, earlier: Mapping[str, Any], seconds: float, weights: int
+    lab: Lab, leader: Contender, earlier: Mapping[str, Any], room: _Room, lanes: int
 ) -> dict[Task, list[Trial]]:
     """The heaviest kernels get theirs first, as far as the time and the memory for loading them go."""
     heavy = [task for task, n in leader.calls.items() if not task.pin and n * task.cost > _SMALL_SHARE * leader.cost]
     heavy.sort(key=lambda task: -leader.calls[task] * task.cost)
     close = {task: _close_trials(lab, task, earlier.get(task.workload.hash)) for task in heavy}
-    found: dict[Task, list[Trial]] = {}
+    found: dict[Task, list[Trial]] = {task: [] for task in heavy}
     for place in range(_RUNNERS_UP):
         for task, trial in ((task, trials[place]) for task, trials in close.items() if place < len(trials)):
-            time_taken = _BUILD_SECONDS + leader.calls[task] * task.load_seconds
-            room_taken = leader.calls[task] * _packed_bytes(trial)
-            if time_taken < seconds and room_taken < weights:
-                found.setdefault(task, []).append(trial)
-                seconds, weights = seconds - time_taken, weights - room_taken
+            loaded = [other.details.get("weights", "") for other in (task.best, *found[task]) if other]
+            copies = 0 if trial.details.get("weights") in loaded else leader.calls[task]
+            if room.take(task.build_seconds / lanes + copies * task.load_seconds, copies * task.chosen_bytes):
+                found[task].append(trial)
     return found
 
 
 def _close_trials(lab: Lab, task: Task, earlier: Any) -> list[Trial]:
-    """The last plan's choice, then the best of another variant or rule, which context may favour, then the nearest."""
-    assert task.best is not None
+    """What the kernel began with, then the best of another structure, which context may favour, then the nearest."""
     best = task.best
-    rivals = [entry for entry in task.leaders(200) if entry.trial.schedule != best.schedule]
-    close = [entry.trial for entry in rivals if entry.cost < _CLOSE_KERNEL * task.cost]
-    unlike = [
-        entry.trial
-        for entry in rivals
-        if entry.cost < _CLOSE_KERNEL**2 * task.cost and _kind(entry.trial) != _kind(best)
-    ]
-    former = [entry.trial for entry in rivals if entry.trial.schedule == earlier]
-    trials = {trial.id: trial for trial in (*former[:1], *unlike[:1], *close)}.values()
+    assert best is not None and task.first is not None
+    rivals = [entry for entry in task.leaders(len(task.entries)) if entry.trial.schedule != best.schedule]
+
+    def within(factor: float) -> list[Trial]:
+        return [entry.trial for entry in rivals if entry.cost < factor * task.cost]
+
+    former = [trial for trial in within(_CLOSE_START) if trial.schedule == (earlier or task.first.schedule)]
+    unlike = [trial for trial in within(_CLOSE_STRUCTURE) if _kind(trial) != _kind(best)]
+    trials = {trial.id: trial for trial in (*unlike[:1], *former[:1], *within(_CLOSE_KERNEL)[:_RUNNERS_UP])}.values()
     return [
         trial
         for trial in trials
@@ -163,23 +170,21 @@ def _close_trials(lab: Lab, task: Task, earlier: Any) -> list[Trial]:
     ]
 
 
-def _kind(trial: Trial) -> tuple[str, str]:
-    return trial.rule, trial.schedule["variant"]
+def _kind(trial: Trial) -> object:
+    return trial.rule, trial.schedule["variant"], structure_of(trial.choices)
 
 
 def _load(
-    lab: Lab, lane: GovernedLane, number: int, contender: Contender, extra: Mapping[Task, list[Trial]]
+    lab: Lab, lanes: Sequence[GovernedLane], number: int, contender: Contender, extra: Mapping[Task, list[Trial]]
 ) -> _Entrant:
     options = {task.workload: [task.chosen, *extra.get(task, [])] for task in contender.calls if task.chosen}
-    built = {
-        w: [build_one(lab, lane, w, Schedule.from_json(t.schedule)) for t in trials] for w, trials in options.items()
-    }
-    for workload, trials in options.items():
-        lab.keep(workload, Schedule.from_json(trials[0].schedule), built[workload][0])
+    jobs = [(workload, Schedule.from_json(trial.schedule)) for workload, trials in options.items() for trial in trials]
+    kernels = iter(spread(lanes, lambda lane, job: build_one(lab, lane, *job), jobs, recycling=False))
+    built = {workload: [next(kernels) for _ in trials] for workload, trials in options.items()}
     sequenced = program_of(lab, contender.kernels, built)
-    with lane.working():
-        lane.call(runner.load_program, lab.setup, sequenced.program, timeout=_LOADING_SECONDS)
-    return _Entrant(number, contender, options, sequenced.workloads)
+    with lanes[0].working():
+        lanes[0].call(runner.load_program, lab.setup, sequenced.program, timeout=_LOADING_SECONDS)
+    return _Entrant(number, contender, options, built, sequenced.workloads)
 
 
 def _best_in_context(lab: Lab, lane: GovernedLane, entrant: _Entrant, end: float) -> Picks:
@@ -225,6 +230,6 @@ def _winner(costs: Sequence[Sequence[float]]) -> int:
     """The first holds its place unless another beats it, turn by turn, by more than the noise."""
     margins = [0.0]
     for theirs in costs[1:]:
-        gain, error = median_and_error([math.log(ours / other) for ours, other in zip(costs[0], theirs, strict=True)])
+        gain, error = gain_and_error(theirs, costs[0])
         margins.append(gain - max(LEAST_GAIN, 1.5 * error) if len(theirs) >= _LEAST_TURNS else -1.0)
     return margins.index(max(margins))

@@ -1,11 +1,14 @@
 """Finds the tuned workload that most resembles another, so that a new shape starts from its choices."""
 
+import difflib
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.errors import UserError
+from tilewright.graph.variants import DIRECT, variant
 from tilewright.tensor.dag import axes_in, points
 from tilewright.tensor.workload import Workload
 
@@ -27,6 +30,23 @@ def nearest(workload: Workload, others: Iterable[Workload]) -> list[Workload]:
     outlines = {other: _outline(other) for other in others if other != workload}
     kin = {other: _distance(ours, it) for other, it in outlines.items() if ours and it and it.pattern == ours.pattern}
     return sorted(kin, key=kin.__getitem__)
+
+
+def translated(choices: Mapping[str, Any], origin: Workload, workload: Workload) -> dict[str, Any]:
+    """Choices name their stages, which are numbered: one more operand or one more stage moves all later numbers."""
+    theirs, ours = (variant(each, choices.get("variant", DIRECT)).dag.tensors for each in (origin, workload))
+    kinds = (
+        [(t.name.rstrip("0123456789"), t.rank, len(t.reduce_axes), t.constant) for t in ts] for ts in (theirs, ours)
+    )
+    blocks = difflib.SequenceMatcher(None, *kinds, autojunk=False).get_matching_blocks()
+    names = {theirs[a + n].name: ours[b + n].name for a, b, size in blocks for n in range(size)}
+    names[theirs[-1].name] = ours[-1].name  # a kernel's tiles go by the name of its last stage
+
+    def renamed(text: str) -> str:
+        return ".".join(names.get(part, part) for part in text.split("."))
+
+    known = {name: value for name, value in choices.items() if "." not in name or name.partition(".")[0] in names}
+    return {renamed(name): renamed(value) if isinstance(value, str) else value for name, value in known.items()}
 
 
 def _distance(ours: _Outline, theirs: _Outline) -> float:

@@ -14,11 +14,10 @@ from tilewright.devices.workers import Progress, spread
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.graph.partition import LAYOUTS
-from tilewright.memory.planning import scratch_allowance
-from tilewright.memory.program import CompiledModel
+from tilewright.memory.allowance import Allowance
 from tilewright.records.entries import OK, StoredPlan, Trial
 from tilewright.schedule.schedule import Schedule
-from tilewright.search import candidates
+from tilewright.search import candidates, frugal
 from tilewright.search.lab import Lab
 from tilewright.search.space import Candidate
 from tilewright.tensor.workload import Workload
@@ -27,6 +26,8 @@ FORMAT = 1
 JOB_SECONDS = 120
 _RECORDS_TRIED = (4, 256)
 _FALLBACKS = 5
+_CONTEXT_GAIN = 1.25
+"""A stored plan's choice that is slower than this beside the best record was made under a limit of memory."""
 
 Origin = Literal["pin", "plan", "record", "first"]
 
@@ -101,19 +102,15 @@ def starting_kernels(lab: Lab, graph: Graph, stored: StoredPlan | None) -> Kerne
     return lab.kernels(graph, stored.document["layout"] if stored else LAYOUTS[0])
 
 
-def scratch_limits(lab: Lab, kernels: KernelGraph) -> Mapping[Workload, int]:
-    return scratch_allowance(CompiledModel(kernels.graph.name, kernels, {}), lab.target, lab.threads)
-
-
 def assemble(lab: Lab, graph: Graph, progress: Progress | None = None) -> ModelPlan:
-    """The best plan that is known without a new trial."""
+    """The best plan that is known without a new trial. It may not fit the pools: `fitting` sees to that."""
     stored = stored_plan(lab, graph)
     kernels = starting_kernels(lab, graph, stored)
-    pins, limits = pinned(lab), scratch_limits(lab, kernels)
+    pins = pinned(lab)
 
     def pick(lane: Lane, workload: Workload) -> Pick:
         pin = _pin_pick(lab, lane, workload, pins[workload]) if workload in pins else None
-        return pin or _record_pick(lab, lane, workload, stored, limits.get(workload)) or first_pick(lab, lane, workload)
+        return pin or _record_pick(lab, lane, workload, stored) or first_pick(lab, lane, workload)
 
     workloads = list(calls(kernels))
     picks = dict(zip(workloads, spread(lab.workers.lanes(), pick, workloads, progress), strict=True))
@@ -121,12 +118,18 @@ def assemble(lab: Lab, graph: Graph, progress: Progress | None = None) -> ModelP
     return ModelPlan(kernels, picks, stored.seconds if stored and as_timed else None)
 
 
-def best_record(lab: Lab, lane: Lane, workload: Workload, max_scratch: int | None = None) -> Trial | None:
+def best_record(lab: Lab, lane: Lane, workload: Workload, allowance: Allowance | None = None) -> Trial | None:
     """The fastest trial that fits, still replays, and has not failed since."""
+    max_scratch = allowance.most_scratch(workload) if allowance else None
     for count in _RECORDS_TRIED:
         found = lab.records.best(workload, lab.key, count, max_scratch=max_scratch)
         trials = [trial for trial in found if not has_failed(lab, workload, trial.schedule)]
-        if (place := _first_replaying(lab, lane, workload, [trial.schedule for trial in trials])) is not None:
+        schedules = [trial.schedule for trial in trials]
+        if allowance and schedules:
+            place: int | None = _job(lab, lane, frugal.first_within, workload, allowance, schedules)
+        else:
+            place = _first_replaying(lab, lane, workload, schedules)
+        if place is not None:
             return trials[place]
         if len(found) < count:
             break
@@ -194,14 +197,14 @@ def _pin_pick(lab: Lab, lane: Lane, workload: Workload, schedule: Any) -> Pick |
     return Pick(candidate.schedule, candidate.rule, "pin", candidate.predicted)
 
 
-def _record_pick(lab: Lab, lane: Lane, workload: Workload, stored: StoredPlan | None, limit: int | None) -> Pick | None:
+def _record_pick(lab: Lab, lane: Lane, workload: Workload, stored: StoredPlan | None) -> Pick | None:
     """The stored plan's choice, which won inside the model, unless a later trial has done better."""
-    best = best_record(lab, lane, workload, limit)
+    best = best_record(lab, lane, workload)
     if best is None:
         return None
     if stored and best.created <= stored.created and workload.hash in stored.document["schedules"]:
         chosen = lab.records.find(workload, lab.key, stored.document["schedules"][workload.hash])
-        usable = chosen and chosen.status == OK and (limit is None or chosen.scratch_bytes <= limit)
+        usable = chosen and chosen.status == OK and (chosen.seconds or 0) < _CONTEXT_GAIN * (best.seconds or 0)
         if chosen and usable and _first_replaying(lab, lane, workload, [chosen.schedule]) is not None:
             return Pick.of(chosen, "plan")
     return Pick.of(best)

@@ -2,15 +2,17 @@
 
 import random
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tilewright.devices.runner import Compiled
 from tilewright.devices.worker import Result, WorkerLost
 from tilewright.errors import UserError
+from tilewright.memory.allowance import Allowance
 from tilewright.records.entries import OK, Pin, Trial
 from tilewright.schedule.schedule import Schedule
-from tilewright.search import candidates, evolution, roofline
+from tilewright.search import candidates, evolution, frugal, roofline
 from tilewright.search.control import GovernedLane
 from tilewright.search.hand_edits import HAND
 from tilewright.search.lab import Lab
@@ -25,13 +27,14 @@ from tilewright.search.trials import NoReference, Station
 
 POLICIES = {"evolution": evolution.evolve, "random": evolution.at_random}
 
-_ROUND_TRIALS = 8
+_ROUND_TRIALS = 6
 _BREEDING_SECONDS = 0.25
-_ELITES = 6
+_ELITES = 5
 _RESUMED_TRIALS = 200
 _KNOWN_WORKLOADS = 300
-_HOPELESS = 1.6
-"""A start that the analytic model puts this far behind the best one is not worth a trial."""
+_REPEAT_PENALTY = 1.1
+_HOPELESS = 1.5
+"""A start that the analytic model puts this far behind the best one is left out of the first round."""
 
 
 class Rounds:
@@ -81,11 +84,14 @@ class Rounds:
         """Finds an incumbent, and tries what no later round might get to: the user's rules, and the nearest shape."""
         lab = self._lab
         lab.records.register(task.workload, task.subject.label)
-        stored = lab.records.latest(task.workload, lab.key, _RESUMED_TRIALS)
-        fastest = lab.records.best(task.workload, lab.key, 2 * _ELITES, max_scratch=task.max_scratch)
-        for trial in {trial.id: trial for trial in (*reversed(stored), *fastest)}.values():
-            task.remember(trial)
+        if task.allowance is None:  # Under one, most records may be no use as parents.
+            stored = lab.records.latest(task.workload, lab.key, _RESUMED_TRIALS)
+            fastest = lab.records.best(task.workload, lab.key, 2 * _ELITES)
+            for trial in {trial.id: trial for trial in (*reversed(stored), *fastest)}.values():
+                task.remember(trial)
         self._adopt_record(lane, station, task)
+        if task.best is None and task.allowance:
+            self._start_frugally(lane, station, task, task.allowance)
         if task.best is None:
             for candidate in openings(lab, lane, task.workload):
                 task.seen.discard(candidates.digest(candidate.schedule))
@@ -96,9 +102,17 @@ class Rounds:
                 self._try(lane, station, task, self._borrow(lane, task, self._known))
         self._try(lane, station, task, self._custom(lane, task))
 
+    def _start_frugally(self, lane: GovernedLane, station: Station, task: Task, allowance: Allowance) -> None:
+        """Where no schedule is found to keep to the allowance, it grows to what the most frugal one takes."""
+        excess, candidate = self._job(lane, frugal.frugal, *self._place(task), allowance) or (0, None)
+        task.allowance = allowance.more(excess)
+        self._try(lane, station, task, [candidate] if candidate else [], again=True)
+        if task.best is None:
+            task.allowance = None
+
     def _adopt_record(self, lane: GovernedLane, station: Station, task: Task) -> None:
         """Takes the fastest record as the incumbent: an earlier run's, a hand edit's, or another program's."""
-        while (record := best_record(self._lab, lane, task.workload, task.max_scratch)) is not None:
+        while (record := best_record(self._lab, lane, task.workload, task.allowance)) is not None:
             if task.best and (record.id == task.best.id or (record.seconds or 0) >= (task.best.seconds or 0)):
                 return
             with lane.working():
@@ -109,7 +123,7 @@ class Rounds:
             if all(entry.trial.id != record.id for entry in task.entries):
                 task.remember(record)
             task.offer(record)
-            task.load_seconds = verified.load_seconds
+            task.build_seconds, task.load_seconds = verified.build_seconds, verified.load_seconds
             return
 
     def _search(self, lane: GovernedLane, station: Station, task: Task) -> None:
@@ -121,10 +135,11 @@ class Rounds:
             if not task.has_room:
                 return
         if self._guided:
-            chosen = self._starts(lane, task) if task.rounds == 1 else []
-            chosen += self._borrow(lane, task, self._scheduler.tasks)
-            self._learner.refresh(lane, self._scheduler.tasks.values())
+            chosen = self._borrow(lane, task, self._scheduler.tasks)
+            chosen += self._starts(lane, task)[: _ROUND_TRIALS - len(chosen)] if task.rounds == 1 else []
         if len(chosen) < _ROUND_TRIALS // 2:
+            if self._guided:
+                self._learner.refresh(lane, self._scheduler.tasks.values())
             chosen += self._job(lane, self._propose, self._request(task, _ROUND_TRIALS - len(chosen))) or []
         before = len(task.entries)
         self._try(lane, station, task, chosen)
@@ -137,9 +152,15 @@ class Rounds:
             task.floor = roofline.floor(task.workload, flops, task.subject.footprint, peaks, lab.target, lab.threads)
 
     def _starts(self, lane: GovernedLane, task: Task) -> list[Candidate]:
-        starts = self._job(lane, candidates.starts, *self._place(task)) or []
-        hopeful = [start for start in starts if start.predicted < _HOPELESS * starts[0].predicted]
-        return [start for start in hopeful if candidates.digest(start.schedule) not in task.seen][: 2 * _ROUND_TRIALS]
+        """The analytic model compares like with like best, so other algorithms come before other sizes of one."""
+        starts = task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
+        turns, order = Counter[object](), []
+        for start in (start for start in starts if start.predicted < _HOPELESS * starts[0].predicted):
+            kind = start.schedule.variant.partition(" ")[0], evolution.structure_of({**start.choices, "variant": ""})
+            turns[kind] += 1
+            order.append((start.predicted * _REPEAT_PENALTY ** turns[kind], start))
+        order.sort(key=lambda entry: entry[0])
+        return [start for _, start in order if candidates.digest(start.schedule) not in task.seen]
 
     def _borrow(self, lane: GovernedLane, task: Task, others: Iterable[Any]) -> list[Candidate]:
         """The best choices of the nearest workloads, where they are news."""
@@ -148,7 +169,7 @@ class Rounds:
             for trial in self._lab.records.best(other, self._lab.key):
                 if trial.choices and (task, trial.id) not in self._borrowed:
                     self._borrowed.add((task, trial.id))
-                    found.append(self._job(lane, candidates.transferred, *self._place(task), trial.choices))
+                    found.append(self._job(lane, candidates.transferred, *self._place(task), other, trial.choices))
         return [candidate for candidate in found if candidate]
 
     def _custom(self, lane: GovernedLane, task: Task) -> Iterator[Candidate]:
@@ -178,14 +199,12 @@ class Rounds:
         return [candidate] if candidate else []
 
     def _request(self, task: Task, count: int) -> evolution.Request:
-        elites = [entry.trial.choices for entry in task.leaders(3 * _ELITES) if entry.trial.choices][:_ELITES]
         with task.lock:
             least = min((entry.trial.predicted for entry in task.entries if entry.trial.predicted), default=1.0)
             seen = frozenset(task.seen)
-        seed = self._rng.getrandbits(64)
-        return evolution.Request(
-            *self._place(task), count, _BREEDING_SECONDS, seed, seen, tuple(elites), self._learner.trees, least
-        )
+        task.starts = [start for start in task.starts if candidates.digest(start.schedule) not in seen]
+        known = (seen, task.elites(_ELITES), task.starts, self._learner.trees, least)
+        return evolution.Request(*self._place(task), count, _BREEDING_SECONDS, self._rng.getrandbits(64), *known)
 
     def _try(
         self, lane: GovernedLane, station: Station, task: Task, chosen: Iterable[Candidate], *, again: bool = False
@@ -195,16 +214,24 @@ class Rounds:
         for candidate in chosen:
             if not (task.claim(candidates.digest(candidate.schedule)) and (again or self._is_untried(task, candidate))):
                 continue
+            if task.allowance and self._takes_too_much(lane, task, candidate):
+                continue
             with lane.working():
                 compiled = station.prepare(candidate)
             if isinstance(compiled, Trial):
                 self._announce(task, compiled)
-            elif not candidate.choices or (compiled.code not in task.codes and task.fits(compiled.scratch_bytes)):
+            elif not candidate.choices or compiled.code not in task.codes:
                 task.codes.add(compiled.code)
+                task.build_seconds = compiled.build_seconds
                 batch.append((candidate, compiled))
             if len(batch) >= lane.batch:
                 self._time(lane, station, task, batch)
         self._time(lane, station, task, batch)
+
+    def _takes_too_much(self, lane: GovernedLane, task: Task, candidate: Candidate) -> bool:
+        """The user's own schedules are timed whatever they take."""
+        job = (frugal.excess, *self._place(task), task.allowance, candidate.schedule)
+        return candidate.rule != HAND and bool(self._job(lane, *job))
 
     def _is_untried(self, task: Task, candidate: Candidate) -> bool:
         return self._lab.records.find(task.workload, self._lab.key, candidate.schedule.to_json()) is None

@@ -18,6 +18,9 @@ from tilewright.tensor.workload import Workload
 _RIVAL_GAP = 0.04
 """A rival that is this far behind the leader gets 1/e of its attention."""
 
+_DOUBT = 1.03
+"""Policies are surveyed at different moments, so a smaller lead may be the machine's drift. The finals decide then."""
+
 _MOST_HEADROOM = 0.35
 _ROUND_SECONDS = 1.5
 
@@ -36,6 +39,11 @@ class Contender:
     @property
     def cost(self) -> float:
         return sum(count * task.cost for task, count in self.calls.items())
+
+    @property
+    def load_seconds(self) -> float:
+        """How long it takes to pack the model's weights."""
+        return sum(count * task.load_seconds for task, count in self.calls.items())
 
     def plan(self) -> ModelPlan | None:
         """Each kernel's best, if all have been timed."""
@@ -76,7 +84,7 @@ class Scheduler:
         if not first.is_surveyed or not all(task.chosen for task in first.calls):
             return [first]
         timed = [rival for rival in rivals if rival.is_surveyed and all(task.chosen for task in rival.calls)]
-        return sorted([first, *timed], key=lambda contender: contender.cost)
+        return sorted([first, *timed], key=lambda contender: contender.cost * (1 if contender is first else _DOUBT))
 
     def take(self, urgent: Callable[[Task], bool]) -> Task | bool:
         """The next task. Otherwise, after a short wait, whether there may yet be one."""
@@ -103,16 +111,16 @@ class Scheduler:
                 return max(waiting, key=lambda task: contender.calls[task] * task.workload.dag.flops)
         weights = self._weights()
         wanted = next((task for task in weights if task.surveyed and not task.lanes and urgent(task)), None)
-        promises = {
-            task: weight * _promise(task) for task, weight in weights.items() if task.surveyed and task.has_room
-        }
+        # A task's first round finds its roofline and its starts, which the next one needs.
+        ready = [task for task in weights if task.surveyed and task.has_room and (task.rounds > 1 or not task.lanes)]
+        promises = {task: weights[task] * _promise(task) for task in ready}
         return wanted or max(promises, key=promises.__getitem__, default=None)
 
     def _weights(self) -> dict[Task, float]:
         """How often each task's gain would count, discounted by how far behind its policy is."""
         ranking, weights = self.ranking(), dict[Task, float]()
         for contender in ranking:
-            gap = contender.cost / ranking[0].cost - 1 if ranking[0].cost else 0.0
+            gap = max(contender.cost / ranking[0].cost - 1, 0.0) if ranking[0].cost else 0.0
             if gap < 5 * _RIVAL_GAP:
                 for task, count in contender.calls.items():
                     weights[task] = max(weights.get(task, 0.0), count * math.exp(-gap / _RIVAL_GAP))

@@ -1,12 +1,16 @@
 """What a run knows of one workload."""
 
 import threading
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from tilewright.memory.allowance import Allowance
 from tilewright.records.entries import OK, Trial
 from tilewright.search.candidates import digest_of_json
 from tilewright.search.cost_model import Samples
+from tilewright.search.evolution import Elite, structure_of
+from tilewright.search.space import Candidate
 from tilewright.search.trials import Subject, features_of
 from tilewright.tensor.workload import Workload
 
@@ -27,16 +31,23 @@ class Entry:
 @dataclass(eq=False)
 class Task:
     subject: Subject
-    max_scratch: int | None = None
+    allowance: Allowance | None = None
+    """What the limits of the pools leave it."""
     marks: Mapping[str, str] = field(default_factory=dict)
     """The custom rule that each marked stage asks for."""
     tunable: bool = True
     pin: Trial | None = None
     best: Trial | None = None
+    first: Trial | None = None
+    """The best when the run began."""
     first_cost: float | None = None
     floor: float = 0.0
+    build_seconds: float = 0.0
+    """How long one of its kernels has lately taken to compile."""
     load_seconds: float = 0.0
     """How long the best kernel's weights take to pack."""
+    starts: list[Candidate] = field(default_factory=list)
+    """The analytic best of each structure, until it has been tried."""
     entries: list[Entry] = field(default_factory=list)
     seen: set[str] = field(default_factory=set)
     """The digests of schedules that need no trial."""
@@ -66,13 +77,16 @@ class Task:
         return (self.chosen.seconds if self.chosen else None) or 0.0
 
     @property
+    def chosen_bytes(self) -> int:
+        """The size of the chosen kernel's weights."""
+        size = self.chosen.details.get("constant_bytes") if self.chosen else None
+        return size if isinstance(size, int) else 0
+
+    @property
     def has_room(self) -> bool:
         """Whether another round could gain anything."""
         at_roofline = 0 < self.cost * ROOFLINE_SHARE <= self.floor
         return self.tunable and not self.pin and self.barren_rounds < 3 and not at_roofline
-
-    def fits(self, scratch_bytes: int) -> bool:
-        return self.max_scratch is None or scratch_bytes <= self.max_scratch
 
     def claim(self, digest: str) -> bool:
         """Whether the schedule is new. It is not, after this."""
@@ -99,19 +113,27 @@ class Task:
     def offer(self, trial: Trial) -> bool:
         """Makes the trial the best if it is."""
         with self.lock:
-            if trial.status != OK or not trial.seconds or not self.fits(trial.scratch_bytes):
+            if trial.status != OK or not trial.seconds:
                 return False
             if self.best and self.best.seconds and trial.seconds >= self.best.seconds:
                 return False
             if self.best and self.best.seconds and trial.seconds < 0.99 * self.best.seconds:
                 self.spent_in_vain = 0.0
-            self.best, self.first_cost = trial, self.first_cost or trial.seconds
+            self.best, self.first, self.first_cost = trial, self.first or trial, self.first_cost or trial.seconds
             return True
 
     def leaders(self, count: int) -> list[Entry]:
-        """The fastest trials that fit."""
+        """The fastest trials."""
         with self.lock:
-            return sorted((e for e in self.entries if self.fits(e.trial.scratch_bytes)), key=lambda e: e.cost)[:count]
+            return sorted(self.entries, key=lambda entry: entry.cost)[:count]
+
+    def elites(self, count: int) -> list[Elite]:
+        """The fastest trials that the default rules made, and as many that are each the fastest of their structure."""
+        made = [(structure_of(e.trial.choices), e) for e in self.leaders(len(self.entries)) if e.trial.choices]
+        sizes, fastest = Counter(niche for niche, _ in made), dict(reversed(made))
+        heads = [entry for niche, entry in made if fastest[niche] is entry][:count]
+        chosen = [(niche, entry) for place, (niche, entry) in enumerate(made) if place < count or entry in heads]
+        return [Elite(entry.trial.choices, entry.cost, sizes[niche]) for niche, entry in chosen]
 
     def samples(self) -> Samples:
         with self.lock:

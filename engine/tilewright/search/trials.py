@@ -128,7 +128,8 @@ class Station:
         return Judged(self._commit(candidate, OK, compiled, cost, turns=result.turns), incumbent)
 
     def _prepare(self, schedule: Schedule) -> runner.Compiled:
-        compiled = self._call(runner.prepare, schedule, timeout=COMPILE_SECONDS + 4 * self._slowest_compile)
+        built = self._lab.built(self._subject.workload, schedule)
+        compiled = self._call(runner.prepare, schedule, built, timeout=COMPILE_SECONDS + 4 * self._slowest_compile)
         self._slowest_compile = max(self._slowest_compile, compiled.build_seconds + compiled.load_seconds)
         return compiled
 
@@ -180,7 +181,7 @@ class Station:
         lab, workload = self._lab, self._subject.workload
         details: dict[str, Any] = {"unit": self._setup.device.unit}
         if compiled:
-            details |= {"constant_bytes": compiled.constant_bytes, "code": compiled.code}
+            details |= {"constant_bytes": compiled.constant_bytes, "code": compiled.code, "weights": compiled.weights}
         if status == OK:
             details |= {"turns": turns, "features": _packed(candidate)}
             lab.replaying.add((workload, digest(candidate.schedule)))

@@ -12,16 +12,17 @@ from tilewright.errors import UserError
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.graph.partition import LAYOUTS
+from tilewright.memory.allowance import allowances
 from tilewright.records.entries import Run, Trial
 from tilewright.search import finals
 from tilewright.search.control import Clock, GovernedLane, Halted
 from tilewright.search.events import Event, Finished, Improved, Notice, Progress, Started, TrialEnded
+from tilewright.search.fitting import fitted
 from tilewright.search.lab import Lab
 from tilewright.search.plan import (
     ModelPlan,
     assemble,
     pinned,
-    scratch_limits,
     starting_kernels,
     store_plan,
     stored_plan,
@@ -36,7 +37,7 @@ _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
 """How long a job may run on after the search's time is up."""
 
-_RIVALS_SHARE = 0.2
+_RIVALS_SHARE = 0.15
 """The share of the budget that surveying other layouts may take."""
 
 _EXPORT_SECONDS = 0.7
@@ -169,10 +170,10 @@ class Tuning:
         if not self._abandoned:
             reason = "stopped" if self._clock.stopped else "roofline" if exhausted else "budget"
             self._activity = "Finishing"
-            self._events.put(Finished(assemble(lab, self._graph), run, len(self._trials), reason))
+            self._events.put(Finished(fitted(lab, assemble(lab, self._graph)), run, len(self._trials), reason))
 
     def _enter(self, kernels: KernelGraph, report: Callable[[str], None]) -> None:
-        found, limits = subjects(kernels), scratch_limits(self._lab, kernels)
+        found, limits = subjects(kernels), allowances(kernels, self._lab.target, self._lab.threads)
         marks, only = marked_stages(kernels, self._options.rules, report), self._options.only
         self._scheduler.enter(kernels, lambda w: Task(found[w], limits.get(w), marks[w], not only or w.hash in only))
 
@@ -227,6 +228,8 @@ class Tuning:
         first = self._scheduler.contenders[0]
         if self._options.only or not pinned(self._lab).keys().isdisjoint(task.workload for task in first.calls):
             return
+        if not (self._lab.setup.device.exact or self._finals_seconds()):
+            return  # nothing would tell a better layout from a quieter moment
         affordable = int(_RIVALS_SHARE * self._options.budget / max(survey_seconds, 1e-3))
         for layout in [layout for layout in LAYOUTS if layout != first.kernels.layout][:affordable]:
             if not self._clock.stopped:
@@ -234,8 +237,10 @@ class Tuning:
 
     def _reserve(self) -> float:
         """The seconds that must be left when the search ends."""
-        ranking = self._scheduler.ranking()
-        return self._reserve_after_finals() + finals.allowance(self._lab, ranking, self._options.budget)
+        return self._reserve_after_finals() + self._finals_seconds()
+
+    def _finals_seconds(self) -> float:
+        return finals.allowance(self._lab, self._scheduler.ranking()[0], self._options.budget)
 
     def _reserve_after_finals(self) -> float:
         leader, exporting = self._scheduler.ranking()[0], self._options.exporting
@@ -243,9 +248,9 @@ class Tuning:
         seconds = _TICK_SECONDS + _GRACE_SECONDS / 2 + unseen * (_FIRST_SECONDS + exporting * _BUILD_SECONDS)
         if exporting:
             weights = sum(
-                tensor.bytes for k in leader.kernels.kernels for tensor in k.workload.dag.inputs if tensor.constant
+                count * (task.chosen_bytes or task.workload.dag.bytes) for task, count in leader.calls.items()
             )
-            seconds += _EXPORT_SECONDS + weights / _EXPORT_BYTES_PER_SECOND + finals.load_seconds(leader)
+            seconds += _EXPORT_SECONDS + weights / _EXPORT_BYTES_PER_SECOND + leader.load_seconds
         return seconds
 
     def _conclude(self, earlier: dict[str, object]) -> ModelPlan | None:
@@ -254,12 +259,12 @@ class Tuning:
         plan = ranking[0].plan()
         if plan is None:
             return None
-        if self._lanes and not self._clock.stopped and finals.allowance(self._lab, ranking, self._options.budget):
+        if self._lanes and not self._clock.stopped and self._finals_seconds():
             self._activity, end = "Comparing whole models", self._options.budget - self._reserve_after_finals()
-            lane = GovernedLane(self._lanes[0].lane, self._clock, lambda: False)
-            self._lanes.append(lane)
+            lanes = [GovernedLane(governed.lane, self._clock, lambda: False) for governed in self._lanes]
+            self._lanes = self._lanes + lanes
             try:
-                plan = finals.decide(self._lab, lane, ranking, earlier, end)
+                plan = finals.decide(self._lab, lanes, ranking, earlier, end)
             except Halted:
                 pass
             except WorkerLost as lost:

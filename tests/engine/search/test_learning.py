@@ -44,7 +44,7 @@ def test_evolution_beats_random_choice_on_equal_trials_and_repeats_none():
         tried, rng = {}, random.Random(0)
         for _ in range(4):
             ranked = sorted(tried.values(), key=lambda candidate: candidate.predicted)
-            elites = tuple(candidate.choices for candidate in ranked[:4])
+            elites = [evolution.Elite(candidate.choices, candidate.predicted, len(tried)) for candidate in ranked[:4]]
             chosen = propose(evolution.Request(workload, HOST, 1, 8, 0, rng.random(), frozenset(tried), elites))
             assert len({digest(candidate.schedule) for candidate in chosen} - tried.keys()) == len(chosen) == 8
             tried |= {digest(candidate.schedule): candidate for candidate in chosen}

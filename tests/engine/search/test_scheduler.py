@@ -67,9 +67,9 @@ def test_nothing_is_handed_out_once_every_kernel_is_at_its_roofline():
 
 def test_a_close_rival_layout_is_tuned_and_a_distant_one_is_not():
     scheduler, tasks = entered([1], [2], [3])
-    for rows, cost in [(1, 1.02), (2, 1.0), (3, 1.5)]:
+    for rows, cost in [(1, 1.04), (2, 1.0), (3, 1.5)]:
         timed(tasks[rows], cost)
-    assert [round(contender.cost, 2) for contender in scheduler.ranking()] == [1.0, 1.02, 1.5]
+    assert [round(contender.cost, 2) for contender in scheduler.ranking()] == [1.0, 1.04, 1.5]
     given = rounds(scheduler)
     assert given[2] > given[1] > given[3] == 0
 

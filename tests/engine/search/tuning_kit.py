@@ -100,8 +100,9 @@ class CountingBench:
     def load(self, kernel, blobs, case):
         faults = self.device.faults or ("",)
         fault = faults[zlib.crc32(kernel.symbol.encode()) % len(faults)]
-        loaded = self.cpu.load(kernel, [blob + 1 for blob in blobs] if fault == "wrong" else blobs, case)
-        return Counted(loaded, fault, 1 if fault else len(kernel.object))
+        if fault == "wrong":
+            kernel, blobs = replace(kernel, variant="spoilt"), [blob + 1 for blob in blobs]
+        return Counted(self.cpu.load(kernel, blobs, case), fault, 1 if fault else len(kernel.object))
 
     def peaks(self):
         return Peaks(self.device.peak, (1e12,))
