@@ -13,21 +13,29 @@ class Kind:
     usage: str
     module: str
     """Imported on first use. It has `connect(argument, target) -> Device`, and `discover() -> list[Device]`."""
+    target: str = "host"
+    """What such a device is tested with, unless the user says."""
 
 
 KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
-    "qemu": Kind("qemu", "tilewright.devices.boards.qemu"),
+    "qemu": Kind("qemu", "tilewright.devices.boards.qemu", "cortex-m4"),
+    "serial": Kind("serial:PORT", "tilewright.devices.boards.serial_port", "cortex-m4"),
+    "ssh": Kind("ssh:HOST", "tilewright.devices.boards.ssh", "aarch64-linux"),
     "dask": Kind("dask[:ADDRESS]", "tilewright.devices.cluster"),
 }
 
 
+def kind_of(name: str) -> Kind:
+    if (kind := name.partition(":")[0]) not in KINDS:
+        raise UserError(f"there is no device '{name}'; use one of {', '.join(k.usage for k in KINDS.values())}")
+    return KINDS[kind]
+
+
 def find_device(name: str | None, target: Target) -> Device:
     """The device that `--device NAME` means for this target. The caller closes it."""
-    kind, _, argument = (name or "local").partition(":")
-    if kind not in KINDS:
-        raise UserError(f"there is no device '{name}'; use one of {', '.join(k.usage for k in KINDS.values())}")
-    device: Device = importlib.import_module(KINDS[kind].module).connect(argument, target)
+    name = name or "local"
+    device: Device = importlib.import_module(kind_of(name).module).connect(name.partition(":")[2], target)
     return device
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices.boards.connection import Connection
 from tilewright.devices.boards.image import Image, link_kernel
-from tilewright.devices.boards.monitor import Greeting, Monitor, Ran
+from tilewright.devices.boards.monitor import Monitor, Ran
 from tilewright.devices.cases import Case
 from tilewright.devices.device import LoadedProgram, Verdict
 from tilewright.devices.judge import Judge
@@ -26,11 +26,11 @@ from tilewright.tensor.dtype import Array
 _GUARD, _GUARD_BYTES = b"\xfe", 64
 _POISON = 0xFF  # NaN in every floating-point type
 _PAGE_BYTES = 4096
-_CYCLES_PER_OPERATION = 400
-"""More than any sound schedule takes, even with floats in software."""
+_CYCLES_PER_OPERATION, _CYCLES_PER_FLOAT_OPERATION = 100, 400
+"""More than any sound schedule takes, even with floats in software. A kernel that takes more has hung."""
 
-_LEAST_LIMIT = 2_000_000
-_SLOWEST_CLOCK_HZ = 8e6
+_LEAST_CYCLES, _LEAST_SECONDS = 2_000_000, 2.0
+_SLOWEST_CLOCK_HZ, _SLOWEST_LINUX_CLOCK_HZ = 8e6, 1e9
 
 
 class BoardBench:
@@ -38,6 +38,11 @@ class BoardBench:
         self.connection, self.target, self.threads = connection, target, threads
         self.latest: _LoadedKernel | None = None
         """The kernel that ran last, which its rival must not displace."""
+        self.resident: set[tuple[Monitor, _LoadedKernel]] = set()
+        """Kernels that can run again as they lie, with nothing sent or read that would stir the caches."""
+        last_cache = target.caches[-1].bytes if target.caches and connection.greeting.unit == "seconds" else 0
+        self.spare_bytes = min(2 * last_cache, connection.greeting.arena_bytes // 4)
+        self._filled: Monitor | None = None
         self._rig: _Rig | None = None
 
     def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> "_LoadedKernel":
@@ -45,22 +50,21 @@ class BoardBench:
             self._rig = _Rig(case, self.target)
         return _LoadedKernel(self, self._rig, kernel, blobs)
 
+    def stir_caches(self, monitor: Monitor, count: int) -> None:
+        """Reads the end of the arena, which no kernel uses, in place of so many bytes of the rest of the model."""
+        end = self.connection.greeting.arena_bytes
+        if (count := min(count, self.spare_bytes)) <= 0:
+            return
+        if self._filled is not monitor:
+            monitor.fill(end - self.spare_bytes, self.spare_bytes, 1)  # pages that were never written all share one
+            self._filled = monitor
+        monitor.sweep(end - count, count)
+
     def load_program(self, program: Program) -> LoadedProgram:
         raise TypeError("a monitor runs single kernels")
 
     def peaks(self) -> None:
         return None
-
-
-def require_match(name: str, greeting: Greeting, target: Target) -> None:
-    """Code for a lesser core of the same family may run on a board."""
-    lacking = [feature[1:] for feature in target.features if feature[0] == "+" and feature not in greeting.features]
-    if greeting.triple[:5] != target.triple[:5] or (lacking and greeting.cpu != target.cpu):
-        why = f", which lacks {', '.join(lacking)}" if greeting.triple[:5] == target.triple[:5] else ""
-        raise UserError(
-            f"{name} cannot run code for target '{target.name}': its firmware is for {greeting.cpu}{why}; "
-            "give the --target that the firmware was built for"
-        )
 
 
 def _up(size: int, alignment: int) -> int:
@@ -128,13 +132,16 @@ class _LoadedKernel:
         self._place(len(rig.extent))
 
     def check(self) -> Verdict:
-        return self._bench.connection.attempt(self._check)
+        verdict = self._bench.connection.attempt(self._check)
+        if verdict.fault:
+            self._bench.connection.restart()
+        return verdict
 
     def time(self, footprint: int) -> float:
         return self._bench.connection.attempt(lambda monitor: self._time(monitor, footprint))
 
     def _place(self, start: int) -> None:
-        arena, size = self._greeting.arena_address, self._greeting.arena_bytes
+        arena, size = self._greeting.arena_address, self._greeting.arena_bytes - self._bench.spare_bytes
         self._weights_at = start + self._scratch_bytes
         address = _up(arena + self._weights_at + len(self._weights), self._code_alignment)
         self._image: Image = link_kernel(self._kernel.object, self._kernel.symbol, self._bench.target, address)
@@ -147,18 +154,21 @@ class _LoadedKernel:
             )
 
     def _install(self, monitor: Monitor) -> None:
-        rival = self._bench.latest
-        if self._greeting.unit == "seconds" and rival and rival is not self and rival._rig is self._rig:
-            theirs = rival._extent
-            if self._extent.start < theirs.stop and theirs.start < self._extent.stop:
-                self._place(theirs.stop)
-        self._bench.latest = self
+        bench, rival = self._bench, self._bench.latest
+        beside = bool(self._greeting.unit == "seconds" and rival and rival is not self and rival._rig is self._rig)
+        if beside and rival and self._extent.start < rival._extent.stop and rival._extent.start < self._extent.stop:
+            first = len(self._rig.extent)
+            fits_below = first + len(self._extent) + self._code_alignment <= rival._extent.start
+            self._place(first if fits_below else rival._extent.stop)
         monitor.ensure(self._weights_at, self._weights)
         monitor.ensure(self._code_at, self._image.data)
+        self._rig.set_up(monitor)
+        bench.resident = {(m, kernel) for m, kernel in bench.resident if beside and m is monitor and kernel is rival}
+        bench.resident.add((monitor, self))
+        bench.latest = self
 
     def _check(self, monitor: Monitor) -> Verdict:
         self._install(monitor)
-        self._rig.set_up(monitor)
         monitor.fill(self._extent.start, self._scratch_bytes, _POISON)
         ran = self._run(monitor, self._rig.extent)
         if ran.status:
@@ -168,14 +178,23 @@ class _LoadedKernel:
         return Verdict(self._rig.fault(monitor, ran.checksum), ran.cost)
 
     def _time(self, monitor: Monitor, footprint: int) -> float:
-        self._install(monitor)
-        self._rig.set_up(monitor)
+        """As in its model: the other layers have passed through the caches, and the inputs are fresh."""
+        if (monitor, self) not in self._bench.resident:
+            self._install(monitor)
+        self._bench.latest = self
+        self._bench.stir_caches(monitor, footprint - self._rig.case.bytes)
+        monitor.sweep(0, self._rig.outputs[0])
         return self._run(monitor, range(0)).cost
 
     def _run(self, monitor: Monitor, checked: range) -> Ran:
         rig, dag = self._rig, self._rig.case.workload.dag
         blobs = (self._weights_at + start for start in self._blobs)
         arguments = [*rig.inputs, *blobs, *rig.outputs, self._extent.start]
-        cycles = _LEAST_LIMIT + _CYCLES_PER_OPERATION * (dag.flops + dag.bytes)
+        floats = any(dtype.is_float for stage in dag.stages for dtype in stage.dtypes)
+        cycles = (_CYCLES_PER_FLOAT_OPERATION if floats else _CYCLES_PER_OPERATION) * (dag.flops + dag.bytes)
+        if self._greeting.unit == "seconds":
+            limit = seconds = _LEAST_SECONDS + cycles / _SLOWEST_LINUX_CLOCK_HZ
+        else:
+            limit, seconds = _LEAST_CYCLES + cycles, (_LEAST_CYCLES + cycles) / _SLOWEST_CLOCK_HZ
         entry = self._image.entry - self._greeting.arena_address
-        return monitor.run(entry, arguments, checked, cycles, cycles / _SLOWEST_CLOCK_HZ, self._bench.threads)
+        return monitor.run(entry, arguments, checked, limit, seconds, self._bench.threads)

@@ -1,6 +1,7 @@
 """Keeps a monitor within reach: after a fault, a hang or a lost line it gets the monitor back, or says why not."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,6 +27,8 @@ class Route:
     """Seconds for a reply, when no kernel runs."""
     comeback: float = 0
     """Seconds for which a device that has gone is waited for."""
+    idle: float = 60
+    """Seconds after which an unused line is closed, so that an open studio keeps no device from other programs."""
 
 
 class Connection:
@@ -33,31 +36,57 @@ class Connection:
         """Raises UserError if no monitor answers."""
         self._route = route
         self._line: Line | None = None
+        self._in_use = threading.RLock()
+        self._hang_up: threading.Timer | None = None
         try:
-            self._monitor: Monitor | None = self._dial()
+            self._monitor: Monitor | None = self._dial_until(BlockingIOError, route.idle + 1)
         except OSError as error:
             raise UserError(f"cannot reach {route.name}: {_reason(error)}; {route.advice}") from error
         self.greeting: Greeting = self._monitor.greeting
+        self._hang_up_later()
 
     def attempt(self, work: Callable[[Monitor], Result]) -> Result:
         """`work` must start by checking what the arena holds, since it is done again if the line goes.
 
         Raises WorkerLost for the failure of a kernel, and DeviceLost if the device does not come back.
         """
-        try:
-            return self._once(work)
-        except OSError:
-            pass
-        try:
-            return self._once(work)
-        except OSError as error:
-            self._monitor = self._regain()
-            raise WorkerLost("crashed", f"the kernel twice took {self._route.name} down: {_reason(error)}") from error
+        with self._in_use:
+            try:
+                with contextlib.suppress(OSError):
+                    return self._once(work)
+                return self._once(work)
+            except OSError as error:
+                self._monitor = self._regain()
+                raise WorkerLost("crashed", f"{self._route.name} twice failed this kernel: {_reason(error)}") from error
+            finally:
+                self._hang_up_later()
+
+    def restart(self) -> None:
+        """A kernel that wrote where it should not may have harmed the monitor."""
+        with self._in_use, contextlib.suppress(OSError, KernelStopped), contextlib.closing(self):
+            if self._monitor:
+                self._monitor.reset()
 
     def close(self) -> None:
-        line, self._line, self._monitor = self._line, None, None
-        if line:
-            line.close()
+        """The next attempt opens the line again."""
+        with self._in_use:
+            line, self._line, self._monitor = self._line, None, None
+            if self._hang_up:
+                self._hang_up.cancel()
+            if line:
+                line.close()
+
+    def _hang_up_later(self) -> None:
+        def hang_up() -> None:
+            with self._in_use:
+                if self._hang_up is timer:
+                    self.close()
+
+        if self._hang_up:
+            self._hang_up.cancel()
+        timer = self._hang_up = threading.Timer(self._route.idle, hang_up)
+        timer.daemon = True
+        timer.start()
 
     def _once(self, work: Callable[[Monitor], Result]) -> Result:
         self._monitor = self._monitor or self._regain()
@@ -83,16 +112,21 @@ class Connection:
             self.close()
             raise
 
+    def _dial_until(self, passing: type[OSError], seconds: float) -> Monitor:
+        """Tries again for so long after errors of the `passing` kind."""
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            with contextlib.suppress(passing):
+                return self._dial()
+            time.sleep(_PAUSE_SECONDS)
+        return self._dial()
+
     def _regain(self) -> Monitor:
-        route, deadline = self._route, time.monotonic() + self._route.comeback
-        while True:
-            try:
-                monitor = self._dial()
-                break
-            except OSError as error:
-                if time.monotonic() > deadline:
-                    raise DeviceLost(f"{route.name} has gone: {_reason(error)}; {route.advice}") from error
-                time.sleep(_PAUSE_SECONDS)
+        route = self._route
+        try:
+            monitor = self._dial_until(OSError, route.comeback)
+        except OSError as error:
+            raise DeviceLost(f"{route.name} has gone: {_reason(error)}; {route.advice}") from error
         if replace(monitor.greeting, overhead_ticks=0) != replace(self.greeting, overhead_ticks=0):
             self.close()
             raise DeviceLost(f"{route.name} came back as another board, or with other firmware; start again")

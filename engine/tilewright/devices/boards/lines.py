@@ -19,7 +19,7 @@ class Line(Protocol):
     def send(self, data: bytes) -> None: ...
 
     def receive(self, seconds: float) -> bytes:
-        """Whatever arrives first, or nothing after this long."""
+        """Whatever arrives first, or nothing, after this long at most."""
 
     def close(self) -> None: ...
 

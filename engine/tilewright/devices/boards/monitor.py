@@ -5,7 +5,7 @@ import secrets
 import struct
 import time
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import get_args
 
@@ -15,7 +15,7 @@ from tilewright.devices.device import Unit
 
 PROTOCOL = 1
 _OK, _DAMAGED, _FAULTED, _HUNG = 0, 64, 65, 66
-_ATTEMPTS = 12
+_ATTEMPTS = 20
 _SILENCES = 3
 _QUIET_SECONDS = 0.05
 _SHORTEST_CHUNK = 32
@@ -23,6 +23,10 @@ _SHORTEST_CHUNK = 32
 
 class NoAnswer(OSError):
     """The monitor gave no sound reply, although it was asked again."""
+
+
+class _Garbled(NoAnswer):
+    """Every reply was damaged, or said that the request was."""
 
 
 class KernelStopped(Exception):
@@ -38,6 +42,7 @@ class Greeting:
     """What a monitor says of itself."""
 
     board: str
+    target: str
     triple: str
     cpu: str
     features: tuple[str, ...]
@@ -66,24 +71,14 @@ class Monitor:
         self._line, self._patience = line, patience
         self._decoder = Decoder()
         self._sequence = secrets.randbits(32)  # a reply to an earlier process may still be on its way
-        self.repeats = 0
-        """How many requests were sent again."""
         self.greeting = _greeting(self._call("hello"))
         self._chunk = self._longest_chunk = self.greeting.payload_bytes - 16
 
     def store(self, offset: int, data: bytes) -> None:
-        done = 0
-        while done < len(data):
-            part = data[done : done + self._chunk]
-            self._adapting("store", [offset + done], part)
-            done += len(part)
+        self._in_pieces(len(data), lambda at, size: _request("store", [offset + at], data[at : at + size]))
 
     def fetch(self, offset: int, count: int) -> bytes:
-        data = bytearray()
-        while len(data) < count:
-            size = min(self._chunk, count - len(data))
-            data += self._adapting("fetch", [offset + len(data), size], expected=size)
-        return bytes(data)
+        return self._in_pieces(count, lambda at, size: _request("fetch", [offset + at, size]), answered=True)
 
     def checksum(self, offset: int, count: int) -> int:
         return int.from_bytes(self._call("checksum", [offset, count], expected=4), "little")
@@ -118,41 +113,49 @@ class Monitor:
     def reset(self) -> None:
         self._call("reset", expected=4)
 
-    def _adapting(self, name: str, words: Sequence[int], data: bytes = b"", expected: int = 0) -> bytes:
-        """On a noisy line, shorter frames get through more often."""
-        before = self.repeats
-        reply = self._call(name, words, data, expected)
-        if self.repeats > before:
-            self._chunk = max(_SHORTEST_CHUNK, self._chunk >> (self.repeats - before))
-        else:
-            self._chunk = min(self._longest_chunk, self._chunk + self._chunk // 8)
-        return reply
+    def _in_pieces(self, count: int, request: Callable[[int, int], bytes], *, answered: bool = False) -> bytes:
+        """On a noisy line shorter frames get through more often, so the pieces shrink, and slowly grow again."""
+        done, replies = 0, []
+        while done < count:
+            size = min(self._chunk, count - done)
+            try:
+                attempts = 1 if size > _SHORTEST_CHUNK else _ATTEMPTS
+                replies.append(self._exchange(request(done, size), size * answered, attempts=attempts))
+            except _Garbled:
+                if size <= _SHORTEST_CHUNK:
+                    raise
+                self._chunk = max(_SHORTEST_CHUNK, size // 2)
+            else:
+                done += size
+                self._chunk = min(self._longest_chunk, self._chunk + self._chunk // 8)
+        return b"".join(replies)
 
-    def _call(
-        self, name: str, words: Sequence[int] = (), data: bytes = b"", expected: int = 0, seconds: float = 0
-    ) -> bytes:
-        request = struct.pack(f"<{len(name) + 1}s{len(words)}I", name.encode(), *words) + data
+    def _call(self, name: str, words: Sequence[int] = (), expected: int = 0, seconds: float = 0) -> bytes:
+        return self._exchange(_request(name, words), expected, seconds)
+
+    def _exchange(self, request: bytes, expected: int, seconds: float = 0, attempts: int = _ATTEMPTS) -> bytes:
         wait = self._patience + seconds + 2 * (len(request) + expected + 256) * self._line.seconds_per_byte
-        silences = 0
-        for attempt in range(_ATTEMPTS):
-            self.repeats += attempt > 0
+        damages = silences = 0
+        while damages < attempts:
             self._sequence = (self._sequence + 1) % (1 << 32)
             self._line.send(Frame(self._sequence, request).encoded())
             reply = self._await(time.monotonic() + wait)
             if reply:
-                return _body(name, reply, expected)
-            silences += reply is None
+                return _body(request.partition(b"\0")[0].decode(), reply, expected)
+            damages, silences = damages + (reply is not None), silences + (reply is None)
             if silences == (1 if seconds else _SILENCES):
                 raise NoAnswer("it does not answer")
-        raise NoAnswer(f"{_ATTEMPTS} frames in a row were damaged; check the wiring and the baud rate")
+        raise _Garbled(f"{attempts} frames in a row were damaged")
 
     def _await(self, deadline: float) -> bytes | None:
         """The reply's payload. Empty after damage in either direction, and None after silence."""
-        damaged = False
+        damaged, heard = False, time.monotonic()
         while (left := deadline - time.monotonic()) > 0:
             # After damage the line must first fall quiet: a UART with no buffer loses what comes while it sends.
             data = self._line.receive(min(left, _QUIET_SECONDS) if damaged else left)
-            if damaged and not data:
+            if data:
+                heard = time.monotonic()
+            elif damaged and time.monotonic() >= heard + _QUIET_SECONDS:
                 break
             for frame in self._decoder.feed(data):
                 if frame is None or frame.payload[:1] in (b"", bytes([_DAMAGED])):
@@ -160,6 +163,10 @@ class Monitor:
                 elif frame.sequence == self._sequence:
                     return frame.payload
         return b"" if damaged else None
+
+
+def _request(name: str, words: Sequence[int], data: bytes = b"") -> bytes:
+    return struct.pack(f"<{len(name) + 1}s{len(words)}I", name.encode(), *words) + data
 
 
 def _body(name: str, reply: bytes, expected: int) -> bytes:
@@ -180,14 +187,13 @@ def _greeting(body: bytes) -> Greeting:
     try:
         address, arena_bytes, payload_bytes, overhead = struct.unpack_from("<QIII", body, 4)
         said = json.loads(body[24:])
-        board, triple, cpu, *features = (
-            str(x) for x in (said["board"], said["triple"], said["cpu"], *said["features"])
-        )
+        board, target, triple, cpu = (str(said[key]) for key in ("board", "target", "triple", "cpu"))
+        features = tuple(map(str, said["features"]))
         unit, ticks = said["unit"], float(said["ticks_per_unit"])
         if unit not in get_args(Unit) or not 0 < ticks < 1e12 or payload_bytes < 256:
             raise ValueError(said)
     except (struct.error, ValueError, LookupError, TypeError, RecursionError, OverflowError) as error:
         raise NoAnswer("its monitor's greeting makes no sense; build and flash the firmware again") from error
     return Greeting(
-        board, triple, cpu, tuple(features), unit, ticks, address, arena_bytes, min(payload_bytes, 1 << 20), overhead
+        board, target, triple, cpu, features, unit, ticks, address, arena_bytes, min(payload_bytes, 1 << 20), overhead
     )

@@ -4,21 +4,23 @@ import functools
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from tilewright.devices.boards.bench import BoardBench
 from tilewright.devices.boards.board import Board, board_names, load_board
 from tilewright.devices.boards.connection import Connection, Route
-from tilewright.devices.boards.firmware import build_firmware, cached_program
+from tilewright.devices.boards.firmware import emulator_firmware
+from tilewright.devices.boards.lanes import patient
 from tilewright.devices.boards.lines import ProgramLine
 from tilewright.devices.device import Bench, Unit
 from tilewright.devices.lane import Lane
 from tilewright.devices.workers import Workers
 from tilewright.errors import UserError
+from tilewright.targets.profiles import load_target
 from tilewright.targets.target import Target
 
 _PACKAGES = {"qemu-system-arm": "qemu-system-arm", "qemu-system-riscv32": "qemu-system-misc"}
 _PATIENCE_SECONDS = 20.0
+_IDLE_SECONDS = 60.0
 
 
 @dataclass(frozen=True)
@@ -41,18 +43,15 @@ class Qemu:
         return f"{machine}, which counts instructions and not cycles"
 
     def lanes(self, workers: Workers, threads: int) -> Sequence[Lane]:
-        return workers.lanes(1)
+        return patient(workers.lanes(1))
 
     def open(self, target: Target, threads: int) -> Bench:
         board = self.board or board_for(target)
-        build = functools.partial(build_firmware, board, target, semihosted=True)
-        firmware = cached_program(
-            (board, target.triple, target.cpu, target.features, target.toolchain), board.sources, build
-        )
-        command = [*emulator_command(board, firmware), "-semihosting-config", "enable=on,target=native"]
+        options = ["-nodefaults", "-display", "none", "-semihosting-config", "enable=on,target=native"]
+        command = [*_emulator(board), *options, "-kernel", str(emulator_firmware(board, target))]
         dial = functools.partial(ProgramLine, command)
         advice = f"check that this QEMU has the machine {board.name}, as 7.2 and later do"
-        return BoardBench(Connection(Route("QEMU", dial, advice, _PATIENCE_SECONDS)), target, 1)
+        return BoardBench(Connection(Route("QEMU", dial, advice, _PATIENCE_SECONDS, idle=_IDLE_SECONDS)), target, 1)
 
     def close(self) -> None:
         pass
@@ -68,25 +67,25 @@ def board_for(target: Target) -> Board:
     )
 
 
-def emulator_command(board: Board, firmware: Path) -> list[str]:
-    """Runs the firmware with no display, network or serial port."""
-    return [*_emulator(board), "-nodefaults", "-display", "none", "-kernel", str(firmware)]
-
-
 def _emulator(board: Board) -> tuple[str, ...]:
     if board.qemu is None or not board.qemu.command:
         raise UserError(f"QEMU cannot count instructions on the board '{board.name}'; use plain --device qemu")
     program = board.qemu.command[0]
     if not shutil.which(program):
+        package = _PACKAGES.get(program, "qemu-system")
         raise UserError(
-            f"{program} is not on the PATH; install QEMU with `sudo apt install {_PACKAGES.get(program, 'qemu-system')}`"
-            " on Debian and Ubuntu, with `brew install qemu` on macOS, or from qemu.org"
+            f"{program} is not on the PATH; install QEMU with `sudo apt install {package}` on Debian and Ubuntu, "
+            "with `brew install qemu` on macOS, or from qemu.org"
         )
     return board.qemu.command
 
 
 def connect(argument: str, target: Target) -> Qemu:
     board = load_board(argument) if argument else board_for(target)
+    if target.system != "none" or load_target(board.target).triple[:5] != target.triple[:5]:
+        raise UserError(
+            f"the board '{board.name}' cannot run code for target '{target.name}'; give --target {board.target}"
+        )
     _emulator(board)
     return Qemu(board, f"qemu:{argument}" if argument else "qemu")
 

@@ -137,6 +137,7 @@ static int32_t run(tw_span *request, reply *out) {
     tw_port_alarm(words[LIMIT]);
     uint32_t ticks = timed((tw_kernel *)((uintptr_t)(arena + words[ENTRY]) | CODE_BIT), args, threads, &status);
     tw_port_alarm(0);
+    tw_frames_init(); /* a kernel that ran wild may have spoilt its table */
     *out = (reply){{status, ticks, tw_crc(0, arena + words[OUTPUT], words[OUTPUT_BYTES])}, 3, {NULL, 0}};
     return TW_OK;
 }

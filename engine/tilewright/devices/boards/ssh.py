@@ -1,0 +1,127 @@
+"""A Linux computer, such as a Raspberry Pi, reached with the system's ssh. It is sent one static runner."""
+
+import functools
+import re
+import shlex
+import shutil
+import subprocess
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.devices.boards.bench import BoardBench
+from tilewright.devices.boards.connection import Connection, Route, greet
+from tilewright.devices.boards.firmware import linux_runner, statically_linked
+from tilewright.devices.boards.lanes import patient
+from tilewright.devices.boards.lines import ProgramLine
+from tilewright.devices.device import Bench, Unit
+from tilewright.devices.lane import Lane
+from tilewright.devices.workers import Workers
+from tilewright.errors import UserError
+from tilewright.export.cpu_features import needed_bits
+from tilewright.targets.target import Target
+
+COMEBACK_SECONDS = 60.0
+"""Long enough for a small computer to start again."""
+
+_PATIENCE_SECONDS = 20.0
+_IDLE_SECONDS = 30.0
+_COMMAND_SECONDS = 120.0
+# Nobody could answer a prompt in a worker, so an unknown host key or a password is an error.
+_OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
+_FOLDER = '"${XDG_CACHE_HOME:-$HOME/.cache}/tilewright"'
+_PROBE = 'echo; echo "system: $(uname -sm)"; cat /proc/cpuinfo'
+_TARGETS = {"Linux aarch64": "aarch64-linux", "Linux x86_64": "x86-64-v3"}
+
+
+@dataclass(frozen=True)
+class SshComputer:
+    host: str
+    identity: str
+    cores: int
+    unit: Unit = "seconds"
+    exact: bool = False
+    runs_programs: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"ssh:{self.host}"
+
+    @property
+    def description(self) -> str:
+        return f"{self.host} over SSH: {self.identity}"
+
+    def lanes(self, workers: Workers, threads: int) -> Sequence[Lane]:
+        if threads > self.cores:
+            raise UserError(f"{self.host} has {self.cores} cores, not {threads}; give --threads {self.cores} or fewer")
+        return patient(workers.lanes(1)[:1])
+
+    def open(self, target: Target, threads: int) -> Bench:
+        return BoardBench(Connection(_route(self.host, target)), statically_linked(target), threads)
+
+    def close(self) -> None:
+        pass
+
+
+def connect(argument: str, target: Target) -> SshComputer:
+    if not re.fullmatch(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", argument):
+        raise UserError(f"'ssh:{argument}' names no host; write ssh:HOST or ssh:USER@HOST, as you would for ssh itself")
+    if not shutil.which("ssh"):
+        raise UserError("ssh is not on the PATH; install OpenSSH's client, as `sudo apt install openssh-client` does")
+    facts = _facts(_ask(argument, _PROBE))
+    system = facts.get("system", ["unknown"])[-1]
+    if system not in _TARGETS:
+        raise UserError(f"{argument} is {system}, and the runner needs 64-bit Linux on Arm or x86")
+    if target.kind != "cpu" or target.system != "linux" or system != f"Linux {target.architecture}":
+        raise UserError(
+            f"{argument} cannot run code for target '{target.name}': it is {system}; give --target {_TARGETS[system]}"
+        )
+    runner = linux_runner(target)
+    upload = f"mkdir -p {_FOLDER} && cd {_FOLDER} && cat > $$ && test $(wc -c < $$) = {runner.stat().st_size}"
+    _ask(argument, f"{upload} && chmod +x $$ && mv -f $$ {runner.name}", runner.read_bytes())
+    greet(_route(argument, target))
+    return SshComputer(argument, _identity(facts, system), len(facts.get("processor", [""])))
+
+
+def discover() -> list[SshComputer]:
+    return []
+
+
+def _command(host: str, script: str) -> list[str]:
+    """The user's login shell need not be a POSIX one."""
+    return ["ssh", *_OPTIONS, "--", host, f"sh -c {shlex.quote(script)}"]
+
+
+def _advice(host: str) -> str:
+    return f"check that `ssh {host}` logs in without asking anything"
+
+
+def _route(host: str, target: Target) -> Route:
+    script = " ".join([f"exec {_FOLDER}/{linux_runner(target).name}", *map(str, needed_bits(target))])
+    dial = functools.partial(ProgramLine, _command(host, script))
+    return Route(host, dial, _advice(host), _PATIENCE_SECONDS, COMEBACK_SECONDS, _IDLE_SECONDS)
+
+
+def _ask(host: str, script: str, given: bytes = b"") -> str:
+    try:
+        done = subprocess.run(_command(host, script), input=given, capture_output=True, timeout=_COMMAND_SECONDS)
+    except subprocess.TimeoutExpired as error:
+        raise UserError(f"{host} gave no answer in {_COMMAND_SECONDS:.0f} s; {_advice(host)}") from error
+    if done.returncode:
+        said = " ".join(done.stderr.decode(errors="replace").split())[-1000:].rstrip(".")
+        what, advice = ("reach", _advice(host)) if done.returncode == 255 else ("use", "check its disk and its shell")
+        raise UserError(f"cannot {what} {host}: {said or f'status {done.returncode}'}; {advice}")
+    return done.stdout.decode(errors="replace")
+
+
+def _facts(listing: str) -> dict[str, list[str]]:
+    facts: dict[str, list[str]] = {}
+    for key, value in re.findall(r"^([^:\n]+):(.*)$", listing, re.MULTILINE):
+        facts.setdefault(key.strip(), []).append(value.strip())
+    return facts
+
+
+def _identity(facts: dict[str, list[str]], system: str) -> str:
+    """Arm's listing names the board if anything, and numbers the designs of its cores."""
+    name = facts.get("Model", facts.get("model name", [system]))[0]
+    designs = sorted(set(facts.get("CPU part", facts.get("model", []))))
+    return f"{name} ({len(facts.get('processor', ['']))} cores of type {', '.join(designs) or 'unknown'})"
