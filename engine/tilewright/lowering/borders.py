@@ -9,45 +9,67 @@ unroll x in 3:                               if i >= 1 and i <= 6:
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from tilewright.lowering.conditions import fold_conditions
-from tilewright.lowering.ir import Block, For, Function, Holds, If, Statement, Store, statements, with_blocks
+from tilewright.lowering.ir import Block, For, Function, Holds, If, Index, Read, Statement, Store, statements, with_blocks
 from tilewright.schedule.affine import Affine, atom_axes
 from tilewright.schedule.loops import Annotation
 from tilewright.targets.target import Target
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Const, Expr, Op, Opcode, rewrite
+from tilewright.tensor.expr import Axis, Const, Expr, Op, Opcode, rewrite
 
 
 def separate_borders(function: Function, target: Target) -> Function:
-    if target.kind != "mcu":
-        return function
-    return replace(function, body=_block(function.body, target))
+    return replace(function, body=_block(function.body, at_border=False)) if target.kind == "mcu" else function
 
 
-def _block(block: Block, target: Target, *, at_border: bool = False) -> Block:
-    return tuple(new for statement in block for new in _statement(statement, target, at_border))
+def _block(block: Block, *, at_border: bool) -> Block:
+    return tuple(new for statement in block for new in _statement(statement, at_border=at_border))
 
 
-def _statement(statement: Statement, target: Target, at_border: bool) -> Block:
+def _statement(statement: Statement, *, at_border: bool) -> Block:
     inside = list(statements((statement,)))
     stores = [x for x in inside if isinstance(x, Store)]
-    if isinstance(statement, For) and len(stores) == 1 and stores[0].fold is None:
-        own = {x.var for x in inside if isinstance(x, For)}
-        tests = [test for test in _padding_tests(stores[0].values[0]) if not test.affine.axes <= own]
-        if tests and all(test.affine.axes.isdisjoint(own) for test in tests):
-            sides = (_assuming((statement,), tests, holding=holding) for holding in (True, False))
-            return _if_all([test.affine for test in tests], *sides)
-        if tests and not at_border:
-            atoms = [atom_axes(atom) for test in tests for atom in test.affine.terms]
-            worst = [test.affine.relaxed(test.affine.axes - own)[0] for test in tests]
-            if all(axes <= own or axes.isdisjoint(own) for axes in atoms) and all(x.bounds[1] >= 0 for x in worst):
-                border = _statement(statement, target, at_border=True)
-                return _if_all(worst, _assuming((statement,), tests, holding=True), border)
-        masks = statement.annotation is Annotation.VECTORIZE and target.masked_vectors
-        if tests and at_border and not masks:
-            statement = replace(statement, annotation=Annotation.NONE)
-    return with_blocks(statement, lambda block: _block(block, target, at_border=at_border))
+    tests = _padding_tests(stores[0].values[0]) if len(stores) == 1 and stores[0].fold is None else []
+    if not tests or not isinstance(statement, For):
+        return with_blocks(statement, partial(_block, at_border=at_border))
+    own, interior = {x.var for x in inside if isinstance(x, For)}, _assuming((statement,), tests, holding=True)
+    if all(test.affine.axes.isdisjoint(own) for test in tests):
+        return _if_all([test.affine for test in tests], interior, _assuming((statement,), tests, holding=False))
+    atoms = [atom_axes(atom) for test in tests for atom in test.affine.terms]
+    worst = [test.affine.relaxed(test.affine.axes - own)[0] for test in tests]
+    can_be_inside = all(x <= own or x.isdisjoint(own) for x in atoms) and all(x.bounds[1] >= 0 for x in worst)
+    if not can_be_inside and not at_border:
+        return with_blocks(statement, partial(_block, at_border=False))
+    border = with_blocks(_rolled(statement), partial(_block, at_border=True))
+    if can_be_inside and (not at_border or statement.annotation is Annotation.VECTORIZE):
+        return _if_all(worst, interior, border)
+    return border
+
+
+def _rolled(loop: For) -> For:
+    """A loop that runs, which is less code. It takes a new variable, since the old one's value is known elsewhere."""
+    var = Axis(f"{loop.var.name}'", loop.var.extent)
+    renaming = {loop.var: Affine.of(var)}
+
+    def rule(node: Expr) -> Expr:
+        if isinstance(node, Read):
+            return replace(node, offset=node.offset.substituted(renaming))
+        return replace(node, affine=node.affine.substituted(renaming)) if isinstance(node, Holds | Index) else node
+
+    def renamed(statement: Statement) -> Block:
+        if isinstance(statement, Store):
+            targets = tuple(x for x in rewrite(statement.targets, rule) if isinstance(x, Read))
+            return (replace(statement, targets=targets, values=rewrite(statement.values, rule)),)
+        if isinstance(statement, If):
+            statement = replace(statement, condition=statement.condition.substituted(renaming))
+        return with_blocks(statement, each)
+
+    def each(block: Block) -> Block:
+        return tuple(new for statement in block for new in renamed(statement))
+
+    return replace(loop, var=var, annotation=Annotation.NONE, body=each(loop.body))
 
 
 def _padding_tests(value: Expr) -> list[Holds]:

@@ -16,6 +16,8 @@ _HELIUM_REACH = 127
 """How many elements from its pointer a vector load or store can be."""
 _PAIR_REACH = 1020
 """The same for LDRD, in bytes."""
+_SCALAR_REACH = 240, 2048
+"""The same for other loads and stores, backwards and forwards, on Arm and RISC-V alike."""
 
 
 class WalkingMemory(Memory):
@@ -39,7 +41,7 @@ class WalkingMemory(Memory):
         if axis in rest.axes or buffer in self.on_stack:
             return super()._start(read, base, number)
         pointer = self._pointer(read, rest)
-        anchor = self._anchor(pointer, number, free=bool(stride))
+        anchor = self._anchor(read, pointer, number, free=bool(stride))
         pointer = self._offset(buffer, pointer, first * stride + anchor)
         if axis is not None and stride:
             step = f"getelementptr i8, ptr {{}}, i32 {stride * read.dtype.bytes}"
@@ -50,14 +52,16 @@ class WalkingMemory(Memory):
             self._on_words.add(pointer)
         return pointer, anchor
 
-    def _anchor(self, pointer: Value, number: int, *, free: bool) -> int:
+    def _anchor(self, read: Read, pointer: Value, number: int, *, free: bool) -> int:
         """Where a pointer should stand to reach this element and those after it. Moving a walking one is `free`."""
-        if not self.target.has("mve") or not self.indices.lanes:
-            return 0
+        if self.target.has("mve") and self.indices.lanes:
+            reach = range(-_HELIUM_REACH, _HELIUM_REACH + 1)
+        else:
+            reach = range(-_SCALAR_REACH[0] // read.dtype.bytes, _SCALAR_REACH[1] // read.dtype.bytes)
         anchors = self._anchors.setdefault(pointer, [] if free else [0])
-        if all(abs(number - anchor) > _HELIUM_REACH for anchor in anchors):
-            anchors.append(number + _HELIUM_REACH // 16 * 16)
-        return next(anchor for anchor in anchors if abs(number - anchor) <= _HELIUM_REACH)
+        if all(number - anchor not in reach for anchor in anchors):
+            anchors.append(number + (_HELIUM_REACH // 16 * 16 if reach.start == -_HELIUM_REACH else 0))
+        return next(anchor for anchor in anchors if number - anchor in reach)
 
     def _run(self, buffer: Buffer, start: Value, number: int, lanes: int, gate: Value | None) -> Value:
         size, byte = max(lanes, 1) * buffer.dtype.bytes, number * buffer.dtype.bytes

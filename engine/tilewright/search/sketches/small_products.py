@@ -21,6 +21,7 @@ from tilewright.tensor.expr import Axis, Const, Op, Opcode, Reduce, Tensor, walk
 
 _LOOP_INSTRUCTIONS = 100
 """The most in the innermost loop. More would save under 3%, and flash is scarce."""
+_SHORTEST_RUN = 4
 
 
 def is_product(tensor: Tensor, target: Target) -> bool:
@@ -114,6 +115,8 @@ def _gather(tiler: Tiler, rows: Sequence[str]) -> None:
     if depth is None:
         return
     strides = sorted({1, *_divisors(source, depth)}, reverse=True)
+    if len(strides) > 2 and strides[-2] < _SHORTEST_RUN:  # neighbouring taps of few channels are one run in memory
+        del strides[-2]
     factors = [a // b for a, b in zip(strides, strides[1:], strict=False)]
     loops = tiler.split(source.name, depth.name, *factors) if factors else [depth.name]
     tiler.copy(outer, list(zip(loops, [-(-depth.extent // strides[0]), *factors], strict=True)))

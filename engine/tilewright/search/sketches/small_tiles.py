@@ -75,12 +75,15 @@ class Tiler:
             lanes = self.target.lanes(tensor.dtype.bytes)
         else:  # only Arm's cores move a word at any address
             lanes = 1 if converts or not self.target.has("dsp") else max(4 // tensor.dtype.bytes, 1)
-        lanes = lanes if extent >= min(lanes, 8) else 1
+        lanes = lanes if extent >= min(lanes, 4) else 1
         loops = [name for name, _ in run]
         counts = [*(n for _, n in run[:-1]), -(-extent // lanes)]
         if counts[-1] > _COPIES:
             loops[-1:], unrolled = self.split(self.source, last, even_step(counts[-1], _COPIES) * lanes), 1
         else:
             unrolled = max(n for n in range(1, len(run) + 1) if math.prod(counts[-n:]) <= _COPIES)
+            if unrolled < len(run) and (each := math.prod(counts[-unrolled:])) <= 2:
+                place, unrolled = len(run) - unrolled - 1, unrolled + 1
+                loops[place : place + 1] = self.split(self.source, loops[place], 8 // each)
         self.reorder(self.source, [*outer, *loops])
         self.unroll(self.source, loops[-unrolled:], vectorize_last=lanes > 1)
