@@ -29,3 +29,5 @@ class KernelGraph:
     """Values that no kernel writes, because they are another value's bytes under a new shape."""
     layout: str
     """The layout policy that was applied."""
+    whole: "KernelGraph | None" = None
+    """If the first kernels run in patches, the graph in which they do not."""
