@@ -82,7 +82,8 @@ class _Nesting:
         name, loops = nest.stage.name, nest.loops
         reducing = [n for n, loop in enumerate(loops) if loop.kind is not LoopKind.SPATIAL and loop.extent != 1]
         reducing = reducing or [n for n, loop in enumerate(loops) if loop.kind is not LoopKind.SPATIAL]
-        first = reducing[0] if reducing else len(loops)
+        instruction = [n for n, loop in enumerate(loops) if loop.annotation is Annotation.TENSORIZED]
+        first = min([*reducing, *instruction], default=len(loops))
         held = _first_held_loop(loops, first)
         tile = [loop for loop in loops[held:] if loop.kind is LoopKind.SPATIAL]
 
@@ -141,6 +142,8 @@ def _first_held_loop(loops: Sequence[NestLoop], first_reducing: int) -> int:
         if loop.kind is LoopKind.REDUCE:
             held = position
             continue
+        if loop.annotation is Annotation.TENSORIZED:  # one instruction, which nothing may come inside
+            held = position
         size *= loop.extent
         if size > _MOST_ACCUMULATORS or not (loop.annotation.is_static or loop.extent == 1):
             break

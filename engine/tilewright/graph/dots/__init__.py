@@ -31,12 +31,15 @@ def _has_bf16(target: Target) -> bool:
     return target.precision == "bf16" and (target.has("avx512bf16") or target.has("bf16"))
 
 
+_S8, _U8, _S16, _BF16 = DType.INT8, DType.UINT8, DType.INT16, DType.BFLOAT16
+
 _FORMS = {
-    "dot u8s8": _Form(partial(retyped, DType.UINT8, DType.INT8), _has_vnni),
-    "dot s8": _Form(partial(retyped, DType.INT8, DType.INT8), lambda target: target.has("neon")),
-    "dot s16": _Form(partial(retyped, DType.INT16, DType.INT16), lambda target: target.has("sse2")),
+    "dot u8s8": _Form(partial(retyped, _U8, _S8, 4), _has_vnni),
+    "dot s8": _Form(partial(retyped, _S8, _S8, 4), lambda target: target.has("dotprod")),
+    "dot s8 pairs": _Form(partial(retyped, _S8, _S8, 2), lambda t: t.has("neon") and not t.has("dotprod")),
+    "dot s16": _Form(partial(retyped, _S16, _S16, 2), lambda target: target.has("sse2")),
     "dot s16 crossed": _Form(crossed, lambda target: target.has("sse2") and not _has_vnni(target)),
-    "dot bf16": _Form(partial(retyped, DType.BFLOAT16, DType.BFLOAT16), _has_bf16),
+    "dot bf16": _Form(partial(retyped, _BF16, _BF16, 2), _has_bf16),
 }
 
 

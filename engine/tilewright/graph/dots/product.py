@@ -8,6 +8,8 @@ from tilewright.tensor.dag import axes_in, is_constant, is_heavy
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor, substitute
 
+TOP_BIT = 0x80
+
 
 @dataclass(frozen=True)
 class Product:
@@ -51,27 +53,27 @@ def mapped(load: Load, dtype: DType, offset: int = 0) -> Expr:
 
 def converted(value: Expr, dtype: DType, offset: int) -> Expr:
     """An offset is half of an 8-bit range, so adding it flips the top bit."""
-    return (value.bitcast(DType.UINT8) ^ 0x80).bitcast(dtype) if offset else value.astype(dtype)
+    return (value.bitcast(DType.UINT8) ^ TOP_BIT).bitcast(dtype) if offset else value.astype(dtype)
 
 
 def course(load: Load, axis: Axis) -> tuple[int, int] | None:
     """The one dimension along which the axis moves the load, and by how much a step does."""
     moved = [d for d, index in enumerate(load.indices) if axis in axes_in(index)]
-    step = _step(load.indices[moved[0]], axis) if len(moved) == 1 else None
-    return (moved[0], step) if step is not None and step > 0 else None
+    summands = terms(load.indices[moved[0]]) if len(moved) == 1 else []
+    if any(term is not axis and axis in axes_in(term) for term, _ in summands):
+        return None
+    step = sum(factor for term, factor in summands if term is axis)
+    return (moved[0], step) if step > 0 else None
 
 
-def _step(index: Expr, axis: Axis) -> int | None:
+def terms(index: Expr) -> list[tuple[Expr, int]]:
+    """The index as a sum of expressions, each with its factor."""
     match index:
-        case Axis():
-            return int(index is axis)
         case Op(Opcode.ADD, (a, b)):
-            left, right = _step(a, axis), _step(b, axis)
-            return None if left is None or right is None else left + right
+            return terms(a) + terms(b)
         case Op(Opcode.MUL, (a, Const(factor))):
-            step = _step(a, axis)
-            return None if step is None else step * int(factor)
-    return None if axis in axes_in(index) else 0
+            return [(term, n * int(factor)) for term, n in terms(a)]
+    return [(index, 1)]
 
 
 def is_contiguous(load: Load, axis: Axis) -> bool:

@@ -1,4 +1,4 @@
-"""A sum of products on operands of other types, with each 32-bit lane's share of the sum side by side in memory.
+"""A sum of products on operands of other types, with each lane's share of the sum side by side in memory.
 
 Between int8 and uint8, an operand moves by an offset of 128, which is then taken out of the sum:
 sum(a * b) = sum((a + p) * (b + q)) - q * sum(a) - p * sum(b) - p * q * depth.
@@ -6,10 +6,11 @@ Constants are converted, summed and interleaved at build time. Data that lies in
 """
 
 import functools
+import math
 import operator
 from dataclasses import replace
 
-from tilewright.graph.dots.product import Product, converted, course, is_contiguous, mapped
+from tilewright.graph.dots.product import TOP_BIT, Product, converted, course, is_contiguous, mapped, terms
 from tilewright.graph.operators.indexing import affine, put, shifted
 from tilewright.tensor import te
 from tilewright.tensor.dag import is_constant
@@ -23,12 +24,14 @@ _SOURCES = {
     DType.BFLOAT16: (DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16),
 }
 _OFFSETS = {(DType.INT8, DType.UINT8): 128, (DType.UINT8, DType.INT8): -128}
-_BITS = {1: DType.UINT8, 2: DType.UINT16}
+_UNSIGNED = {1: DType.UINT8, 2: DType.UINT16}
+_SIGNED = {2: DType.INT16, 4: DType.INT32}
 
 
-def retyped(data_type: DType, weight_type: DType, product: Product) -> Tensor | None:
+def retyped(data_type: DType, weight_type: DType, group: int, product: Product) -> Tensor | None:
+    """`group` is the number of products that an instruction adds to each lane."""
     stage, data, weights = product.stage, product.data, product.weights
-    total, group = DType.FLOAT32 if data_type.is_float else DType.INT32, 4 // data_type.bytes
+    total = DType.FLOAT32 if data_type.is_float else DType.INT32
     if stage.dtype is not total or data.dtype not in _SOURCES[data_type] or weights.dtype not in _SOURCES[weight_type]:
         return None
     axis = _grouped_axis(product, group)
@@ -93,28 +96,33 @@ def _padded(load: Load, dtype: DType, offset: int, axis: Axis, extent: int) -> E
 def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, part: Axis) -> Expr:
     """Element `part` of group `whole` along the axis, from a copy that holds each group in one word.
 
-    Where the axis slides, a group may start anywhere, so the copy has a word for each element.
+    Where the axis slides, groups overlap: the copy has a word for each place at which one may start.
     """
-    source, group, bits = load.tensor, part.extent, _BITS[dtype.bytes]
+    source, group, bits = load.tensor, part.extent, _UNSIGNED[dtype.bytes]
     found = course(load, axis)
     assert found is not None
     d, step = found
-    slides = load.indices[d] is not axis
-    extent, end, spacing = (source.shape[d], source.shape[d], 1) if slides else (whole.extent, axis.extent, group)
+    end = axis.extent if load.indices[d] is axis else source.shape[d]
+    start = [(x, n) for x, n in terms(load.indices[d]) if x is not axis] + [(whole, group * step)] * (whole.extent > 1)
+    spacing = math.gcd(*(n for _, n in start)) or end
+    extent, wide, flip = -(-end // spacing), _SIGNED[group * dtype.bytes], TOP_BIT if offset else 0
 
     def word(*i: Expr) -> Expr:
         pieces = []
-        for n in range(min(group, axis.extent)):
+        for n in range(count := min(group, axis.extent)):
             at = shifted(affine([(i[d], spacing)]), n * step)
-            value = converted(source.load(put(i, d, at), load.field), dtype, offset).bitcast(bits).astype(DType.INT32)
+            value = source.load(put(i, d, at), load.field)
+            value = (value if offset else value.astype(dtype)).bitcast(bits).astype(wide)
             if (extent - 1) * spacing + n * step >= end:
-                value = te.select(at < end, value, 0)
+                value = te.select(at < end, value, flip)
             pieces.append(value << n * dtype.bits if n else value)
-        return functools.reduce(operator.or_, pieces)
+        joined = functools.reduce(operator.or_, pieces)
+        flips = int.from_bytes(bytes([flip] * count).ljust(wide.bytes, b"\0"), "little", signed=True)
+        return joined ^ flips if flips else joined
 
     words = te.compute(put(source.shape, d, extent), word, "words")
-    indices = substitute(load.indices, {axis: whole * group if slides else whole})
-    return (words[indices] >> part * dtype.bits).astype(bits).bitcast(dtype)
+    indices = put(load.indices, d, affine((x, n // spacing) for x, n in start))
+    return (words[indices] >> (part * dtype.bits).astype(wide)).astype(bits).bitcast(dtype)
 
 
 def _without_offsets(product: Product, sums: Tensor, p: int, q: int) -> Tensor:

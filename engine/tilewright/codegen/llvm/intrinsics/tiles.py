@@ -61,9 +61,11 @@ class Tile:
     def _words(self, node: Expr) -> Value | None:
         """If each lane's elements are the parts of one word, from the lowest up, those words as they are."""
         match node.args[0] if isinstance(node, Op) and node.code is Opcode.BITCAST else node:
-            case Op(Opcode.CAST, (Op(Opcode.SHR, (Read(dynamic=None) as word, Index(amount))),)):
+            case Op(Opcode.CAST, (Op(Opcode.SHR, (Read(dynamic=None) as word, amount)),)):
                 shifts, lanes = tuple(range(0, word.dtype.bits, node.dtype.bits)) * self.count, self.indices.lanes
-                if word.offset.axes.isdisjoint(self.reducing) and self.indices.value(amount).known == shifts:
+                index = amount.args[0] if isinstance(amount, Op) and amount.code is Opcode.CAST else amount
+                in_order = isinstance(index, Index) and self.indices.value(index.affine).known == shifts
+                if in_order and word.offset.axes.isdisjoint(self.reducing):
                     with self.indices.in_lanes(_lanes(self.spatial)):
                         (words,) = self.expressions.values([word], self._all_of(self.spatial_guards))
                     words = self.writer.spread(words, self.count)
