@@ -12,7 +12,6 @@ from tilewright.engine.workbench import target_of
 from tilewright.errors import UserError
 from tilewright.memory.csv_problem import plan_csv
 from tilewright.memory.plan import MemoryPlan
-from tilewright.targets.target import Target
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
@@ -50,7 +49,8 @@ def command(
         plan = _planned(lambda left: plan_csv(Path(path), capacity, "exact" if left else "greedy", left), deadline)
     else:
         request = Request(**given)
-        request = replace(request, target=_limited(target_of(request.machine), capacity))
+        if capacity is not None:
+            request = replace(request, target=target_of(request.machine).with_workspace_limit(capacity))
         with request.opened(request.source(path)) as ((model,), progress):
             schedules = model.plan(progress)
             plan = _planned(lambda left: model.memory_planner(schedules, left, progress, pins)(), deadline)
@@ -69,15 +69,6 @@ def _planned(planner: Callable[[float], MemoryPlan], deadline: float | None) -> 
     if deadline:
         return planner(max(0.1, deadline - time.monotonic()))
     return greedy if greedy.fits else planner(_SECONDS_TO_FIT)
-
-
-def _limited(target: Target, capacity: int | None) -> Target:
-    if capacity is None:
-        return target
-    pools = target.complete_pools
-    if sum(pool.kind == "workspace" for pool in pools) > 1:
-        raise UserError(f"target '{target.name}' has several workspace pools; set their limits in its profile")
-    return replace(target, pools=tuple(replace(p, limit=capacity) if p.kind == "workspace" else p for p in pools))
 
 
 def _show(plan: MemoryPlan) -> None:

@@ -55,7 +55,8 @@ class Toolset:
 
     def compile(self, source: Path, output: Path, flags: Sequence[str] = ()) -> None:
         """C for the architecture's oldest CPU, or for the exact core of a microcontroller."""
-        common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-ffunction-sections", "-fno-stack-protector"]
+        common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-fno-stack-protector"]
+        common += ["-ffunction-sections", "-fdata-sections"]
         paths = ["-I", str(RUNTIME), "-c", _relative(source, output.parent), "-o", output.name]
         _run([*self._compiler, *common, *self._placement, *flags, *paths], output.parent)
 

@@ -20,6 +20,7 @@ from tilewright.memory.program import CompiledModel
 from tilewright.records.entries import Pin
 from tilewright.schedule.schedule import Schedule
 from tilewright.search.building import build_plan
+from tilewright.search.fitting import fitted
 from tilewright.search.lab import Lab
 from tilewright.search.plan import ModelPlan, assemble, model_identity
 from tilewright.tensor.dtype import Array
@@ -44,7 +45,8 @@ class OpenModel:
         self.graph, self.lab, self.machine, self.source = graph, lab, machine, source
 
     def plan(self, report: Report = silent) -> ModelPlan:
-        return assemble(self.lab, self.graph, partial(report, "Scheduling kernels"))
+        fastest = assemble(self.lab, self.graph, partial(report, "Scheduling kernels"))
+        return fitted(self.lab, fastest, partial(report, "Fitting the pools"), pins=self.buffer_pins)
 
     def figures(self, plan: ModelPlan, *, measuring_peaks: bool = False) -> ModelFigures:
         return figures_of(self.lab, plan, self.lab.peaks() if measuring_peaks else None)

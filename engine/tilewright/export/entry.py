@@ -10,6 +10,8 @@ from tilewright.memory.program import Datum, Program, Step
 from tilewright.targets.pools import Pool
 from tilewright.targets.target import Target
 
+_HUGE_PAGE = 2 << 20
+
 
 def owned_pools(layout: MemoryLayout) -> list[PoolUsage]:
     """The pools that are inside the library. A constant one's bytes are read from `pool_file` of its position."""
@@ -33,6 +35,7 @@ def entry_source(layout: MemoryLayout, target: Target, name: str) -> str:
         cpu_needs=", ".join(f"{word:#x}u" for word in needed_bits(target)),
         threads=layout.threads,
         owns_workspace=int(any(usage.pool.kind != "constant" for usage in owned)),
+        large_pools=", ".join([*_large_pools(layout), "{0}"]),
         most_arguments=max([2, *(len(step.arguments) for step in steps)]),
         models="\n".join(_Tables(layout, program).source(number) for number, program in enumerate(programs)),
         functions=", ".join(f"packed_run{number}, packed_reset{number}" for number in range(len(programs))),
@@ -44,6 +47,23 @@ def registry_names(names: Sequence[str]) -> str:
     """The block of a constant registry, as a C string. The names are plain ASCII."""
     count = "".join(f"\\{byte:03o}" for byte in len(names).to_bytes(2, "little"))
     return " ".join([f'"{count}"', *(f'"{name}\\0"' for name in names)])
+
+
+def _bases(layout: MemoryLayout) -> dict[Pool | Datum | None, str]:
+    """The group and the index at which a program finds each pool. None stands for the place of empty data."""
+    supplied = [usage.pool for usage in layout.plan.pools if not usage.pool.is_owned]
+    return _numbered("TW_POOLS", supplied) | _numbered("TW_OWNED", [None, *(u.pool for u in owned_pools(layout))])
+
+
+def _numbered(group: str, spaces: Sequence[Pool | Datum | None]) -> dict[Pool | Datum | None, str]:
+    return {space: f"{group}, {index}" for index, space in enumerate(spaces)}
+
+
+def _large_pools(layout: MemoryLayout) -> list[str]:
+    """A pool with a linker section stays in the memory that its user gave it."""
+    bases = _bases(layout)
+    large = [usage for usage in layout.plan.pools if usage.bytes >= _HUGE_PAGE and not usage.pool.section]
+    return [f"{{{bases[usage.pool]}, {int(usage.pool.kind == 'constant')}, {usage.bytes}}}" for usage in large]
 
 
 def _pool_definition(usage: PoolUsage, number: int, target: Target) -> str:
@@ -69,13 +89,7 @@ class _Tables:
     def __init__(self, layout: MemoryLayout, program: Program) -> None:
         self.layout, self.program = layout, program
         self.supplied = [usage.pool for usage in layout.plan.pools if not usage.pool.is_owned]
-        groups: dict[str, Sequence[Pool | Datum | None]] = {
-            "TW_INPUTS": program.inputs,
-            "TW_OUTPUTS": program.outputs,
-            "TW_POOLS": self.supplied,
-            "TW_OWNED": [None, *(usage.pool for usage in owned_pools(layout))],
-        }
-        self.bases = {space: f"{group}, {n}" for group, spaces in groups.items() for n, space in enumerate(spaces)}
+        self.bases = _bases(layout) | _numbered("TW_INPUTS", program.inputs) | _numbered("TW_OUTPUTS", program.outputs)
 
     def source(self, number: int) -> str:
         program = self.program

@@ -24,7 +24,7 @@ def build_library(layout: MemoryLayout, tools: Toolset, name: str, folder: Path,
     source += f"\nEXPORTED int32_t {name}_fingerprint(void) {{ return {manifest['fingerprint']}; }}\n"
     (folder / "entry.c").write_text(source, "utf-8")
     tools.compile(folder / "entry.c", folder / "entry.o", ["-O1"])
-    runtime = ["program.c"] if target.system == "none" else ["program.c", "host.c", "threads.c"]
+    runtime = ["program.c"] if target.system == "none" else ["program.c", "host.c", "pages.c", "threads.c"]
     objects = [
         folder / "entry.o",
         *_write_kernels(layout, folder),

@@ -20,7 +20,7 @@ from tilewright.export.samples import Oracle, example_source, self_test_source
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.graph.model import Graph
 from tilewright.memory.layout import MemoryLayout
-from tilewright.memory.planning import NO_PINS, lay_out
+from tilewright.memory.planning import NO_PINS, lay_out_to_fit
 from tilewright.memory.program import CompiledModel
 from tilewright.targets.host import host_target
 from tilewright.targets.target import Target
@@ -85,7 +85,6 @@ def load_models(
 
 
 def _fitted(models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str]) -> MemoryLayout:
-    """The greedy plan, or if that is too large and another might not be, the exact planner's."""
     names = prefixes(model.name for model in models)
     renamed = [replace(model, name=name) for model, name in zip(models, names, strict=True)]
     for model, name in zip(models, names, strict=True):
@@ -93,9 +92,7 @@ def _fitted(models: Sequence[CompiledModel], target: Target, threads: int, pins:
             key.removeprefix(f"{model.name}/"): pool for key, pool in pins.items() if key.startswith(f"{model.name}/")
         }
         pins = {**pins, **{f"{name}/{buffer}": pool for buffer, pool in own.items()}}
-    layout = lay_out(renamed, target, threads, pins=pins)
-    if any(usage.excess and usage.lower_bound <= usage.bytes - usage.excess for usage in layout.plan.pools):
-        layout = lay_out(renamed, target, threads, pins=pins, planner="exact", budget=_SECONDS_TO_FIT)
+    layout = lay_out_to_fit(renamed, target, threads, pins, _SECONDS_TO_FIT)
     layout.plan.require_fit()
     return layout
 

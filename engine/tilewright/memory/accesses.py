@@ -42,6 +42,16 @@ def lead(step: Step, read: int, write: int, threads: int) -> int:
     return _overlap(step.built.function, read, len(step.reads) + write, threads > 1)[1]
 
 
+def shared_bytes(function: Function, read: int, write: int, threads: int) -> int:
+    """The most bytes that result number `write` can have in common with an argument that it is the last to read."""
+    place = [n for n, buffer in enumerate(function.parameters) if buffer.role == "output"][write]
+    source, result = function.parameters[read], function.parameters[place]
+    same_place, least = _overlap(function, read, place, threads > 1)
+    if same_place and source.bytes == result.bytes:
+        return result.bytes
+    return max(0, min(result.bytes - max(least, 0), source.bytes))
+
+
 @dataclass(frozen=True)
 class _Access:
     """It happens at `time`, plus `period` for each finished iteration of each loop around it."""

@@ -46,15 +46,18 @@ class Timeline:
         """For each result that may overlap an argument that dies with its step, how far before it it must start."""
         found = {}
         for time, step in enumerate(self.steps):
-            for write in self._born(step, time):
-                result = step.writes[write]
-                for root, reads in self._dying(step, time).items():
-                    needs = [accesses.lead(step, read, write, self._threads) for read in reads]
-                    offsets = [self.nesting.locate(step.reads[read])[1] for read in reads]
-                    lead = max(need - offset for need, offset in zip(needs, offsets, strict=True))
-                    if lead < result.bytes:
-                        found[self.nesting.root(result), root] = lead
+            for write, reads in self.handovers(time):
+                needs = [accesses.lead(step, read, write, self._threads) for read in reads]
+                offsets = [self.nesting.locate(step.reads[read])[1] for read in reads]
+                lead = max(need - offset for need, offset in zip(needs, offsets, strict=True))
+                if lead < step.writes[write].bytes:
+                    found[self.nesting.root(step.writes[write]), self.nesting.root(step.reads[reads[0]])] = lead
         return found
+
+    def handovers(self, time: int) -> list[tuple[int, tuple[int, ...]]]:
+        """Each new result of a step, with the arguments through which it reads a buffer for the last time."""
+        step = self.steps[time]
+        return [(write, tuple(reads)) for write in self._born(step, time) for reads in self._dying(step, time).values()]
 
     def _add(self, program: Program, start: int) -> None:
         model, end = program.model.name, start + len(program.steps)

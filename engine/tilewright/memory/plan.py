@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from tilewright.errors import UserError
-from tilewright.targets.pools import Pool
+from tilewright.targets.pools import Pool, PoolKind
 
 Planner = Literal["greedy", "exact"]
 PLANNERS: tuple[Planner, ...] = ("greedy", "exact")
@@ -79,6 +79,12 @@ class MemoryPlan:
     @property
     def fits(self) -> bool:
         return not any(usage.excess for usage in self.pools)
+
+    def bytes_of(self, kind: PoolKind) -> int:
+        return sum(usage.bytes for usage in self.pools if usage.pool.kind == kind)
+
+    def excess_of(self, *kinds: PoolKind) -> int:
+        return sum(usage.excess for usage in self.pools if usage.pool.kind in kinds)
 
     @property
     def stall_seconds(self) -> float:

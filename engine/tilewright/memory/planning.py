@@ -15,7 +15,6 @@ from tilewright.memory.plan import Buffer, MemoryPlan, Moment, Planner, PoolUsag
 from tilewright.memory.program import CompiledModel, Constants, Datum, Program
 from tilewright.targets.pools import Pool
 from tilewright.targets.target import Target
-from tilewright.tensor.workload import Workload
 
 NO_PINS: Mapping[str, str] = MappingProxyType({})
 
@@ -60,29 +59,14 @@ def lay_out(
     return replace(layout, plan=replace(layout.plan, planner=planner, seconds=time.monotonic() - started))
 
 
-def scratch_allowance(model: CompiledModel, target: Target, threads: int) -> dict[Workload, int]:
-    """The most scratch that each workload may use, if the activations stay where they are. Empty without limits."""
-    pools = [pool for pool in target.complete_pools if pool.kind == "workspace" and pool.access_by(target.names)]
-    if any(pool.limit is None for pool in pools):
-        return {}
-    plan = plan_memory([model], target, threads)
-    workloads = {kernel.name: kernel.workload for kernel in model.graph.kernels}
-    allowance: dict[Workload, int] = {}
-    for step, moment in enumerate(plan.steps):
-        if workload := workloads.get(moment.name):
-            room = max((_widest_gap(plan, pool, step) for pool in pools), default=0)
-            allowance[workload] = min(room, allowance.get(workload, room))
-    return allowance
-
-
-def _widest_gap(plan: MemoryPlan, pool: Pool, step: int) -> int:
-    """The longest run of the pool that no activation takes at this step."""
-    alignment, limit = pool.alignment or 1, pool.limit or 0
-    live = [b for b in plan.buffers if b.pool == pool.name and b.kind != "scratch" and b.lower <= step < b.upper]
-    widest = start = 0
-    for begin, end in [*sorted((b.offset, b.offset + b.bytes) for b in live), (limit, limit)]:
-        widest, start = max(widest, min(begin, limit) - start), max(start, end)
-    return widest // alignment * alignment
+def lay_out_to_fit(
+    models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str], seconds: float
+) -> MemoryLayout:
+    """The greedy plan, or if that is too large and another might not be, the exact planner's."""
+    layout = lay_out(models, target, threads, pins=pins)
+    if any(usage.excess and usage.lower_bound <= usage.bytes - usage.excess for usage in layout.plan.pools):
+        return lay_out(models, target, threads, pins=pins, planner="exact", budget=seconds)
+    return layout
 
 
 def _need(plan: MemoryPlan) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from tilewright.errors import UserError
 from tilewright.targets.pools import Pool, PoolKind
 
 
@@ -56,6 +57,12 @@ class Target:
     def lanes(self, dtype_bytes: int) -> int:
         """Elements of this width in one vector register; 1 without vectors."""
         return max(1, self.vector_bits // (8 * dtype_bytes))
+
+    def with_workspace_limit(self, limit: int | None) -> "Target":
+        pools = self.complete_pools
+        if sum(pool.kind == "workspace" for pool in pools) > 1:
+            raise UserError(f"target '{self.name}' has several workspace pools; set their limits in its profile")
+        return replace(self, pools=tuple(replace(p, limit=limit) if p.kind == "workspace" else p for p in pools))
 
     @property
     def architecture(self) -> str:

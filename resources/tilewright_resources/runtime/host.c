@@ -4,6 +4,8 @@
 
 #include <stdatomic.h>
 
+#include "pages.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
 
@@ -58,10 +60,28 @@ static tw_threads *threads_of(tw_host *host) {
     return existing;
 }
 
+static int is_new(tw_host *host, void *pool) {
+    for (int n = 0; n < TW_REMEMBERED_POOLS; n++)
+        if (atomic_load_explicit(&host->recent_pools[n], memory_order_relaxed) == pool) return 0;
+    atomic_store(&host->recent_pools[atomic_fetch_add(&host->pools_seen, 1) % TW_REMEMBERED_POOLS], pool);
+    return 1;
+}
+
+static void use_huge_pages(tw_host *host, const tw_call *call) {
+    int first = !atomic_load(&host->constants_moved) && !atomic_exchange(&host->constants_moved, 1);
+    for (const tw_large_pool *pool = host->large_pools; pool->bytes; pool++) {
+        void *const *group = call->groups[pool->group];
+        void *start = group ? group[pool->index] : NULL;
+        if (pool->constant && first) tw_move_to_huge_pages(start, pool->bytes);
+        if (!pool->constant && start && is_new(host, start)) tw_ask_for_huge_pages(start, pool->bytes);
+    }
+}
+
 int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
     if (!cpu_suffices(host)) return TW_UNSUPPORTED_CPU;
     int32_t status = TW_BUSY;
     if (atomic_fetch_add(&host->calls, 1) == 0 || !host->owns_workspace) {
+        if (program->step_count) use_huge_pages(host, call);
         call->threads = threads_of(host);
         call->clock = tw_seconds;
         status = tw_interpret(program, call);

@@ -19,7 +19,7 @@ typedef struct pool pool;
 /* All that a thread needs to start is in one cache line. `task` and `closure` may be read only after a claim. */
 typedef struct {
     _Alignas(LINE) _Atomic uint64_t range; /* begin << 32 | end */
-    _Atomic int32_t grain, peers;
+    _Atomic int32_t grain, peers, asleep;
     tw_task task;
     void *closure;
     pool *owner;
@@ -31,7 +31,7 @@ struct pool {
     void *allocation;
     long process;
     int32_t started; /* threads that exist, the caller's included */
-    _Atomic int32_t limit, sleepers, stopping;
+    _Atomic int32_t limit, stopping;
     _Alignas(LINE) _Atomic int32_t busy;
     _Alignas(LINE) _Atomic int32_t unfinished, status;
     _Alignas(LINE) system_monitor monitor;
@@ -76,15 +76,17 @@ static void take_part(pool *self, int32_t thread) {
 
 static void sleep_until_needed(pool *self, share *own) {
     monitor_enter(&self->monitor);
-    atomic_fetch_add(&self->sleepers, 1);
+    atomic_store(&own->asleep, 1);
     /* One wait only: a thread that wakes too late for this loop should spin for the next. */
     if (!has_work(own) && !atomic_load(&self->stopping)) monitor_wait(&self->monitor);
-    atomic_fetch_sub(&self->sleepers, 1);
+    atomic_store(&own->asleep, 0);
     monitor_leave(&self->monitor);
 }
 
+/* Each flag is cleared here too, so that the loops that pass while its thread gets up do not call the system again. */
 static void wake_sleepers(pool *self) {
     monitor_enter(&self->monitor);
+    for (int32_t thread = 1; thread < self->started; thread++) atomic_store(&self->shares[thread].asleep, 0);
     monitor_leave(&self->monitor);
     monitor_wake(&self->monitor);
 }
@@ -116,8 +118,7 @@ static SYSTEM_THREAD_RESULT work(void *argument) {
 static int forget_threads_after_fork(pool *self) {
     if (self->process == process_id()) return 0;
     self->process = process_id();
-    self->started = 1;
-    atomic_store(&self->sleepers, 0);
+    for (; self->started > 1; self->started--) atomic_store(&self->shares[self->started - 1].asleep, 0);
     monitor_init(&self->monitor);
     return 1;
 }
@@ -149,15 +150,21 @@ static void publish(pool *self, tw_task task, void *closure, int32_t count, int3
     atomic_thread_fence(memory_order_seq_cst);
 }
 
+static int any_asleep(pool *self, int32_t peers) {
+    for (int32_t thread = 1; thread < peers; thread++)
+        if (atomic_load(&self->shares[thread].asleep)) return 1;
+    return 0;
+}
+
 static int32_t parallel(tw_threads *threads, tw_task task, void *closure, int32_t count) {
     pool *self = (pool *)threads;
     int32_t limit = atomic_load_explicit(&self->limit, memory_order_relaxed);
     if (count <= 0) return 0;
     if (count == 1 || limit == 1 || atomic_exchange_explicit(&self->busy, 1, memory_order_acquire))
         return task(closure, 0, count, 0);
-    int32_t available = start_threads(self, limit);
-    publish(self, task, closure, count, available < count ? available : count);
-    if (atomic_load(&self->sleepers) && !forget_threads_after_fork(self)) wake_sleepers(self);
+    int32_t available = start_threads(self, limit), peers = available < count ? available : count;
+    publish(self, task, closure, count, peers);
+    if (any_asleep(self, peers) && !forget_threads_after_fork(self)) wake_sleepers(self);
     take_part(self, 0);
     for (uint32_t spins = 1; atomic_load_explicit(&self->unfinished, memory_order_acquire); spins++) {
         if (spins % SPINS_BETWEEN_YIELDS) cpu_relax();

@@ -74,12 +74,6 @@ def test_a_close_rival_layout_is_tuned_and_a_distant_one_is_not():
     assert given[2] > given[1] > given[3] == 0
 
 
-def test_a_schedule_that_needs_too_much_scratch_is_never_the_best():
-    task = Task(Subject(product(1), "", (), 0), max_scratch=100)
-    slow, fast = (Trial(task.workload, Key("", "", 1), {}, OK, t, scratch_bytes=n) for t, n in [(2, 100), (1, 101)])
-    assert (task.offer(slow), task.offer(fast), task.best) == (True, False, slow)
-
-
 def test_the_roofline_is_arithmetic_for_many_rows_and_cold_weights_for_one():
     peaks = Peaks(1e11, (*[1e12] * len(HOST.caches), 1e10))
 

@@ -1,0 +1,135 @@
+"""Plans that keep to the limits of the target's pools: a slower schedule that fits beats a faster one that does not."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.devices.lane import Lane
+from tilewright.devices.workers import Progress
+from tilewright.memory.allowance import Allowance, allowances, bare_bytes, packed_bytes
+from tilewright.memory.plan import MemoryPlan
+from tilewright.memory.planning import NO_PINS, lay_out_to_fit
+from tilewright.memory.program import CompiledModel
+from tilewright.search import frugal
+from tilewright.search.building import build_plan
+from tilewright.search.lab import Lab
+from tilewright.search.plan import JOB_SECONDS, ModelPlan, Pick, best_record, has_failed
+from tilewright.targets.pools import Pool
+from tilewright.targets.target import Target
+from tilewright.tensor.workload import Workload
+
+_ROUNDS = 6
+_SECONDS_TO_PACK = 1.0
+_MOST_TRADEOFFS = 8
+_LEAST_SAVING = 0.05
+"""The share of the workspace that one trade-off must save on the last."""
+
+
+@dataclass(frozen=True, eq=False)
+class Tradeoff:
+    workspace_bytes: int
+    plan: ModelPlan
+
+
+@dataclass(frozen=True, eq=False)
+class _Outcome:
+    plan: ModelPlan
+    kernels: Mapping[Workload, BuiltKernel]
+    memory: MemoryPlan
+
+
+def fitted(
+    lab: Lab,
+    plan: ModelPlan,
+    progress: Progress | None = None,
+    *,
+    pins: Mapping[str, str] = NO_PINS,
+    target: Target | None = None,
+) -> ModelPlan:
+    """The fastest plan that is found to fit the pools of `target`, by default the lab's; or else the nearest to it."""
+    target = target or lab.target
+    if all(pool.limit is None for pool in target.pools):
+        return plan
+    return _fit(lab, plan, target, pins, progress).plan
+
+
+def tradeoffs(lab: Lab, plan: ModelPlan, progress: Progress | None = None) -> list[Tradeoff]:
+    """Plans from `plan` down to the smallest workspace that is found, each slower and smaller than the one before."""
+    found: list[Tradeoff] = []
+    limit = None
+    for count in range(1, _MOST_TRADEOFFS + 1):
+        outcome = _fit(lab, plan, replace(lab.target, pools=(Pool("workspace", limit=limit),)), NO_PINS, None)
+        size = outcome.memory.bytes_of("workspace")
+        if not found or size < found[-1].workspace_bytes:
+            found = [*(x for x in found if x.plan.seconds < outcome.plan.seconds), Tradeoff(size, outcome.plan)]
+        if progress:
+            progress(count, _MOST_TRADEOFFS)
+        if not size or not outcome.memory.fits:
+            break
+        limit = int(size * (1 - _LEAST_SAVING * count))
+    return found
+
+
+def _fit(lab: Lab, plan: ModelPlan, target: Target, pins: Mapping[str, str], progress: Progress | None) -> _Outcome:
+    """Kernels within their allowances may still pack badly, or take too many constants together. Then all get less."""
+
+    def tried(candidate: ModelPlan) -> _Outcome:
+        model = CompiledModel(plan.kernels.graph.name, plan.kernels, build_plan(lab, candidate, progress))
+        memory = lay_out_to_fit([model], target, lab.threads, pins, _SECONDS_TO_PACK).plan
+        return _Outcome(candidate, model.kernels, memory)
+
+    best = last = tried(plan)
+    if best.memory.fits:
+        return best
+    allowed, margin = allowances(plan.kernels, target, lab.threads, pins), 0
+    for _ in range(_ROUNDS):
+        picks, missed = _picks_within(lab, last, allowed)
+        if picks != last.plan.picks:
+            last = tried(ModelPlan(plan.kernels, picks))
+            best = min(best, last, key=lambda outcome: outcome.memory.excess_of("workspace", "constant"))
+        if last.memory.fits or (missed and margin):
+            break
+        if missed and last.memory.excess_of("workspace") <= missed:
+            break
+        margin = max(2 * margin, last.memory.excess_of("workspace"))
+        allowed = {workload: own.less(margin) for workload, own in _fewer_constants(allowed, last).items()}
+    return best
+
+
+def _picks_within(lab: Lab, last: _Outcome, allowed: Mapping[Workload, Allowance]) -> tuple[dict[Workload, Pick], int]:
+    """New picks for the kernels that take too much, and the most bytes by which one still does.
+
+    The worst goes first: where that cannot be helped, the others need not be slowed for nothing.
+    """
+    picks, missed, lane = dict(last.plan.picks), 0, lab.workers.lanes()[0]
+    excesses = {w: allowed[w].excess(kernel.function, lab.threads) for w, kernel in last.kernels.items()}
+    for workload in sorted(excesses, key=lambda workload: -excesses[workload]):
+        if excesses[workload] <= missed:
+            break
+        left = excesses[workload]
+        if picks[workload].origin != "pin":
+            less, pick = _pick_within(lab, lane, workload, allowed[workload].more(missed))
+            if missed + less < left and not has_failed(lab, workload, pick.schedule.to_json()):
+                left, picks[workload] = missed + less, pick
+        missed = max(missed, left)
+    return picks, missed
+
+
+def _pick_within(lab: Lab, lane: Lane, workload: Workload, allowance: Allowance) -> tuple[int, Pick]:
+    if record := best_record(lab, lane, workload, allowance):
+        return 0, Pick.of(record)
+    with lane.working():
+        excess, found = lane.call(frugal.frugal, workload, lab.target, lab.threads, allowance, timeout=JOB_SECONDS)
+    return excess, Pick(found.schedule, found.rule, "first", found.predicted)
+
+
+def _fewer_constants(allowed: Mapping[Workload, Allowance], last: _Outcome) -> dict[Workload, Allowance]:
+    """The kernels whose packing adds the most to their weights give up what the constant pools lack."""
+    packed = {workload: packed_bytes(kernel.function) for workload, kernel in last.kernels.items()}
+    lacking, fewer = last.memory.excess_of("constant"), dict(allowed)
+    for workload in sorted(packed, key=lambda workload: bare_bytes(workload) - packed[workload]):
+        saving = min(lacking, packed[workload] - bare_bytes(workload))
+        if saving > 0:
+            fewer[workload] = replace(allowed[workload], constant_bytes=packed[workload] - saving)
+            lacking -= saving
+    return fewer
