@@ -25,7 +25,8 @@ COMMANDS = {
     "plan": "Place buffers in memory pools.",
     "export": "Write a standalone library.",
     "records": "List, export and import tuning records.",
-    "devices": "List and test devices.",
+    "devices": "List, add and test devices.",
+    "firmware": "Build the monitor for a board.",
 }
 
 

@@ -2,37 +2,80 @@
 
 import click
 
-from tilewright.devices.catalogue import KINDS, list_devices
+from tilewright.devices.catalogue import KINDS
 from tilewright.devices.workers import Workers
+from tilewright.engine import device_list
 from tilewright.engine.device_trial import try_device
 from tilewright.engine.options import Machine
 from tilewright.errors import UserError
 from tilewright.targets.profiles import target_names
 from tilewright_app.cli import options
-from tilewright_app.cli.output import say, show_json, show_table
+from tilewright_app.cli.output import note, say, show_json, show_table
+
+_target = click.option("--target", metavar="NAME|FILE.toml", help="What to compile for. [default: the device's last]")
 
 
-@click.command("devices")
-@click.option("--test", "testing", is_flag=True, help="Run a small kernel on the device, or on this CPU.")
-@options.device
+@click.group("devices", invoke_without_command=True)
 @options.as_json
-def command(testing: bool, target: str, device: str | None, as_json: bool) -> None:
-    """List the devices that trials can run on, or test one."""
-    if testing:
-        _test(Machine(target, device), as_json)
-        return
-    found = [{key: getattr(d, key) for key in ("name", "description", "identity", "unit")} for d in list_devices()]
+@click.pass_context
+def command(context: click.Context, as_json: bool) -> None:
+    """List the devices that trials can run on, or add, test or forget one. Listing writes to none."""
+    if context.invoked_subcommand is None:
+        context.invoke(listing, as_json=as_json)
+
+
+@command.command("list")
+@options.as_json
+def listing(as_json: bool) -> None:
+    """List the devices that were found or added."""
+    entries = device_list.entries()
     if as_json:
-        show_json(found)
+        show_json([vars(entry) for entry in entries])
         return
-    show_table(["Device", "Counts", "Description"], ([d["name"], d["unit"], d["description"]] for d in found))
+    rows = ([e.name, e.state, e.target, e.unit, e.description] for e in entries)
+    show_table(["Device", "State", "Target", "Counts", "Description"], rows)
     say(f"\n--device takes {', '.join(kind.usage for kind in KINDS.values())}")
     say(f"--target takes {', '.join(target_names())}, or a profile's file")
 
 
-def _test(machine: Machine, as_json: bool) -> None:
+@command.command("add")
+@click.argument("name")
+@_target
+@options.as_json
+def adding(name: str, target: str | None, as_json: bool) -> None:
+    """Keep a device in the list, here and in the studio, and test it."""
+    entry = device_list.add(name, target)
+    note(f"Added {name}.")
+    _test(name, entry.target, as_json)
+
+
+@command.command("test")
+@click.argument("name", default="local")
+@_target
+@options.as_json
+def testing(name: str, target: str | None, as_json: bool) -> None:
+    """Compile a small kernel, and check its result on a device, or on this CPU."""
+    _test(name, target or device_list.entry_for(name).target, as_json)
+
+
+@command.command("log")
+@click.argument("name")
+def logging(name: str) -> None:
+    """Show what happened in a device's latest tests."""
+    say("\n\n".join(device_list.entry_for(name).log) or f"{name} has not been tested.")
+
+
+@command.command("forget")
+@click.argument("name")
+def forgetting(name: str) -> None:
+    """Remove a device and its log from the list. Its records stay."""
+    device_list.forget(name)
+
+
+def _test(name: str, target: str, as_json: bool) -> None:
+    note(f"Testing {name} with target {target}. The first test of a target also builds its tools.")
     with Workers(1) as workers:
-        works, log = try_device(workers, machine)
+        works, log = try_device(workers, Machine(target, name))
     if as_json:
         show_json({"works": works, "log": log})
     if not works:

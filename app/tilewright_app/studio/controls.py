@@ -7,6 +7,7 @@ from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
 
 from tilewright.devices.catalogue import KINDS
+from tilewright.engine.device_list import added_names
 from tilewright.engine.workbench import precisions
 from tilewright.targets.profiles import target_names
 from tilewright.targets.target import Target
@@ -113,7 +114,7 @@ class Controls(QToolBar):
         self.target.addItems([Path(t).name if isinstance(t, str) else f"{t.name}, edited" for t in self._targets])
         self.target.setCurrentIndex(self._targets.index(machine.target))
         self.device.clear()
-        devices = ["automatic", *plain_kinds, *Preferences().texts("devices"), machine.device or "automatic"]
+        devices = ["automatic", *plain_kinds, *added_names(), machine.device or "automatic"]
         self.device.addItems(list(dict.fromkeys(devices)))
         self.device.setCurrentText(machine.device or "automatic")
         for box in (self.target, self.device):

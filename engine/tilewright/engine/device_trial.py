@@ -2,6 +2,7 @@
 
 from tilewright.devices.worker import WorkerLost
 from tilewright.devices.workers import Workers
+from tilewright.engine.device_list import note_test
 from tilewright.engine.expression import graph_of
 from tilewright.engine.options import Machine
 from tilewright.engine.workbench import target_of
@@ -15,18 +16,23 @@ from tilewright.tensor import te
 
 
 def try_device(workers: Workers, machine: Machine) -> tuple[bool, str]:
-    """Whether it works, and a log of what happened."""
+    """Whether it works, and a log of what happened. The list of devices keeps both."""
     x = te.placeholder((256,), "int32")
     graph = graph_of([x], [te.compute(x.shape, lambda i: x[i] * 3 + 1)], {}, "probe")
-    log = []
+    works, log, facts = False, [], {}
     try:
         with Records.in_memory() as records, Lab(workers, records, target_of(machine), 1, machine.device) as lab:
             device = lab.setup.device
+            facts = {"description": device.description, "identity": device.identity, "unit": device.unit}
             log.append(f"Found {device.description}.")
             ((workload, pick),) = assemble(lab, graph).picks.items()
             trial = measure(lab, graph, workload, pick.schedule).trial
+        if works := trial.status == OK:
+            log.append(f"A small kernel gave the right result in {trial.seconds:.6g} {device.unit}.")
+        else:
+            log.append(f"A small kernel failed ({trial.status}): {trial.error}")
     except (UserError, WorkerLost) as error:
-        return False, "\n".join([*log, str(error)])
-    if trial.status != OK:
-        return False, "\n".join([*log, f"A small kernel failed ({trial.status}): {trial.error}"])
-    return True, "\n".join([*log, f"A small kernel gave the right result in {trial.seconds:.3g} {device.unit}."])
+        log.append(str(error))
+    target = machine.target if isinstance(machine.target, str) else machine.target.name
+    note_test(machine.device or "local", target, works, "\n".join(log), **facts)
+    return works, "\n".join(log)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.codegen.kernel import Listing
-from tilewright.devices.device import Device
 from tilewright.engine.commands import Command
 from tilewright.engine.comparison import Comparison
+from tilewright.engine.device_list import Entry
 from tilewright.engine.figures import ModelFigures
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
@@ -130,7 +130,7 @@ class RecordsMoved(Event):
 
 @dataclass(frozen=True, eq=False)
 class DevicesListed(Event):
-    devices: tuple[Device, ...]
+    devices: tuple[Entry, ...]
 
 
 @dataclass(frozen=True, eq=False)

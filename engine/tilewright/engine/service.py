@@ -8,10 +8,10 @@ from functools import singledispatchmethod
 from typing import TypeVar
 
 from tilewright.codegen.kernel import listing
-from tilewright.devices.catalogue import list_devices
 from tilewright.devices.workers import Workers
 from tilewright.engine import commands, events
 from tilewright.engine.arrays import InputFile
+from tilewright.engine.device_list import entries
 from tilewright.engine.device_trial import try_device
 from tilewright.engine.job import Job
 from tilewright.engine.model import OpenModel, export_models, read_graph
@@ -177,7 +177,7 @@ class Service:
 
     @_serve.register
     def _list_devices(self, command: commands.ListDevices, job: Job) -> None:
-        job.emit(events.DevicesListed, tuple(list_devices()))
+        job.emit(events.DevicesListed, tuple(entries()))
 
     @_serve.register
     def _try_device(self, command: commands.TryDevice, job: Job) -> None:

@@ -130,8 +130,8 @@ def test_plan_keeps_a_pinned_buffer_in_its_pool(tilewright, tmp_path):
 
 def test_devices_lists_this_cpu_and_tests_it(tilewright, data_folder):
     assert "local" in [device["name"] for device in tilewright.json("devices")]
-    assert "right result" in tilewright("devices", "--test").stdout
-    assert not data_folder.exists()
+    assert "right result" in tilewright("devices", "test").stdout
+    assert [file.name for file in data_folder.iterdir()] == ["devices.json"]
 
 
 def test_a_model_in_place_of_a_command_opens_the_studio(tilewright, dynamic, monkeypatch):

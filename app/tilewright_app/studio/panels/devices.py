@@ -1,12 +1,12 @@
 """The devices that kernels can be timed on: listing, adding and testing them."""
 
-from dataclasses import dataclass
-
 from PySide6.QtWidgets import QComboBox, QLineEdit
 
 from tilewright.devices.catalogue import KINDS
-from tilewright.engine import commands, events
+from tilewright.engine import commands, device_list, events
+from tilewright.engine.device_list import Entry
 from tilewright.engine.options import Machine
+from tilewright.errors import UserError
 from tilewright.targets.profiles import target_names
 from tilewright_app.studio.client import Client
 from tilewright_app.studio.panels.panel import Panel
@@ -16,15 +16,7 @@ from tilewright_app.studio.widgets.controls import button, label, split
 from tilewright_app.studio.widgets.table import Column, Table
 
 TINTS = {"works": "good", "failed": "bad"}
-
-
-@dataclass
-class Entry:
-    name: str
-    description: str = "Added by you"
-    unit: str | None = None
-    state: str = "not tested"
-    log: str = "Press Test to compile a small kernel for the target, and run it on this device."
+UNTESTED = "Press Test to compile a small kernel for the target, and run it on this device."
 
 
 class DevicesPanel(Panel):
@@ -33,12 +25,14 @@ class DevicesPanel(Panel):
     def __init__(self, client: Client) -> None:
         super().__init__()
         self.client = client
-        self.entries = {name: Entry(name) for name in Preferences().texts("devices")}
+        self.entries: dict[str, Entry] = {}
+        self._testing: set[str] = set()
         columns: list[Column[Entry]] = [
             Column("Device", lambda e: e.name),
             Column("Description", lambda e: e.description),
+            Column("Target", lambda e: e.target),
             Column("Measures", lambda e: e.unit),
-            Column("State", lambda e: e.state, tint=lambda e: TINTS.get(e.state, "muted")),
+            Column("State", self._state, tint=lambda e: TINTS.get(self._state(e), "muted")),
         ]
         self.table = Table(self.title, columns, lambda e: e.name, "No device was found. Add one by its name.")
         self.log = CodeView("Log", wrap=True)
@@ -53,50 +47,60 @@ class DevicesPanel(Panel):
         for widget in (self.address, *others, label("  Target"), self.target, self.test):
             self.tools.addWidget(widget)
         self.set_body(split((self.table, 1), (self.log, 1), vertical=True), self.table, {"devices": self.table})
-        self.table.picked.connect(self._show)
+        self.table.picked.connect(self._show_chosen)
         self.show_body()
         self._list()
 
     def _list(self) -> None:
         self.client.send(commands.ListDevices(), self, self._receive)
 
+    def _state(self, entry: Entry) -> str:
+        return "testing…" if entry.name in self._testing else entry.state
+
     def _add(self) -> None:
-        if name := self.address.text().strip():
-            Preferences().remember("devices", name)
-            self.entries.setdefault(name, Entry(name))
-            self.address.clear()
-            self.table.choose(name)
-            self._show()
+        if not (name := self.address.text().strip()):
+            return
+        try:
+            self.entries[name] = device_list.add(name)
+        except UserError as error:
+            self.notice.warn(str(error))
+            return
+        self.address.clear()
+        self._show(name)
 
     def _forget(self) -> None:
-        for entry in self.table.chosen():
-            Preferences().set("devices", [name for name in Preferences().texts("devices") if name != entry.name])
-            del self.entries[entry.name]
+        try:
+            for entry in self.table.chosen():
+                device_list.forget(entry.name)
+        except UserError as error:
+            self.notice.warn(str(error))
         self._list()
 
     def _test(self) -> None:
         for entry in self.table.chosen():
-            entry.state, entry.log = "testing…", ""
+            self._testing.add(entry.name)
             self.client.send(commands.TryDevice(Machine(self.target.currentText(), entry.name)), self, self._receive)
-        self._show()
+        self.table.set_rows(list(self.entries.values()))
 
     def _receive(self, event: events.Event) -> None:
-        tried = event.command.machine.device if isinstance(event.command, commands.TryDevice) else None
-        entry = self.entries.get(tried or "", Entry(""))
-        match event:
-            case events.DevicesListed(devices=devices):
-                for device in devices:
-                    entry = self.entries.setdefault(device.name, Entry(device.name))
-                    entry.description, entry.unit = device.description, device.unit
-            case events.DeviceTried(works=works, log=log):
-                entry.state, entry.log = "works" if works else "failed", log
-            case events.Failed(message=message):
-                entry.state, entry.log = "failed", message
-                self.notice.warn(message)
-        self._show()
+        if isinstance(event, events.DevicesListed):
+            self.entries = {entry.name: entry for entry in event.devices}
+            self._show()
+        if isinstance(event, events.Failed):
+            self.notice.warn(event.message)
+        if isinstance(event, events.DeviceTried | events.Failed) and isinstance(event.command, commands.TryDevice):
+            self._testing.discard(event.command.machine.device or "")
+            self._list()
 
-    def _show(self) -> None:
+    def _show(self, choice: str | None = None) -> None:
         self.table.set_rows(list(self.entries.values()))
-        if not self.table.chosen():
-            self.table.choose(next(iter(self.entries), None))
-        self.log.set_code("\n".join(entry.log for entry in self.table.chosen()), "text")
+        if choice or not self.table.chosen():
+            self.table.choose(choice or next(iter(self.entries), None))
+        self._show_chosen()
+
+    def _show_chosen(self) -> None:
+        for entry in self.table.chosen():
+            self.log.set_code("\n\n".join(reversed(entry.log)) or UNTESTED, "text")
+            if self.target.findText(entry.target) < 0:
+                self.target.addItem(entry.target)
+            self.target.setCurrentText(entry.target)

@@ -1,0 +1,109 @@
+"""The user's devices: those that are found, and those that were added by name, each with its latest tests.
+
+The studio and the command line share the list, as devices.json in the user's data folder.
+"""
+
+import json
+import time
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from tilewright.devices.catalogue import kind_of, list_devices
+from tilewright.errors import UserError
+from tilewright.records.connection import data_folder
+from tilewright.targets.profiles import load_target, read_table, target_names
+from tilewright.whole_file import whole_file
+
+FORMAT = 1
+_TESTS_KEPT = 10
+
+
+@dataclass(frozen=True)
+class Entry:
+    name: str
+    target: str
+    """What it is tested with."""
+    added: bool = False
+    description: str = ""
+    identity: str = ""
+    unit: str = ""
+    state: Literal["not tested", "works", "failed"] = "not tested"
+    log: tuple[str, ...] = ()
+    """What happened in each of its latest tests, oldest first."""
+
+
+def entries() -> list[Entry]:
+    """Listing starts nothing, and writes to no device."""
+    stored, found = _stored(), []
+    for device in list_devices():
+        entry = stored.pop(device.name, None) or Entry(device.name, kind_of(device.name).target)
+        if device.identity or not entry.identity:  # only a test learns what is on a serial port
+            entry = replace(entry, description=device.description, identity=device.identity, unit=device.unit)
+        found.append(entry)
+    return found + [entry for entry in stored.values() if entry.added]
+
+
+def added_names() -> list[str]:
+    """Empty if the list cannot be read, which `entries` reports."""
+    try:
+        return [entry.name for entry in _stored().values() if entry.added]
+    except UserError:
+        return []
+
+
+def entry_for(name: str) -> Entry:
+    """That of a device that is not listed is blank."""
+    return _stored().get(name) or Entry(name, kind_of(name).target)
+
+
+def add(name: str, target: str | None = None) -> Entry:
+    entry = entry_for(name)
+    load_target(target or entry.target)
+    return _store(replace(entry, added=True, target=_lasting(target or entry.target)))
+
+
+def forget(name: str) -> None:
+    stored = _stored()
+    if stored.pop(name, None) is None:
+        raise UserError(f"the device '{name}' was never added or tested; `tilewright devices` lists those that were")
+    _write(stored)
+
+
+def note_test(name: str, target: str, works: bool, log: str, **facts: str) -> None:
+    """`facts` are the description, identity and unit of a device that answered."""
+    entry, text = entry_for(name), f"{time.strftime('%Y-%m-%d %H:%M:%S')}, target {target}\n{log}"
+    known = {key: facts.get(key, getattr(entry, key)) for key in ("description", "identity", "unit")}
+    target = _lasting(target) if works else entry.target
+    log_now = (*entry.log, text)[-_TESTS_KEPT:]
+    _store(replace(entry, target=target, state="works" if works else "failed", log=log_now, **known))
+
+
+def _lasting(target: str) -> str:
+    return target if target in target_names() else str(Path(target).resolve())
+
+
+def _path() -> Path:
+    return data_folder() / "devices.json"
+
+
+def _store(entry: Entry) -> Entry:
+    _write(_stored() | {entry.name: entry})
+    return entry
+
+
+def _write(stored: dict[str, Entry]) -> None:
+    with whole_file(_path()) as stream:
+        stream.write(json.dumps({"format": FORMAT, "devices": list(map(vars, stored.values()))}, indent=1).encode())
+
+
+def _stored() -> dict[str, Entry]:
+    try:
+        document = json.loads(_path().read_bytes())
+        if document["format"] != FORMAT:
+            raise UserError(f"its format is {document['format']!r}, and this release reads format {FORMAT}")
+        return {table["name"]: read_table(Entry, table, "devices.") for table in document["devices"]}
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    except (OSError, UserError, ValueError, LookupError, TypeError, RecursionError) as error:
+        raise UserError(f"cannot read the list of devices '{_path()}': {error}; mend it or delete it") from error
