@@ -66,7 +66,7 @@ def fuse(graph: Graph) -> list[list[Node]]:
         elif kind is _Kind.HEAVY:
             joins = stepped and not group.heavy
         else:
-            joins = stepped or kind is _Kind.COPY or all(kinds[reader] is _Kind.MAP for reader in own)
+            joins = stepped or kind is _Kind.COPY or all(kinds[r] in (_Kind.MAP, _Kind.LIGHT) for r in own)
         group = groups[node] = group if group is not None and joins else _Group(sealed=kind is _Kind.OPAQUE)
         group.nodes.append(node)
         if kind is _Kind.HEAVY:

@@ -28,6 +28,7 @@ _POINTS = {
     8: ("0", "1", "-1", "2", "-2", "1/2", "-1/2"),
 }
 _FEWEST_CHANNELS = 8
+_MOST_TILES = 6
 
 
 @dataclass(frozen=True)
@@ -51,10 +52,24 @@ def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[
     found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _convolution(stage))]
     if len(found) != 1 or (target is not None and target.kind == "mcu"):
         return {}
+    tiles = _tiles(found[0].windows)
+    if target is not None:
+        tiles = sorted(tiles, key=lambda tile: _cycles(found[0], tile, target))[:_MOST_TILES]
     return {
-        f"winograd {'x'.join(map(str, tile))}": functools.partial(_rewritten, dag, found[0], tile)
-        for tile in _tiles(found[0].windows)
+        f"winograd {'x'.join(map(str, tile))}": functools.partial(_rewritten, dag, found[0], tile) for tile in tiles
     }
+
+
+def _cycles(convolution: _Convolution, tile: tuple[int, ...], target: Target) -> float:
+    """Roughly. Larger tiles save products, but cost more to transform and make larger filters to fetch."""
+    stage, pairs = convolution.stage, list(zip(convolution.windows, tile, strict=True))
+    growth = math.prod((m + w.tap.extent - 1) / w.tap.extent for w, m in pairs)
+    share = math.prod(-(-w.axis.extent // m) / w.axis.extent for w, m in pairs)
+    products = stage.size * math.prod(axis.extent for axis in stage.reduce_axes) * share * growth / target.fma_units
+    fetching = convolution.weights.tensor.bytes * growth / target.memory_bytes_per_cycle * target.lanes(4)
+    elements = (stage.size + convolution.data.tensor.size) * share * math.prod(m + w.tap.extent - 1 for w, m in pairs)
+    transforms = elements * sum(0.6 + 0.2 * (m + w.tap.extent - 1) for w, m in pairs)
+    return max(products, fetching) + 0.2 * min(products, fetching) + transforms
 
 
 def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from tilewright.schedule.affine import Affine, atom_axes
+from tilewright.schedule.affine import Affine, Remainder, atom_axes
 from tilewright.schedule.inlining import Body
 from tilewright.schedule.intrinsics import INTRINSICS
 from tilewright.schedule.loops import Annotation, LoopKind
@@ -89,7 +89,10 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
     running = [x for x in loops if x.stage != nest.stage.name or not x.annotation.is_static]
     held = math.prod(x.extent for x in _trailing(running, reducing))
     iteration = max(
-        count * each, (loads + spills) / 2, _LATENCY * count / tile if reduces else 0, stores / held + spills
+        count * each,
+        (loads + spills) / target.fma_units,
+        _LATENCY * count / tile if reduces else 0,
+        stores / held + spills,
     )
     iteration += 0.05 * loads + 0.4 + (stores + 12 * reduces) / held
     if target.kind == "mcu":
@@ -106,8 +109,13 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
         (_footprint(x, {loop.var for loop in loops}) / target.memory_bytes_per_cycle, x.cold) for x in streams if x.cold
     ]
     fetching = sum(cycles for cycles, _ in cold) if target.caches else 0.0
-    cycles = max(computing, moving, fetching) + 0.25 * min(computing, moving)
-    cycles = (cycles + min(sum(time * exposed for time, exposed in cold), fetching, computing)) / workers
+    cycles = (max(computing, moving) + (0.25 if reduces else 0.6) * min(computing, moving)) / workers
+    if fetching:
+        # Constants come from memory during the first pass over them, and every thread that makes a pass waits.
+        coldest = max((x for x in streams if x.cold), key=lambda x: _footprint(x, {loop.var for loop in loops}))
+        passes, split = _passes(coldest, running)
+        first, wait = cycles / max(passes / (1 if split else workers), 1), fetching / (workers if split else 1)
+        cycles += max(wait - first, 0) + min(sum(time * exposed for time, exposed in cold) / workers, wait, first)
     if any(x.annotation is Annotation.PARALLEL for x in nest.loops):
         cycles += _FORK_CYCLES * nest.runs * (threads > 1)
     redone = (
@@ -126,6 +134,18 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
         ),
     ]
     return cycles, features
+
+
+def _passes(stream: _Stream, running: Sequence[NestLoop]) -> tuple[float, bool]:
+    """How often the outermost loops repeat the whole stream, and whether threads read different parts of it."""
+    passes = 1.0
+    for loop in running:
+        if loop.var in stream.offset.axes:
+            parts = [x for x in stream.offset.terms if loop.var in atom_axes(x)]
+            repeats = loop.extent / parts[0].divisor if len(parts) == 1 and isinstance(parts[0], Remainder) else 1
+            return passes * max(repeats, 1), loop.annotation is Annotation.PARALLEL
+        passes *= loop.extent
+    return passes, False
 
 
 def _streams(bound: Nests, nest: Nest) -> list[_Stream]:
@@ -160,7 +180,14 @@ def _picks(body: Body) -> int:
 def _accesses(stream: _Stream, copies: Mapping[Axis, int], vector: NestLoop | None, lanes: int) -> float:
     """The instructions for a stream in one iteration of the innermost loop that runs."""
     offset = stream.offset
-    count = math.prod(n for var, n in copies.items() if var in offset.axes)
+    count = _distinct(
+        [
+            (abs(offset.terms.get(x, 0)), n)
+            for x, n in copies.items()
+            if x in offset.axes and not (vector and x is vector.var)
+        ]
+    )
+    count *= copies[vector.var] if vector and vector.var in offset.axes else 1
     if vector is None or vector.var not in offset.axes or stream.packed:
         return count
     tangled = [atom for atom in offset.terms if atom is not vector.var and vector.var in atom_axes(atom)]
@@ -193,11 +220,17 @@ def _footprint(stream: _Stream, moving: set[Axis]) -> float:
                 steps.append((abs(factor), atom.extent))
         elif not (axes := atom_axes(atom)).isdisjoint(moving):
             steps.append((abs(factor), Affine({atom: 1}).relaxed(axes - moving)[1] + 1))
-    count, reach = 1.0, 1
-    for step, extent in sorted(steps):
-        reach += step * (extent - 1)
+    return _distinct(steps) * stream.item
+
+
+def _distinct(steps: Sequence[tuple[int, int]]) -> float:
+    """The places that loops reach, each given as its step and its extent. A step of 0 stands for an irregular one."""
+    unit = math.gcd(*(step for step, _ in steps)) or 1
+    count, reach = 1, 1
+    for step, extent in sorted(pair for pair in steps if pair[0]):
+        reach += step // unit * (extent - 1)
         count = min(count * extent, reach)
-    return count * stream.item
+    return count * math.prod(extent for step, extent in steps if not step)
 
 
 def _traffic(streams: Sequence[_Stream], loops: Sequence[NestLoop], capacity: int) -> float:

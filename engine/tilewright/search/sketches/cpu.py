@@ -7,10 +7,11 @@ from tilewright.schedule.nests import nests
 from tilewright.schedule.stage import Site
 from tilewright.schedule.state import State
 from tilewright.schedule.steps import CacheRead, ComputeAt, Pragma
+from tilewright.search.sketches.blocks import Setting
 from tilewright.search.sketches.choices import Choice, Chooser
 from tilewright.search.sketches.groups import Group, groups_of
 from tilewright.search.sketches.inlining import inline_stages
-from tilewright.search.sketches.tiling import Setting, Tiling
+from tilewright.search.sketches.tiling import Tiling
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import is_heavy, points
 from tilewright.tensor.expr import Expr, Reduce
@@ -21,6 +22,8 @@ OPENINGS: Sequence[Mapping[str, Choice]] = ({"fusion": "rows"}, {"fusion": "none
 
 _PARALLEL_POINTS = 20_000
 """Less work than this is done before a second thread would have started."""
+_FAR = 256
+"""Rows this many elements apart crowd into a few sets of the first cache."""
 
 
 def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alone: Set[str]) -> State:
@@ -55,13 +58,13 @@ def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alo
 
 
 def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
-    """Operands that arrive at run time and are much reused by the columns, and whether their order is wrong for that."""
+    """Operands that arrive at run time and are much reused by the columns, and whether they lie badly for that."""
     column = group.names.get(group.vectors[0]) if group.vectors else None
-    loads = group.work.loads()
+    loads, reducing = group.work.loads(), [axis.name for axis in group.work.reduce_axes]
     if not is_heavy(group.work) or len(loads) != len(group.operands):
         return []
     return [
-        (load.tensor.name, operand.strides[column] > 1 or operand.tensor.bytes > 256 << 10)
+        (load.tensor.name, operand.strides[column] > 1 or any(operand.strides.get(x, 0) >= _FAR for x in reducing))
         for load, operand in zip(loads, group.operands, strict=True)
         if column in operand.strides
         and not operand.tensor.constant

@@ -11,7 +11,7 @@ from tilewright.schedule.regions import Storage
 from tilewright.schedule.state import State
 from tilewright.search.sketches.inlining import picked_axes, same_element
 from tilewright.tensor.dag import axes_in, is_heavy, points
-from tilewright.tensor.expr import Expr, Reduce, Scan, Tensor
+from tilewright.tensor.expr import Axis, Expr, Reduce, Scan, Tensor
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,16 @@ class Group:
 
     def depends(self, operand: Operand, axis: str) -> bool:
         return self.names.get(axis) in operand.strides
+
+    def shares_rows(self, column: str) -> bool:
+        """Whether some operand is the same in every column, as the left matrix of a product is."""
+        return is_heavy(self.work) and any(x.strides and not self.depends(x, column) for x in self.operands)
+
+    def tap_along(self, axis: str) -> Axis | None:
+        """The reducing axis of a window that slides along this axis of the head."""
+        indices = (axes_in(index) for load in self.work.loads() for index in load.indices)
+        sliding = (axes for axes in indices if any(x.name == self.names.get(axis) for x in axes))
+        return next((tap for axes in sliding for tap in self.work.reduce_axes if tap in axes and tap.extent > 1), None)
 
 
 @lru_cache(maxsize=256)

@@ -45,7 +45,7 @@ def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
 
 @lru_cache(maxsize=256)
 def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
-    """Each guarded copy that a window reads, and whether it is better stored: so it is when each element is much reused."""
+    """Each guarded copy that a window reads, and whether its elements are reused enough to be worth storing."""
     inlined, found = _inlined(state, fixed), []
     for stage in state.stages:
         body = stage.tensor.body

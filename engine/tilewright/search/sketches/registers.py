@@ -8,20 +8,20 @@ _LATENCY = 4
 
 @lru_cache(maxsize=1024)
 def register_tiles(
-    rows: int, columns: int, lanes: int, registers: int, units: int, *, shared_rows: bool, grain: int
+    rows: int, columns: int, lanes: int, registers: int, units: int, *, shared_rows: bool, taps: int, grain: int
 ) -> list[tuple[int, int]]:
     """`(rows, vectors)` that fit in the registers, the fastest first.
 
     With `shared_rows`, each step loads one value a row and one a vector, as a matrix product does; without, it loads
-    one for each result. A tile's width must divide `grain`, or be a multiple of it.
+    one for each result, and `taps` neighbouring rows share it. A tile's width must divide `grain`, or be a multiple.
     """
     vectors = -(-columns // lanes)
 
     def cycles(height: int, width: int) -> float:
         if not height or not width:
             return 0.0
-        loads = height + width if shared_rows else height * width + width
-        return max(height * width / units, loads / 2, _LATENCY) + 0.06 * loads + 0.1
+        loads = height + width if shared_rows else (height + 2 * taps - 1) * width / taps
+        return max(height * width / units, loads / units, _LATENCY) + 0.08 * loads + 0.1
 
     def total(tile: tuple[int, int]) -> float:
         (down, last_rows), (across, last_vectors) = divmod(rows, tile[0]), divmod(vectors, tile[1])
@@ -39,6 +39,7 @@ def register_tiles(
         for width in range(1, min(vectors, 8) + 1)
         if height * width + (min(width, height) + 1 if shared_rows or height > 1 else 1) <= registers
         and (height == 1 or height * width + width + 1 <= registers)
+        and (taps == 1 or height == 1 or (height + 2 * taps) * width <= registers)
         and (width == vectors or grain % (width * lanes) == 0 or width * lanes % grain == 0)
     ] or [(1, 1)]
     tiles.sort(key=total)

@@ -1,0 +1,89 @@
+"""Cache blocks: how many register tiles make one block of a group's outer band, and in which order they run."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tilewright.search.sketches.groups import Group
+
+_TASKS_A_THREAD = 4
+"""Enough for a thread that is held up to leave its work to the others."""
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where a group is computed, and what is asked of its outer band."""
+
+    extents: Mapping[str, int]
+    """Of the head's axes, at its site."""
+    threads: int
+    guests: str
+    """How the groups that attach here share the work: by "rows", by "columns", or "" if there are none."""
+    guest_bytes: int
+    """What the guests store, for the whole of this group."""
+
+
+class Grid(NamedTuple):
+    """A group's register tiles: `batches` of `down` by `across`, each `vectors` wide."""
+
+    batches: int
+    down: int
+    across: int
+    vectors: int
+
+
+class Block(NamedTuple):
+    down: int
+    across: int
+    rows_first: bool
+    """Whether blocks of rows are outermost."""
+    panel_held: bool
+    """Whether a block runs down one panel of columns before it starts the next."""
+
+
+def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cache: int) -> Block:
+    batches, downs, acrosses, vectors = grid
+    share = math.prod(setting.extents.values()) / max(group.head.size, 1) / batches
+    streamed = share * sum(x.tensor.bytes for x in group.operands if not group.depends(x, column))
+    held = sum(x.tensor.bytes for x in group.operands if group.depends(x, column)) / batches
+    guests = share * setting.guest_bytes
+    wanted = 1 if setting.threads == 1 else -(-_TASKS_A_THREAD * setting.threads // batches)
+    product = group.shares_rows(column)
+    if setting.guests == "columns":
+        across = _columns_for_guests(acrosses, vectors, setting.threads, guests / acrosses / (cache / 2))
+        blocks = math.ceil(guests * across / acrosses / (cache / 2))
+        if -(-acrosses // across) * batches * blocks % setting.threads and downs >= 8 * blocks:
+            blocks = -(-blocks // setting.threads) * setting.threads
+        return Block(-(-downs // max(blocks, 1)), across, True, True)
+    if setting.guests == "rows" or not product or held <= min(streamed, cache / 2):
+        blocks = math.ceil((guests + streamed) / (cache / 2))
+        if wanted > 1:
+            blocks = -(-max(blocks, wanted // 2) // setting.threads) * setting.threads
+        spare = -(-wanted // downs) if not setting.guests else 1
+        return Block(_evenly(downs, blocks, setting.threads), -(-acrosses // spare), True, product and held > cache / 2)
+    blocks = math.ceil(streamed / (cache * 0.6))
+    if wanted > 1 and acrosses * blocks % setting.threads and acrosses * blocks < 4 * wanted:
+        blocks = -(-blocks // setting.threads) * setting.threads
+    return Block(-(-downs // max(blocks, 1)), 1 if wanted > 1 else acrosses, True, True)
+
+
+def _evenly(count: int, blocks: int, threads: int) -> int:
+    """A size that cuts `count` into about that many blocks, and gives the busiest thread the least."""
+    most = -(-count // max(blocks, 1))
+
+    def busiest(size: int) -> int:
+        return min(-(-count // size // threads) * size, count)
+
+    return min(range(most, most // 2, -1), key=busiest)
+
+
+def _columns_for_guests(acrosses: int, vectors: int, threads: int, caches: float) -> int:
+    """A guest's product wants a few vectors of columns, unless one tile of them already fills `caches` caches."""
+
+    def cost(across: int) -> float:
+        blocks = -(-acrosses // across)
+        uneven = -(-blocks // threads) * threads * across / acrosses
+        return (1 + 0.25 / (across * vectors)) * (1 + 0.03 * max(across * caches - 1, 0)) * uneven**0.5
+
+    return min(range(1, min(max(4 // vectors, 1), acrosses) + 1), key=cost)

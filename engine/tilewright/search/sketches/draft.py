@@ -1,0 +1,48 @@
+"""A state that a rule is working on, with the moves that every rule makes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.stage import Site
+from tilewright.schedule.state import State, Step
+from tilewright.schedule.steps import Annotate, ComputeAt, Fuse, Reorder, Split
+
+
+@dataclass
+class Draft:
+    state: State
+
+    def apply(self, *steps: Step) -> None:
+        self.state = self.state.apply(*steps)
+
+    def split(self, stage: str, loop: str, *factors: int) -> list[str]:
+        self.apply(Split(stage, loop, factors))
+        return [f"{loop}.{level}" for level in range(len(factors) + 1)]
+
+    def reorder(self, stage: str, loops: Sequence[str]) -> None:
+        """These loops innermost, in this order."""
+        names = [loop.name for loop in self.state[stage].loops]
+        order = [*(name for name in names if name not in loops), *loops]
+        if order != names:
+            self.apply(Reorder(stage, tuple(order)))
+
+    def fused(self, stage: str, loops: Sequence[str]) -> str:
+        if len(loops) == 1:
+            return loops[0]
+        names = [loop.name for loop in self.state[stage].loops]
+        first = names.index(loops[0])
+        if names[first : first + len(loops)] != list(loops):
+            self.reorder(stage, loops)
+        self.apply(step := Fuse(stage, tuple(loops)))
+        return step.fused
+
+    def unroll(self, stage: str, loops: Sequence[str], *, vectorize_last: bool = False) -> None:
+        for loop in loops:
+            last = vectorize_last and loop == loops[-1]
+            self.apply(Annotate(stage, loop, Annotation.VECTORIZE if last else Annotation.UNROLL))
+
+    def attach(self, stages: Sequence[str], site: Site | None) -> None:
+        """With no site, the stages stay where they are."""
+        if site is not None:
+            self.apply(*(ComputeAt(name, site.stage, site.loop) for name in stages if name != site.stage))

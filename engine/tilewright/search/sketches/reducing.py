@@ -1,0 +1,100 @@
+"""The reducing loops of a group: around its register tile, or across the lanes of a vector."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from tilewright.schedule.intrinsics import Intrinsic
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.stage import Site
+from tilewright.schedule.steps import Annotate, Rfactor, Tensorize
+from tilewright.search.sketches.choices import Chooser
+from tilewright.search.sketches.draft import Draft
+from tilewright.search.sketches.groups import Group
+from tilewright.tensor.dag import is_heavy
+
+
+def reduce_around(
+    draft: Draft, group: Group, tile: list[str], row: str, column: str, intrinsic: Intrinsic | None, choose: Chooser
+) -> None:
+    """`tile` holds the working stage's innermost loops, which come from the head's `row` and `column`."""
+    work, tap = group.work.name, group.tap_along(row)
+    loops, extents = _in_memory_order(draft, group)
+    if intrinsic is not None:
+        depth, whole = intrinsic.pattern.reduce_axes[0].extent, loops[-1]
+        tile[-1], lanes = draft.split(work, tile[-1], intrinsic.pattern.size)
+        loops[-1], inner = draft.split(work, whole, depth)
+        extents[loops[-1]] = -(-extents[whole] // depth)
+    slides = tap is not None and loops[-1:] == [tap.name]
+    # Unrolled taps read the same elements for neighbouring rows, and LLVM keeps each one until its last use.
+    # A product has no register to spare for that. A window on its own has, if it finishes one row before the next.
+    unrolled = _unrolled_steps(draft, group, loops, extents, choose, rolled=slides and group.shares_rows(column))
+    if tap is not None and unrolled[-1:] == [tap.name] and len(tile) > 1:
+        tile.insert(len(tile) - bool(column), unrolled.pop())
+    if intrinsic is None:
+        draft.reorder(work, [*loops, *unrolled, *tile])
+        draft.unroll(work, [*unrolled, *tile], vectorize_last=bool(column))
+    else:
+        draft.reorder(work, [*loops, *unrolled, *tile, lanes, inner])
+        draft.unroll(work, [*unrolled, *tile])
+        draft.apply(Tensorize(work, lanes, intrinsic.name))
+
+
+def _in_memory_order(draft: Draft, group: Group) -> tuple[list[str], dict[str, int]]:
+    """The reducing loops and their extents, with the loop that takes the shortest steps through the data last."""
+    data = [x for x in group.operands if not x.tensor.constant] or group.operands
+    extents = {axis.name: axis.extent for axis in group.work.reduce_axes}
+    strides = {name: min((x.strides[name] for x in data if name in x.strides), default=0) for name in extents}
+    loops = []
+    for name in list(extents):
+        divisor = max((x.divisors.get(name, 1) for x in group.operands), default=1)
+        if 1 < divisor < extents[name]:
+            outer, inner = draft.split(group.work.name, name, divisor)
+            extents |= {outer: -(-extents[name] // divisor), inner: divisor}
+            strides |= {outer: math.inf, inner: strides[name]}
+            loops += [outer, inner]
+        else:
+            loops.append(name)
+    return sorted(loops, key=lambda name: (extents[name] > 1, -strides[name])), extents
+
+
+def _unrolled_steps(
+    draft: Draft, group: Group, loops: list[str], extents: Mapping[str, int], choose: Chooser, *, rolled: bool
+) -> list[str]:
+    """Moves the innermost reducing loops out of `loops`, as far as they are to be unrolled."""
+    depth = math.prod(extents[name] for name in loops)
+    if depth <= 1:
+        return []
+    last = extents[loops[-1]]
+    favourite = 1 if rolled else depth if depth <= 9 else last if last <= 7 else 4
+    room = choose(f"{group.head.name}.unroll", [n for n in (favourite, min(last, 8), 1, 2, 4) if n <= depth])
+    unrolled: list[str] = []
+    while loops and 0 < extents[loops[-1]] <= room:
+        room //= extents[loops[-1]]
+        unrolled.insert(0, loops.pop())
+    if loops and room > 1 and not unrolled:
+        factor = max(n for n in range(1, room + 1) if n in (1, 2, 4, 8) or extents[loops[-1]] % n == 0)
+        loops[-1], inner = draft.split(group.work.name, loops[-1], factor)
+        unrolled.append(inner)
+    return unrolled
+
+
+def factor_lanes(draft: Draft, group: Group, axis: str, lanes: int, choose: Chooser) -> str:
+    """Gives each lane a partial result of its own, in a new stage, whose name it returns."""
+    work = group.work
+    extent = next(a.extent for a in work.reduce_axes if a.name == axis)
+    counts = (1, 2) if is_heavy(work) else (4, 2, 1) if extent >= 16 * lanes else (2, 1, 4)
+    count = choose(f"{group.head.name}.partials", [n for n in counts if n == 1 or n * lanes <= extent])
+    draft.apply(Rfactor(work.name, draft.split(work.name, axis, count * lanes)[1]))
+    return f"{work.name}.rf"
+
+
+def reduce_across(draft: Draft, group: Group, partial: str, site: Site | None, rows: Sequence[str]) -> None:
+    """Both halves of a factored reduction, for each tile of the head."""
+    work, tensor = group.work, draft.state[partial].tensor
+    draft.attach([work.name, partial], site)
+    tile = [*([draft.fused(partial, rows)] if rows and site is not None else []), tensor.axes[-1].name]
+    draft.reorder(partial, [*(axis.name for axis in tensor.reduce_axes), *tile])
+    draft.unroll(partial, tile, vectorize_last=True)
+    if len(rows) > 1 and work is not group.head:
+        draft.fused(work.name, rows)
+    draft.apply(Annotate(work.name, "r", Annotation.VECTORIZE))
