@@ -10,7 +10,7 @@ from tilewright.engine.race import OURS, PEERS, race
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_json, machine_text
+from tilewright_app.cli.summaries import machine_json, machine_text, show_error
 from tilewright_app.units import duration
 
 
@@ -26,10 +26,11 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
     """Time whole inferences of the library that an export would hold."""
     with Request(**given).fed(path, inputs) as (model, arrays, progress):
         timings = race(model, arrays, budget, against, progress)
+        error = model.error_meter(model.plan(), arrays, progress)() if model.is_rounded else None
     speedup = timings[against].median / timings[OURS].median if against else None
     if as_json:
         result = {"timings": {name: asdict(timing) for name, timing in timings.items()}, "speedup": speedup}
-        show_json({"model": model.graph.name} | machine_json(model.lab) | result)
+        show_json({"model": model.graph.name} | machine_json(model.lab) | result | {"added_error": error})
         return
     say(f"{model.graph.name} on {machine_text(model.lab)}")
     show_table(
@@ -38,3 +39,4 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
     )
     if against:
         say(f"Tilewright is {speedup:.2f}× as fast as {against}.")
+    show_error(model.lab.target.precision, error, inputs)

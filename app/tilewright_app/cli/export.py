@@ -10,7 +10,7 @@ from tilewright.engine.model import export_models
 from tilewright_app.cli import options
 from tilewright_app.cli.output import note, say, show_json
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_text
+from tilewright_app.cli.summaries import machine_text, show_error
 from tilewright_app.units import size
 
 
@@ -48,3 +48,4 @@ def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
     say(f"Exported {library} ({size(library.stat().st_size)}); include {manifest['header']} and call:")
     for model in manifest["models"]:
         say(f"  {model['name']}_run")
+        show_error(manifest["target"]["precision"], model.get("added_error"))

@@ -10,7 +10,7 @@ from tilewright.engine.arrays import write_arrays
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_json, tensors_json
+from tilewright_app.cli.summaries import machine_json, show_error, tensors_json
 from tilewright_app.units import shape_text
 
 
@@ -27,9 +27,12 @@ def command(path: str, inputs: Path, outputs: Path, as_json: bool, **given: Any)
         raise click.BadParameter(f"'{outputs}' is also read by this command; name another file", param_hint="--outputs")
     with Request(**given).fed(path, inputs) as (model, arrays, progress), closing(model.runner(progress)) as runner:
         results = runner.run(arrays)
+        error = model.error_meter(model.plan(), arrays, progress)() if model.is_rounded else None
     write_arrays(outputs, results)
     values = [model.graph.values[name] for name in results]
     if as_json:
-        show_json({"model": model.graph.name} | machine_json(model.lab) | {"outputs": tensors_json(values)})
+        result = {"outputs": tensors_json(values), "added_error": error}
+        show_json({"model": model.graph.name} | machine_json(model.lab) | result)
     else:
         say(f"Wrote {outputs}: " + ", ".join(f"{v.name} ({v.dtype}, {shape_text(v.shape)})" for v in values))
+        show_error(model.lab.target.precision, error, inputs)

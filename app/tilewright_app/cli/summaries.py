@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from tilewright.engine.figures import KernelFigures, ModelFigures
+from tilewright.engine.precision import error_text
 from tilewright.graph.model import Value
 from tilewright.memory.plan import MemoryPlan
 from tilewright.search.lab import Lab
-from tilewright_app.cli.output import show_table
+from tilewright_app.cli.output import say, show_table
 from tilewright_app.units import cost, counted, figure, percent, size
 
 
@@ -19,6 +21,11 @@ def machine_json(lab: Lab) -> dict[str, Any]:
 def machine_text(lab: Lab) -> str:
     parts = [f"target {lab.target.name}", counted(lab.threads, "thread"), lab.key.precision, lab.key.device]
     return ", ".join(filter(None, parts))
+
+
+def show_error(precision: str, error: float | None, inputs: Path | None = None) -> None:
+    if precision != "float32":
+        say(error_text(precision, error, inputs))
 
 
 def tensors_json(values: Iterable[Value]) -> list[dict[str, Any]]:

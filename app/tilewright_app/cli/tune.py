@@ -12,6 +12,7 @@ import click
 
 from tilewright.engine.figures import ModelFigures
 from tilewright.engine.model import OpenModel, export_models
+from tilewright.engine.precision import measuring_seconds
 from tilewright.export.folder import staging_area
 from tilewright.records.entries import OK
 from tilewright.search import events
@@ -21,7 +22,7 @@ from tilewright_app.cli.export import show_export
 from tilewright_app.cli.output import note, say, show_json, warn
 from tilewright_app.cli.progress import ProgressBar
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import figures_json, machine_json, machine_text, show_kernels
+from tilewright_app.cli.summaries import figures_json, machine_json, machine_text, show_error, show_kernels
 from tilewright_app.units import cost, counted
 
 _KERNELS_SHOWN = 10
@@ -50,6 +51,7 @@ def command(
     statuses: Counter[str] = Counter()
     with request.opened(*sources, tuning=True) as (models, progress):
         ends: list[events.Finished] = []
+        budget -= min(sum(measuring_seconds(model.graph) for model in models if model.is_rounded), budget / 2)
         for number, model in enumerate(models, 1):
             if not ends or ends[-1].reason != "stopped":
                 exporting = bool(folder) and number == len(models)
@@ -60,18 +62,25 @@ def command(
         figures = [model.figures(plan, measuring_peaks=not stopped) for _, model, plan in tuned]
         library = name or sources[0].path.stem
         manifest = export_models(tuned, folder, library, progress) if folder and not stopped else None
+        errors = [
+            model.error_meter(plan, None, progress)() if model.is_rounded and not (stopped or manifest) else None
+            for _, model, plan in tuned
+        ]
+        errors = [entry.get("added_error") for entry in manifest["models"]] if manifest else errors
     lab, elapsed = models[0].lab, time.monotonic() - started
     if as_json:
         results = [
-            {"name": own, "first_latency": end.run.first_seconds} | figures_json(found)
-            for own, end, found in zip(names, ends, figures, strict=False)
+            {"name": own, "first_latency": end.run.first_seconds, "added_error": error} | figures_json(found)
+            for own, end, found, error in zip(names, ends, figures, errors, strict=False)
         ]
         search = {"elapsed": elapsed, "reason": ends[-1].reason, "trials": statuses.total(), "statuses": statuses}
         show_json(machine_json(lab) | search | {"models": results, "export": str(folder) if manifest else None})
     else:
         say(f"{_trials_text(statuses)} in {elapsed:.0f} s{_ENDINGS.get(ends[-1].reason, '')}, on {machine_text(lab)}")
-        for own, end, found in zip(names, ends, figures, strict=False):
+        for own, end, found, error in zip(names, ends, figures, errors, strict=False):
             _show_model(own, end, found)
+            if not (stopped or manifest):
+                show_error(lab.target.precision, error)
         if folder and manifest:
             show_export(folder, manifest)
     if stopped:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.devices.cpu import obstacle
-from tilewright.engine.comparison import Comparison, compare
+from tilewright.engine.comparison import Comparison, compare, random_inputs
 from tilewright.engine.figures import ModelFigures, figures_of
 from tilewright.engine.options import Machine, Source
+from tilewright.engine.precision import added_error
 from tilewright.engine.running import Runner
 from tilewright.errors import UserError
 from tilewright.export.package import export_package, load_models
@@ -78,6 +79,20 @@ class OpenModel:
         compared = partial(compare, self.source.path, self._runnable(report), self.lab.target, self.lab.threads)
         return partial(compared, inputs, graph=self.graph, tolerance=tolerance, cc=self.machine.cc)
 
+    @property
+    def is_rounded(self) -> bool:
+        """Whether the machine trades accuracy for speed."""
+        return self.lab.target.precision != "float32"
+
+    def error_meter(
+        self, plan: ModelPlan, inputs: Sequence[Array] | None = None, report: Report = silent
+    ) -> Callable[[], float | None]:
+        """A call that another process can make, which gives the error that the machine's precision adds."""
+        compiled, lab = self.compiled(plan, report), self.lab
+        report("Measuring the added error", 0, 0)
+        load = partial(load_models, [compiled], lab.target, lab.threads, pins=self.buffer_pins, cc=self.machine.cc)
+        return partial(added_error, self.graph, random_inputs(self.graph) if inputs is None else inputs, load)
+
     def _runnable(self, report: Report) -> CompiledModel:
         target = self.lab.target
         if target.kind != "gpu" and (reason := obstacle(target)):
@@ -130,11 +145,13 @@ def export_models(
     }
     timed = {own: model.figures(plan) for own, model, plan in models}
     latencies = {own: f.latency for own, f in timed.items() if f.measured and f.unit == "seconds"}
+    errors = {own: model.error_meter(plan, None, report)() for own, model, plan in models if model.is_rounded}
     report("Writing the library", 0, 0)
     return export_package(
         *(compiled, lab.target, lab.threads, folder, name),
         pins={**stored, **pins},
         cc=first.machine.cc,
         latencies=latencies,
+        errors=errors,
         device=lab.key.device if latencies else "",
     )

@@ -41,13 +41,18 @@ def export_package(
     cc: str | None = None,
     latencies: Mapping[str, float] = MappingProxyType({}),
     device: str = "",
+    errors: Mapping[str, float | None] = MappingProxyType({}),
 ) -> Manifest:
-    """Write the package and return its manifest. `latencies` are seconds by model name, measured on `device`."""
+    """Write the package and return its manifest. `latencies` are seconds by model name, measured on `device`.
+
+    `errors` are those that the target's precision adds.
+    """
     layout, name, hosted = _fitted(models, target, threads, pins), prefixes([name])[0], target.system != "none"
     with staging_area(folder) as staging:
         manifest = build_library(layout, Toolset(target, cc), name, staging, static=True)
         for model, entry in zip(models, manifest["models"], strict=True):
             entry |= {"latency_seconds": latencies[model.name], "device": device} if model.name in latencies else {}
+            entry |= {"added_error": errors[model.name]} if model.name in errors else {}
         texts = {
             manifest["header"]: header_source(manifest, hosted=hosted),
             "example.c": example_source(manifest),

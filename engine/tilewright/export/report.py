@@ -11,6 +11,11 @@ def report_text(manifest: Manifest, plan: MemoryPlan, library_bytes: int) -> str
         "",
         f"- Exported by Tilewright {manifest['tilewright']} for {target['name']} ({target['triple']}, {target['cpu']})",
         f"- Precision: {target['precision']}",
+        *(
+            f"  - adds to `{model['name']}`, on random inputs, up to {model['added_error']:.2g} of the largest output"
+            for model in manifest["models"]
+            if model.get("added_error") is not None
+        ),
         f"- Threads: up to {manifest['max_threads']}",
         f"- CPU features checked at the first call: {', '.join(manifest['cpu_features']) or 'none'}",
         f"- `{manifest['library']}`: {library_bytes:,} bytes",
