@@ -1,11 +1,13 @@
 """Plans that keep to the limits of the target's pools: a slower schedule that fits beats a faster one that does not."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices.lane import Lane
 from tilewright.devices.workers import Progress
+from tilewright.graph.patches import Patching, patchings
 from tilewright.memory.allowance import Allowance, allowances, bare_bytes, packed_bytes
 from tilewright.memory.plan import MemoryPlan
 from tilewright.memory.planning import NO_PINS, lay_out_to_fit
@@ -13,7 +15,8 @@ from tilewright.memory.program import CompiledModel
 from tilewright.search import frugal
 from tilewright.search.building import build_plan
 from tilewright.search.lab import Lab
-from tilewright.search.plan import JOB_SECONDS, ModelPlan, Pick, best_record, has_failed
+from tilewright.search.patching import promising
+from tilewright.search.plan import JOB_SECONDS, ModelPlan, Pick, assemble, best_record, has_failed
 from tilewright.targets.pools import Pool
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
@@ -50,11 +53,42 @@ def fitted(
     target = target or lab.target
     if all(pool.limit is None for pool in target.pools):
         return plan
-    return _fit(lab, plan, target, pins, progress).plan
+    whole = plan.kernels.whole or plan.kernels
+    in_patches = (_patched(lab, plan, patching, progress) for patching in promising(whole, target))
+    outcomes: list[_Outcome] = []
+    for candidate in itertools.chain([] if plan.kernels.whole else [plan], in_patches):
+        if all(outcome.plan.kernels is not candidate.kernels for outcome in outcomes):
+            outcomes.append(_fit(lab, candidate, target, pins, progress))
+        if not outcomes[-1].memory.excess_of("workspace"):
+            break
+    return min(outcomes, key=lambda outcome: outcome.memory.excess_of("workspace", "constant")).plan
+
+
+def _patched(lab: Lab, plan: ModelPlan, patching: Patching, progress: Progress | None) -> ModelPlan:
+    graph = (plan.kernels.whole or plan.kernels).graph
+    kernels = lab.kernels(graph, plan.kernels.layout, patching)
+    return plan if kernels is plan.kernels else assemble(lab, graph, progress, kernels)
 
 
 def tradeoffs(lab: Lab, plan: ModelPlan, progress: Progress | None = None) -> list[Tradeoff]:
-    """Plans from `plan` down to the smallest workspace that is found, each slower and smaller than the one before."""
+    """Plans from the fastest down to the smallest workspace that is found, each slower and smaller than the last."""
+    if lab.target.kind != "mcu":
+        return _by_schedules(lab, plan, progress)
+    unlimited, options = replace(lab.target, pools=()), patchings(plan.kernels.whole or plan.kernels)
+    found = _by_schedules(lab, _patched(lab, plan, options[0], None), progress)
+    for done, patching in enumerate(options[1:], 2):
+        outcome = _fit(lab, _patched(lab, plan, patching, None), unlimited, NO_PINS, None)
+        found.append(Tradeoff(outcome.memory.bytes_of("workspace"), outcome.plan))
+        if progress:
+            progress(done, len(options))
+    front: list[Tradeoff] = []
+    for tradeoff in sorted(found, key=lambda x: (x.plan.seconds, x.workspace_bytes)):
+        if not front or tradeoff.workspace_bytes < front[-1].workspace_bytes:
+            front.append(tradeoff)
+    return front
+
+
+def _by_schedules(lab: Lab, plan: ModelPlan, progress: Progress | None) -> list[Tradeoff]:
     found: list[Tradeoff] = []
     limit = None
     for count in range(1, _MOST_TRADEOFFS + 1):

@@ -16,9 +16,11 @@ from tilewright.errors import UserError
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.graph.partition import partition
+from tilewright.graph.patches import Patching, in_patches
 from tilewright.records.database import Records
 from tilewright.records.entries import Key
 from tilewright.schedule.schedule import Schedule
+from tilewright.search.patching import default_patching
 from tilewright.search.space import Candidate
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
@@ -55,7 +57,7 @@ class Lab:
         self.replaying: set[tuple[Workload, str]] = set()
         """The digests of stored schedules that are known to apply."""
         self._built: dict[Workload, tuple[Schedule, BuiltKernel]] = {}
-        self._partitions: WeakKeyDictionary[Graph, dict[str, KernelGraph]] = WeakKeyDictionary()
+        self._partitions: WeakKeyDictionary[Graph, dict[tuple[str, Patching | None], KernelGraph]] = WeakKeyDictionary()
         self._peaks: list[Peaks | None] = []
         self._lock = threading.Lock()
 
@@ -88,17 +90,21 @@ class Lab:
                 self._peaks = self._peaks or [lane.call(runner.peaks, self.setup, timeout=OPENING_SECONDS)]
         return self._peaks[0] if self._peaks else None
 
-    def kernels(self, graph: Graph, layout: str) -> KernelGraph:
-        """The same object for as long as the graph lives."""
+    def kernels(self, graph: Graph, layout: str, patching: Patching | None = None) -> KernelGraph:
+        """The same object for as long as the graph lives. Unless it is given, the target decides on patches."""
         with self._lock:
             known = self._partitions.setdefault(graph, {})
-            if layout not in known:
-                known[layout] = partition(graph, layout)
-            return known[layout]
+            if (layout, None) not in known:
+                whole = partition(graph, layout)
+                default = default_patching(whole, self.target)
+                known[layout, None] = known[layout, default] = in_patches(whole, default) if default else whole
+            if patching and (layout, patching) not in known:
+                known[layout, patching] = in_patches(known[layout, None].whole or known[layout, None], patching)
+            return known[layout, patching]
 
     def partitions(self, graph: Graph) -> list[KernelGraph]:
         """The graph under each layout that has been asked for."""
-        return list(self._partitions.get(graph, {}).values())
+        return list(dict.fromkeys(self._partitions.get(graph, {}).values()))
 
     def built(self, workload: Workload, schedule: Schedule) -> BuiltKernel | None:
         kept, kernel = self._built.get(workload, (None, None))

@@ -102,10 +102,10 @@ def starting_kernels(lab: Lab, graph: Graph, stored: StoredPlan | None) -> Kerne
     return lab.kernels(graph, stored.document["layout"] if stored else LAYOUTS[0])
 
 
-def assemble(lab: Lab, graph: Graph, progress: Progress | None = None) -> ModelPlan:
+def assemble(lab: Lab, graph: Graph, progress: Progress | None = None, kernels: KernelGraph | None = None) -> ModelPlan:
     """The best plan that is known without a new trial. It may not fit the pools: `fitting` sees to that."""
     stored = stored_plan(lab, graph)
-    kernels = starting_kernels(lab, graph, stored)
+    kernels = kernels or starting_kernels(lab, graph, stored)
     pins = pinned(lab)
 
     def pick(lane: Lane, workload: Workload) -> Pick:
