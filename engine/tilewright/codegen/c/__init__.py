@@ -1,0 +1,1 @@
+"""Loop IR as C: portable C99, and OpenCL C."""

@@ -1,0 +1,159 @@
+"""Expressions as C. A node that is used twice, or whose text is long, gets a variable."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.codegen.c.text import Text
+from tilewright.lowering.ir import Holds, Index, Read
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Const, Expr, Op, Opcode, walk
+
+_LONGEST = 100
+_WRAPPING = {Opcode.ADD: "+", Opcode.SUB: "-", Opcode.MUL: "*", Opcode.SHL: "<<"}
+_INFIX = _WRAPPING | {Opcode.DIV: "/", Opcode.REM: "%", Opcode.SHR: ">>", Opcode.AND: "&", Opcode.OR: "|"}
+_INFIX |= {Opcode.XOR: "^", Opcode.LT: "<", Opcode.LE: "<=", Opcode.EQ: "==", Opcode.NE: "!="}
+_FUNCTIONS = {Opcode.ABS: "fabs", Opcode.SQRT: "sqrt", Opcode.FLOOR: "floor", Opcode.CEIL: "ceil"}
+_FUNCTIONS |= {Opcode.ROUND: "rint", Opcode.TRUNC: "trunc"}
+
+
+class Expressions:
+    """The expressions of one statement. A failed index check sets the variable `status`."""
+
+    def __init__(self, text: Text, roots: Sequence[Expr]) -> None:
+        self.text, self.types = text, text.dialect.types
+        self._uses = Counter([*roots, *(child for node in walk(roots) for child in node.children())])
+        self._known: dict[Expr, str] = {}
+
+    def value(self, node: Expr) -> str:
+        if node not in self._known:
+            spelt = self._spelt(node)
+            named = not isinstance(node, Const) and (self._uses[node] > 1 or len(spelt) > _LONGEST)
+            self._known[node] = self._named(spelt, node.dtype) if named else spelt
+        return self._known[node]
+
+    def variable(self, node: Expr) -> str:
+        """The value, computed by now, under a name that costs nothing to repeat."""
+        spelt = self.value(node)
+        self._known[node] = spelt if isinstance(node, Const) else self._named(spelt, node.dtype)
+        return self._known[node]
+
+    def element(self, read: Read) -> str:
+        moving = "" if read.dynamic is None else f" + {self.value(read.dynamic)}"
+        return f"{self.text.name(read.buffer)}[{self.text.affine(read.offset)}{moving}]"
+
+    def _named(self, spelt: str, dtype: DType) -> str:
+        if spelt.isidentifier():
+            return spelt
+        name = self.text.fresh()
+        self.text.line(f"const {self.types[dtype]} {name} = {spelt};")
+        return name
+
+    def _spelt(self, node: Expr) -> str:
+        match node:
+            case Const(value, dtype):
+                return self._literal(value, dtype)
+            case Index(affine):
+                return f"({self.text.affine(affine)})"
+            case Holds(affine):
+                return f"({self.text.affine(affine)} >= 0)"
+            case Read():
+                return f"({self.element(node)} != 0)" if node.dtype is DType.BOOL else self.element(node)
+            case Op(Opcode.SELECT, (condition, chosen, otherwise)):
+                return self._select(condition, chosen, otherwise)
+            case Op(Opcode.PICK, (index, *options, last)):
+                position = self.variable(index)
+                cases = "".join(f"{position} == {n} ? {self.value(option)} : " for n, option in enumerate(options))
+                return f"({cases}{self.value(last)})"
+            case Op(Opcode.CHECKED, (index, Const(extent))):
+                inside = f"({self.types[DType.UINT64]}){self.variable(index)} < {int(extent)}u"
+                self.text.line(f"status |= !({inside});")
+                return f"({inside} ? ({self.types[DType.INT32]}){self.variable(index)} : 0)"
+            case Op(Opcode.MIN | Opcode.MAX as code, args, dtype):
+                a, b = map(self.variable, args)
+                is_nan = f" || {a} != {a}" if dtype.is_float else ""
+                return f"({a} {'<' if code is Opcode.MIN else '>'} {b}{is_nan} ? {a} : {b})"
+            case Op(Opcode.CAST, (source,), goal):
+                return self._cast(self.value(source), source.dtype, goal)
+            case Op(Opcode.BITCAST, (source,), goal):
+                types = {"source": self.types[source.dtype], "goal": self.types[goal]}
+                return self.text.dialect.bitcast.format(value=self.value(source), **types)
+            case Op(_, args) if args[0].dtype.is_float:
+                return self._float_operation(node)
+            case Op():
+                return self._integer_operation(node)
+        raise TypeError(f"{node!r} is not loop IR")
+
+    def _select(self, condition: Expr, *sides: Expr) -> str:
+        """Each side is computed in its own branch, unless neither can fault or fail."""
+        test = self.value(condition)
+        if not any(_is_risky(node) for node in walk(sides) if node not in self._known):
+            return f"({test} ? {self.value(sides[0])} : {self.value(sides[1])})"
+        name, known = self.text.fresh(), self._known
+        self.text.line(f"{self.types[sides[0].dtype]} {name};")
+        for heading, side in zip((f"if ({test})", "else"), sides, strict=True):
+            self._known = dict(known)
+            with self.text.braces(heading):
+                self.text.line(f"{name} = {self.value(side)};")
+        self._known = known
+        return name
+
+    def _float_operation(self, node: Op) -> str:
+        args = [self.value(arg) for arg in node.args]
+        if node.code in _INFIX:
+            return f"({args[0]} {_INFIX[node.code]} {args[1]})"
+        if node.code is Opcode.NEG:
+            return f"(-{args[0]})"
+        return f"{_FUNCTIONS[node.code]}{self.text.dialect.single_suffix * (node.dtype is DType.FLOAT32)}({args[0]})"
+
+    def _integer_operation(self, node: Op) -> str:
+        """Signed overflow is undefined in C, so whatever may wrap is done unsigned."""
+        source, own = node.args[0].dtype, self.types[node.dtype]
+        unsigned = self.types[DType.UINT64 if source.bits > 32 else DType.UINT32]
+        if node.code in _INFIX:
+            a, b = map(self.value, node.args)
+            widened = f"({unsigned})" if node.code in _WRAPPING else ""
+            return f"({own})({widened}{a} {_INFIX[node.code]} {widened}{b})"
+        a = self.variable(node.args[0])
+        negated = f"({own})(0u - ({unsigned}){a})"
+        match node.code:
+            case Opcode.NOT:
+                return f"(!{a})" if source is DType.BOOL else f"({own})~{a}"
+            case Opcode.NEG:
+                return negated
+            case Opcode.ABS:
+                return f"({a} < 0 ? {negated} : {a})" if source.is_signed else a
+            case Opcode.CLZ:
+                return f"({own})(tw_leading_zeros(({self.types[DType(f'uint{source.bits}')]}){a}) - {64 - source.bits})"
+        raise TypeError(f"{node.code} of {source} is not loop IR")
+
+    def _cast(self, value: str, source: DType, goal: DType) -> str:
+        if DType.FLOAT16 in (source, goal):
+            return f"tw_{'from' if source is DType.FLOAT16 else 'to'}_half({value})"
+        if goal is DType.BOOL:
+            return f"({value} != 0)"
+        by_way_of = f"({self.types[DType.INT32]})" if source.is_float and goal.bits < 32 else ""
+        return f"({self.types[goal]}){by_way_of}{value}"
+
+    def _literal(self, value: float, dtype: DType) -> str:
+        if dtype.is_half:
+            return str(np.asarray(value, dtype.numpy).view(np.uint16))
+        if dtype.is_float and not math.isfinite(value):
+            return f"({self.types[dtype]})({'NAN' if math.isnan(value) else '-INFINITY' if value < 0 else 'INFINITY'})"
+        if dtype.is_float:
+            spelt = repr(float(value)) if dtype is DType.FLOAT64 else f"{np.float32(value)!s}f"
+        else:
+            suffix = "u" * (dtype.bits >= 32 and not dtype.is_signed) + self.text.dialect.long_suffix * (
+                dtype.bits > 32
+            )
+            is_lowest = dtype.is_signed and value == dtype.lowest  # its magnitude has no literal of this type
+            spelt = f"{int(value) + 1}{suffix} - 1" if is_lowest else f"{int(value)}{suffix}"
+        return f"({spelt})" if spelt.startswith("-") else spelt
+
+
+def _is_risky(node: Expr) -> bool:
+    if isinstance(node, Read):
+        return node.dynamic is not None or node.offset.bounds[0] < 0 or node.offset.bounds[1] >= node.buffer.size
+    return isinstance(node, Op) and node.code is Opcode.CHECKED
