@@ -6,6 +6,7 @@ depends on nothing but their indices.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -63,6 +64,26 @@ class Read(Expr):
 
     def with_children(self, children: tuple[Expr, ...]) -> Expr:
         return Read(self.buffer, self.offset, children[0], self.dtype)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Collective(Expr):
+    """A value that the threads of a warp compute together, and always the whole value of a store.
+
+    "shuffle" is `args[0]` of the thread whose lane differs in the bit `number`. For a tensor-core intrinsic, it is
+    this thread's result `number`, from its elements of both matrices and of the sum so far.
+    """
+
+    name: str
+    args: tuple[Expr, ...]
+    number: int
+    dtype: DType
+
+    def children(self) -> tuple[Expr, ...]:
+        return self.args
+
+    def with_children(self, children: tuple[Expr, ...]) -> Expr:
+        return Collective(self.name, children, self.number, self.dtype)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +150,39 @@ class Prefetch:
     byte: Affine
 
 
-Statement: TypeAlias = Store | For | If | Allocate | Prefetch
+@dataclass(frozen=True, eq=False)
+class Barrier:
+    """The threads of a GPU's block wait for each other, and then see what the others have stored."""
+
+
+Statement: TypeAlias = Store | For | If | Allocate | Prefetch | Barrier
 Block: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Launch:
+    """Every thread of a GPU's grid runs `body`. A bound loop runs once, at the thread's index along its dimension."""
+
+    stage: str
+    blocks: tuple[Axis, ...]
+    threads: tuple[Axis, ...]
+    """Both along x, y and z."""
+    body: Block
+    shared: tuple[Buffer, ...]
+    placed: tuple[Buffer, ...]
+    """Those that the body allocates in shared memory, and in scratch. Any other is each thread's own."""
+
+    @property
+    def block_count(self) -> int:
+        return math.prod(axis.extent for axis in self.blocks)
+
+    @property
+    def thread_count(self) -> int:
+        return math.prod(axis.extent for axis in self.threads)
+
+    @property
+    def shared_bytes(self) -> int:
+        return sum(-(-buffer.bytes // 16) * 16 for buffer in self.shared)
 
 
 @dataclass(frozen=True)
@@ -150,6 +202,8 @@ class Function:
     """Allocated buffers that are missing here live on the stack, or in registers."""
     scratch_bytes: int = 0
     thread_scratch_bytes: int = 0
+    launches: tuple[Launch, ...] = ()
+    """On a GPU, the parts of the body, which run one after another."""
 
 
 def statements(block: Sequence[Statement]) -> Iterator[Statement]:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilewright.errors import IllegalStep
 from tilewright.lowering.borders import separate_borders
 from tilewright.lowering.flatten import Blob, Flattening
+from tilewright.lowering.gpu.pipeline import with_launches
 from tilewright.lowering.ir import Function
 from tilewright.lowering.nesting import nested
 from tilewright.lowering.scratch import place_buffers
@@ -29,6 +30,8 @@ def lower(state: State, target: Target) -> Lowered:
     bound = nests(state)
     flat = Flattening(bound)
     function = Function(flat.parameters, nested(bound, flat, target))
+    if target.gpu:
+        return Lowered(with_launches(function, bound, flat, target, target.gpu), tuple(flat.blobs.values()))
     for lowering_pass in PASSES:
         function = lowering_pass(function, target)
     return Lowered(function, tuple(flat.blobs.values()))

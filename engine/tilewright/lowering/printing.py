@@ -2,7 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Holds, If, Index, Prefetch, Read, Store
+from tilewright.lowering.ir import (
+    Allocate,
+    Barrier,
+    Block,
+    Buffer,
+    Collective,
+    For,
+    Function,
+    Holds,
+    If,
+    Index,
+    Launch,
+    Prefetch,
+    Read,
+    Store,
+)
 from tilewright.schedule.loops import Annotation
 from tilewright.schedule.printing import Line
 from tilewright.tensor.expr import Expr
@@ -12,11 +27,18 @@ from tilewright.tensor.printing import expression_text
 def function_lines(function: Function) -> list[Line]:
     """Each line names the innermost loop that it is, or is in."""
     heading = Line(0, "", None, f"kernel({', '.join(map(_declared, function.parameters))}):")
-    return [heading, *_lines(function.body, 1, "", None)]
+    launches = [line for launch in function.launches for line in _launch_lines(launch)]
+    return [heading, *(launches or _lines(function.body, 1, "", None))]
 
 
 def function_text(function: Function) -> str:
     return "\n".join("  " * line.depth + line.text for line in function_lines(function))
+
+
+def _launch_lines(launch: Launch) -> Iterator[Line]:
+    blocks, threads = (" × ".join(str(axis.extent) for axis in axes) for axes in (launch.blocks, launch.threads))
+    yield Line(1, launch.stage, None, f"launch {blocks} blocks of {threads} threads:")
+    yield from _lines(launch.body, 2, launch.stage, None)
 
 
 def _lines(block: Block, depth: int, stage: str, loop: str | None) -> Iterator[Line]:
@@ -37,6 +59,8 @@ def _lines(block: Block, depth: int, stage: str, loop: str | None) -> Iterator[L
                 yield from _lines(body, depth, stage, loop)
             case Prefetch(buffer, byte):
                 yield Line(depth, stage, loop, f"prefetch {buffer.name} at byte {byte}")
+            case Barrier():
+                yield Line(depth, stage, loop, "barrier")
             case Store(targets, values, owner):
                 text = f"{expression_text(targets, _describe)} = {expression_text(values, _describe)}"
                 yield Line(depth, owner, loop if owner == stage else None, text)
@@ -50,6 +74,8 @@ def _describe(node: Expr, children: Sequence[str]) -> str:
     match node:
         case Read(buffer, offset):
             return f"{buffer.name}[{' + '.join([repr(offset), *children])}]"
+        case Collective(name, _, number):
+            return f"{name}({', '.join([*children, str(number)])})"
         case Index(affine):
             return f"({affine})"
         case Holds(affine):

@@ -126,6 +126,8 @@ def _traffic(function: Function) -> list[tuple[int, int]]:
 @functools.lru_cache(maxsize=1024)
 def _overlap(function: Function, read: int, write: int, threaded: bool) -> tuple[bool, int]:
     source, result = function.parameters[read], function.parameters[write]
+    if function.launches:  # a GPU's threads keep no order
+        return False, result.bytes
     accesses = list(_accesses(function.body))
     reads = [access for access in accesses if access.place.buffer is source]
     writes = [access for access in accesses if access.place.buffer is result and access.writes]

@@ -26,6 +26,29 @@ class Toolchain:
     """LLVM's name of the calling convention, where the triple leaves it open."""
 
 
+WARP = 32
+"""The threads of an NVIDIA GPU that run as one."""
+
+
+@dataclass(frozen=True)
+class Gpu:
+    """Limits are those of one block. The rest of a GPU's target describes the computer that drives it."""
+
+    api: Literal["cuda", "opencl"]
+    multiprocessors: int
+    max_threads: int
+    shared_bytes: int
+    registers: int = 65536
+    """Of one multiprocessor, as are the next three."""
+    resident_threads: int = 2048
+    resident_blocks: int = 32
+    resident_shared_bytes: int = 65536
+
+    def registers_for(self, threads: int) -> int:
+        """The most that each thread of a block can have."""
+        return min(255, self.registers // (-(-threads // WARP) * WARP))
+
+
 @dataclass(frozen=True)
 class Target:
     name: str
@@ -50,6 +73,7 @@ class Target:
     precision: str = "float32"
     pools: tuple[Pool, ...] = ()
     toolchain: Toolchain = Toolchain()
+    gpu: Gpu | None = None
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features
@@ -82,7 +106,7 @@ class Target:
         """Equal for targets on which one schedule gives the same instructions. Records are keyed on it."""
         enabled = ",".join(sorted(feature for feature in self.features if feature.startswith("+")))
         digest = hashlib.sha256(f"{enabled};{self.vector_bits}".encode()).hexdigest()[:8]
-        return f"{self.architecture}/{self.cpu}/{digest}"
+        return f"{self.gpu.api if self.gpu else self.architecture}/{self.cpu}/{digest}"
 
     @property
     def names(self) -> tuple[str, ...]:

@@ -1,0 +1,100 @@
+"""Spreading a tensor-core tile over the 32 threads of a warp, each of which holds a fragment of every matrix.
+
+tensorized i in 16, j in 8, r in 8:       ->       acc[0..4] = mma(4 elements of a, 2 of b, acc[0..4])
+  acc[i*8 + j] += a[i, r] * b[r, j]
+
+The places are those of "Matrix Fragments for mma.m16n8k8" and "mma.m16n8k16" in the PTX manual.
+"""
+
+from dataclasses import replace
+
+from tilewright.errors import IllegalStep
+from tilewright.lowering.gpu.bindings import THREADS, Bindings
+from tilewright.lowering.gpu.editing import axes_used, index_rule, mapped, rewritten, stores, substituted, with_stores
+from tilewright.lowering.ir import Allocate, Block, Buffer, Collective, For, If, Read, Statement, Store, statements
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.intrinsics import INTRINSICS
+from tilewright.schedule.intrinsics.intrinsic import matched
+from tilewright.schedule.loops import Annotation
+from tilewright.schedule.nests import Nest
+from tilewright.targets.target import WARP
+from tilewright.tensor.expr import Axis, Expr, rewrite
+
+_ROWS, _COLUMNS = 16, 8
+
+
+def spread_fragments(block: Block, launch: Bindings) -> Block:
+    for name in dict.fromkeys(store.stage for store in stores(block) if store.intrinsic):
+        block = _Fragments(launch.bound.stages[name], launch).spread(block)
+    return block
+
+
+class _Fragments:
+    def __init__(self, nest: Nest, launch: Bindings) -> None:
+        self.name, self.intrinsic = nest.stage.name, INTRINSICS[nest.stage.intrinsic or ""]
+        self.row, self.column, self.depth = (loop.var for loop in nest.loops[-3:])
+        lane = launch.axes[Annotation.THREAD_X]
+        if lane.extent != WARP or any(loop.annotation is THREADS[0] for loop in (*nest.outer, *nest.loops)):
+            raise IllegalStep(f"{self.intrinsic.name} takes the {WARP} threads of thread.x; bind warps to thread.y")
+        self.group, self.member = Affine.of(lane).divided(4)
+
+    def spread(self, block: Block) -> Block:
+        update = next(store for store in stores(block) if store.stage == self.name and store.intrinsic)
+        whole = update.targets[0].buffer
+        if whole.role != "accumulator":
+            raise IllegalStep(f"tensor cores sum in registers; unroll the spatial loops of {self.name} inside its sums")
+        own = replace(whole, size=whole.size // WARP)
+
+        def rule(statement: Statement) -> Block:
+            if isinstance(statement, Allocate) and whole in statement.buffers:
+                return (replace(statement, buffers=(own,)),)
+            if not isinstance(statement, For) or statement.var is not self.row:
+                return (statement,)
+            if any(store.intrinsic for store in stores(statement.body)):
+                return self._product(statement, own)
+            return self._copy(statement, whole, own)
+
+        return mapped(block, rule)
+
+    def _held(self, element: Read, own: Buffer, number: Affine) -> Read:
+        """Where a thread keeps one of its four elements of the tile."""
+        tile = element.offset.substituted({self.row: Affine(), self.column: Affine()}) // (_ROWS * _COLUMNS)
+        return Read.at(own, tile * 4 + number)
+
+    def _copy(self, tile: For, whole: Buffer, own: Buffer) -> Block:
+        """Each thread starts, or stores, two neighbours in each of two rows."""
+        half, side = Axis(f"{self.name}:half", 2), Axis(f"{self.name}:side", 2)
+        number = Affine.of(half) * 2 + Affine.of(side)
+
+        def held(node: Expr) -> Expr:
+            return self._held(node, own, number) if isinstance(node, Read) and node.buffer is whole else node
+
+        body = with_stores(tile.body, lambda store: (rewritten(store, held),))
+        body = mapped(body, lambda x: x.body if isinstance(x, For) else (x,))
+        places = {self.row: self.group + Affine.of(half) * 8, self.column: self.member * 2 + Affine.of(side)}
+        pair = For(side, 0, 2, Annotation.VECTORIZE, substituted(body, places), self.name, tile.loop)
+        return (For(half, 0, 2, Annotation.UNROLL, (pair,), self.name, tile.loop),)
+
+    def _product(self, tile: For, own: Buffer) -> Block:
+        (store,) = stores(tile.body)
+        if any(isinstance(statement, If) for statement in statements(tile.body)):
+            raise IllegalStep(
+                f"a tile of {self.intrinsic.name} hangs over the edge of what {self.name} reads; choose tiles that "
+                f"divide its sums, and read whole tiles from shared caches"
+            )
+        operands = matched(self.intrinsic.pattern.expressions()[0], store.values[0].children()[1]) or ()
+        left, right = sorted(operands, key=lambda operand: self.row not in axes_used([operand]))
+        if self.column in axes_used([left]) or self.row in axes_used([right]):
+            raise IllegalStep(f"{self.name} is no product of matrices: an operand varies along both rows and columns")
+        pack = self.depth.extent // 8  # elements in one register
+        depths = [[self.member * pack + (4 * pack * far + near) for near in range(pack)] for far in (0, 1)]
+        rows = [{self.row: self.group + low, self.depth: k} for run in depths for low in (0, 8) for k in run]
+        columns = [{self.column: self.group, self.depth: k} for run in depths for k in run]
+        totals = tuple(self._held(store.targets[0], own, Affine(const=number)) for number in range(4))
+        args = (*(_at(left, place) for place in rows), *(_at(right, place) for place in columns), *totals)
+        results = tuple(Collective(self.intrinsic.name, args, number, own.dtype) for number in range(4))
+        return (Store(totals, results, self.name),)
+
+
+def _at(operand: Expr, place: dict[Axis, Affine]) -> Expr:
+    return rewrite([operand], index_rule(lambda affine: affine.substituted(place)))[0]

@@ -1,0 +1,69 @@
+"""The GPU's passes, from top to bottom. Each statement at the root of a kernel becomes one launch."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from tilewright.errors import IllegalStep
+from tilewright.lowering.flatten import Flattening
+from tilewright.lowering.gpu.barriers import insert_barriers
+from tilewright.lowering.gpu.bindings import BLOCKS, THREADS, Bindings, check_bindings
+from tilewright.lowering.gpu.editing import stores
+from tilewright.lowering.gpu.fragments import spread_fragments
+from tilewright.lowering.gpu.guards import choose_writers, drop_guards, hoist_guards, idle_spare_threads, sink_guards
+from tilewright.lowering.gpu.overlap import overlap_fetches
+from tilewright.lowering.gpu.reductions import reduce_across_threads
+from tilewright.lowering.gpu.verifier import verify
+from tilewright.lowering.gpu.vthreads import interleave_vthreads
+from tilewright.lowering.ir import Allocate, Block, Buffer, Function, Launch, Place, Statement, statements
+from tilewright.schedule.intrinsics.gpu import PRECISIONS
+from tilewright.schedule.nests import Nest, Nests
+from tilewright.schedule.stage import Scope
+from tilewright.targets.target import Gpu, Target
+
+
+def with_launches(function: Function, bound: Nests, flat: Flattening, target: Target, gpu: Gpu) -> Function:
+    for nest in bound.stages.values():
+        check_bindings(nest)
+        if (name := nest.stage.intrinsic) and PRECISIONS.get(name) != target.precision:
+            raise IllegalStep(f"{nest.stage.name} uses {name}, which needs --precision {PRECISIONS.get(name)}")
+    owners = {buffer: nest for name, nest in bound.stages.items() for buffer in flat.buffers[name]}
+    launches = tuple(_launch(Bindings(bound, root, owners), gpu) for root in _roots(function.body, owners))
+    between = [b for b, nest in owners.items() if nest.stage.site is None and b.role == "intermediate"]
+    places, end = {}, 0
+    for buffer in (*between, *(buffer for launch in launches for buffer in launch.placed)):
+        places[buffer] = Place(per_thread=False, offset=end)
+        end += -(-buffer.bytes // target.alignment) * target.alignment
+    body = tuple(statement for launch in launches for statement in launch.body)
+    return replace(function, body=body, places=places, scratch_bytes=end, launches=launches)
+
+
+def _roots(block: Block, owners: dict[Buffer, Nest]) -> Iterator[Statement]:
+    for statement in block:
+        nest = owners.get(statement.buffers[0]) if isinstance(statement, Allocate) else None
+        if isinstance(statement, Allocate) and nest is not None and nest.stage.site is None:
+            yield from _roots(statement.body, owners)
+        else:
+            yield statement
+
+
+def _launch(launch: Bindings, gpu: Gpu) -> Launch:
+    body = sink_guards((launch.statement,), launch)
+    body = drop_guards(body, launch)
+    body = choose_writers(body, launch)
+    body = spread_fragments(body, launch)
+    body = reduce_across_threads(body, launch, gpu)
+    body = interleave_vthreads(body, launch)
+    body = hoist_guards(body)
+    body = idle_spare_threads(body, launch)
+    body = overlap_fetches(body, launch)
+    body = insert_barriers(body, launch)
+    allocated = dict.fromkeys(buffer for x in statements(body) if isinstance(x, Allocate) for buffer in x.buffers)
+    blocks, threads = (tuple(launch.axes[dimension] for dimension in kind) for kind in (BLOCKS, THREADS))
+    stage = list(stores((launch.statement,)))[-1].stage
+    result = Launch(stage, blocks, threads, body, tuple(filter(launch.is_common, allocated)), ())
+    if result.block_count == 1 and result.shared_bytes > gpu.shared_bytes:
+        # A lone block, such as a scan's, can share through scratch memory what the schedule has not put on the chip.
+        placed = tuple(buffer for buffer in result.shared if buffer.scope is not Scope.SHARED)
+        result = replace(result, shared=tuple(b for b in result.shared if b not in placed), placed=placed)
+    verify(result, gpu, launch.varying)
+    return result
