@@ -16,6 +16,7 @@ from tilewright.engine.device_trial import try_device
 from tilewright.engine.job import Job
 from tilewright.engine.model import OpenModel, export_models, read_graph
 from tilewright.engine.options import Source
+from tilewright.engine.precision import error_text
 from tilewright.engine.workbench import Workbench
 from tilewright.errors import UserError
 from tilewright.graph.model import Graph
@@ -73,6 +74,7 @@ class Service:
             job.report("Measuring the device's peaks")
             slot.has_peaks = model.lab.peaks() is not None
             self._show(job, slot)
+        _report_error(job, model)
 
     @_serve.register
     def _close(self, command: commands.Close, job: Job) -> None:
@@ -96,6 +98,7 @@ class Service:
                     self._relay(event, job, slot)
         finally:
             slot.is_tuning = False
+        _report_error(job, model)
 
     def _relay(self, event: search.Event, job: Job, slot: _Slot) -> None:
         match event:
@@ -196,6 +199,12 @@ class Service:
             plan = plan or slot.model.plan()
             figures = slot.model.figures(plan, measuring_peaks=slot.has_peaks)
             job.emit(events.KernelsPlanned, plan.kernels, figures, slot.model.lab.target)
+
+
+def _report_error(job: Job, model: OpenModel) -> None:
+    if model.is_rounded and not job.stopped:
+        error = _apart(job, model.error_meter(model.plan(), None, job.report), _CHECK_SECONDS)
+        job.emit(events.Notice, error_text(model.lab.target.precision, error))
 
 
 def _apart(job: Job, work: Callable[[], Result], timeout: float) -> Result:

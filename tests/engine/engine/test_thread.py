@@ -11,11 +11,13 @@ from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.engine import commands, events
 from tilewright.engine.options import Machine, Source
 from tilewright.engine.thread import Engine
+from tilewright.engine.workbench import precisions
 from tilewright.errors import IllegalStep
 from tilewright.importers.shapes import MissingShapes
 from tilewright.records.database import Records
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Pragma, Split
+from tilewright.targets.host import host_target
 from tilewright_resources.loader import Library
 
 ONE_THREAD = Machine(threads=1)
@@ -195,3 +197,10 @@ def test_closing_in_mid_run_ends_every_command_thread_and_process_and_loses_noth
     with Records(tmp_path / "records.db") as records:
         assert records.count() >= len(client.said(tune, events.TrialEnded))
         assert [pin.workload for pin in records.pins()] == [kernel.workload]
+
+
+@pytest.mark.skipif("bf16" not in precisions(host_target()), reason="the CPU lacks bf16")
+def test_opening_at_a_narrow_precision_tells_the_added_error(client, dense):
+    opening = commands.Open(-1, Source(dense), Machine(threads=1, precision="bf16"))
+    assert "bf16 changes the outputs by up to 0.00" in client.ask(opening, events.Notice).message
+    client.wait(opening)
