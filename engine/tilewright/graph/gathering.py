@@ -28,6 +28,8 @@ class _Form:
     depth: int
     data: DType | None = None
     weights: DType | None = None
+    interleaved: bool = False
+    """Whether the data is widened by an instruction that takes every other byte, so that four go as 0, 2, 1, 3."""
 
     @property
     def name(self) -> str:
@@ -39,7 +41,7 @@ _FORMS = (
     _Form("mve", 8, DType.INT8, DType.INT8),
     _Form("mve", 8, DType.INT16, DType.INT8),
     _Form("mve", 8, DType.INT16, DType.INT16),
-    _Form("dsp", 4, DType.INT16, DType.INT8),
+    _Form("dsp", 4, DType.INT16, DType.INT8, interleaved=True),
     _Form("dsp", 4, DType.INT8, DType.INT8),
     _Form("dsp", 2, DType.INT16, DType.INT16),
 )
@@ -118,10 +120,13 @@ def _as_matrices(product: _Product, form: _Form) -> Tensor:
     stage, depth = product.stage, _depth(product.stage)
     taps, length = _in_memory_order(product), -(-depth // form.depth) * form.depth
     others = [axis for axis in stage.axes if axis is not product.column]
+    interleaved = form.interleaved and product.data.dtype is DType.INT8 and taps[-1].extent % 4 == 0
 
     def matrix(load: Load, rows: Sequence[Axis], dtype: DType, name: str) -> Tensor:
         def element(*index: Expr) -> Expr:
-            digits = (as_expr(digit, INDEX) for digit in unflatten(index[-1], [tap.extent for tap in taps]))
+            digits = [as_expr(digit, INDEX) for digit in unflatten(index[-1], [tap.extent for tap in taps])]
+            if interleaved:
+                digits[-1] = digits[-1] // 4 * 4 + digits[-1] % 2 * 2 + digits[-1] % 4 // 2
             (value,) = substitute([load], dict(zip((*rows, *taps), (*index[:-1], *digits), strict=True)))
             return te.select(index[-1] < depth if length > depth else True, value.astype(dtype), 0)
 

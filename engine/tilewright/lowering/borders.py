@@ -32,10 +32,10 @@ def _statement(statement: Statement, *, at_border: bool) -> Block:
     inside = list(statements((statement,)))
     stores = [x for x in inside if isinstance(x, Store)]
     tests = _padding_tests(stores[0].values[0]) if len(stores) == 1 and stores[0].fold is None else []
-    if not tests or not isinstance(statement, For):
+    if not tests or not isinstance(statement, For | Store) or (isinstance(statement, Store) and not at_border):
         return with_blocks(statement, partial(_block, at_border=at_border))
     own, interior = {x.var for x in inside if isinstance(x, For)}, _assuming((statement,), tests, holding=True)
-    if all(test.affine.axes.isdisjoint(own) for test in tests):
+    if isinstance(statement, Store) or all(test.affine.axes.isdisjoint(own) for test in tests):
         return _if_all([test.affine for test in tests], interior, _assuming((statement,), tests, holding=False))
     atoms = [atom_axes(atom) for test in tests for atom in test.affine.terms]
     worst = [test.affine.relaxed(test.affine.axes - own)[0] for test in tests]

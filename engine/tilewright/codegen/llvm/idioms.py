@@ -1,7 +1,9 @@
 """What small cores do in one instruction, where LLVM would not find it."""
 
+from collections.abc import Sequence
+
 from tilewright.codegen.llvm.expressions import Expressions
-from tilewright.codegen.llvm.writer import Value, constant
+from tilewright.codegen.llvm.writer import Value, Writer, constant
 from tilewright.lowering.ir import For, Holds, Read, Store, statements
 from tilewright.targets.target import Target
 from tilewright.tensor.dtype import DType
@@ -13,6 +15,8 @@ def vector_lanes(loop: For, target: Target) -> int:
     if target.kind == "mcu" and target.has("dsp"):  # other cores move a word only at a multiple of four
         nodes = [node for store in statements(loop.body) if isinstance(store, Store) for node in store.nodes]
         sizes = [node.dtype.bytes for node in nodes if node.dtype is not DType.BOOL]
+        if not target.vector_bits and any(map(_widens_bytes, nodes)):
+            return 4
         if all(_only_moves(node, target) for node in nodes):
             return max(max(target.vector_bits, 32) // 8 // max(sizes, default=1), 1)
     return target.lanes(4)
@@ -25,27 +29,50 @@ def _only_moves(node: Expr, target: Target) -> bool:
     return widens or node.code is Opcode.SELECT or node.dtype is DType.BOOL
 
 
-class HeliumExpressions(Expressions):
+def _widens_bytes(node: Expr) -> bool:
+    match node:
+        case Op(Opcode.CAST, (source,), DType.INT16):
+            return source.dtype is DType.INT8
+    return False
+
+
+def expressions_for(target: Target) -> type[Expressions]:
+    return _Helium if target.has("mve") else _Dsp if target.has("dsp") else Expressions
+
+
+class _Dsp(Expressions):
+    """Four bytes are widened two at a time."""
+
+    def _operation(self, node: Op, args: Sequence[Value], mask: Value | None) -> Value:
+        if _widens_bytes(node) and args[0].lanes == 4:
+            words = byte_pairs(self.writer, self.writer.shuffle(args[0], [0, 2, 1, 3]))
+            return self.writer.convert("bitcast", self.writer.gathered(words), "i16", 4)
+        return super()._operation(node, args, mask)
+
+
+def byte_pairs(writer: Writer, four: Value) -> list[Value]:
+    """Bytes 0 and 2, then 1 and 3, as the halves of two words."""
+    word = writer.convert("bitcast", four, "i32", 0)
+    rotated = writer.call("i32", 0, "llvm.fshr.i32", word, word, constant("i32", 8))
+    return [writer.call("i32", 0, "llvm.arm.sxtb16", x) for x in (word, rotated)]
+
+
+class _Helium(Expressions):
     """Fixed-point scaling stays in 32-bit lanes."""
 
     def _compute(self, node: Expr, mask: Value | None) -> Value:
-        if self.indices.lanes <= 4 and (found := _rounded_product(node)):
-            name, *factors = found
+        if 0 < self.indices.lanes <= 4 and (factors := _high_product_factors(node)):
             a, b = (self._value(factor, mask) for factor in factors)
-            if a.lanes or b.lanes:
-                return self._on_four_lanes(name, a, b)
+            if lanes := a.lanes or b.lanes:
+                writer, picks = self.writer, [min(lane, lanes - 1) for lane in range(4)]
+                a, b = (writer.shuffle(x, picks) if x.lanes else writer.spread(x, 4) for x in (a, b))
+                whole = writer.call("i32", 4, "llvm.arm.mve.vrmulh.v4i32", a, b, constant("i32", 0))
+                return writer.shuffle(whole, range(lanes))
         return super()._compute(node, mask)
 
-    def _on_four_lanes(self, name: str, a: Value, b: Value) -> Value:
-        writer, lanes = self.writer, a.lanes or b.lanes
-        picks = [min(lane, lanes - 1) for lane in range(4)]
-        a, b = (writer.shuffle(x, picks) if x.lanes else writer.spread(x, 4) for x in (a, b))
-        whole = writer.call("i32", 4, f"llvm.arm.mve.{name}.v4i32", a, b, constant("i32", 0))
-        return writer.shuffle(whole, range(lanes))
 
-
-def _rounded_product(node: Expr) -> tuple[str, Expr, Expr] | None:
-    """The instruction, `a` and `b`, if the node is the rounded upper word of a product: `int32(a * b + 2**31 >> 32)`."""
+def _high_product_factors(node: Expr) -> tuple[Expr, Expr] | None:
+    """`a` and `b`, if the node is the rounded upper word of their product: `int32(a * b + 2**31 >> 32)`."""
     match node:
         case Op(
             Opcode.CAST,
@@ -53,7 +80,7 @@ def _rounded_product(node: Expr) -> tuple[str, Expr, Expr] | None:
             DType.INT32,
         ):
             left, right = _narrow(a), _narrow(b)
-            return None if left is None or right is None else ("vrmulh", left, right)
+            return None if left is None or right is None else (left, right)
     return None
 
 

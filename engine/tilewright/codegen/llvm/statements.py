@@ -4,8 +4,7 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from tilewright.codegen.llvm.expressions import Expressions
-from tilewright.codegen.llvm.idioms import HeliumExpressions, vector_lanes
+from tilewright.codegen.llvm.idioms import expressions_for, vector_lanes
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.intrinsics.tiles import Tile, tensorized_store
 from tilewright.codegen.llvm.memory import Memory
@@ -38,8 +37,7 @@ class _Body:
         self.writer = Writer(module)
         self.indices = Indices(self.writer, f"i{target.pointer_bits}")
         self.memory = (WalkingMemory if target.kind == "mcu" else Memory)(self.writer, self.indices, target)
-        kind = HeliumExpressions if target.has("mve") else Expressions
-        self.expressions = kind(self.writer, self.indices, self.memory, target)
+        self.expressions = expressions_for(target)(self.writer, self.indices, self.memory, target)
         self.scratch = self.thread_scratch = Value("null", "ptr")
 
     def finish(self, heading: str) -> None:

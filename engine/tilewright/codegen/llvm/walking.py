@@ -16,8 +16,8 @@ _HELIUM_REACH = 127
 """How many elements from its pointer a vector load or store can be."""
 _PAIR_REACH = 1020
 """The same for LDRD, in bytes."""
-_SCALAR_REACH = 240, 2048
-"""The same for other loads and stores, backwards and forwards, on Arm and RISC-V alike."""
+_SCALAR_REACH = 2047
+"""The same for other loads and stores, which on Arm reach far only forwards."""
 
 
 class WalkingMemory(Memory):
@@ -54,13 +54,17 @@ class WalkingMemory(Memory):
 
     def _anchor(self, read: Read, pointer: Value, number: int, *, free: bool) -> int:
         """Where a pointer should stand to reach this element and those after it. Moving a walking one is `free`."""
-        if self.target.has("mve") and self.indices.lanes:
-            reach = range(-_HELIUM_REACH, _HELIUM_REACH + 1)
+        size, lanes = read.dtype.bytes, self.indices.lanes
+        if lanes and self.target.has("mve"):
+            behind = ahead = _HELIUM_REACH
+        elif lanes * size == 8 and read.buffer.role == "intermediate":
+            behind = ahead = _PAIR_REACH // size
         else:
-            reach = range(-_SCALAR_REACH[0] // read.dtype.bytes, _SCALAR_REACH[1] // read.dtype.bytes)
+            behind, ahead = 0, _SCALAR_REACH // size
+        reach = range(-behind, ahead + 1)
         anchors = self._anchors.setdefault(pointer, [] if free else [0])
         if all(number - anchor not in reach for anchor in anchors):
-            anchors.append(number + (_HELIUM_REACH // 16 * 16 if reach.start == -_HELIUM_REACH else 0))
+            anchors.append(number + behind // 16 * 16)
         return next(anchor for anchor in anchors if number - anchor in reach)
 
     def _run(self, buffer: Buffer, start: Value, number: int, lanes: int, gate: Value | None) -> Value:
@@ -71,12 +75,19 @@ class WalkingMemory(Memory):
         element = element_type(buffer.dtype)
         if not lanes:
             return self._in_order(buffer, start, number, element, buffer.dtype.bytes)
-        if size == 4 or (start in self._on_words and byte % 4 == 0 and 0 <= byte <= _PAIR_REACH):
+        if size == 4 or (start in self._on_words and byte % 4 == 0 and abs(byte) <= _PAIR_REACH):
             whole = self._in_order(buffer, start, number, f"i{8 * size}", 4 if size == 8 else buffer.dtype.bytes)
         else:
             halves = (number, number + lanes // 2)
             whole = self.writer.gathered([self._in_order(buffer, start, n, "i32", buffer.dtype.bytes) for n in halves])
         return self.writer.convert("bitcast", whole, element, lanes)
+
+    def _store_run(self, buffer: Buffer, start: Value, number: int, value: Value) -> None:
+        byte = number * buffer.dtype.bytes
+        if value.lanes * buffer.dtype.bytes == 8 and start in self._on_words and byte % 4 == 0:
+            self.writer.do(f"store {value.typed}, {self._offset(buffer, start, number).typed}, align 4")
+        else:
+            super()._store_run(buffer, start, number, value)
 
     def _in_order(self, buffer: Buffer, start: Value, number: int, element: str, alignment: int) -> Value:
         text = f"load volatile {element}, {self._offset(buffer, start, number).typed}, align {alignment}"

@@ -61,7 +61,7 @@ def tile_product(tiler: Tiler) -> None:
     intrinsic = next(iter(_intrinsics(group.work, target)), None) if in_order else None
     shape = math.prod(extents[x] for x in rows), math.prod(extents[x] for x in columns)
     data, weights = sorted(group.work.loads(), key=lambda load: is_constant(load.tensor))
-    registers = Tiles(data.dtype, weights.dtype, group.work.dtype, intrinsic, target)
+    registers = Tiles(data.dtype, weights.dtype, group.work.dtype, intrinsic, target, group.work.reduce_axes[0].extent)
     tiles = registers.fastest(*shape)
     height, width = map(int, tiler.choose(f"{head}.tile", [f"{h}x{w}" for h, w in tiles]).split("x"))
     lanes = target.lanes(4) if columns else 1

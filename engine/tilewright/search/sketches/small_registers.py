@@ -8,6 +8,8 @@ from tilewright.tensor.dtype import DType
 
 _HELIUM_SUMS = 6
 """VMLADAV adds to an even register, and one of the seven counts the loop."""
+_PAIR_SPAN = 1900
+"""The bytes over which one pointer can load rows two words at a time."""
 
 
 def spare_registers(dtype: DType, target: Target) -> int:
@@ -33,6 +35,7 @@ class Tiles:
     total: DType
     intrinsic: Intrinsic | None
     target: Target
+    depth: int
 
     def instructions(self, height: int, width: int) -> float:
         (data, _), (weights, _) = fetching(self.data, self.intrinsic), fetching(self.weights, self.intrinsic)
@@ -43,6 +46,8 @@ class Tiles:
         if self.intrinsic is not None and "mve" in self.intrinsic.features:
             return height * width <= _HELIUM_SUMS
         (_, data), (_, weights) = fetching(self.data, self.intrinsic), fetching(self.weights, self.intrinsic)
+        if data == 2 and self.data.bytes == 2 and height > max(1 + _PAIR_SPAN // (2 * self.depth), 2):
+            return False
         sums = height * width * max(self.total.bytes // 4, 1)
         operands = min(height * data + weights, width * weights + data)
         return sums <= 16 and sums + operands <= spare_registers(self.total, self.target)

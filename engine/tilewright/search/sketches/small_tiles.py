@@ -11,6 +11,7 @@ from tilewright.search.sketches.choices import Chooser
 from tilewright.search.sketches.groups import Group
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import axes_in, is_constant
+from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Axis, Load, Tensor
 
 _COPIES = 16
@@ -73,8 +74,12 @@ class Tiler:
         converts = any(load.dtype is not tensor.dtype for load in tensor.loads())
         if self.target.vector_bits:
             lanes = self.target.lanes(tensor.dtype.bytes)
-        else:  # only Arm's cores move a word at any address
-            lanes = 1 if converts or not self.target.has("dsp") else max(4 // tensor.dtype.bytes, 1)
+        elif not self.target.has("dsp"):  # only Arm's cores move a word at any address
+            lanes = 1
+        elif converts:
+            lanes = 4 if [x.dtype for x in tensor.loads()] == [DType.INT8] and extent % 4 == 0 else 1
+        else:
+            lanes = max(4 // tensor.dtype.bytes, 1)
         lanes = lanes if extent >= min(lanes, 4) else 1
         loops = [name for name, _ in run]
         counts = [*(n for _, n in run[:-1]), -(-extent // lanes)]

@@ -1,5 +1,6 @@
 """The dot products of Cortex-M cores, in LLVM."""
 
+from tilewright.codegen.llvm.idioms import byte_pairs
 from tilewright.codegen.llvm.intrinsics.spelling import Spelling
 from tilewright.codegen.llvm.writer import Value, Writer, constant
 
@@ -9,9 +10,7 @@ def _pairs(writer: Writer, four: Value) -> list[Value]:
     if four.element == "i16":
         words = writer.convert("bitcast", writer.shuffle(four, [0, 2, 1, 3]), "i32", 2)
         return [writer.lane(words, 0), writer.lane(words, 1)]
-    word = writer.convert("bitcast", four, "i32", 0)
-    rotated = writer.call("i32", 0, "llvm.fshr.i32", word, word, constant("i32", 8))
-    return [writer.call("i32", 0, "llvm.arm.sxtb16", x) for x in (word, rotated)]
+    return byte_pairs(writer, four)
 
 
 def _smlad(writer: Writer, total: Value, a: Value, b: Value) -> Value:
