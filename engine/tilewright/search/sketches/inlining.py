@@ -1,15 +1,18 @@
 """The rule that inlines each stage unless that would repeat its work, or part a reduction from its consumer."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from functools import lru_cache
 
 from tilewright.schedule.affine import AffineForms
-from tilewright.schedule.inlining import bodies
+from tilewright.schedule.inlining import Body, bodies
 from tilewright.schedule.state import State
 from tilewright.schedule.steps import ComputeInline
 from tilewright.search.sketches.choices import Chooser
 from tilewright.tensor.dag import is_heavy, operations, points
 from tilewright.tensor.expr import Axis, Expr, Load, Op, Opcode, Tensor, walk
+
+_MOST_LOADS = 16
+_DEEPEST_DIVISION = 4
 
 
 def inline_stages(state: State, choose: Chooser, left_alone: Set[str]) -> State:
@@ -81,9 +84,27 @@ def _pays(state: State, tensor: Tensor, after_heavy: bool) -> bool:
     ]
     converts = any(load.dtype is not tensor.dtype for load in tensor.loads())
     reused = sum(points(reader) for reader, _ in reads) > tensor.size
+    each_step = any(state.scan_around(reader.name) != state.scan_around(tensor.name) for reader, _ in reads)
+    if (reused or each_step) and any(isinstance(x, Op) and x.code is Opcode.CHECKED for x in walk(tensor.loads())):
+        return False  # it would gather the same elements again and again
     if operations(tensor) == 0 and not (reused and converts):
-        return True
+        return not _swells(tensor, [load for _, load in reads], [expanded[x] for x in state.readers[tensor.name]])
     if len(reads) != 1 or reused:
         return False
     reader, load = reads[0]
     return not after_heavy or (isinstance(reader.body, Expr) and same_element(reader, load) is not None)
+
+
+def _swells(copy: Tensor, reads: Sequence[Load], readers: Sequence[Body]) -> bool:
+    """Whether the copy makes its readers too large: joins of joins, and reshapes of reshapes, grow exponentially."""
+    if (parts := len(copy.loads())) > 1:
+        return max(len(body.loads) for body in readers) + len(reads) * (parts - 1) > _MOST_LOADS
+    return _division_depth(reads) >= _DEEPEST_DIVISION and _division_depth(copy.loads()) > 0
+
+
+def _division_depth(loads: Sequence[Load]) -> int:
+    depths: dict[Expr, int] = {}
+    for node in walk(loads):
+        divides = isinstance(node, Op) and node.code in (Opcode.FLOORDIV, Opcode.FLOORMOD)
+        depths[node] = divides + max((depths[child] for child in node.children()), default=0)
+    return max(depths.values(), default=0)
