@@ -19,6 +19,9 @@ from tilewright.tensor import te
 from tilewright.tensor.dtype import DType, Shape
 from tilewright.tensor.expr import Expr, Operand, Tensor, as_expr
 
+_MOST_JOINED = 12
+"""Each element of a join tests for every part, so more parts than this are joined in groups."""
+
 
 def filled(shape: Sequence[int], value: Operand, dtype: DType) -> Tensor:
     return te.compute(shape, lambda *_: as_expr(value, dtype), "fill")
@@ -106,6 +109,9 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
         raise UserError(f"cannot join {', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} along axis {axis}")
     if len(parts) == 1:
         return parts[0]
+    if len(parts) > _MOST_JOINED:
+        each = -(-len(parts) // _MOST_JOINED) if len(parts) > _MOST_JOINED**2 else _MOST_JOINED
+        return concatenate([concatenate(parts[k : k + each], axis) for k in range(0, len(parts), each)], axis)
     starts = [0, *accumulate(part.shape[axis] for part in parts)]
 
     def among(first: int, end: int, i: Sequence[Expr]) -> Expr:

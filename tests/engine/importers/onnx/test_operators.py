@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.importers.onnx.generated import FLOATS, generated
+from tests.engine.importers.onnx.generated import FLOATS, Draw, generated
 from tests.engine.importers.onnx.models import Constant, one_node
 from tilewright.errors import IndexOutOfRange
 
@@ -107,6 +107,17 @@ def test_top_k_breaks_ties_by_position(draw):
     places = np.argsort(-x if largest else x, axis, kind="stable").take(range(count), axis)
     expected = [np.take_along_axis(x, places, axis), places]
     return one_node("TopK", x, Constant([count]), axis=axis, largest=largest, outputs=2, expected=expected)
+
+
+@pytest.mark.parametrize(("extent", "count"), [(3001, 1), (3001, 40), (700, 700), (1000, 420), (30_011, 600)])
+def test_top_k_of_a_long_axis_ranks_nan_above_all_and_breaks_ties_by_position(extent, count):
+    draw = Draw(extent + count)
+    x, largest = draw.array([2, extent], "int32", -200, 200).astype("float32"), draw.flag()
+    x[0, ::97], x[1, ::5] = np.nan, -np.inf if largest else np.inf
+    places = np.argsort(np.nan_to_num(-x if largest else x, nan=-1e9, posinf=1e9), kind="stable")[:, :count]
+    expected = [np.take_along_axis(x, places, 1), places]
+    case = one_node("TopK", x, Constant([count]), largest=largest, outputs=2, expected=expected)
+    case.check(case.compiled())
 
 
 @generated

@@ -4,15 +4,15 @@ import math
 import operator as python
 from collections.abc import Callable, Sequence
 
-from tilewright.errors import UserError
 from tilewright.graph.operators.elementwise import cast, elementwise, log1p, widened
-from tilewright.graph.operators.indexing import dimension, put, wrapped
-from tilewright.graph.operators.movement import filled, reshape
-from tilewright.graph.operators.reduction import arg_extreme, beats, cumulative, extreme, log_total, mean, reduce, total
+from tilewright.graph.operators.indexing import wrapped
+from tilewright.graph.operators.movement import reshape
+from tilewright.graph.operators.reduction import arg_extreme, cumulative, log_total, mean, reduce, total
+from tilewright.graph.operators.selection import top_k
 from tilewright.importers.onnx.call import Call, Summed, operator
 from tilewright.tensor import te
-from tilewright.tensor.dtype import INDEX, DType
-from tilewright.tensor.expr import Axis, Expr, Reduce, Tensor
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Tensor
 
 Reduction = Callable[[Tensor, Sequence[int], bool], Tensor]
 
@@ -106,40 +106,5 @@ def _cumulative(call: Call) -> Tensor:
 
 @operator("TopK")
 def _top_k(call: Call) -> list[Tensor]:
-    x, largest = call[0], bool(call.integer("largest", 1))
-    axis, count = (
-        dimension(call.integer("axis"), x.rank),
-        call.integer("k") if call.version < 10 else call.known(1).item(),
-    )
-    if not 0 <= count <= x.shape[axis]:
-        raise UserError(f"cannot take {count} of {x.shape[axis]} elements")
-    places = _top_places(x, axis, count, largest)
-
-    def place(i: Sequence[Expr]) -> Expr:
-        return places[i[axis], *put(i, axis)]
-
-    shape = put(x.shape, axis, count)
-    values = te.compute(shape, lambda *i: x[put(i, axis, te.checked(place(i), x.shape[axis]))], "top")
-    return [values, te.compute(shape, lambda *i: place(i).astype(DType.INT64), "position")]
-
-
-def _top_places(x: Tensor, axis: int, count: int, largest: bool) -> Tensor:
-    """Row t holds the position of the best element that the one in row t - 1 beats."""
-    rest, extent = put(x.shape, axis), x.shape[axis]
-
-    def advance(step: Axis, states: Sequence[Tensor]) -> list[Tensor]:
-        bar = te.compute(rest, lambda *i: x[*i[:axis], te.checked(states[0][i], extent), *i[axis:]], "bar")
-
-        def next_best(*i: Expr) -> Reduce:
-            r = te.axis(extent)
-            element = x[*i[:axis], r, *i[axis:]]
-            remains = (step < 1) | beats(bar[i], element, states[0][i] < r, largest=largest)
-            worst = x.dtype.lowest if largest else x.dtype.highest
-            return extreme(
-                te.select(remains, element, worst), te.select(remains, r, INDEX.highest), [r], largest=largest
-            )
-
-        best = te.compute(rest, next_best, "best")
-        return [te.compute(rest, lambda *i: best.load(i, 1), "place")]
-
-    return te.scan(count, [filled(rest, 0, INDEX)], advance)
+    count = call.integer("k") if call.version < 10 else call.known(1).item()
+    return top_k(call[0], call.integer("axis"), count, DType.INT64, largest=bool(call.integer("largest", 1)))

@@ -75,7 +75,7 @@ def _resize(call: Call) -> Tensor:
     mode = call.choice("mode", ("nearest", "linear", "bilinear", "cubic"))
     transformation = call.choice("coordinate_transformation_mode", _COORDINATES) if call.version > 10 else "asymmetric"
     result = x
-    for change in sorted(changes, key=lambda change: change.scale):
+    for change in sorted(changes, key=_turn):
         places = change.coordinates(transformation)
         if change.after == change.before and (change.scale == 1 or mode == "nearest") and _stay(places, transformation):
             continue
@@ -86,6 +86,12 @@ def _resize(call: Call) -> Tensor:
         wide = x.dtype.bytes >= 4
         return elementwise(lambda v: te.round(v) if wide else saturated(te.round(v), x.dtype), result, dtype=x.dtype)
     return cast(result, x.dtype)
+
+
+def _turn(change: _Change) -> tuple[bool, int]:
+    """Shrinking comes first. Resampling the last axis gathers single elements, so it gets the smallest tensor."""
+    grows = change.scale >= 1
+    return grows, -change.axis if grows else change.axis
 
 
 def _stay(places: Array, transformation: str) -> bool:

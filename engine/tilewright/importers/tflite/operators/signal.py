@@ -51,7 +51,7 @@ def _turned(real: Expr, imaginary: Expr, cos: Expr, sin: Expr, part: Expr) -> Ex
 
 
 def _merged(call: Call, spectra: Tensor, radix: int) -> Tensor:
-    """One pass of KISS FFT: spectra of (row, group, bin, part) are divided by `radix`, and merged that many at a time."""
+    """One pass of KISS FFT: spectra of (row, group, bin, part) are divided by `radix`, and merged in such groups."""
     rows, groups, bins, _ = spectra.shape
     merged = groups // radix
     turns = _twiddles(-2 * np.pi * np.outer(range(radix), range(bins)) / (radix * bins))
