@@ -48,7 +48,7 @@ class Colours:
 
     def heated(self, amount: float) -> QColor:
         """One hue that grows with `amount`, from 0 to 1, so that it reads without colour vision."""
-        return blend(self.raised, self.heat, amount)
+        return blend(self.raised, self.heat, 0.8 * amount**1.5)
 
 
 def blend(start: QColor, end: QColor, amount: float) -> QColor:

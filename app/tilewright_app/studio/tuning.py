@@ -42,7 +42,7 @@ class Tuning(QObject):
         facts = [f"{counted(self.progress.trials, 'trial')} in {self.progress.elapsed:.0f} s"]
         if len(self.latencies) > 1:
             first, last, time = self.latencies[0][1], self.latencies[-1][1], self.document.time
-            facts += [f"{time(first)} → {time(last)}", f"{first / last:.2f}× as fast"]
+            facts.append(f"{first / last:.2f}× as fast as at its start, {time(first)}")
         return " · ".join(facts)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:

@@ -137,6 +137,7 @@ class Window(QMainWindow):
         document.open()
         workspace = Workspace(document, lambda: [w.document for w in self.workspaces if w.document.figures])
         workspace.open_asked.connect(self.browse)
+        workspace.devices_asked.connect(self.show_devices)
         self._show_page(workspace, source.path.name)
         self.tabs.setTabToolTip(self.tabs.currentIndex(), plain_tip(str(source.path)))
 

@@ -39,6 +39,7 @@ from tilewright_app.studio.widgets.notice import Notice
 
 class Workspace(QWidget):
     open_asked = Signal()
+    devices_asked = Signal()
 
     def __init__(self, document: Document, others: Callable[[], Sequence[Document]]) -> None:
         super().__init__()
@@ -99,6 +100,7 @@ class Workspace(QWidget):
         document.failed.connect(self._failed)
         document.warned.connect(self.notice.tell)
         document.opening.connect(self._opening)
+        document.memory_changed.connect(self._check_fit)
         document.client.records_imported.connect(self._records_imported)
         self.controls.export_asked.connect(self.ask_to_export)
         self.memory.pools_asked.connect(self.edit_profile)
@@ -181,6 +183,19 @@ class Workspace(QWidget):
         self.notice.hide()
         self._pages.setCurrentWidget(self.docks)
 
+    def _check_fit(self) -> None:
+        """Says that the model does not fit, unless the memory view is there to say so."""
+        plan = self.document.memory
+        if plan and plan.shortfall and not self.memory.is_shown:
+            self.notice.warn(plan.shortfall, self._ways_to_fit())
+
+    def _ways_to_fit(self) -> dict[str, Callable[[], object]]:
+        def show() -> None:
+            self.notice.hide()
+            self.docks.bring_forward(self.memory.title)
+
+        return {"Show the memory": show, "Edit pools…": self.edit_profile}
+
     def _export(self, command: commands.Export) -> None:
         def receive(event: events.Event) -> None:
             if isinstance(event, events.Exported):
@@ -210,10 +225,12 @@ class Workspace(QWidget):
             case UnsupportedModel() as error, _:
                 ways["Cut the graph…"] = partial(self.ask_where_to_cut, getattr(error, "cut_outputs", ()))
             case DoesNotFit(), _:
-                ways["Show the memory"] = partial(self.docks.bring_forward, self.memory.title)
-                ways["Edit pools…"] = self.edit_profile
+                ways |= self._ways_to_fit()
             case UserError(), commands.Export():
                 ways["Export elsewhere…"] = self.ask_to_export
+            case UserError(), commands.Tune():
+                ways["Choose a device…"] = self.controls.device.showPopup
+                ways["Test devices"] = self.devices_asked.emit
             case UserError(), _:
                 pass
             case _:

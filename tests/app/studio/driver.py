@@ -2,12 +2,14 @@
 
 import time
 
-from PySide6.QtCore import QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
+from PySide6.QtCore import QEvent, QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QDialog
+from PySide6.QtWidgets import QApplication, QDialog, QFileDialog, QLineEdit, QMenu
+from shiboken6 import isValid
 
 from tilewright.engine.options import Machine
+from tilewright.records.database import Records
 from tilewright_app.studio.main import start
 
 LEFT = Qt.MouseButton.LeftButton
@@ -52,15 +54,25 @@ def type_into(field, text):
     QTest.keyClicks(field, text)
 
 
+def pick(box, text):
+    """Chooses an entry of a combo box from its list."""
+    assert box.findText(text) >= 0
+    box.showPopup()
+    box.view().setCurrentIndex(box.model().index(box.findText(text), 0))
+    QTest.keyClick(box.view(), Qt.Key.Key_Return)
+
+
 def entries(menu):
     """A menu's actions by their text, as it shows them when opened."""
-    menu.aboutToShow.emit()
+    if isinstance(menu, QMenu):
+        menu.aboutToShow.emit()
     return {action.text(): action for action in menu.actions()}
 
 
 class Studio:
     def __init__(self, size=(1366, 768), threads=1, db=None):
-        self.window = start(Machine(threads=threads), db)
+        self.db, self.machine = db, Machine(threads=threads)
+        self.window = start(self.machine, db)
         self.window.resize(*size)
         self.window.activateWindow()
         pause(0.02)
@@ -71,7 +83,7 @@ class Studio:
         data.setUrls([QUrl.fromLocalFile(str(path))])
         place, copy = self.window.rect().center(), Qt.DropAction.CopyAction
         for event in (
-            QDragEnterEvent(place, copy, data, LEFT, PLAIN),
+            QDragEnterEvent(QPointF(place), copy, data, LEFT, PLAIN),
             QDropEvent(QPointF(place), copy, data, LEFT, PLAIN),
         ):
             QApplication.sendEvent(self.window, event)
@@ -82,6 +94,10 @@ class Studio:
         self.settle()
         assert workspace.document.figures, workspace.notice.message.text()
         return workspace
+
+    def wait_for_graph(self):
+        wait_until(lambda: self.window.workspace and self.window.workspace.graph.view.scene.cards)
+        return self.window.workspace
 
     def settle(self, seconds=120):
         """Waits until the engine has answered everything, and the views have caught up."""
@@ -111,7 +127,42 @@ class Studio:
         self.start_tuning(seconds)
         self.settle(seconds + 120)
 
-    def close(self):
-        self.window.close()
-        self.window.deleteLater()
+    def tune_until(self, condition):
+        self.start_tuning(600)
+        wait_until(condition)
+        click(self.window.workspace.controls.stop)
+        self.settle()
+
+    def choose(self, *titles):
+        """Follows the menu bar's entries by their titles, and triggers the last."""
+        entry = entries(self.window.menuBar())[titles[0]]
+        for title in titles[1:]:
+            entry = entries(entry.menu())[title]
+        assert entry.isEnabled()
+        entry.trigger()
+
+    def give_file(self, path):
+        """Answers the file dialog that is open."""
+        dialog = self.dialog(QFileDialog)
+        dialog.findChild(QLineEdit, "fileNameEdit").setText(str(path))
+        dialog.accept()
         pause(0.01)
+
+    def stored(self):
+        """The ids of the trials in the database."""
+        with Records(self.db) as records:
+            return {trial.id for trial in records.trials()}
+
+    def empty(self):
+        for dialog in self.window.findChildren(QDialog):
+            dialog.reject()
+        for page in self.window.pages:
+            self.window.close_page(page)
+        self.window.machine = self.machine
+        self.settle()
+
+    def close(self):
+        if isValid(self.window):
+            self.window.close()
+            self.window.deleteLater()
+            QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)

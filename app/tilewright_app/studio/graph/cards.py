@@ -1,7 +1,7 @@
 """What a drawn graph is made of, and the size and place of each part."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -37,6 +37,8 @@ class Card:
     caption: str
     chips: tuple[Chip, ...] = ()
     members: tuple["Card", ...] = ()
+    work: Hashable = None
+    """Equal for cards that compute the same thing, and so may be folded."""
 
     @property
     def unfolded(self) -> tuple["Card", ...]:

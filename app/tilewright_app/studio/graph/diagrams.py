@@ -13,14 +13,12 @@ Step = tuple[Card, Sequence[str], Sequence[str]]
 
 
 def node_diagram(graph: Graph) -> Diagram:
-    steps = (
-        (
-            Card("box", node.name, node.name, _shapes(graph, node.outputs), (Chip(node.op_type, node.name),)),
-            (*node.inputs, node.guard or ""),
-            node.outputs,
-        )
-        for node in graph.nodes
-    )
+    steps = []
+    for node in graph.nodes:
+        chips, shapes = (Chip(node.op_type, node.name),), _shapes(graph, node.outputs)
+        work = node.op_type, shapes, _shapes(graph, node.inputs)
+        card = Card("box", node.name, node.name, shapes, chips, work=work)
+        steps.append((card, (*node.inputs, node.guard or ""), node.outputs))
     return _connected(graph, steps, {})
 
 
@@ -29,18 +27,18 @@ def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
     op_types = {node.name: node.op_type for node in graph.nodes}
     steps = []
     for kernel in kernels.kernels:
-        chips = tuple(Chip(op_types[name], name) for name in kernel.nodes if name in op_types) or (Chip("Copy"),)
-        card = Card("box", kernel.name, kernel.name, _shapes(kernels.graph, kernel.outputs), chips)
+        chips = tuple(Chip(op_types[name], name) for name in kernel.nodes if name in op_types) or (
+            Chip("Layout change"),
+        )
+        shapes = _shapes(kernels.graph, kernel.outputs)
+        card = Card("box", kernel.name, kernel.name, shapes, chips, work=kernel.workload.hash)
         steps.append((card, (*kernel.inputs, kernel.guard or ""), kernel.outputs))
     return _connected(kernels.graph, steps, kernels.views)
 
 
 def folded(diagram: Diagram, opened: Collection[str]) -> Diagram:
     """Each run of equal blocks as its first block and one stack, but for the stacks named in `opened`."""
-    signatures = [
-        number if card.kind == "port" else (tuple(chip.text for chip in card.chips), card.caption)
-        for number, card in enumerate(diagram.cards)
-    ]
+    signatures = [card.work or number for number, card in enumerate(diagram.cards)]
     cards, leaders = list(diagram.cards), list(range(len(diagram.cards)))
     for repeat in find_repeats(signatures):
         members = tuple(diagram.cards[number] for number in repeat.copies)

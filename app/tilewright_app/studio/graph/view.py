@@ -207,7 +207,7 @@ class Minimap(QWidget):
         super().__init__()
         self._view = view
         self._image: QImage | None = None
-        self.setFixedWidth(34)
+        self.setFixedWidth(26)
         self.setAccessibleName("Minimap")
         self.setCursor(Qt.CursorShape.PointingHandCursor)
         view.moved.connect(self.update)
@@ -233,11 +233,12 @@ class Minimap(QWidget):
             painter.drawImage(0, 0, self._image)
             for number in {*list(view.marks.related)[:200], view.marks.current} - {None}:
                 painter.fillRect(self._mapped(view.scene.boxes[number or 0]), colours().accent)
-            tint = QColor(colours().accent)
-            tint.setAlpha(30)
+            seen, veil = self._mapped(view.area), QColor(colours().surface)
+            veil.setAlpha(110)
+            painter.fillRect(QRectF(0, 0, self.width(), seen.top()), veil)
+            painter.fillRect(QRectF(0, seen.bottom(), self.width(), self.height()), veil)
             painter.setPen(colours().line)
-            painter.setBrush(tint)
-            painter.drawRect(self._mapped(view.area).adjusted(0, 0, -1, -1))
+            painter.drawRect(seen.adjusted(0, 0, -1, -1))
 
     def changeEvent(self, event: QEvent) -> None:
         self._redraw()

@@ -11,7 +11,6 @@ from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import counted, figure, percent
 
-MOST_CACHES = 4
 LEGEND = (
     "A dot is a kernel, and a larger one takes more of the model's time. No kernel can rise above the roof. "
     "Its arithmetic is counted after what Winograd or a narrow dot product saves."
@@ -80,12 +79,12 @@ class RooflinePanel(Panel):
         self.plot.draw_line("roof", roof, colours().line)
         self.plot.draw_text("memory", roof[0], " memory", (0, 0))
         self.plot.draw_text("peak", roof[-1], "peak", (1, 1))
-        for level in range(MOST_CACHES):
-            slope = [(left, left * b) for b in caches[level : level + 1]]
-            slope += [(x, peak) for b in caches[level : level + 1] for x in (peak / b, peak / memory)]
-            self.plot.draw_line(f"slope {level}", slope, colours().line, dashed=True)
-            self.plot.draw_text(
-                f"cache {level}", slope[1] if slope else roof[0], f"L{level + 1}" * bool(slope), (0.5, 1)
-            )
+        self.plot.erase("cache")
+        for level, bandwidth in enumerate(caches, 1):
+            slope = [(left, left * bandwidth), (peak / bandwidth, peak), roof[1]]
+            self.plot.draw_line(f"cache slope {level}", slope, colours().line, dashed=True)
+            # Each name is further up its slope, so that those of equally fast caches stay apart.
+            x = left * (peak / bandwidth / left) ** (level / (len(caches) + 1))
+            self.plot.draw_text(f"cache {level}", (x, x * bandwidth), f"L{level}", (0.5, 0.5))
         speeds = [roof[0][1], peak, *(y for _, y in points)]
         self.plot.set_range((left, right), (min(speeds) / 1.6, max(speeds) * 1.6))

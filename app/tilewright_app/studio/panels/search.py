@@ -26,7 +26,7 @@ class SearchPanel(Panel):
         self.tuning, self.document = tuning, tuning.document
         time = self.document.time
         self.summary = Line(indent=6)
-        self.latency = Plot("The model's latency, as the search goes on", "{:g} s".format, time)
+        self.latency = Plot("The model's latency as the search goes on: the sum of its kernels", "{:g} s".format, time)
         self.accuracy = Plot("Measured against predicted; the selected kernel in blue", time, time, logarithmic=True)
         self._add_tables()
         self.tools.addWidget(self.summary)
@@ -37,7 +37,7 @@ class SearchPanel(Panel):
         for signal in (self.trials.picked, self.failures.picked, self.accuracy.picked):
             signal.connect(editing.show_trial)
         self.budget.picked.connect(lambda figures: self.document.select_workload(figures.workload.hash))
-        self.watch(self._draw, tuning.advanced, self.document.selection_changed)
+        self.watch(self._draw, tuning.advanced, tuning.state_changed, self.document.selection_changed)
         self.watch(self._list, tuning.advanced, self.document.selection_changed, self.tables.currentChanged)
 
     def _add_tables(self) -> None:
@@ -80,7 +80,10 @@ class SearchPanel(Panel):
             self.summary.say("")
             return
         self.show_body()
-        self.summary.say(self.tuning.summary)
+        figures = self.document.figures
+        is_whole = figures and not self.tuning.running and figures.latency != figures.seconds
+        whole = f" · {self.document.time(figures.latency)} when timed as a whole" if figures and is_whole else ""
+        self.summary.say(self.tuning.summary + whole)
         waiting = "This appears once every kernel has been timed."
         self.latency.explain("" if points else waiting if self.tuning.running else f"{waiting}\nTune again to go on.")
         ends = [*(at for at, _ in points[1:]), progress.elapsed]

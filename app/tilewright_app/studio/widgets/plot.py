@@ -53,11 +53,17 @@ class Plot(QWidget):
         self.message.setText(reason)
         self._pages.setCurrentWidget(self.message if reason else self.canvas)
 
+    def erase(self, prefix: str) -> None:
+        for name in [name for name in self.items if name.startswith(prefix)]:
+            self.canvas.removeItem(self.items.pop(name))
+
     def draw_text(self, name: str, point: tuple[float, float], text: str, anchor: tuple[float, float]) -> None:
         """`anchor` is the place in the text's box, from 0 to 1 across and down, that lies on the point."""
         item = self._item(name, pyqtgraph.TextItem)
         item.setText(text, colours().muted)
         item.setAnchor(anchor)
+        item.fill = pyqtgraph.mkBrush(colours().surface) if anchor == (0.5, 0.5) else item.fill
+        item.textItem.document().setDocumentMargin(2)
         item.setPos(*map(self._scale, point))
 
     def draw_line(self, name: str, points: Sequence[tuple[float, float]], colour: QColor, dashed: bool = False) -> None:

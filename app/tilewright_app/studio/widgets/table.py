@@ -63,6 +63,7 @@ class Table(QTreeWidget, Generic[Row]):
         self.setAlternatingRowColors(True)
         self.setAllColumnsShowFocus(True)
         self.setIconSize(BAR)
+        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setHeaderLabels([column.title for column in columns])
         for number, column in enumerate(columns):
             self.headerItem().setToolTip(number, plain_tip(column.tip))

@@ -1,0 +1,71 @@
+"""A real window on the real engine. A test fails if a thread, a process or a window outlives it."""
+
+import gc
+import itertools
+import sys
+import threading
+
+import psutil
+import pytest
+
+from tests.app.studio.driver import Studio
+from tests.app.studio.models import write_convolutions
+from tests.small_models import write_dense
+
+
+def children():
+    """But for multiprocessing's resource tracker, which lasts as long as the interpreter."""
+    found = set()
+    for child in psutil.Process().children(recursive=True):
+        try:
+            if "resource_tracker" not in " ".join(child.cmdline()):
+                found.add(child)
+        except psutil.NoSuchProcess:
+            continue
+    return found
+
+
+def opened(folder):
+    threads, processes, interval = set(threading.enumerate()), children(), sys.getswitchinterval()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEWRIGHT_DATA", str(folder))
+        studio = Studio(db=folder / "records.db")
+        yield studio
+        studio.close()
+    sys.setswitchinterval(interval)
+    gc.collect()
+    assert set(threading.enumerate()) <= threads
+    assert children() <= processes
+
+
+@pytest.fixture
+def alone(qapp, data_folder):
+    """A window of the test's own, for modules that use no other."""
+    yield from opened(data_folder)
+
+
+@pytest.fixture(scope="module")
+def _shared_window(qapp, tmp_path_factory):
+    yield from opened(tmp_path_factory.mktemp("studio"))
+
+
+@pytest.fixture
+def studio(_shared_window, qtbot):
+    """One window serves a module's tests, since its workers take seconds to start. Each test finds it empty."""
+    _shared_window.window.activateWindow()
+    yield _shared_window
+    _shared_window.empty()
+
+
+_SIZES = itertools.count(17)
+
+
+@pytest.fixture
+def dense(tmp_path):
+    """A model whose kernel no other test has."""
+    return write_dense(tmp_path / "dense.onnx", next(_SIZES))
+
+
+@pytest.fixture(scope="module")
+def convolutions(tmp_path_factory):
+    return write_convolutions(tmp_path_factory.mktemp("models") / "convolutions.onnx")

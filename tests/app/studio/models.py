@@ -1,0 +1,41 @@
+"""Small models with something for each view to show."""
+
+import onnx
+from onnx import TensorProto, helper
+
+from tilewright_resources.examples.network import Network
+
+HOSTILE = "=cmd|<b>&x</b><img src='a'>"
+"""Markup to Qt, and a formula to a spreadsheet."""
+
+
+def write_convolutions(path):
+    """A convolution, five equal ones that fold, and a wider one."""
+    net = Network("convolutions")
+    x = net.node("Relu", net.conv(net.input("image", (1, 4, 8, 8)), (4, 16), 1))
+    for number in range(5):
+        net.scope = f"block.{number}"
+        x = net.node("Relu", net.conv(x, (16, 16), 1))
+    net.scope = "head"
+    net.conv(x, (16, 48), 1)
+    onnx.save(net.finish("y", (1, 48, 8, 8)), path)
+    return path
+
+
+def write_hostile(path):
+    node = helper.make_node("Relu", [f"{HOSTILE}in"], [f"{HOSTILE}out"], HOSTILE)
+    first, last = (
+        helper.make_tensor_value_info(name, TensorProto.FLOAT, (4, 8)) for name in (*node.input, *node.output)
+    )
+    onnx.save(helper.make_model(helper.make_graph([node], "hostile", [first], [last])), path)
+    return path
+
+
+def write_detector(path):
+    """Its last node has a shape that depends on data."""
+    net = Network("detector")
+    net.node("NonZero", net.node("Relu", net.input("x", (4, 8))))
+    model = net.finish("found", (2, "count"))
+    model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
+    onnx.save(model, path)
+    return path
