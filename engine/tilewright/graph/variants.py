@@ -49,10 +49,12 @@ def variant(workload: Workload, name: str) -> Variant:
 
 @lru_cache(maxsize=256)
 def _variant(workload: Workload, _notes: object, name: str) -> Variant:
-    rewrites = _rewrites(workload.dag, None)
-    if name not in rewrites:
-        raise IllegalStep(f"this kernel has no variant '{name}'; it has {', '.join(rewrites)}")
-    return _with_constants_hoisted(name, rewrites[name]())
+    if name == DIRECT:
+        return _with_constants_hoisted(name, replace(workload.dag))
+    for family in FAMILIES:
+        if rewrite := family(workload.dag, None).get(name):
+            return _with_constants_hoisted(name, rewrite())
+    raise IllegalStep(f"this kernel has no variant '{name}'; it has {', '.join(variant_names(workload))}")
 
 
 def _rewrites(dag: Dag, target: Target | None) -> dict[str, Callable[[], Dag]]:
