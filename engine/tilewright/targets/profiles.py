@@ -132,6 +132,8 @@ def _require(holds: bool, place: str, value: Any, wanted: str) -> None:
 def _check(target: Target) -> None:
     _require(target.pointer_bits in (32, 64), "pointer_bits", target.pointer_bits, "32 or 64")
     _require(target.vector_bits.bit_count() <= 1, "vector_bits", target.vector_bits, "0 or a power of two")
+    scalar_core = target.kind == "mcu" and target.system == "none" and not target.vector_bits
+    _require(scalar_core or not target.source, "source", True, 'false here; for C, start from base = "portable-c"')
     for feature in target.features:
         _require(re.fullmatch(r"[+-][\w.-]+", feature) is not None, "features", feature, 'written like "+avx2"')
     names = [pool.name for pool in target.complete_pools]

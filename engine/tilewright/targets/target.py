@@ -73,6 +73,8 @@ class Target:
     precision: str = "float32"
     pools: tuple[Pool, ...] = ()
     toolchain: Toolchain = Toolchain()
+    source: bool = False
+    """An export holds the library as C, for the user's own compiler, and not as machine code."""
     gpu: Gpu | None = None
 
     def has(self, feature: str) -> bool:

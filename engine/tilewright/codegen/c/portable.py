@@ -1,6 +1,7 @@
 """A kernel as C99 that any compiler builds for any core. It needs <stdint.h>, and for floats <math.h>."""
 
 import re
+from collections.abc import Mapping
 
 from tilewright.codegen.c.dialect import C99
 from tilewright.codegen.c.statements import Statements
@@ -9,8 +10,20 @@ from tilewright.lowering.ir import Function
 _NEEDS_MATH = re.compile(r"\b(NAN|INFINITY|(fabs|sqrt|floor|ceil|rint|trunc)f?\()")
 
 
-def portable_source(function: Function, symbol: str) -> str:
-    """One file with the `tw_kernel` of this name. It runs on the calling thread, with that one thread's scratch."""
+def portable_source(functions: Mapping[str, Function], *, static: bool = False) -> str:
+    """One file with a `tw_kernel` of each name. They run on the calling thread, with that one thread's scratch."""
+    writers = {symbol: _written(function) for symbol, function in functions.items()}
+    helpers = dict.fromkeys(helper for writer in writers.values() for helper in writer.text.helpers())
+    bodies = {symbol: "\n".join(writer.text.lines) for symbol, writer in writers.items()}
+    includes = "#include <math.h>\n" * any(map(_NEEDS_MATH.search, bodies.values())) + "#include <stdint.h>"
+    definitions = (
+        f"{'static ' * static}int32_t {symbol}(void *const *args, struct tw_threads *threads) {{\n{body}\n}}"
+        for symbol, body in bodies.items()
+    )
+    return "\n\n".join([includes, "struct tw_threads;", *helpers, *definitions]) + "\n"
+
+
+def _written(function: Function) -> Statements:
     writer = Statements(C99)
     for number, buffer in enumerate(function.parameters):
         writer.pointer(buffer, f"args[{number}]")
@@ -22,7 +35,4 @@ def portable_source(function: Function, symbol: str) -> str:
     writer.text.line("int32_t status = 0;")
     writer.block(function.body)
     writer.text.line("return status;")
-    body = "\n".join(writer.text.lines)
-    includes = "#include <math.h>\n" * bool(_NEEDS_MATH.search(body)) + "#include <stdint.h>"
-    heading = f"struct tw_threads;\nint32_t {symbol}(void *const *args, struct tw_threads *threads)"
-    return "\n\n".join([includes, *writer.text.helpers(), f"{heading} {{\n{body}\n}}\n"])
+    return writer
