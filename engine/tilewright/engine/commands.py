@@ -106,6 +106,11 @@ class PinBuffer(ModelCommand):
 
 
 @dataclass(frozen=True)
+class FindTradeoffs(ModelCommand):
+    """Gives `TradeoffsFound`, whatever limit the workspace has now."""
+
+
+@dataclass(frozen=True)
 class Export(ModelCommand):
     """Gives `Exported`."""
 

@@ -73,6 +73,12 @@ class MemoryPlanned(Event):
 
 
 @dataclass(frozen=True, eq=False)
+class TradeoffsFound(Event):
+    plans: Mapping[int, ModelFigures]
+    """By the bytes of workspace that each needs, from the fastest to the smallest."""
+
+
+@dataclass(frozen=True, eq=False)
 class TrialEnded(Event):
     trial: Trial
     elapsed: float

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import singledispatchmethod
+from functools import partial, singledispatchmethod
 from typing import TypeVar
 
 from tilewright.codegen.kernel import listing
@@ -22,6 +22,7 @@ from tilewright.errors import UserError
 from tilewright.graph.model import Graph
 from tilewright.records.exchange import export_records, import_records
 from tilewright.search import events as search
+from tilewright.search.fitting import tradeoffs
 from tilewright.search.hand_edits import measure
 from tilewright.search.plan import ModelPlan
 from tilewright.search.tuning import Options, Tuning
@@ -145,8 +146,22 @@ class Service:
 
     @_serve.register
     def _pin_buffer(self, command: commands.PinBuffer, job: Job) -> None:
-        self._model(command.model).pin_buffer(command.buffer, command.pool)
-        self._plan_memory(commands.PlanMemory(command.model), job)
+        model = self._model(command.model)
+        earlier = model.buffer_pins.get(command.buffer)
+        model.pin_buffer(command.buffer, command.pool)
+        try:
+            self._plan_memory(commands.PlanMemory(command.model), job)
+        except UserError:
+            model.pin_buffer(command.buffer, earlier if command.pool else None)
+            raise
+
+    @_serve.register
+    def _find_tradeoffs(self, command: commands.FindTradeoffs, job: Job) -> None:
+        model = self._model(command.model)
+        machine = replace(model.machine, target=model.lab.target.with_workspace_limit(None), threads=model.lab.threads)
+        free = OpenModel(model.graph, self._workbench.lab(machine), machine)
+        found = tradeoffs(free.lab, free.plan(job.report), partial(job.report, "Trying smaller workspaces"))
+        job.emit(events.TradeoffsFound, {point.workspace_bytes: free.figures(point.plan) for point in found})
 
     @_serve.register
     def _export(self, command: commands.Export, job: Job) -> None:
