@@ -7,20 +7,23 @@ for i.0 in 17:                          for i.0 in 0..16:
                                             if i.1 < 4: ...      # decided while the code is written
 """
 
+import itertools
 import math
-from collections.abc import Iterator, Set
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
 from tilewright.lowering.conditions import fold_conditions, holds
 from tilewright.lowering.ir import Allocate, Block, For, Function, Holds, If, Statement, Store, statements, with_blocks
-from tilewright.schedule.affine import Affine, atom_axes
+from tilewright.schedule.affine import Affine, atom_axes, atom_bounds
 from tilewright.schedule.loops import Annotation
 from tilewright.targets.target import Target
 from tilewright.tensor.expr import Axis, Const, Expr, rewrite
 
 _MOST_CUTS = 4
-"""A condition that turns over more slowly than this is tested as the code runs."""
+"""Where a condition turns over more slowly than this, it is tested as the code runs."""
+_MOST_VALUES = 1 << 16
 
 Range = tuple[int, int]
 """Both ends included."""
@@ -124,15 +127,17 @@ class _Cases:
         return each(block), max(counts)
 
     def _cases(self, block: Block, subject: Affine, span: Range, room: int) -> list[Range]:
-        cuts: dict[bool, set[int]] = {True: set(), False: set()}
+        values = _values(subject)
+        values = values[bisect_left(values, span[0]) : bisect_left(values, span[1] + 1)]
+        cuts: dict[bool, set[int]] = {True: set(), False: set()}  # places in `values`
         for condition, is_guard in self._conditions(block):
             if condition.subject == subject:
-                every = condition.cuts()
-                inside = range(max(every.start, span[0] + 1), min(every.stop, span[1] + 1))
-                cuts[is_guard].update(inside if len(inside) <= _MOST_CUTS else ())
+                first, last = (bisect_left(values, condition.cuts()[end]) for end in (0, -1))
+                inside = range(max(first, 1), min(last + 1, len(values)))
+                cuts[is_guard].update(inside if len(inside) <= _MOST_CUTS else (inside[0], inside[-1]) * is_guard)
         both = cuts[True] | cuts[False]
-        starts = [span[0], *sorted(both if self._weight(block) * (len(both) + 1) <= room else cuts[True])]
-        return [(start, stop - 1) for start, stop in zip(starts, [*starts[1:], span[1] + 1], strict=True)]
+        starts = [0, *sorted(both if self._weight(block) * (len(both) + 1) <= room else cuts[True])]
+        return [(values[a], values[b - 1]) for a, b in zip(starts, [*starts[1:], len(values)], strict=True)]
 
     def _assuming(self, block: Block, subject: Affine, case: Range) -> Block:
         def simpler(affine: Affine) -> Affine:
@@ -192,6 +197,16 @@ class _Cases:
             elif isinstance(statement, For | Allocate):
                 total += self._copies(statement) * self._weight(statement.body)
         return total
+
+
+@lru_cache(maxsize=64)
+def _values(subject: Affine) -> Sequence[int]:
+    """In order, every value that the subject takes, and perhaps others."""
+    ends = {atom: atom_bounds(atom) for atom in subject.terms}
+    steps = [range(ends[atom][0] * n, (ends[atom][1] + 1) * n, n) for atom, n in subject.terms.items()]
+    if len(steps) == 1 or math.prod(map(len, steps)) > _MOST_VALUES:
+        return range(subject.bounds[0], subject.bounds[1] + 1)
+    return sorted(set(map(sum, itertools.product(*steps))))
 
 
 def _parts(block: Block) -> Iterator[Statement]:

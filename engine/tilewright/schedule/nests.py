@@ -4,12 +4,12 @@ Lowering, the analytic model and the studio all read a state through this.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import cached_property
 
 from tilewright.errors import IllegalStep
-from tilewright.schedule.affine import Affine, AffineForms
+from tilewright.schedule.affine import Affine, AffineForms, Quotient
 from tilewright.schedule.inlining import Body, bodies
 from tilewright.schedule.loops import Annotation, LoopKind, derived_extents, derived_values, digits_of
 from tilewright.schedule.regions import Indices, Span, Storage, declared_storage, private_storage, region
@@ -133,7 +133,17 @@ def _nest(state: State, stage: Stage, body: Body, reads: Sequence[Indices] | Non
         for dimension, digit in zip(span.dimensions, digits_of(position, span.sizes), strict=True):
             axes[stage.tensor.axes[dimension]] = digit
     axes.update({axis: values[axis.name] for axis in reducing})
-    return Nest(stage, outer, loops, tuple(spans), axes, tuple(guards), body)
+    static = {loop.var for loop in loops if loop.annotation.is_static}
+    return Nest(stage, outer, loops, tuple(spans), axes, tuple(_undivided(guard, static) for guard in guards), body)
+
+
+def _undivided(guard: Affine, static: Set[Axis]) -> Affine:
+    """`a + x // d >= 0` as `a*d + x >= 0`, which can be decided for each copy of an unrolled loop in `x`."""
+    for atom, sign in guard.terms.items():
+        if isinstance(atom, Quotient) and abs(sign) == 1 and not static.isdisjoint(atom.inner.axes):
+            rest = (guard - Affine({atom: sign})) * atom.divisor
+            return _undivided(rest + atom.inner if sign > 0 else rest - atom.inner + (atom.divisor - 1), static)
+    return guard
 
 
 def _loops(state: State, stage: Stage, extents: Mapping[str, int], outer: Sequence[NestLoop]) -> tuple[NestLoop, ...]:

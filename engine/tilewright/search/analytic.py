@@ -109,7 +109,9 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
         (_footprint(x, {loop.var for loop in loops}) / target.memory_bytes_per_cycle, x.cold) for x in streams if x.cold
     ]
     fetching = sum(cycles for cycles, _ in cold) if target.caches else 0.0
-    cycles = (max(computing, moving) + (0.25 if reduces else 0.6) * min(computing, moving)) / workers
+    # The last cache is shared with other programs, and too far away for the core to hide much of the wait.
+    far = traffic[1] / speeds[1] if len(traffic) > 1 else 0.0
+    cycles = (max(computing, moving) + 0.25 * min(computing, moving) + 0.6 * far) / workers
     if fetching:
         # Constants come from memory during the first pass over them, and every thread that makes a pass waits.
         coldest = max((x for x in streams if x.cold), key=lambda x: _footprint(x, {loop.var for loop in loops}))

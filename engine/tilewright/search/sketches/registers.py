@@ -4,6 +4,8 @@ from functools import lru_cache
 
 _LATENCY = 4
 """Cycles from one multiply-add to the next that needs its result."""
+_MOST_UNSHARED = 16
+"""Where rows share no load, a larger tile only makes more code."""
 
 
 @lru_cache(maxsize=1024)
@@ -39,6 +41,7 @@ def register_tiles(
         for width in range(1, min(vectors, 8) + 1)
         if height * width + (min(width, height) + 1 if shared_rows or height > 1 else 1) <= registers
         and (height == 1 or height * width + width + 1 <= registers)
+        and (shared_rows or height * width <= _MOST_UNSHARED)
         and (taps == 1 or height == 1 or (height + 2 * taps) * width <= registers)
         and (width == vectors or grain % (width * lanes) == 0 or width * lanes % grain == 0)
     ] or [(1, 1)]
