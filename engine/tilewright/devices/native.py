@@ -1,5 +1,6 @@
 """Kernels, memory and a stopwatch inside this process."""
 
+import contextlib
 import ctypes
 import functools
 import mmap
@@ -14,6 +15,7 @@ from tilewright.codegen.link import native_library
 from tilewright.tensor.dtype import Array
 
 ALIGNMENT = 64
+_HUGE_PAGE = 2 << 20
 
 
 class NativeSpan(ctypes.Structure):
@@ -64,8 +66,15 @@ class Code:
 
 
 def allocate(size: int) -> Array:
-    """Zeroed bytes in ordinary pages, as a library's are. NumPy would ask for huge ones, and flatter the kernel."""
-    return np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE, access=mmap.ACCESS_COPY), np.uint8)[:size]
+    """Zeroed bytes. Large blocks lie in huge pages where the system has them, as a library's large pools do."""
+    huge = size >= _HUGE_PAGE // 4 and hasattr(mmap, "MADV_HUGEPAGE")
+    pages = mmap.mmap(-1, size + (2 * _HUGE_PAGE if huge else mmap.PAGESIZE), access=mmap.ACCESS_COPY)
+    memory = np.frombuffer(pages, np.uint8)
+    if huge:
+        with contextlib.suppress(OSError):
+            pages.madvise(mmap.MADV_HUGEPAGE)
+        memory = memory[-memory.ctypes.data % _HUGE_PAGE :]
+    return memory[:size]
 
 
 def aligned(size: int) -> int:

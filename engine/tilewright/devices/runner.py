@@ -42,6 +42,7 @@ class Compiled:
     scratch_bytes: int
     constant_bytes: int
     build_seconds: float
+    build_cpu_seconds: float
     load_seconds: float
     """The transforming and packing of its weights, which an export repeats."""
 
@@ -170,14 +171,14 @@ def _held_bytes() -> int:
 
 
 def _load(setup: Setup, case: Case, schedule: Schedule, built: BuiltKernel | None) -> _Held:
-    bench, start = _bench(setup), time.monotonic()
+    bench, start, cpu_start = _bench(setup), time.monotonic(), time.thread_time()
     kernel = built or build(case.workload, schedule, setup.target)
-    build_seconds = time.monotonic() - start
+    building = time.monotonic() - start, time.thread_time() - cpu_start
     blobs, load_seconds = _packed(_Weights(case, kernel.variant, kernel.blobs, kernel))
     code = _digest(kernel.object.replace(kernel.symbol.encode(), b"") + repr(kernel.blobs).encode())
     weights = _digest(repr((kernel.variant, kernel.blobs)).encode())
     scratch = kernel.scratch_bytes + setup.threads * kernel.thread_scratch_bytes
-    compiled = Compiled(code, weights, scratch, sum(blob.nbytes for blob in blobs), build_seconds, load_seconds)
+    compiled = Compiled(code, weights, scratch, sum(blob.nbytes for blob in blobs), *building, load_seconds)
     return _Held(kernel, bench.load(kernel, blobs, case), compiled)
 
 

@@ -147,7 +147,7 @@ def _least_arithmetic(workload: Workload, variant: str, target: Target) -> float
     """In float32 operations, with what another algorithm or narrow dot products save taken off."""
     dag = workload.dag
     plain = variant == DIRECT and target.precision == "float32" and all(t.dtype.is_float for t in dag.inputs)
-    return dag.flops if plain else least_flops(workload, target) or dag.flops
+    return dag.flops if plain else least_flops(workload, target, [variant]) or dag.flops
 
 
 def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> str:

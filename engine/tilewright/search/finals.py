@@ -73,7 +73,7 @@ def allowance(lab: Lab, leader: Contender, budget: float) -> float:
     """The seconds to keep for the finals: none if there is no room for a comparison that means something."""
     if not lab.setup.device.runs_programs or not leader.is_surveyed or sum(leader.calls.values()) < 2:
         return 0.0
-    loading, turn = _loading_seconds(leader), _turn_seconds(lab, leader)
+    loading, turn = _loading_seconds(lab, leader), _turn_seconds(lab, leader)
     heavy = [task for task, count in leader.calls.items() if count * task.cost > _SMALL_SHARE * leader.cost]
     wanted = 3 * loading + 2 * sum(task.build_seconds for task in heavy) + (_RUNNERS_UP + 3) * _MOST_TURNS * turn
     room = _SHARE * budget
@@ -88,9 +88,9 @@ def decide(
     lane, leader = lanes[0], ranking[0]
     left = end - lane.clock.elapsed
     racing = min(left / 2, 2 * _MOST_TURNS * _turn_seconds(lab, leader))
-    room = _Room(left - racing - _loading_seconds(leader), _MOST_WEIGHT_BYTES - _weight_bytes(leader))
+    room = _Room(left - racing - _loading_seconds(lab, leader), _MOST_WEIGHT_BYTES - _weight_bytes(leader))
     close = [rival for rival in ranking[1:3] if rival.cost < _CLOSE_LAYOUT * leader.cost]
-    rivals = [rival for rival in close if room.take(_loading_seconds(rival), _weight_bytes(rival))]
+    rivals = [rival for rival in close if room.take(_loading_seconds(lab, rival), _weight_bytes(rival))]
     _forget(lanes)
     champion = _load(lab, lanes, 0, leader, _runners_up(lab, leader, earlier, room, len(lanes)))
     others = [_load(lab, lanes, number, rival, {}) for number, rival in enumerate(rivals, 1)]
@@ -116,8 +116,8 @@ def _plan(lab: Lab, entrant: _Entrant, picks: Picks, whole: float) -> ModelPlan:
     return ModelPlan(entrant.contender.kernels, chosen, whole)
 
 
-def _loading_seconds(contender: Contender) -> float:
-    return 0.1 + contender.load_seconds + _weight_bytes(contender) / 600e6
+def _loading_seconds(lab: Lab, contender: Contender) -> float:
+    return contender.load_seconds + lab.slowdown * (0.1 + 0.02 * len(contender.calls) + _weight_bytes(contender) / 1e9)
 
 
 def _runs(lab: Lab, contender: Contender) -> int:
@@ -127,7 +127,7 @@ def _runs(lab: Lab, contender: Contender) -> int:
 
 
 def _turn_seconds(lab: Lab, contender: Contender) -> float:
-    return 0.002 + _runs(lab, contender) * contender.cost
+    return lab.slowdown * (0.002 + _runs(lab, contender) * contender.cost)
 
 
 def _weight_bytes(contender: Contender) -> int:

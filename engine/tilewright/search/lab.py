@@ -1,6 +1,7 @@
 """One target on one device with so many threads: the key of its records, and the workers that serve it."""
 
 import threading
+from collections import deque
 from collections.abc import Sequence
 from typing import Self
 from weakref import WeakKeyDictionary
@@ -56,6 +57,8 @@ class Lab:
         """The analytic model's picks, which never change."""
         self.replaying: set[tuple[Workload, str]] = set()
         """The digests of stored schedules that are known to apply."""
+        self.compiles: deque[tuple[float, float]] = deque(maxlen=20)
+        """The wall-clock and the CPU seconds of the latest."""
         self._built: dict[Workload, tuple[Schedule, BuiltKernel]] = {}
         self._partitions: WeakKeyDictionary[Graph, dict[tuple[str, Patching | None], KernelGraph]] = WeakKeyDictionary()
         self._peaks: list[Peaks | None] = []
@@ -78,6 +81,12 @@ class Lab:
             require_runnable(self.target)
             raise UserError(f"target '{self.target.name}' was last tuned on {self.key.device}; name it with --device")
         return runner.Setup(self.device, self.target, self.threads)
+
+    @property
+    def slowdown(self) -> float:
+        """How many times longer work has lately taken than it would with no other program running."""
+        compiles = list(self.compiles)
+        return max(1.0, sum(wall for wall, _ in compiles) / (sum(cpu for _, cpu in compiles) + 0.05))
 
     def lanes(self) -> Sequence[Lane]:
         return self.setup.device.lanes(self.workers, self.threads)

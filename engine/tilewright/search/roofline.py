@@ -1,7 +1,9 @@
 """The least that a workload can cost on a device, whatever its schedule."""
 
+from collections.abc import Iterable
+
 from tilewright.devices.device import Peaks
-from tilewright.graph.variants import DIRECT, variant, variant_names
+from tilewright.graph.variants import DIRECT, variant
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import Dag, points
 from tilewright.tensor.expr import Reduce
@@ -11,10 +13,10 @@ _NARROW_SPEEDUP = 4
 """Dot-product instructions on integers or half-width floats do at most this many times the work of an FMA."""
 
 
-def least_flops(workload: Workload, target: Target) -> float:
-    """The multiply-adds of the cheapest algorithm, as float32 operations."""
+def least_flops(workload: Workload, target: Target, variants: Iterable[str]) -> float:
+    """The multiply-adds of the cheapest of these algorithms, as float32 operations."""
     counts = []
-    for name in variant_names(workload, target):
+    for name in variants:
         sums = _sums(variant(workload, name).dag, target)
         # Another algorithm's transforms are written as sums, though most of their terms vanish.
         counts.append(sum(sums) if name == DIRECT else max(sums, default=0))

@@ -9,6 +9,7 @@ from typing import Any
 from tilewright.devices.runner import Compiled
 from tilewright.devices.worker import Result, WorkerLost
 from tilewright.errors import UserError
+from tilewright.graph.variants import DIRECT
 from tilewright.memory.allowance import Allowance
 from tilewright.records.entries import OK, Pin, Trial
 from tilewright.schedule.schedule import Schedule
@@ -131,12 +132,13 @@ class Rounds:
         task.rounds += 1
         chosen: list[Candidate] = []
         if task.rounds == 1:
+            task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
             self._find_floor(lane, task)
             if not task.has_room:
                 return
         if self._guided:
             chosen = self._borrow(lane, task, self._scheduler.tasks)
-            chosen += self._starts(lane, task)[: _ROUND_TRIALS - len(chosen)] if task.rounds == 1 else []
+            chosen += _first_round(task)[: _ROUND_TRIALS - len(chosen)] if task.rounds == 1 else []
         if len(chosen) < _ROUND_TRIALS // 2:
             if self._guided:
                 self._learner.refresh(lane, self._scheduler.tasks.values())
@@ -148,19 +150,9 @@ class Rounds:
     def _find_floor(self, lane: GovernedLane, task: Task) -> None:
         lab = self._lab
         if peaks := lab.peaks(lane):
-            flops = self._job(lane, roofline.least_flops, task.workload, lab.target) or 0.0
+            variants = {start.schedule.variant for start in task.starts} or {DIRECT}
+            flops = self._job(lane, roofline.least_flops, task.workload, lab.target, variants) or 0.0
             task.floor = roofline.floor(task.workload, flops, task.subject.footprint, peaks, lab.target, lab.threads)
-
-    def _starts(self, lane: GovernedLane, task: Task) -> list[Candidate]:
-        """The analytic model compares like with like best, so other algorithms come before other sizes of one."""
-        starts = task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
-        turns, order = Counter[object](), []
-        for start in (start for start in starts if start.predicted < _HOPELESS * starts[0].predicted):
-            kind = start.schedule.variant.partition(" ")[0], evolution.structure_of({**start.choices, "variant": ""})
-            turns[kind] += 1
-            order.append((start.predicted * _REPEAT_PENALTY ** turns[kind], start))
-        order.sort(key=lambda entry: entry[0])
-        return [start for _, start in order if candidates.digest(start.schedule) not in task.seen]
 
     def _borrow(self, lane: GovernedLane, task: Task, others: Iterable[Any]) -> list[Candidate]:
         """The best choices of the nearest workloads, where they are news."""
@@ -273,6 +265,17 @@ class Rounds:
                 cause = error if isinstance(error, UserError | WorkerLost) else repr(error)
                 self._report(f"{blame or 'a search step failed'}: {cause}")
                 return None
+
+
+def _first_round(task: Task) -> list[Candidate]:
+    """The analytic model compares like with like best, so other algorithms come before other sizes of one."""
+    turns, order = Counter[object](), []
+    for start in (start for start in task.starts if start.predicted < _HOPELESS * task.starts[0].predicted):
+        kind = start.schedule.variant.partition(" ")[0], evolution.structure_of({**start.choices, "variant": ""})
+        turns[kind] += 1
+        order.append((start.predicted * _REPEAT_PENALTY ** turns[kind], start))
+    order.sort(key=lambda entry: entry[0])
+    return [start for _, start in order if candidates.digest(start.schedule) not in task.seen]
 
 
 def _name(pin: Pin) -> tuple[str, str, bool]:

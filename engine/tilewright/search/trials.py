@@ -131,6 +131,8 @@ class Station:
         built = self._lab.built(self._subject.workload, schedule)
         compiled = self._call(runner.prepare, schedule, built, timeout=COMPILE_SECONDS + 4 * self._slowest_compile)
         self._slowest_compile = max(self._slowest_compile, compiled.build_seconds + compiled.load_seconds)
+        if not built:
+            self._lab.compiles.append((compiled.build_seconds, compiled.build_cpu_seconds))
         return compiled
 
     def _run_seconds(self, incumbent: Trial | None, candidate: Candidate | None) -> float:

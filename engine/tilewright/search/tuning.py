@@ -37,10 +37,13 @@ _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
 """How long a job may run on after the search's time is up."""
 
+_FINALS_OVERRUN = 0.02
+"""Finals that are later than this share of the budget are given up."""
+
 _RIVALS_SHARE = 0.15
 """The share of the budget that surveying other layouts may take."""
 
-_EXPORT_SECONDS = 0.7
+_EXPORT_SECONDS, _STEP_SECONDS = 0.5, 0.02
 _EXPORT_BYTES_PER_SECOND = 80e6
 _FIRST_SECONDS, _BUILD_SECONDS = 0.2, 0.2
 """What a kernel that was never timed still costs at the end."""
@@ -250,8 +253,8 @@ class Tuning:
             weights = sum(
                 count * (task.chosen_bytes or task.workload.dag.bytes) for task, count in leader.calls.items()
             )
-            seconds += _EXPORT_SECONDS + weights / _EXPORT_BYTES_PER_SECOND + leader.load_seconds
-        return seconds
+            seconds += _EXPORT_SECONDS + _STEP_SECONDS * len(leader.calls) + weights / _EXPORT_BYTES_PER_SECOND
+        return seconds * self._lab.slowdown + exporting * leader.load_seconds
 
     def _conclude(self, earlier: dict[str, object]) -> ModelPlan | None:
         """Stores the best plan. There is none if some kernel was never timed: the records then speak for themselves."""
@@ -261,7 +264,8 @@ class Tuning:
             return None
         if self._lanes and not self._clock.stopped and self._finals_seconds():
             self._activity, end = "Comparing whole models", self._options.budget - self._reserve_after_finals()
-            lanes = [GovernedLane(governed.lane, self._clock, lambda: False) for governed in self._lanes]
+            latest = end + max(_GRACE_SECONDS, _FINALS_OVERRUN * self._options.budget)
+            lanes = [GovernedLane(old.lane, self._clock, lambda: self._clock.elapsed > latest) for old in self._lanes]
             self._lanes = self._lanes + lanes
             try:
                 plan = finals.decide(self._lab, lanes, ranking, earlier, end)

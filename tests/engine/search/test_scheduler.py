@@ -78,7 +78,8 @@ def test_the_roofline_is_arithmetic_for_many_rows_and_cold_weights_for_one():
     peaks = Peaks(1e11, (*[1e12] * len(HOST.caches), 1e10))
 
     def floor(rows, footprint):
-        return roofline.floor(product(rows), roofline.least_flops(product(rows), HOST), footprint, peaks, HOST, 1)
+        flops = roofline.least_flops(product(rows), HOST, ["direct"])
+        return roofline.floor(product(rows), flops, footprint, peaks, HOST, 1)
 
     assert floor(512, 1 << 40) == 2 * 512 * 64 * 64 / 1e11
     assert floor(1, 1 << 40) == 4 * 64 * 64 / 1e10
