@@ -49,16 +49,21 @@ __all__ = [
     "te",
 ]
 
-_MODULES = ("targets.target", "schedule.steps", "schedule.schedule", "search.rules", "engine.api")
-"""Where the public names are, cheapest first."""
+_HOMES = {
+    **dict.fromkeys(("Kernel", "Model", "from_tensors", "load"), "engine.api"),
+    "Schedule": "schedule.schedule",
+    "State": "schedule.state",
+    "Target": "targets.target",
+    "register_rule": "search.rules",
+}
+"""The other public names are steps."""
 
 
 def __getattr__(name: str) -> Any:
     if name == "te":
         return importlib.import_module("tilewright.tensor.te")
-    for place in _MODULES if name in __all__ else ():
-        if hasattr(module := importlib.import_module(f"tilewright.{place}"), name):
-            return getattr(module, name)
+    if name in __all__:
+        return getattr(importlib.import_module(f"tilewright.{_HOMES.get(name, 'schedule.steps')}"), name)
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")
 
 

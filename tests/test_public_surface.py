@@ -1,0 +1,161 @@
+"""What other people's programs rely on. A line here may be added to, and nothing on it ever changed or removed."""
+
+import functools
+import inspect
+import json
+
+import click
+import numpy as np
+import pytest
+from click.testing import CliRunner
+
+import tilewright
+import tilewright.onnx_backend
+from tests.small_models import dense_input, write_dense
+from tilewright_app import cli
+
+MACHINE = "target device threads precision"
+CALLS = {
+    "load": f"path shapes cut_inputs cut_outputs {MACHINE} db",
+    "from_tensors": f"inputs outputs constants name {MACHINE} db",
+    "register_rule": "name",
+    "Model.tune": "self budget schedule_rules",
+    "Model.run": "self positional named",
+    "Model.reset": "self",
+    "Model.export": "self folder name",
+    "Model.close": "self",
+    "Kernel.state": "self schedule",
+    "Kernel.loops": "self schedule",
+    "Kernel.measure": "self schedule",
+    "Kernel.pin": "self schedule",
+    "Schedule": "variant steps",
+    "Schedule.to_json": "self",
+    "Schedule.to_python": "self",
+    "State.apply": "self steps",
+    "Target.lanes": "self",
+    "Annotate": "stage loop annotation",
+    "CacheRead": "stage readers scope",
+    "CacheWrite": "stage scope",
+    "ComputeAt": "stage host loop",
+    "ComputeInline": "stage",
+    "ComputeRoot": "stage",
+    "FollowFusedSplit": "stage loop source_stage source_loops level",
+    "FollowSplit": "stage loop source_stage source_loop levels",
+    "Fuse": "stage loops",
+    "Pragma": "stage name value",
+    "Reorder": "stage loops",
+    "Rfactor": "stage loop",
+    "Split": "stage loop factors",
+    "StorageAlign": "stage axis factor offset",
+    "Tensorize": "stage loop intrinsic",
+    "te.placeholder": "shape dtype name",
+    "te.compute": "shape value name",
+}
+"""The leading parameters of each."""
+
+NAMES = """
+    UserError UnsupportedModel IllegalStep Model.inputs Model.outputs Model.kernels Kernel.schedule Schedule.from_json
+    onnx_backend.prepare onnx_backend.run_model onnx_backend.run_node onnx_backend.supports_device
+    te.axis te.sum te.prod te.max te.min te.reduce te.scan te.scatter te.checked te.select te.all_of te.pick te.const
+    te.clip te.minimum te.maximum te.remainder te.power te.floor te.ceil te.round te.trunc te.sqrt te.exp te.log te.tanh
+    te.erf te.sin te.cos te.atan te.leading_zeros
+"""
+
+OF_A_MODEL = "--shape --cut-input --cut-output --target --device --threads --precision --db"
+FILTERS = "--model --workload --status --run"
+FLAGS = {
+    "studio": f"{OF_A_MODEL} --rules --schedule-rule --cc",
+    "inspect": f"{OF_A_MODEL} --json",
+    "tune": f"{OF_A_MODEL} --budget --export --name --rules --schedule-rule --cc --json",
+    "run": f"{OF_A_MODEL} --inputs --outputs --cc --json",
+    "bench": f"{OF_A_MODEL} --against --budget --inputs --cc --json",
+    "check": f"{OF_A_MODEL} --inputs --tolerance --cc --json",
+    "plan": f"{OF_A_MODEL} --capacity --budget --pin --json",
+    "export": f"{OF_A_MODEL} --output -o --name --pin --cc --json",
+    "records list": f"{FILTERS} --limit --db --json",
+    "records export": f"{FILTERS} --db --json",
+    "records import": "--db --json",
+    "devices": "--json",
+    "devices list": "--json",
+    "devices add": "--target --json",
+    "devices test": "--target --json",
+    "devices log": "",
+    "devices forget": "",
+    "firmware": "--output -o --baud --cc",
+}
+
+
+def under(prefix, keys):
+    return " ".join(f"{prefix}.{key}" for key in keys.split())
+
+
+TENSOR = "name dtype shape quantization"
+KERNEL = """workload label names shapes count flops bytes time first_time measured trials rule pinned share
+    share_of_peak finding schedule.variant schedule.steps"""
+FIGURES = f"unit latency measured flops {under('kernels', KERNEL)}"
+POOLS = under("pools", "name kind limit bytes lower_bound")
+KEYS = {
+    "tune MODEL --budget 0.1": f"""{MACHINE} elapsed reason trials statuses.ok export
+        {under("models", f"name first_latency added_error {FIGURES}")}""",
+    "inspect MODEL": f"""model {MACHINE} nodes fits {FIGURES} {POOLS}
+        {under("inputs", TENSOR)} {under("outputs", TENSOR)}""",
+    "run MODEL --inputs in.npz --outputs out.npz": f"model {MACHINE} added_error {under('outputs', TENSOR)}",
+    "bench MODEL --budget 0.01": f"""model {MACHINE} speedup added_error
+        {under("timings.tilewright", "median fastest slowest runs")}""",
+    "check MODEL": f"""model agrees reference tolerance first nodes
+        {under("outputs", "node op_type tensor error agrees")}""",
+    "plan MODEL": f"planner seconds fits steps {POOLS} {under('buffers', 'name pool offset bytes')}",
+    "export MODEL --output out": f"""format library max_threads pools models.name
+        {under("models.inputs", "name dtype shape")} {under("models.outputs", "name dtype shape")}""",
+    "records list": """id model label workload isa device threads precision status seconds unit rule error created
+        schedule""",
+    "records export r.json": "workloads trials duplicates",
+    "records import r.json": "workloads trials duplicates",
+    "devices": "name description identity unit",
+    "devices test": "works log",
+}
+
+
+def public(name):
+    return functools.reduce(getattr, name.split("."), tilewright)
+
+
+def test_the_public_python_names_are_those_listed():
+    listed = [*CALLS, *NAMES.split()]
+    assert {name.partition(".")[0] for name in listed} == {*tilewright.__all__, "onnx_backend"}
+    assert all(public(name) is not None for name in listed)
+
+
+@pytest.mark.parametrize(("name", "parameters"), CALLS.items())
+def test_a_public_call_keeps_its_parameters(name, parameters):
+    assert list(inspect.signature(public(name)).parameters)[: len(parameters.split())] == parameters.split()
+
+
+def test_the_commands_and_flags_are_those_listed():
+    def flags(command, *path):
+        for name in command.list_commands(None) if isinstance(command, click.Group) else ():
+            yield from flags(command.get_command(None, name), *path, name)
+        if path and (command.params or not isinstance(command, click.Group)):
+            yield " ".join(path), {flag for p in command.params if isinstance(p, click.Option) for flag in p.opts}
+
+    assert dict(flags(cli.tilewright)) == {name: set(listed.split()) for name, listed in FLAGS.items()}
+
+
+def keys_in(document, prefix=""):
+    """With a dot between levels. An array's elements count as the array itself."""
+    if isinstance(document, list):
+        return {key for element in document for key in keys_in(element, prefix)}
+    inner = document.items() if isinstance(document, dict) else ()
+    return {key for name, value in inner for key in (prefix + name, *keys_in(value, f"{prefix}{name}."))}
+
+
+def test_each_command_keeps_its_json_keys(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_dense(tmp_path / "MODEL.onnx")
+    np.savez("in.npz", dense_input())
+    missing = {}
+    for line, promised in KEYS.items():
+        arguments = [*line.replace("MODEL", "MODEL.onnx").split(), "--json"]
+        result = CliRunner().invoke(cli.tilewright, arguments, catch_exceptions=False)
+        missing[line] = set(promised.split()) - keys_in(json.loads(result.stdout))
+    assert missing == {line: set() for line in KEYS}
