@@ -13,7 +13,8 @@ import click
 from tilewright.engine.figures import ModelFigures
 from tilewright.engine.model import OpenModel, export_models
 from tilewright.engine.precision import measuring_seconds
-from tilewright.export.folder import staging_area
+from tilewright.engine.workbench import target_of
+from tilewright.export.package import require_exportable
 from tilewright.records.entries import OK
 from tilewright.search import events
 from tilewright.search.tuning import Options, Tuning
@@ -46,8 +47,7 @@ def command(
     request = Request(**given)
     names, sources = zip(*request.functions([path], name), strict=True)
     if folder:
-        with staging_area(folder):
-            pass  # A folder that cannot be written is refused now, and not when the budget is spent.
+        require_exportable(folder, name or sources[0].path.stem, target_of(request.machine))
     statuses: Counter[str] = Counter()
     with request.opened(*sources, tuning=True) as (models, progress):
         ends: list[events.Finished] = []

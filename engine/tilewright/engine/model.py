@@ -13,6 +13,7 @@ from tilewright.engine.precision import added_error
 from tilewright.engine.running import Runner
 from tilewright.errors import UserError
 from tilewright.export.package import export_package, load_models
+from tilewright.export.report import Latency
 from tilewright.graph.model import Graph
 from tilewright.importers.load import load_graph
 from tilewright.memory.plan import MemoryPlan
@@ -110,7 +111,10 @@ class OpenModel:
 
     @property
     def buffer_pins(self) -> dict[str, str]:
-        return self.lab.records.buffer_pins(self._identity, self.lab.target.name)
+        """Those to a pool that has since been taken out of the profile stay stored, and have no effect."""
+        pools = {pool.name for pool in self.lab.target.complete_pools}
+        stored = self.lab.records.buffer_pins(self._identity, self.lab.target.name)
+        return {buffer: pool for buffer, pool in stored.items() if pool in pools}
 
     def pin_buffer(self, buffer: str, pool: str | None) -> None:
         pools = [known.name for known in self.lab.target.complete_pools]
@@ -144,7 +148,7 @@ def export_models(
         for buffer, pool in model.buffer_pins.items()
     }
     timed = {own: model.figures(plan) for own, model, plan in models}
-    latencies = {own: f.latency for own, f in timed.items() if f.measured and f.unit == "seconds"}
+    latencies = {own: Latency(f.latency, f.unit, f.key.device if f.measured else None) for own, f in timed.items()}
     errors = {own: model.error_meter(plan, None, report)() for own, model, plan in models if model.is_rounded}
     report("Writing the library", 0, 0)
     return export_package(
@@ -153,5 +157,4 @@ def export_models(
         cc=first.machine.cc,
         latencies=latencies,
         errors=errors,
-        device=lab.key.device if latencies else "",
     )
