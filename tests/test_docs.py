@@ -14,7 +14,7 @@ from tests.small_models import write_dense
 from tilewright_app import cli
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-RUN = ["command-line.md", "custom-rules.md", "python.md", "records.md", "tuning.md"]
+RUN = ["command-line.md", "custom-rules.md", "python.md", "records.md", "scheduling.md", "tuning.md"]
 """The other pages need a display, a device or a model of the reader's own, so their examples are only parsed."""
 
 BUDGET = 0.5
