@@ -58,7 +58,7 @@ class Toolset:
         common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-fno-stack-protector"]
         common += ["-ffunction-sections", "-fdata-sections"]
         paths = ["-I", str(RUNTIME), "-c", _relative(source, output.parent), "-o", output.name]
-        _run([*self._compiler, *common, *self._placement, *flags, *paths], output.parent)
+        _run([*self.compiler, *common, *self._placement, *flags, *paths], output.parent)
 
     def cached_object(self, source: Path, flags: Sequence[str] = ()) -> Path:
         """The object of a C file that includes only system and runtime headers, compiled once for each user."""
@@ -76,7 +76,7 @@ class Toolset:
         }.get(self.target.system, [])
         libraries = ["-Wl,--as-needed", "-lm", "-pthread"] if self.cc and self.target.system == "linux" else []
         inputs = _response_file(objects, output)
-        command = [*self._compiler, "-shared", "-O2", *system_flags, "-o", output.name, inputs, *libraries]
+        command = [*self.compiler, "-shared", "-O2", *system_flags, "-o", output.name, inputs, *libraries]
         if self.cc or self.target.system != "linux":
             _run(command, output.parent)
             return
@@ -91,7 +91,7 @@ class Toolset:
     def executable(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
         """A static program. On a microcontroller it gets memcpy and the soft-float routines, but no start-up code."""
         libraries = ["-nostartfiles", "-lm"] if self.cc and self.target.system == "none" else []
-        command = [*self._compiler, "-O2", "-static", "-Wl,--gc-sections", *flags, "-o", output.name]
+        command = [*self.compiler, "-O2", "-static", "-Wl,--gc-sections", *flags, "-o", output.name]
         _run([*command, _response_file(objects, output), *libraries], output.parent)
 
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
@@ -105,7 +105,7 @@ class Toolset:
         return _BARE_METAL if self.target.system == "none" else ["-fPIC"]
 
     @property
-    def _compiler(self) -> list[str]:
+    def compiler(self) -> list[str]:
         toolchain = self.target.toolchain
         if self.cc:
             command = [self.cc] if Path(self.cc).is_file() else shlex.split(self.cc, posix=os.name != "nt")
@@ -117,7 +117,7 @@ class Toolset:
 
     def _digest(self, source: Path, flags: Sequence[str]) -> str:
         identity = json.dumps(
-            [self._compiler, flags, self._placement, self.target.triple, Path(_ZIG).stat().st_size]
+            [self.compiler, flags, self._placement, self.target.triple, Path(_ZIG).stat().st_size]
         ).encode()
         parts = [identity, source.read_bytes(), *(header.read_bytes() for header in sorted(RUNTIME.glob("*.h")))]
         return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
@@ -167,8 +167,8 @@ def _relative(path: Path, folder: Path) -> str:
 def _response_file(objects: Sequence[Path], output: Path) -> str:
     """A large model has more kernels than a command line can name."""
     lines = [json.dumps(_relative(path, output.parent), ensure_ascii=False) for path in objects]
-    output.with_name("objects.txt").write_text("\n".join(lines), "utf-8")
-    return "@objects.txt"
+    output.with_name(f"{output.name}.inputs").write_text("\n".join(lines), "utf-8")
+    return f"@{output.name}.inputs"
 
 
 def _run(command: Sequence[str], folder: Path) -> None:

@@ -5,11 +5,18 @@ A manifest lists its package's files with their digests. Only a file that still 
 
 import hashlib
 import json
+import os
+import re
 import shutil
+import socket
 import tempfile
+import zlib
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
+
+import psutil
 
 from tilewright.errors import UserError
 from tilewright.export.manifest import FORMAT, Manifest
@@ -17,6 +24,9 @@ from tilewright.export.manifest import FORMAT, Manifest
 MANIFEST = "manifest.json"
 # While files are being exchanged there is no manifest. These two say whose the files are, if the process is killed.
 _LEAVING, _ARRIVING = ".manifest.leaving", ".manifest.arriving"
+# A staging area's name tells which process made it, so that the next export can clear up after one that was killed.
+_MACHINE = f"{zlib.crc32(socket.gethostname().encode()):08x}"
+_STAGING = re.compile(rf"\.tilewright-{_MACHINE}-(\d{{1,9}})-\w+")
 
 
 @contextmanager
@@ -25,19 +35,31 @@ def staging_area(folder: Path) -> Iterator[Path]:
     try:
         if folder.exists() and not folder.is_dir():
             raise UserError(f"cannot export to '{folder}', which is a file; choose a folder")
-        parent = folder if folder.exists() else folder.parent
-        parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".tilewright-", dir=parent, ignore_cleanup_errors=True) as name:
-            yield Path(name).resolve()
+        staging = _new_staging_area(folder.resolve())
+        try:
+            yield staging
+        finally:
+            shutil.rmtree(staging, ignore_errors=True)
     except OSError as error:
         raise UserError(f"cannot export to '{folder}': {error.strerror}; mend that or choose another folder") from error
+
+
+def require_free(folder: Path, names: Sequence[str]) -> set[str]:
+    """Refuses a folder in which something else has one of these names. Returns the files of the package in it."""
+    ours = _our_files(folder) if folder.exists() else set()
+    if foreign := [name for name in (*names, MANIFEST) if name not in ours and _is_taken(folder / name)]:
+        raise UserError(
+            f"exporting to '{folder}' would replace {', '.join(foreign)}, which Tilewright did not write or which "
+            "changed since; move that away or choose another folder"
+        )
+    return ours
 
 
 def publish(files: Sequence[Path], manifest: Manifest, folder: Path) -> Manifest:
     """Move files from the staging area to `folder`, with the manifest that lists them, which is returned."""
     package = files[0].parent / "package"
     package.mkdir()
-    manifest = manifest | {"files": {file.name: _digest(file) for file in files}}
+    manifest = manifest | {"files": _digests(files)}
     for file in files:
         file.rename(package / file.name)
     (package / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
@@ -48,14 +70,22 @@ def publish(files: Sequence[Path], manifest: Manifest, folder: Path) -> Manifest
     return manifest
 
 
+def _new_staging_area(folder: Path) -> Path:
+    """Beside the folder if files can be renamed from there, so that a kill leaves nothing in it."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    for leftover in (*folder.parent.glob(".tilewright-*"), *folder.glob(".tilewright-*")):
+        if (found := _STAGING.fullmatch(leftover.name)) and not psutil.pid_exists(int(found[1])):
+            shutil.rmtree(leftover, ignore_errors=True)
+    prefix = f".tilewright-{_MACHINE}-{os.getpid()}-"
+    staging = Path(tempfile.mkdtemp(prefix=prefix, dir=folder if folder.exists() else folder.parent))
+    try:
+        return staging.rename(folder.parent / staging.name)
+    except OSError:
+        return staging
+
+
 def _exchange(package: Path, names: list[str], folder: Path) -> None:
-    ours = _our_files(folder)
-    foreign = [name for name in (*names, MANIFEST) if name not in ours and _is_taken(folder / name)]
-    if foreign:
-        raise UserError(
-            f"exporting to '{folder}' would replace {', '.join(foreign)}, which Tilewright did not write or which "
-            "changed since; move that away or choose another folder"
-        )
+    ours = require_free(folder, names)
     aside = package.with_name("replaced")
     aside.mkdir()
     shutil.copyfile(package / MANIFEST, aside / _ARRIVING)
@@ -83,7 +113,8 @@ def _our_files(folder: Path) -> set[str]:
     ours = set()
     for record in present & {MANIFEST, _LEAVING, _ARRIVING}:
         listed = _listed_files(folder / record)
-        ours |= {name for name in present & listed.keys() if _digest(folder / name) == listed[name]}
+        digests = _digests([folder / name for name in present & listed.keys()])
+        ours |= {name for name, digest in digests.items() if digest == listed[name]}
         ours |= {MANIFEST} if listed and record == MANIFEST else set()
     return ours
 
@@ -101,6 +132,11 @@ def _listed_files(path: Path) -> dict[str, str]:
 
 def _is_taken(path: Path) -> bool:
     return path.exists() or path.is_symlink()
+
+
+def _digests(paths: Sequence[Path]) -> dict[str, str]:
+    with ThreadPoolExecutor(2) as threads:
+        return dict(zip((path.name for path in paths), threads.map(_digest, paths), strict=True))
 
 
 def _digest(path: Path) -> str:

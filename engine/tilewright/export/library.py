@@ -1,6 +1,7 @@
 """Compiling and linking the library itself."""
 
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from tilewright.codegen.link import RUNTIME, Toolset
@@ -30,10 +31,11 @@ def build_library(layout: MemoryLayout, tools: Toolset, name: str, folder: Path,
         *_write_kernels(layout, folder),
         *(tools.cached_object(RUNTIME / c) for c in runtime),
     ]
-    if target.system != "none":
-        tools.shared_library(objects, folder / manifest["library"])
-    if static or target.system == "none":
-        tools.static_library(objects, folder / manifest["static_library"])
+    links = [(tools.shared_library, "library")] if target.system != "none" else []
+    links += [(tools.static_library, "static_library")] if static or not links else []
+    with ThreadPoolExecutor() as threads:
+        for link in [threads.submit(tool, objects, folder / manifest[key]) for tool, key in links]:
+            link.result()
     return manifest
 
 

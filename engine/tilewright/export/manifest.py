@@ -7,7 +7,7 @@ from tilewright.codegen.link import Toolset
 from tilewright.export.c_text import members
 from tilewright.export.cpu_features import needed_features
 from tilewright.memory.layout import MemoryLayout
-from tilewright.memory.plan import PoolUsage
+from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Program
 from tilewright.targets.pools import Pool
 from tilewright.targets.target import Target
@@ -21,15 +21,21 @@ _SYSTEM_HEADERS |= {"math", "memory", "pthread", "sched", "search", "signal", "s
 _SYSTEM_HEADERS |= {"stdio", "stdlib", "string", "strings", "threads", "time", "unistd", "wchar", "windows"}
 
 
+def file_names(name: str, target: Target) -> dict[str, str]:
+    return {
+        "library": f"lib{name}.a" if target.system == "none" else Toolset(target).shared_name(name),
+        "static_library": f"lib{name}.a",
+        "header": f"{name}_model.h" if name.lower() in _SYSTEM_HEADERS else f"{name}.h",
+    }
+
+
 def describe(layout: MemoryLayout, target: Target, name: str, fingerprint: int) -> Manifest:
     supplied = [usage for usage in layout.plan.pools if not usage.pool.is_owned]
     pool_members = members(usage.pool.name for usage in supplied)
     return {
         "format": FORMAT,
         "name": name,
-        "library": f"lib{name}.a" if target.system == "none" else Toolset(target).shared_name(name),
-        "static_library": f"lib{name}.a",
-        "header": f"{name}_model.h" if name.lower() in _SYSTEM_HEADERS else f"{name}.h",
+        **file_names(name, target),
         "fingerprint": fingerprint,
         "tilewright": metadata.version("tilewright"),
         "target": {"name": target.name, "triple": target.triple, "cpu": target.cpu, "precision": target.precision},
@@ -37,12 +43,18 @@ def describe(layout: MemoryLayout, target: Target, name: str, fingerprint: int) 
         "max_threads": layout.threads,
         "models": [_model(program, layout) for program in layout.programs],
         "pools": [_pool(usage) | {"member": member} for usage, member in zip(supplied, pool_members, strict=True)],
-        "owned_pools": [_pool(u) | {"section": u.pool.section} for u in layout.plan.pools if u.pool.is_owned],
+        "owned_pools": [_owned_pool(usage, layout.plan) for usage in layout.plan.pools if usage.pool.is_owned],
     }
 
 
 def _pool(usage: PoolUsage) -> dict[str, Any]:
     return {"name": usage.pool.name, "kind": usage.pool.kind, "bytes": usage.bytes, "alignment": usage.pool.alignment}
+
+
+def _owned_pool(usage: PoolUsage, plan: MemoryPlan) -> dict[str, Any]:
+    held = (buffer for buffer in plan.buffers if buffer.pool == usage.pool.name and buffer.kind == "constant")
+    constants = [{"name": buffer.name, "offset": buffer.offset, "bytes": buffer.bytes} for buffer in held]
+    return _pool(usage) | {"section": usage.pool.section, "constants": constants}
 
 
 def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:

@@ -1,22 +1,24 @@
 """Export: from compiled models to a folder that drops into any build, or to the same library loaded here."""
 
+import contextlib
 import functools
 import json
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from types import MappingProxyType
 
 from tilewright.codegen.link import Toolset
 from tilewright.errors import IndexOutOfRange, UserError
 from tilewright.export.c_text import prefixes, rendered
-from tilewright.export.folder import MANIFEST, publish, staging_area
+from tilewright.export.folder import MANIFEST, publish, require_free, staging_area
 from tilewright.export.header import header_source
 from tilewright.export.library import build_library
-from tilewright.export.manifest import Manifest
-from tilewright.export.report import report_text
+from tilewright.export.manifest import Manifest, file_names
+from tilewright.export.report import Latency, report_text
 from tilewright.export.samples import Oracle, example_source, self_test_source
+from tilewright.export.source import write_source
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.graph.model import Graph
 from tilewright.memory.layout import MemoryLayout
@@ -28,6 +30,7 @@ from tilewright.tensor.dtype import Array
 from tilewright_resources import loader
 
 _SECONDS_TO_FIT = 10.0
+_MOST_FLOPS_TO_EVALUATE = 2_000_000
 
 
 def export_package(
@@ -39,8 +42,7 @@ def export_package(
     *,
     pins: Mapping[str, str] = NO_PINS,
     cc: str | None = None,
-    latencies: Mapping[str, float] = MappingProxyType({}),
-    device: str = "",
+    latencies: Mapping[str, Latency] = MappingProxyType({}),
     errors: Mapping[str, float | None] = MappingProxyType({}),
 ) -> Manifest:
     """Write the package and return its manifest. `latencies` are seconds by model name, measured on `device`.
@@ -49,9 +51,12 @@ def export_package(
     """
     layout, name, hosted = _fitted(models, target, threads, pins), prefixes([name])[0], target.system != "none"
     with staging_area(folder) as staging:
-        manifest = build_library(layout, Toolset(target, cc), name, staging, static=True)
+        if target.source:
+            manifest = write_source(layout, target, name, staging)
+        else:
+            manifest = build_library(layout, Toolset(target, cc), name, staging, static=True)
         for model, entry in zip(models, manifest["models"], strict=True):
-            entry |= {"latency_seconds": latencies[model.name], "device": device} if model.name in latencies else {}
+            entry |= {"latency": asdict(latencies[model.name])} if model.name in latencies else {}
             entry |= {"added_error": errors[model.name]} if model.name in errors else {}
         texts = {
             manifest["header"]: header_source(manifest, hosted=hosted),
@@ -67,6 +72,13 @@ def export_package(
             (staging / file).write_text(text, "utf-8", errors="replace", newline="\n")
         files = dict.fromkeys([manifest["library"], manifest["static_library"], *texts])
         return publish([staging / file for file in files], manifest, folder)
+
+
+def require_exportable(folder: Path, name: str, target: Target) -> None:
+    """Raises now what an export would raise about its folder, so that no tuning is spent first."""
+    own = file_names(prefixes([name])[0], target).values()
+    with staging_area(folder):
+        require_free(folder, [*own, "example.c", "selftest.c", "CMakeLists.txt", "report.md"])
 
 
 def load_models(
@@ -108,13 +120,17 @@ def _loaded(manifest: Manifest, folder: Path) -> loader.Library:
 
 
 def _self_test(manifest: Manifest, models: Sequence[CompiledModel], target: Target, staging: Path) -> str:
-    """The known outputs are the library's own where it was built for this very CPU, and otherwise the evaluator's."""
-    if (target.isa, target.system) == (host_target().isa, host_target().system):
-        with _loaded(manifest, staging) as library:
+    """The known outputs are the evaluator's. That is slow, so a large model that can run here gives its own."""
+    host, graphs = host_target(), [model.graph.graph for model in models]
+    runs_here = (target.architecture, target.system) == (host.architecture, host.system)
+    large = sum(node.dag.flops for graph in graphs for node in graph.nodes) > _MOST_FLOPS_TO_EVALUATE
+    with contextlib.ExitStack() as stack:
+        oracles = list(map(_evaluator, graphs))
+        if large and runs_here and all(map(host.has, manifest["cpu_features"])):
+            library = stack.enter_context(_loaded(manifest, staging))
             oracles = [functools.partial(_run, library.model(entry["name"])) for entry in manifest["models"]]
-            return self_test_source(manifest, [(oracle, 0.0) for oracle in oracles])
-    graphs = [model.graph.graph for model in models]
-    return self_test_source(manifest, [(_evaluator(graph), _tolerance(graph, target)) for graph in graphs])
+        tolerances = [_tolerance(graph, target) for graph in graphs]
+        return self_test_source(manifest, list(zip(oracles, tolerances, strict=True)))
 
 
 def _run(model: loader.Model, inputs: list[Array]) -> list[Array]:
@@ -145,7 +161,7 @@ def _cmake_targets(manifest: Manifest, target: Target) -> str:
         "windows": f' IMPORTED_IMPLIB "${{CMAKE_CURRENT_LIST_DIR}}/{manifest["library"]}"',
     }
     return rendered(
-        "config.cmake",
+        "source_config.cmake" if target.source else "config.cmake",
         name=name,
         kind="SHARED" if hosted else "STATIC",
         default="the shared library" if hosted else "the library",

@@ -1,7 +1,21 @@
 """A package's short report of latency and memory."""
 
+from dataclasses import dataclass
+
 from tilewright.export.manifest import Manifest
 from tilewright.memory.plan import MemoryPlan
+
+
+@dataclass(frozen=True)
+class Latency:
+    value: float
+    unit: str
+    """"seconds", "cycles" or "instructions"."""
+    device: str | None
+    """Where it was measured; None for an estimate."""
+
+    def __str__(self) -> str:
+        return f"{self.value * 1e3:.4g} ms" if self.unit == "seconds" else f"{self.value:,.0f} {self.unit}"
 
 
 def report_text(manifest: Manifest, plan: MemoryPlan, library_bytes: int) -> str:
@@ -24,9 +38,9 @@ def report_text(manifest: Manifest, plan: MemoryPlan, library_bytes: int) -> str
         "|---|---|---|---|",
     ]
     for model in manifest["models"]:
-        measured = "latency_seconds" in model
-        latency = f"{model['latency_seconds'] * 1e3:.4g} ms" if measured else "not measured"
-        lines.append(_row(model["name"], len(model["steps"]), latency, model.get("device", "")))
+        latency = Latency(**model["latency"]) if "latency" in model else None
+        cells = (latency, latency.device or "not measured: an estimate") if latency else ("", "not measured")
+        lines.append(_row(model["name"], len(model["steps"]), *cells))
     lines += [
         "",
         "| Pool | Kind | Supplied by | Bytes | Lower bound | Limit | Fullest at |",

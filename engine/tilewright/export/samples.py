@@ -45,7 +45,7 @@ def _program(template: str, manifest: Manifest, models: list[str]) -> str:
         link=f"{manifest['library']} -lm" if static else f"{manifest['library']} -Wl,-rpath,.",
         pools="".join(pools),
         models="\n".join(models),
-        calls="\n".join(f"    failed |= run_{model['name']}();" for model in manifest["models"]),
+        calls="\n".join(f"    failed |= tw_try_{model['name']}();" for model in manifest["models"]),
     )
 
 

@@ -1,5 +1,6 @@
 """From compiled models to a memory plan: order, views, reuse in place, pools and offsets."""
 
+import functools
 import itertools
 import time
 from collections.abc import Mapping, Sequence
@@ -45,14 +46,15 @@ def lay_out(
     which keep the whole alive."""
     started = time.monotonic()
     models = [replace(model, graph=lowest_peak_order(model.graph)) for model in models]
-    attempts = [_Attempt(models, target, threads, pins, as_views=True)]
+    attempt = functools.partial(_Attempt, models, Constants(models), target, threads, pins)
+    attempts = [attempt(as_views=True)]
     overlapping = target.kind == "mcu"
     layout = attempts[0].layout(overlapping=overlapping)
     best = attempts[0]
-    if overlapping or not layout.plan.fits:
+    if overlapping or layout.plan.excess_of("workspace") or _spills(layout.plan):
         overlapping = True
         if any(copied_runs(kernel.workload) for model in models for kernel in model.graph.kernels):
-            attempts.append(_Attempt(models, target, threads, pins, as_views=False))
+            attempts.append(attempt(as_views=False))
         layout, best = min(((each.layout(overlapping=True), each) for each in attempts), key=lambda x: _need(x[0].plan))
     if planner == "exact":
         layout = best.layout(overlapping=overlapping, deadline=started + budget)
@@ -69,17 +71,29 @@ def lay_out_to_fit(
     return layout
 
 
-def _need(plan: MemoryPlan) -> tuple[int, int]:
-    return sum(usage.excess for usage in plan.pools), sum(usage.bytes for usage in plan.pools)
+def _spills(plan: MemoryPlan) -> bool:
+    return sum(usage.pool.kind == "workspace" and usage.bytes > 0 for usage in plan.pools) > 1
+
+
+def _need(plan: MemoryPlan) -> tuple[int, float, int]:
+    stall = plan.stall_seconds if _spills(plan) else 0.0
+    return plan.excess_of("workspace", "constant"), stall, plan.bytes_of("workspace") + plan.bytes_of("constant")
 
 
 class _Attempt:
     """The models' programs under one treatment of views."""
 
     def __init__(
-        self, models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str], *, as_views: bool
+        self,
+        models: Sequence[CompiledModel],
+        constants: Constants,
+        target: Target,
+        threads: int,
+        pins: Mapping[str, str],
+        *,
+        as_views: bool,
     ) -> None:
-        self.target, self.threads, self.pins, self.constants = target, threads, pins, Constants()
+        self.target, self.threads, self.pins, self.constants = target, threads, pins, constants
         self.programs = [
             Program(model, threads, self.constants, {n.removeprefix(f"{model.name}/") for n in pins}, as_views=as_views)
             for model in models

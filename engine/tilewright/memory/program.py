@@ -1,7 +1,8 @@
 """What a model's entry function does, as steps that read and write data which have no addresses yet."""
 
 import hashlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -14,6 +15,8 @@ from tilewright.tensor.dtype import Array
 from tilewright.tensor.workload import Workload
 
 Kind = Literal["input", "output", "activation", "scratch", "constant", "state"]
+
+_PACKING_THREADS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,17 +86,48 @@ class Nesting:
 
 
 class Constants:
-    """Constants by content, so that equal ones are stored once, whichever models and kernels use them."""
+    """Constants as their kernels want them, each stored once, whichever models and kernels use it."""
 
-    def __init__(self) -> None:
+    def __init__(self, models: Sequence[CompiledModel]) -> None:
         self._by_digest: dict[bytes, Datum] = {}
         self.names: dict[Datum, dict[str, None]] = {}
+        calls = [(model, kernel) for model in models for kernel in model.graph.kernels]
+        with ThreadPoolExecutor(_PACKING_THREADS) as threads:
+            packed = threads.map(lambda call: [(name, *_digested(x)) for name, x in _blobs(*call)], calls)
+            self._arguments = {
+                call: [self._intern(*blob) for blob in own] for call, own in zip(calls, packed, strict=True)
+            }
+
+    def of(self, model: CompiledModel, kernel: Kernel) -> list[Datum]:
+        """The constant arguments of one call."""
+        return self._arguments[model, kernel]
 
     def intern(self, name: str, array: Array) -> Datum:
-        data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-        datum = self._by_digest.setdefault(hashlib.sha256(data.data).digest(), Datum(name, "constant", data.size, data))
+        return self._intern(name, *_digested(array))
+
+    def _intern(self, name: str, data: Array, digest: bytes) -> Datum:
+        datum = self._by_digest.setdefault(digest, Datum(name, "constant", data.size, data))
         self.names.setdefault(datum, {})[name] = None
         return datum
+
+
+def _data_of(graph: KernelGraph, name: str) -> Array:
+    """The elements of a constant value, or of a view of one."""
+    value = graph.graph.values[name]
+    return value.data if value.data is not None else _data_of(graph, graph.views[name]).reshape(value.shape)
+
+
+def _blobs(model: CompiledModel, kernel: Kernel) -> list[tuple[str, Array]]:
+    pairs = zip(kernel.inputs, kernel.workload.dag.inputs, strict=True)
+    arrays = [_data_of(model.graph, name).reshape(tensor.shape) if tensor.constant else None for name, tensor in pairs]
+    if built := model.kernels.get(kernel.workload):
+        return [(f"{kernel.name}:constant{n}", blob) for n, blob in enumerate(built.constants(arrays))]
+    return [(name, array) for name, array in zip(kernel.inputs, arrays, strict=True) if array is not None]
+
+
+def _digested(array: Array) -> tuple[Array, bytes]:
+    data = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return data, hashlib.sha256(data.data).digest()
 
 
 class Program:
@@ -134,10 +168,6 @@ class Program:
                 self.views.put(self._values[name], self._value(source))
         return self._values[name]
 
-    def _data(self, name: str) -> Array:
-        value = self._graph.values[name]
-        return value.data if value.data is not None else self._data(self.model.graph.views[name]).reshape(value.shape)
-
     def _copy(self, source: Datum, destination: Datum, kernel: Kernel | None = None) -> None:
         if destination.bytes:
             name, nodes = (kernel.name, kernel.nodes) if kernel else (f"copy to {destination.name}", ())
@@ -156,28 +186,19 @@ class Program:
         built = self.model.kernels.get(kernel.workload)
         pairs = list(zip(kernel.inputs, kernel.workload.dag.inputs, strict=True))
         reads = [
-            self._constants.intern(name, tensor.storage.store(self._data(name).reshape(tensor.shape)))
+            self._constants.intern(name, tensor.storage.store(_data_of(self.model.graph, name).reshape(tensor.shape)))
             if self._graph.values[name].data is not None
             else self._value(name)
             for name, tensor in pairs
             if not tensor.constant
         ]
-        reads += self._blobs(kernel, built)
+        reads += self._constants.of(self.model, kernel)
         size = built.scratch_bytes + self._threads * built.thread_scratch_bytes if built else 0
         writes = tuple(map(self._value, kernel.outputs))
         scratch = Datum(f"{kernel.name}:scratch", "scratch", size)
         self.steps.append(
             Step(kernel.name, tuple(reads), writes, scratch, self._guard(kernel), kernel, built, kernel.nodes)
         )
-
-    def _blobs(self, kernel: Kernel, built: BuiltKernel | None) -> list[Datum]:
-        pairs = list(zip(kernel.inputs, kernel.workload.dag.inputs, strict=True))
-        arrays = [self._data(name).reshape(tensor.shape) if tensor.constant else None for name, tensor in pairs]
-        if built is None:
-            given = zip(kernel.inputs, arrays, strict=True)
-            return [self._constants.intern(name, array) for name, array in given if array is not None]
-        blobs = built.constants(arrays)
-        return [self._constants.intern(f"{kernel.name}:constant{n}", blob) for n, blob in enumerate(blobs)]
 
     def _replace_by_views(self, kernel: Kernel) -> bool:
         runs = copied_runs(kernel.workload)

@@ -93,3 +93,12 @@ def perceptron(name="perceptron", sizes=(24, 40, 8), seed=0):
         return x
 
     return sketch.done(value), reference
+
+
+def running_total():
+    """Its output is 100 plus the sum of all its inputs so far."""
+    sketch, initial = Sketch("total"), np.full(4, 100, np.float32)
+    before = sketch.state("before", initial)
+    after = sketch.map("after", lambda a, b: a + b, before, sketch.vector("x", 4))
+    sketch.update(before, after, initial)
+    return sketch.done(after)
