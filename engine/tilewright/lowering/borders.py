@@ -12,7 +12,19 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.lowering.conditions import fold_conditions
-from tilewright.lowering.ir import Block, For, Function, Holds, If, Index, Read, Statement, Store, statements, with_blocks
+from tilewright.lowering.ir import (
+    Block,
+    For,
+    Function,
+    Holds,
+    If,
+    Index,
+    Read,
+    Statement,
+    Store,
+    statements,
+    with_blocks,
+)
 from tilewright.schedule.affine import Affine, atom_axes
 from tilewright.schedule.loops import Annotation
 from tilewright.targets.target import Target

@@ -8,6 +8,7 @@ for each few rows:
     scale and store the tile              or, on a core with vectors, all columns afterwards
 """
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -117,7 +118,7 @@ def _gather(tiler: Tiler, rows: Sequence[str]) -> None:
     strides = sorted({1, *_divisors(source, depth)}, reverse=True)
     if len(strides) > 2 and strides[-2] < _SHORTEST_RUN:  # neighbouring taps of few channels are one run in memory
         del strides[-2]
-    factors = [a // b for a, b in zip(strides, strides[1:], strict=False)]
+    factors = [a // b for a, b in itertools.pairwise(strides)]
     loops = tiler.split(source.name, depth.name, *factors) if factors else [depth.name]
     tiler.copy(outer, list(zip(loops, [-(-depth.extent // strides[0]), *factors], strict=True)))
 

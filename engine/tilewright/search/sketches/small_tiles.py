@@ -4,10 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tilewright.schedule.loops import Annotation
-from tilewright.schedule.state import State, Step
-from tilewright.schedule.steps import Annotate, Fuse, Reorder, Split
 from tilewright.search.sketches.choices import Chooser
+from tilewright.search.sketches.draft import Draft
 from tilewright.search.sketches.groups import Group
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import axes_in, is_constant
@@ -34,39 +32,12 @@ def even_step(count: int, most: int) -> int:
 
 
 @dataclass
-class Tiler:
-    state: State
+class Tiler(Draft):
     group: Group
     source: str
     """The stage that copies the data for each tile, or ""."""
     target: Target
     choose: Chooser
-
-    def apply(self, *steps: Step) -> None:
-        self.state = self.state.apply(*steps)
-
-    def split(self, stage: str, loop: str, *factors: int) -> list[str]:
-        self.apply(Split(stage, loop, factors))
-        return [f"{loop}.{level}" for level in range(len(factors) + 1)]
-
-    def reorder(self, stage: str, loops: Sequence[str]) -> None:
-        """These loops innermost, in this order."""
-        names = [loop.name for loop in self.state[stage].loops]
-        order = [*(name for name in names if name not in loops), *loops]
-        if order != names:
-            self.apply(Reorder(stage, tuple(order)))
-
-    def fused(self, stage: str, loops: Sequence[str]) -> str:
-        if len(loops) == 1:
-            return loops[0]
-        self.reorder(stage, loops)
-        self.apply(step := Fuse(stage, tuple(loops)))
-        return step.fused
-
-    def unroll(self, stage: str, loops: Sequence[str], *, vectorize_last: bool = False) -> None:
-        for loop in loops:
-            last = vectorize_last and loop == loops[-1]
-            self.apply(Annotate(stage, loop, Annotation.VECTORIZE if last else Annotation.UNROLL))
 
     def copy(self, outer: Sequence[str], run: Sequence[tuple[str, int]]) -> None:
         """Arranges the source's loops. Those of `run` follow its input's memory, and the last is contiguous."""
