@@ -47,6 +47,19 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: Combine) ->
     return te.scatter(x, shape, lambda *i: (place(i), updates[i]), combine)
 
 
+def reverse_sequences(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
+    """Each member of the batch, with as many of its first steps reversed as its length says."""
+    time, batch = dimension(time, x.rank), dimension(batch, x.rank)
+    if lengths.shape != (x.shape[batch],):
+        raise UserError(f"it has {lengths.size} lengths for a batch of {x.shape[batch]}")
+
+    def value(*i: Expr) -> Expr:
+        length, step = lengths[i[batch]], i[time].astype(lengths.dtype)
+        return x[put(i, time, te.checked(te.select(step < length, length - 1 - step, step), x.shape[time]))]
+
+    return te.compute(x.shape, value, "reverse")
+
+
 def _element_place(x: Tensor, indices: Tensor, axis: int) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
     axis = dimension(axis, x.rank)
     _check_not_empty(x.shape, indices)

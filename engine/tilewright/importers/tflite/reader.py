@@ -1,13 +1,12 @@
 """From a TFLite file to a graph: its inputs, its outputs, and the cut between them."""
 
-import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from tilewright.errors import UserError
+from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.model import Graph, Quantization, Value
-from tilewright.importers.refusals import AlreadyRefused
+from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, fixed_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
 from tilewright.importers.tflite.translator import Scope, Translator
@@ -47,6 +46,7 @@ def read_tflite(
 
 def _output(translator: Translator, scope: Scope, index: int) -> Value | None:
     try:
+        _check_real(scope.subgraph.tensors[index])
         return translator.builder.source(translator.tensor(scope, index))
     except AlreadyRefused:
         return None
@@ -55,7 +55,13 @@ def _output(translator: Translator, scope: Scope, index: int) -> Value | None:
         return None
 
 
+def _check_real(tensor: FileTensor) -> None:
+    if tensor.is_complex:
+        raise UnsupportedModel(f"the complex tensor '{tensor.name}' cannot be an input or output; cut the model")
+
+
 def _declared(tensor: FileTensor) -> DeclaredInput:
+    _check_real(tensor)
     dimensions = tuple(UNNAMED if free < 0 else n for n, free in zip(tensor.shape, tensor.signature, strict=True))
     return DeclaredInput(tensor.name, tensor.encoding.dtype, dimensions)
 
@@ -68,10 +74,7 @@ def _quantization(tensor: FileTensor) -> Quantization | None:
 
 def _indices(main: Subgraph, names: Sequence[str]) -> tuple[int, ...]:
     known = {tensor.name: index for index, tensor in enumerate(main.tensors)}
-    for name in names:
-        if name not in known:
-            near = ", ".join(map(repr, difflib.get_close_matches(name, known)))
-            raise UserError(f"there is no tensor '{name}' to cut at" + (f"; similar names are {near}" if near else ""))
+    check_cut_names(names, known)
     return tuple(known[name] for name in names)
 
 

@@ -24,6 +24,7 @@ ABSENT = -1
 MAX_DECLARED_ELEMENTS = 2**26
 """Elements of a tensor that takes memory here although the file only declares it."""
 
+_HELD_AS = {"int4": "int8", "complex64": "uint64"}
 _WAY_OUT = "download or convert the model again"
 
 
@@ -51,10 +52,14 @@ class FileTensor:
 
     @cached_property
     def encoding(self) -> Encoding:
-        name = "int8" if self.type_name == "int4" else self.type_name
+        name = _HELD_AS.get(self.type_name, self.type_name)
         if name not in list(DType):
             raise UnsupportedModel(f"tensor '{self.name}' has the type {self.type_name}, which is not supported")
         return Encoding(DType(name), self.scales, self.zero_points, self.quantized_axis if len(self.shape) > 1 else 0)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.type_name == "complex64"
 
     def contents(self) -> Array:
         """The data of a constant."""
@@ -183,6 +188,8 @@ class _Parser:
     def _options(self, operator: Any) -> dict[str, Any]:
         kind = getattr(tflite, _OPTIONS.get(operator.BuiltinOptionsType(), "NONE"), None)
         union = operator.BuiltinOptions()
+        if operator.BuiltinOptions2Type() == tflite.BuiltinOptions2.StableHLOCompositeOptions:
+            kind, union = tflite.StableHLOCompositeOptions, operator.BuiltinOptions2()
         if kind is None or union is None:
             return {}
         table = kind()

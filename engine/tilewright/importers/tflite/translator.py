@@ -27,6 +27,10 @@ _DATA_DEPENDENT = (
     "WHERE",
     "TFLite_Detection_PostProcess",
 )
+_TAKE_COMPLEX = (
+    *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "SHAPE"),
+    *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "CONCATENATION", "PACK"),
+)
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,7 @@ class Translator:
             "CALL_ONCE": self._call_once,
             "IF": self._if,
             "READ_VARIABLE": self._read_variable,
+            "STABLEHLO_COMPOSITE": self._composite,
             "VAR_HANDLE": lambda _, op: [Handle(op.options.get("container", ""), op.options.get("shared_name", ""))],
             "WHILE": self._while,
         }
@@ -125,6 +130,10 @@ class Translator:
         if not operator.outputs:
             raise UserError("it has no outputs")
         tensors, name = scope.subgraph.tensors, _name(scope, operator)
+        if operator.name not in _TAKE_COMPLEX and any(
+            tensors[k].is_complex for k in (*operator.inputs, *operator.outputs) if k != ABSENT
+        ):
+            raise UnsupportedModel("it has no kernel for complex numbers; take REAL and IMAG first")
         arguments = [
             None if k == ABSENT else Argument(self.tensor(scope, k), tensors[k].encoding) for k in operator.inputs
         ]
@@ -181,6 +190,11 @@ class Translator:
         )
         self.run(inner, subgraph.operators)
         return [self.binding(inner, output) for output in subgraph.outputs]
+
+    def _composite(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
+        """An operator that the file itself spells out."""
+        arguments = [self.binding(scope, index) for index in operator.inputs]
+        return self._call(scope, operator.options.get("decomposition_subgraph_index", 0), arguments)
 
     def _call_once(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
         """It runs here, at import: what it assigns is what a reset restores."""

@@ -118,8 +118,9 @@ def _operator(model, op, places):
         operator.customOptions = list(op.options)
     elif op.options:
         table, fields = op.options
-        operator.builtinOptionsType = getattr(schema.BuiltinOptions, f"{table}Options")
-        operator.builtinOptions = getattr(schema, f"{table}OptionsT")(**fields)
+        union = "builtinOptions" if hasattr(schema.BuiltinOptions, f"{table}Options") else "builtinOptions2"
+        setattr(operator, f"{union}Type", getattr(getattr(schema, f"B{union[1:]}"), f"{table}Options"))
+        setattr(operator, union, getattr(schema, f"{table}OptionsT")(**fields))
     return operator
 
 

@@ -5,7 +5,8 @@ from math import prod
 
 from tilewright.errors import UserError
 from tilewright.graph.operators import movement
-from tilewright.graph.operators.indexing import dimension, put
+from tilewright.graph.operators.gather import reverse_sequences
+from tilewright.graph.operators.indexing import dimension
 from tilewright.graph.operators.movement import reshape, transpose
 from tilewright.graph.operators.quantized import Quantized
 from tilewright.importers.onnx.call import Call, operator
@@ -175,13 +176,4 @@ def _triangle(call: Call) -> Tensor:
 
 @operator("ReverseSequence")
 def _reverse_sequence(call: Call) -> Tensor:
-    x, lengths = call[0], call[1]
-    time, batch = call.integer("time_axis"), call.integer("batch_axis")
-    if lengths.shape != (x.shape[batch],):
-        raise UserError(f"it has {lengths.size} lengths for a batch of {x.shape[batch]}")
-
-    def value(*i: Expr) -> Expr:
-        length, step = lengths[i[batch]], i[time].astype(lengths.dtype)
-        return x[put(i, time, te.checked(te.select(step < length, length - 1 - step, step), x.shape[time]))]
-
-    return te.compute(x.shape, value, "reverse")
+    return reverse_sequences(call[0], call[1], call.integer("time_axis"), call.integer("batch_axis"))

@@ -13,4 +13,5 @@ from tilewright.importers.tflite.operators import (  # noqa: F401
     resize,
     shapes,
     signal,
+    spectra,
 )

@@ -1,6 +1,7 @@
 """Element-wise operators of several inputs, with broadcasting."""
 
 import functools
+import math
 import operator
 from collections.abc import Callable, Sequence
 
@@ -29,6 +30,14 @@ def _power(a: Expr, b: Expr) -> Expr:
     return te.power(a, b) if a.dtype.is_float else te.power(a.astype(DType.FLOAT64), b.astype(DType.FLOAT64))
 
 
+def _angle(y: Expr, x: Expr) -> Expr:
+    """C's atan2."""
+    y, x = y.astype(DType.FLOAT32), x.astype(DType.FLOAT32)
+    near = te.select(y.equal(0), 0, te.atan(te.select(abs(y).equal(abs(x)), 1, abs(y / x))))
+    size = te.select((x.bitcast(DType.INT32) < 0), math.pi - near, near)
+    return te.select(x.equal(x), te.select(y.bitcast(DType.INT32) < 0, -size, size), x)
+
+
 _REAL: dict[str, Binary] = {
     "ADD": operator.add,
     "SUB": operator.sub,
@@ -37,6 +46,7 @@ _REAL: dict[str, Binary] = {
     "SQUARED_DIFFERENCE": lambda a, b: (a - b) * (a - b),
     "PRELU": leaky_relu,
     "POW": _power,
+    "ATAN2": _angle,
     "FLOOR_DIV": lambda a, b: te.floor(a / b) if a.dtype.is_float else a // b,
     "FLOOR_MOD": _floor_modulo,
     "MAXIMUM": te.maximum,

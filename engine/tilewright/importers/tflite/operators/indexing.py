@@ -1,10 +1,11 @@
-"""Operators whose indices come from data."""
+"""Operators whose indices come from data, or that find indices in it."""
 
 import operator
 
 from tilewright.errors import UserError
 from tilewright.graph.operators import gather, movement
 from tilewright.graph.operators.indexing import dimension, inside
+from tilewright.graph.operators.selection import top_k
 from tilewright.importers.tflite.call import Call, converts
 from tilewright.importers.tflite.operators.conversions import dequantized
 from tilewright.importers.tflite.operators.shapes import scalar
@@ -47,6 +48,17 @@ def _scatter_nd(call: Call) -> Tensor:
     return gather.scatter_nd(
         movement.filled(call.integers(2), 0, updates.dtype), _indices(call, 0, 1), updates, operator.add
     )
+
+
+@converts("REVERSE_SEQUENCE")
+def _reverse_sequence(call: Call) -> Tensor:
+    x, lengths = call.input(0).tensor, _indices(call, 1)
+    return gather.reverse_sequences(x, lengths, call.option("seq_dim"), call.option("batch_dim"))
+
+
+@converts("TOPK_V2")
+def _top_k(call: Call) -> list[Tensor]:
+    return top_k(call.input(0).tensor, -1, call.integers(1, 1)[0], call.results[-1].encoding.dtype)
 
 
 @converts("ONE_HOT")

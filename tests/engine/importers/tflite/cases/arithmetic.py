@@ -57,3 +57,4 @@ for name in ("BITWISE_XOR", "RIGHT_SHIFT"):
     add("int32", name, [Slot((7, 9), "int32"), Slot((9,), "int32", span=(0, 20))], Slot((7, 9), "int32"), micro=False)
 add("rows", "SELECT", [Slot((7,), "bool"), Slot((7, 9)), Slot((7, 9))], Slot((7, 9)), micro=False)
 add("broadcast", "SELECT_V2", [Slot((7, 1), "bool"), Slot((9,)), Slot((7, 9))], Slot((7, 9)))
+add("float32", "ATAN2", [Slot((9, 7)), Slot((9, 7))], Slot((9, 7)), micro=False)

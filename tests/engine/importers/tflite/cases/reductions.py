@@ -28,3 +28,6 @@ for dtype, exclusive in product(("float32", "int8"), (False, True)):
         "Cumsum",
         **options,
     )
+for dtype in ("float32", "int8"):
+    x = data((3, 200), dtype)
+    add(dtype, "TOPK_V2", [x, constant(9)], [like(x, (3, 9)), Slot((3, 9), "int32")], micro=False)

@@ -109,3 +109,5 @@ inputs = [Slot((6, 1), "int32", span=(0, 3)), Slot((6, 2)), constant([4, 2])]
 add("float32", "SCATTER_ND", inputs, Slot((4, 2)), micro=False)
 inputs = [Slot((6, 2), "int32", span=(-1, 4)), constant(4), constant(2, "float32"), constant(-1, "float32")]
 add("float32", "ONE_HOT", inputs, Slot((6, 4, 2)), "OneHot", axis=1, micro=False)
+inputs = [Slot((3, 5, 2)), Slot((3,), "int32", span=(0, 5))]
+add("float32", "REVERSE_SEQUENCE", inputs, Slot((3, 5, 2)), "ReverseSequence", seqDim=1, batchDim=0, micro=False)

@@ -126,3 +126,7 @@ def loop(count):
 
 CASES |= {f"variables-{dtype}": Case(streaming(dtype)) for dtype in ("float32", "int8")}
 CASES |= {"IF": Case(branching(), micro=False), "WHILE": Case(loop(constant([1])), micro=False)}
+
+attributes = {"name": "odml.square", "decompositionSubgraphIndex": 1, "compositeAttributes": [0, 0, 1, 0, 0, 36, 1]}
+composite = Op("STABLEHLO_COMPOSITE", [Slot((2, 5))], [Slot((2, 5))], ("StableHLOComposite", attributes))
+CASES["STABLEHLO_COMPOSITE"] = Case([Net([composite]), Net([Op("SQUARE", [Slot((2, 5))], [Slot((2, 5))])])], False)
