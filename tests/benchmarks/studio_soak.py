@@ -5,16 +5,13 @@ python -m tests.benchmarks.studio_soak [MINUTES [MODEL]]
 
 import gc
 import itertools
-import os
 import sys
-import tempfile
 import time
-from pathlib import Path
 
 import psutil
 from PySide6.QtWidgets import QApplication
 
-from tests.app.studio.driver import Studio, click_row, pause
+from tests.app.studio.driver import click_row, pause, scratch_studio
 from tilewright.engine.examples import example_path
 from tilewright.records.database import Records
 
@@ -63,16 +60,8 @@ def soak(studio, model, minutes, db):
 
 
 def main(minutes="60", model=None):
-    with tempfile.TemporaryDirectory() as folder:
-        os.environ["TILEWRIGHT_DATA"] = folder
-        os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else "offscreen")
-        application, db = QApplication([]), Path(folder) / "records.db"
-        studio = Studio(db=db)
-        try:
-            soak(studio, model or example_path("cnn"), float(minutes), db)
-        finally:
-            studio.close()
-            application.quit()
+    with scratch_studio() as studio:
+        soak(studio, model or example_path("cnn"), float(minutes), studio.db)
 
 
 if __name__ == "__main__":

@@ -151,8 +151,8 @@ class Controls(QToolBar):
         if self.tune.text() != title:
             self.tune.setText(title)
             set_symbol(self.tune, symbol, "on_accent")
-        self.tune.setEnabled(figures is not None and not tuning.stopping)
-        self.export.setEnabled(figures is not None)
+        self.tune.setEnabled(self.document.is_open and not tuning.stopping)
+        self.export.setEnabled(self.document.is_open)
         self._stop_place.setVisible(tuning.running)
         for field in self._places:
             field.setEnabled(not tuning.running)

@@ -10,18 +10,18 @@ from tilewright_app.studio.panels.panel import Panel
 
 LAYOUT_VERSION = 1
 WIDE = 2000
-"""From this width on, there is room for four groups of panels."""
+"""From this width on, there is room for five groups of panels."""
 
 COMPACT = (
     ("Model graph",),
-    ("Loop nest", "Compute DAG", "Code", "Memory", "Search", "Roofline", "Records", "Check"),
+    ("Loop nest", "Compute DAG", "Code", "Memory", "Trade-off", "Search", "Roofline", "Records", "Check"),
     ("Kernels",),
 )
 SPACIOUS = (
     ("Model graph",),
     ("Loop nest", "Compute DAG"),
     ("Kernels", "Records", "Check"),
-    ("Code", "Memory"),
+    ("Code", "Memory", "Trade-off"),
     ("Search", "Roofline"),
 )
 

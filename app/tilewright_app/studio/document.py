@@ -41,6 +41,8 @@ class Document(QObject):
         """The latest plan of each planner."""
         self.selection = Selection()
         self.activities: dict[int, events.Progress] = {}
+        self.is_open = False
+        """Whether the figures are those of the source and machine that were last asked for."""
         self.last_good: tuple[Source, Machine] | None = None
 
     @property
@@ -65,7 +67,7 @@ class Document(QObject):
 
     def open(self, source: Source | None = None, machine: Machine | None = None) -> None:
         self.source, self.machine = source or self.source, machine or self.machine
-        self.plans = {}
+        self.plans, self.is_open = {}, False
         self.opening.emit()
         self.send(commands.Open(self.number, self.source, self.machine), activity="Reading the model")
 
@@ -155,7 +157,7 @@ class Document(QObject):
     def _planned(self, event: events.KernelsPlanned) -> None:
         self.figures, self.target = event.figures, event.target
         if isinstance(event.command, commands.Open):
-            self.last_good = event.command.source, event.command.machine
+            self.last_good, self.is_open = (event.command.source, event.command.machine), True
         if event.kernels is not self.kernels:
             self.kernels, self.links = event.kernels, Links(event.kernels)
             self.graph_changed.emit()

@@ -33,14 +33,14 @@ def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path
     app.styleHints().colorSchemeChanged.connect(_apply_chosen_theme)
     window = start(machine or Machine(), db)
     sys.excepthook = window.own_up
-    for source in sources:
-        window.open(source)
     # Python handles a signal only while it runs, so a timer keeps it running.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: QTimer.singleShot(0, window.close))
     heartbeat = QTimer(window, interval=300)
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
+    for source in sources:
+        window.open(source)
     return app.exec()
 
 

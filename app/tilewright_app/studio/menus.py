@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 KEYS = """\
 Everywhere
-    Ctrl+1 … Ctrl+0: go to a panel.  Ctrl+Tab: next page.  Menu key: the context menu.
+    Ctrl+1 … Ctrl+0, Ctrl+K: go to a panel.  Ctrl+Tab: next page.  Menu key: the context menu.
 Graphs
     Arrows: select a neighbour.  Shift+arrows, wheel or drag: pan.
     + and −, or Ctrl+wheel: zoom.  0: fit.  Enter: unfold, or show the loops.

@@ -32,6 +32,7 @@ from tilewright_app.studio.panels.model_graph import ModelGraphPanel
 from tilewright_app.studio.panels.records import RecordsPanel
 from tilewright_app.studio.panels.roofline import RooflinePanel
 from tilewright_app.studio.panels.search import SearchPanel
+from tilewright_app.studio.panels.tradeoff import TradeoffPanel
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import action, column, label
 from tilewright_app.studio.widgets.notice import Notice
@@ -55,7 +56,7 @@ class Workspace(QWidget):
         )
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
-        self.records = RecordsPanel(document.client, self.editing)
+        self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
         self.panels = [
             self.graph,
             self.kernels,
@@ -63,6 +64,7 @@ class Workspace(QWidget):
             self.dag,
             self.code,
             self.memory,
+            self.tradeoff,
             self.search,
             self.roofline,
             self.records,
@@ -85,13 +87,8 @@ class Workspace(QWidget):
         self.find_node = action(self, "Find a node", self._find, "magnify", "Ctrl+F")
         self.reload = action(self, "Read the file again", self.document.open, "refresh", "Ctrl+R")
         self.views = [
-            action(
-                self,
-                panel.title,
-                partial(self.docks.bring_forward, panel.title, focus=True),
-                keys=f"Ctrl+{number % 10}",
-            )
-            for number, panel in enumerate(self.panels, 1)
+            action(self, panel.title, partial(self.docks.bring_forward, panel.title, focus=True), keys=f"Ctrl+{key}")
+            for key, panel in zip("1234567890K", self.panels, strict=True)
         ]
         self.addActions(self.loops.commands)
 
@@ -209,7 +206,7 @@ class Workspace(QWidget):
 
     def _failed(self, event: events.Failed) -> None:
         message = event.message
-        if isinstance(event.command, commands.Open):
+        if isinstance(event.command, commands.Open) and not self.document.is_open:
             self._pages.setCurrentWidget(self._closed_page)
         if isinstance(event.error, MissingShapes):
             message = f"{self.document.source.path.name} leaves some of its inputs' sizes open."

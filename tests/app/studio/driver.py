@@ -1,6 +1,10 @@
 """Works the real window as a person would: by drops, clicks, drags and keys."""
 
+import contextlib
+import os
+import tempfile
 import time
+from pathlib import Path
 
 from PySide6.QtCore import QEvent, QEventLoop, QMimeData, QPoint, QPointF, Qt, QTimer, QUrl
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
@@ -10,6 +14,7 @@ from shiboken6 import isValid
 
 from tilewright.engine.options import Machine
 from tilewright.records.database import Records
+from tilewright_app.studio.dialogs.source import ShapesDialog
 from tilewright_app.studio.main import start
 
 LEFT = Qt.MouseButton.LeftButton
@@ -95,6 +100,15 @@ class Studio:
         assert workspace.document.figures, workspace.notice.message.text()
         return workspace
 
+    def open_with_usual_shapes(self, path):
+        """Takes the shapes that the studio proposes, if it asks."""
+        workspace = self.drop(path)
+        self.settle(600)
+        if not workspace.document.figures:
+            click(self.dialog(ShapesDialog).confirm)
+            self.settle(600)
+        return workspace
+
     def wait_for_graph(self):
         wait_until(lambda: self.window.workspace and self.window.workspace.graph.view.scene.cards)
         return self.window.workspace
@@ -166,3 +180,14 @@ class Studio:
             self.window.close()
             self.window.deleteLater()
             QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
+
+
+@contextlib.contextmanager
+def scratch_studio(size=(1366, 768), threads=1, db=None):
+    """For benchmarks: a window with settings of its own, on the display if there is one."""
+    os.environ.setdefault("QT_QPA_PLATFORM", "xcb" if os.environ.get("DISPLAY") else "offscreen")
+    _application = QApplication.instance() or QApplication([])
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ["TILEWRIGHT_DATA"] = folder
+        with contextlib.closing(Studio(size, threads, db or Path(folder) / "records.db")) as studio:
+            yield studio

@@ -22,6 +22,14 @@ def write_convolutions(path):
     return path
 
 
+def write_padded(path):
+    """The fastest way to run it takes scratch memory that slower ways do without."""
+    net = Network("padded")
+    net.conv(net.input("image", (1, 16, 24, 24)), (16, 32), 3)
+    onnx.save(net.finish("y", (1, 32, 24, 24)), path)
+    return path
+
+
 def write_hostile(path):
     node = helper.make_node("Relu", [f"{HOSTILE}in"], [f"{HOSTILE}out"], HOSTILE)
     first, last = (

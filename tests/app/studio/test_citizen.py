@@ -95,7 +95,7 @@ def test_text_reads_without_colour_vision(qapp, theme):
     c = colours()
     for role in ("text", "muted", "accent", "good", "warning", "bad", "keyword"):
         for ground in (c.surface, c.canvas, c.selected):
-            assert contrast(c.named(role), ground) >= 4.4, role
+            assert contrast(c.named(role), ground) >= 4.5, role
     assert min(contrast(c.text, c.heated(1)), contrast(c.on_accent, c.accent)) >= 4.5
     steps = [contrast(c.heated(n / 4), c.heated(0)) for n in range(5)]
     assert steps == sorted(steps) and steps[-1] > 1.6

@@ -8,6 +8,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from tests.app.studio.driver import CONTROL, click, click_row, drag, entries, pick, type_into
+from tests.app.studio.models import write_padded
 from tests.small_models import write_dense
 from tilewright.schedule.schedule import Schedule
 from tilewright.targets.profiles import load_target
@@ -92,6 +93,26 @@ def test_a_buffer_dragged_to_another_pool_is_pinned_there(studio, convolutions, 
     studio.settle()
     (moved,) = [b for b in workspace.document.memory.buffers if b.name == buffer.name]
     assert (moved.pool, moved.pinned) == (other, True)
+
+    pick(workspace.controls.target, "host")
+    studio.settle()
+    assert not workspace.notice.isVisible()
+    assert not any(buffer.pinned for buffer in workspace.document.memory.buffers)
+
+
+def test_a_point_of_latency_against_ram_is_picked(studio, tmp_path):
+    workspace = studio.open(write_padded(tmp_path / "padded.onnx"))
+    panel = studio.show(workspace.tradeoff)
+    click(panel.find_plans)
+    studio.settle()
+    fastest, *_, smallest = panel.table.rows
+    assert smallest.bytes < fastest.bytes and smallest.latency > fastest.latency
+    click_row(panel.table, len(panel.points) - 1)
+    studio.settle()
+    click(panel.use)
+    studio.settle()
+    assert workspace.document.memory.bytes_of("workspace") <= smallest.bytes
+    assert panel.table.rows[0] == fastest
 
 
 def test_a_pool_that_is_too_small_names_its_shortfall(studio, convolutions):

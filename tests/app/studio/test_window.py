@@ -56,7 +56,7 @@ def test_the_command_opens_a_model_and_ends_cleanly_on_ctrl_c(qapp, dense, tmp_p
         finally:
             process.send_signal(signal.SIGINT)
         _, errors = process.communicate(timeout=120)
-    assert process.returncode == 0 and "Traceback" not in errors
+    assert process.returncode == 0 and "Traceback" not in errors, errors
     assert not psutil.wait_procs(family, timeout=30)[1]
     with Records(db) as records:
         assert records.count() == 0

@@ -12,7 +12,7 @@ from tilewright_app.studio.widgets.code import CodeView
 from tilewright_app.studio.widgets.controls import Line, action, column, holding
 from tilewright_app.units import counted
 
-LANGUAGES = {"Loop IR": "python", "LLVM IR": "llvm", "Assembly": "gas"}
+LANGUAGES = {"Loop IR": "python", "LLVM IR": "llvm", "Assembly": "gas", "PTX": "ptx", "OpenCL C": "c"}
 
 
 class CodePanel(Panel):

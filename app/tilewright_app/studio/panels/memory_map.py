@@ -41,7 +41,7 @@ class MemoryMap(QWidget):
     def set_plan(self, plan: MemoryPlan) -> None:
         if len(plan.steps) != len(self.plan.steps):
             self._span = (0, max(1, len(plan.steps)))
-        self.plan = plan
+        self.plan, self._held, self._landing = plan, None, None
         self.update()
 
     def areas(self) -> Iterator[tuple[PoolUsage, QRectF]]:
@@ -197,10 +197,12 @@ class MemoryMap(QWidget):
         if self._held is None:
             self.step_picked.emit(int(self._step_at(event.position().x())))
             return
-        under = (usage.pool.name for usage, area in self.areas() if event.position().y() <= area.bottom())
+        under = (usage.pool for usage, area in self.areas() if event.position().y() <= area.bottom())
         pool = next(under, None) if self.rect().contains(event.position().toPoint()) else None
-        self._landing = None if pool == self._held.pool else pool
-        self.setCursor(Qt.CursorShape.ClosedHandCursor)
+        home = next(usage.pool for usage in self.plan.pools if usage.pool.name == self._held.pool)
+        is_allowed = pool is not None and pool.kind == home.kind
+        self._landing = pool.name if pool and is_allowed and pool is not home else None
+        self.setCursor(Qt.CursorShape.ClosedHandCursor if is_allowed else Qt.CursorShape.ForbiddenCursor)
         self.update()
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:

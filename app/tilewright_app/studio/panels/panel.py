@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from PySide6.QtCore import QEvent, QSize, Qt, QTimer, SignalInstance
-from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QToolBar, QWidget
+from PySide6.QtWidgets import QFrame, QMenu, QStackedWidget, QToolBar, QToolButton, QWidget
 
 from tilewright_app.studio.dialogs.files import ask_to_save
 from tilewright_app.studio.widgets.controls import action, column, label, menu_button
@@ -44,6 +44,8 @@ class Panel(QFrame):
             for kind in ("CSV",) if isinstance(view, Table) else ("SVG", "PNG"):
                 self.save_menu.addAction(action(self, f"Save {name} as {kind}…", self._saver(name, view, kind)))
         self.tools.addWidget(menu_button(self.save_menu, "Save this view", "tray-arrow-down"))
+        for tool in self.tools.findChildren(QToolButton, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            tool.setFocusPolicy(Qt.FocusPolicy.TabFocus)
 
     def show_body(self) -> None:
         self._pages.setCurrentIndex(1)

@@ -1,0 +1,102 @@
+"""Takes the pictures in docs/images from the real window.
+
+    xvfb-run -a -s "-screen 0 2560x1440x24" python -m tests.benchmarks.studio_pictures
+
+With --every-view FOLDER it takes each view instead, in both themes and two sizes, to be looked over.
+"""
+
+import argparse
+import itertools
+from pathlib import Path
+
+from PySide6.QtCore import QPoint, QRect
+from PySide6.QtWidgets import QApplication
+
+from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio
+from tests.benchmarks.models import FOLDER, model_file
+from tilewright.engine.examples import example_path
+from tilewright_app.studio.menus import choose_theme
+
+IMAGES = Path(__file__).parents[2] / "docs" / "images"
+SIZES = ((1366, 768), (2560, 1440))
+
+
+def take(studio, path, widget=None):
+    """From the screen, so that open menus are in the picture."""
+    studio.settle(600)
+    pause(0.2)
+    widget = widget or studio.window
+    area = QRect(widget.mapToGlobal(QPoint()), widget.size())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    assert QApplication.primaryScreen().grabWindow(0, *area.getRect()).save(str(path)), "this needs a display"
+
+
+def arrange(studio, size, theme):
+    choose_theme(theme)
+    studio.window.setGeometry(0, 0, *size)
+    pause(0.2)
+    if studio.window.workspace:
+        studio.choose("&View", "Reset the layout")
+
+
+def tuned(studio, path, seconds):
+    workspace = studio.open_with_usual_shapes(path)
+    studio.start_tuning(seconds)
+    studio.settle(seconds + 600)
+    click_row(workspace.kernels.table, 0)
+    return workspace
+
+
+def tour(studio, options):
+    workspace = tuned(studio, model_file("resnet18", options.folder), options.budget)
+    arrange(studio, (1500, 860), "dark")
+    studio.show(workspace.loops)
+    take(studio, IMAGES / "studio.png")
+
+    arrange(studio, SIZES[0], "light")
+    for panel in (workspace.search, workspace.roofline, workspace.memory):
+        take(studio, IMAGES / f"{panel.title.lower()}.png", studio.show(panel))
+    code = studio.show(workspace.code)
+    click(code.forms, code.forms.tabRect(code.forms.count() - 1).center())
+    take(studio, IMAGES / "code.png", code)
+
+    loops = studio.show(workspace.loops)
+    loops.offer_steps(loops.tree.mapToGlobal(QPoint(200, 30)))
+    loops.step_menu.setActiveAction(entries(loops.step_menu)["Annotate"])
+    take(studio, IMAGES / "steps.png", loops)
+    loops.step_menu.hide()
+
+    workspace = studio.open(example_path("mobile"))
+    pick(workspace.controls.target, "cortex-m4")
+    studio.settle(600)
+    click(studio.show(workspace.tradeoff).find_plans)
+    take(studio, IMAGES / "trade-off.png", workspace.tradeoff)
+
+
+def every_view(studio, options):
+    for name in options.models:
+        workspace = tuned(studio, model_file(name, options.folder), options.budget)
+        click(studio.show(workspace.check).random)
+        click(studio.show(workspace.tradeoff).find_plans)
+        for size, theme in itertools.product(SIZES, ("light", "dark")):
+            arrange(studio, size, theme)
+            for panel in workspace.panels[1:]:
+                studio.show(panel)
+                take(studio, options.every_view / f"{Path(name).stem}-{size[0]}-{theme}-{panel.title}.png")
+        studio.window.close_page(workspace)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
+    parser.add_argument("--budget", type=int, default=40, help="seconds of tuning for each model")
+    parser.add_argument("--db", type=Path, help="records to start from and add to; by default there are none")
+    parser.add_argument("--every-view", type=Path, metavar="FOLDER")
+    parser.add_argument("--models", nargs="+", default=["resnet18", "minilm"], help="for --every-view")
+    options = parser.parse_args()
+    with scratch_studio(db=options.db) as studio:
+        (every_view if options.every_view else tour)(studio, options)
+
+
+if __name__ == "__main__":
+    main()
