@@ -61,13 +61,11 @@ __attribute__((naked)) static void exception(void) {
 }
 
 void tw_start(void) {
-#if defined __ARM_FP || defined __ARM_FEATURE_MVE
-    CPACR |= 0xf << 20;
-#endif
 #ifdef __ARM_ARCH_8_1M_MAIN__
     CCR |= 1 << 19; /* low-overhead loops */
 #endif
 #if __ARM_ARCH_ISA_THUMB >= 2
+    CPACR |= 0xf << 20; /* kernels may use an FPU or Helium that the monitor was not compiled for */
     DEMCR |= 1 << 24;
     DWT_LAR = 0xc5acce55; /* a Cortex-M7 starts with its counter locked */
     DWT_CTRL |= 1;
