@@ -4,8 +4,10 @@ from collections.abc import Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.writer import Value, Writer, constant
+from tilewright.lowering.elementary.floats import FORMATS, times_sign
 from tilewright.lowering.ir import For, Holds, Read, Store, statements
 from tilewright.targets.target import Target
+from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Const, Expr, Op, Opcode
 
@@ -37,10 +39,29 @@ def _widens_bytes(node: Expr) -> bool:
 
 
 def expressions_for(target: Target) -> type[Expressions]:
-    return _Helium if target.has("mve") else _Dsp if target.has("dsp") else Expressions
+    if target.kind != "mcu":
+        return Expressions
+    return _Helium if target.has("mve") else _Dsp if target.has("dsp") else _Bare
 
 
-class _Dsp(Expressions):
+class _Bare(Expressions):
+    """A monitor has no `rint`, and only FPv5 has an instruction for it."""
+
+    def _compute(self, node: Expr, mask: Value | None) -> Value:
+        if isinstance(node, Op) and node.code is Opcode.ROUND:
+            fpv5 = any(feature.startswith(("+fp-armv8", "+mve.fp")) for feature in self.target.features)
+            if not (fpv5 and node.dtype is DType.FLOAT32):
+                return self._value(_nearest_even(node.args[0]), mask)
+        return super()._compute(node, mask)
+
+
+def _nearest_even(x: Expr) -> Expr:
+    """A sum that leaves no bits for a fraction is rounded by the addition itself."""
+    whole, size = 2.0 ** FORMATS[x.dtype].fraction_bits, abs(x)
+    return times_sign(te.select(size < whole, size + whole - whole, size), x)
+
+
+class _Dsp(_Bare):
     """Four bytes are widened two at a time."""
 
     def _operation(self, node: Op, args: Sequence[Value], mask: Value | None) -> Value:
@@ -57,7 +78,7 @@ def byte_pairs(writer: Writer, four: Value) -> list[Value]:
     return [writer.call("i32", 0, "llvm.arm.sxtb16", x) for x in (word, rotated)]
 
 
-class _Helium(Expressions):
+class _Helium(_Bare):
     """Fixed-point scaling stays in 32-bit lanes."""
 
     def _compute(self, node: Expr, mask: Value | None) -> Value:
