@@ -25,6 +25,8 @@ from tests.benchmarks.models import FOLDER, model_file, model_inputs, shape_flag
 from tests.benchmarks.peers import RUNTIMES
 
 OURS = "tilewright"
+PEERS = {"float32": ["onnxruntime", "openvino", "ncnn"], "bf16": ["onnxruntime", "openvino-bf16"]}
+TOLERANCES = {"float32": 1e-4, "bf16": 0.05}
 TURN_SECONDS = 0.25
 SETTLING_SECONDS = 0.1
 """An idle thread pool spins for a while before it sleeps."""
@@ -102,7 +104,7 @@ def tilewright(*arguments):
 
 def export(path, inputs, threads, options, folder):
     common = [path, *shape_flags(inputs), "--threads", threads, "--target", options.target]
-    common += ["--db", options.db or folder / "records.db"]
+    common += ["--precision", options.precision, "--db", options.db or folder / "records.db"]
     if options.budget:
         return tilewright("tune", *common, "--budget", options.budget, "--export", folder / "library")
     return tilewright("export", *common, "--output", folder / "library")
@@ -138,16 +140,20 @@ def contest(name, threads, options):
         "command_seconds": took,
         "seconds": medians,
         "leads": {peer: lead(times, OURS, peer) for peer in peers},
+        "precision": options.precision,
         "error": error_between(outputs[OURS], outputs[peers[0]]) if peers else None,
-        "tolerance": 0.1 if "int8" in path.stem else options.tolerance,
+        "peer_errors": {peer: error_between(outputs[peer], outputs[peers[0]]) for peer in peers[1:]},
+        "tolerance": 0.1 if "int8" in path.stem else options.tolerance or TOLERANCES[options.precision],
         "share_of_peak": seconds_at_peak(path, inputs, threads, options.target) / medians[OURS],
     }
 
 
 def table(results, peers):
     def peer_cell(result, peer):
-        known = peer in result["leads"]
-        return f"{1e3 * result['seconds'][peer]:.2f} ({result['leads'][peer]:.2f}×)" if known else ""
+        if peer not in result["leads"]:
+            return ""
+        error = f", error {result['peer_errors'][peer]:.1e}" if "bf16" in peer and peer in result["peer_errors"] else ""
+        return f"{1e3 * result['seconds'][peer]:.2f} ({result['leads'][peer]:.2f}×{error})"
 
     rows = [
         [
@@ -174,14 +180,16 @@ def main():
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--budget", type=float, default=180, help="seconds of tuning; 0 exports with no new trial")
-    parser.add_argument("--peers", nargs="*", default=list(RUNTIMES)[1:], choices=list(RUNTIMES)[1:])
+    parser.add_argument("--peers", nargs="*", choices=list(RUNTIMES)[1:], help="errors are against the first")
+    parser.add_argument("--precision", default="float32", choices=list(PEERS))
     parser.add_argument("--db", type=Path, help="records to start from and add to; by default there are none")
     parser.add_argument("--target", default="host")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--tokens", type=int, default=128, help="the size of dynamic dimensions after the first")
-    parser.add_argument("--tolerance", type=float, default=1e-4, help="against the first peer")
+    parser.add_argument("--tolerance", type=float, help="against the first peer; by default the precision's")
     parser.add_argument("--json", type=Path, help="also write the results here")
     options = parser.parse_args()
+    options.peers = PEERS[options.precision] if options.peers is None else options.peers
     os.environ.update(ORT_DISABLE_TELEMETRY="1", OPENBLAS_NUM_THREADS="1")
 
     from tilewright.devices.cpu import cpu_identity
