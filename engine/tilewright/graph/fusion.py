@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tilewright.graph.model import Graph, Node
-from tilewright.tensor.dag import is_heavy, operations
+from tilewright.tensor.dag import axes_in, is_heavy, operations
 from tilewright.tensor.expr import Expr, Load, Op, Opcode, Reduce, Tensor, walk
 
 _MOST_NODES = 40
 _MOST_HEAVY = 3
-_CHAIN_BYTES = 32 << 10
+_CHAIN_BYTES, _CHAIN_FLOPS_PER_BYTE = 32 << 10, 20
 """A smaller tensor stays in cache between two kernels anyway."""
-_CHAIN_FLOPS_PER_BYTE = 20
+_FAR_BYTES, _FAR_FLOPS_PER_BYTE = 2 << 20, 64
+"""A tensor that no core's own caches hold is worth keeping near even between kernels that do more work."""
 
 
 class _Kind(Enum):
@@ -92,8 +93,18 @@ def fuse(graph: Graph) -> list[list[Node]]:
 def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
     if not consumer.heavy or len(producer.heavy) + len(consumer.heavy) > _MOST_HEAVY or not passed.dtype.is_float:
         return False
-    flops = min(producer.heavy[0].dag.flops, consumer.heavy[-1].dag.flops)
-    return passed.bytes >= _CHAIN_BYTES and flops <= _CHAIN_FLOPS_PER_BYTE * passed.bytes
+    reader = consumer.heavy[-1].dag
+    slides = any(map(_has_window, reader.stages))  # its blocks overlap, so their producer redoes work
+    if passed.bytes < _CHAIN_BYTES or (slides and reader.flops > _FAR_FLOPS_PER_BYTE * passed.bytes):
+        return False
+    most = _FAR_FLOPS_PER_BYTE if passed.bytes >= _FAR_BYTES and not slides else _CHAIN_FLOPS_PER_BYTE
+    return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.bytes
+
+
+def _has_window(stage: Tensor) -> bool:
+    taps = {axis for axis in stage.reduce_axes if axis.extent > 1}
+    indices = (axes_in(index) for load in stage.loads() for index in load.indices)
+    return any(axes & taps and not axes.isdisjoint(stage.axes) for axes in indices)
 
 
 def _kind(node: Node) -> _Kind:

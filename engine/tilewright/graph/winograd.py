@@ -50,7 +50,8 @@ class _Convolution:
 
 def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
     found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _convolution(stage))]
-    if len(found) != 1 or (target is not None and target.kind == "mcu"):
+    found.sort(key=lambda match: -match.stage.size * match.weights.tensor.size)
+    if not found or (target is not None and target.kind == "mcu"):
         return {}
     tiles = _tiles(found[0].windows)
     if target is not None:

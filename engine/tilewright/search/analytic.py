@@ -21,6 +21,8 @@ from tilewright.tensor.expr import TRANSCENDENTALS, Axis, Expr, Load, Op, Opcode
 
 _LATENCY = 4
 _FORK_CYCLES = 3000
+_OWN_SHARE = 1 / 8
+"""An intermediate that takes more than this of the last cache goes to memory and comes back."""
 _DESCRIBED_STAGES = 4
 _STAGE_FEATURES = 16
 _COSTS = {Opcode.DIV: 8.0, Opcode.SQRT: 10.0, Opcode.PICK: 0.0, Opcode.MAX: 1.5} | dict.fromkeys(TRANSCENDENTALS, 16.0)
@@ -111,6 +113,8 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
     fetching = sum(cycles for cycles, _ in cold) if target.caches else 0.0
     # The last cache is shared with other programs, and too far away for the core to hide much of the wait.
     far = traffic[1] / speeds[1] if len(traffic) > 1 else 0.0
+    spilt = {x.resident for x in streams if target.caches and x.resident > _OWN_SHARE * target.caches[-1].bytes}
+    far += 2 * sum(spilt) / target.memory_bytes_per_cycle
     cycles = (max(computing, moving) + 0.25 * min(computing, moving) + 0.6 * far) / workers
     if fetching:
         # Constants come from memory during the first pass over them, and every thread that makes a pass waits.

@@ -94,6 +94,7 @@ class Writer:
         self._scopes = [_Scope("entry")]
         self._allocas: list[str] = []
         self._numbers = itertools.count()
+        self._spread: dict[Value, Value] = {}
 
     def finish(self, heading: str) -> None:
         self.module.functions.append(
@@ -162,7 +163,14 @@ class Writer:
             return a
         if a.known is not None:
             return Value(f"splat ({a.typed})", a.element, lanes, known=a.known)
-        return self.shuffle(self.gathered([a]), [0] * lanes)
+        wide = self._spread.get(a)
+        if wide is not None and wide.lanes > lanes and a.element == "float":
+            # The low half of a register is free, but LLVM would spread the scalar again unless it cannot see it.
+            return self.shuffle(
+                self.call(a.element, wide.lanes, f"llvm.arithmetic.fence.{wide.suffix}", wide), range(lanes)
+            )
+        self._spread[a] = self.shuffle(self.gathered([a]), [0] * lanes)
+        return self._spread[a]
 
     def gathered(self, scalars: Sequence[Value | None]) -> Value:
         """A vector of the scalars, with zero for None."""
@@ -213,7 +221,7 @@ class Writer:
         outer.label = after
 
     def carried(self, first: Value, step: str, depth: int) -> Value:
-        """A scalar of the loop at `depth`. Each trip makes the next by the instruction `step`, with it in place of {}."""
+        """A scalar of the loop at `depth`. The instruction `step`, with it in place of {}, makes the next trip's."""
         fresh = Value(f"%v{next(self._numbers)}", first.element, depth=depth)
         return self._scopes[depth].carried.setdefault((first, step), fresh)
 

@@ -11,7 +11,8 @@ from tilewright.schedule.regions import Storage
 from tilewright.schedule.state import State
 from tilewright.search.sketches.inlining import picked_axes, same_element
 from tilewright.tensor.dag import axes_in, is_heavy, points
-from tilewright.tensor.expr import Axis, Expr, Reduce, Scan, Tensor
+from tilewright.tensor.dtype import INDEX
+from tilewright.tensor.expr import Axis, Expr, Op, Reduce, Scan, Tensor
 
 
 @dataclass(frozen=True)
@@ -140,11 +141,18 @@ def _group(
         unrolled |= {axis: divisor for axis, divisor in small if axis not in vectors[:1] or transforms}
     own = _operand(head, tensor, head.index, storage[tensor.name])
     is_flat = work is head and isinstance(tensor.body, Expr) and not unrolled and not own.divisors
+    is_flat = is_flat and not _uses_position(work)
     is_flat = is_flat and all(x.strides == own.strides or not x.strides for x in operands)
     if is_flat:
         order.sort(key=lambda name: -own.strides.get(name, math.inf))
     vectors = tuple(name for name in vectors if name and name not in unrolled)[: 1 if transforms else None]
     return Group(tensor, work.stage.tensor, names, columns, operands, tuple(order), unrolled, vectors, is_flat)
+
+
+def _uses_position(nest: Nest) -> bool:
+    """Whether an index decides a value, as in a join. Once the axes are fused, every lane would divide to find it."""
+    indices = (arg for x in nest.body.nodes if isinstance(x, Op) and x.dtype is not INDEX for arg in x.args)
+    return any(form is not None and form.terms for form in map(nest.forms, indices))
 
 
 def _copied_along(bound: Nests, tensor: Tensor) -> list[str]:

@@ -97,4 +97,5 @@ def reduce_across(draft: Draft, group: Group, partial: str, site: Site | None, r
     draft.unroll(partial, tile, vectorize_last=True)
     if len(rows) > 1 and work is not group.head:
         draft.fused(work.name, rows)
+    draft.reorder(work.name, ["r"])
     draft.apply(Annotate(work.name, "r", Annotation.VECTORIZE))

@@ -11,6 +11,7 @@ from collections.abc import Sequence
 
 from tilewright.schedule.intrinsics import INTRINSICS, Intrinsic
 from tilewright.schedule.loops import Annotation
+from tilewright.schedule.nests import nests
 from tilewright.schedule.stage import Site
 from tilewright.schedule.state import State
 from tilewright.schedule.steps import (
@@ -83,6 +84,10 @@ class Tiling(Draft):
     def _merged(self, axes: Sequence[str]) -> str:
         whole = self.fused(self.name, axes)
         self.extents[whole] = math.prod(self.extents.get(axis, 1) for axis in axes)
+        if self.state[self.name].site is not None:  # a run of fused positions can be shorter than the box around it
+            self.extents |= {
+                span.loop: span.extent for span in nests(self.state).stages[self.name].spans if span.loop == whole
+            }
         return whole
 
     def _split_off_unrolled(self, axes: list[str]) -> list[str]:
@@ -136,6 +141,8 @@ class Tiling(Draft):
         grain = max(self.group.head.storage.block, *grains, 1)
         registers = (self.target.vector_registers or 10) - (spare_registers(self.group) if self.intrinsic else 0)
         registers //= max(sum(dtype.bytes for dtype in self.group.work.dtypes) // 4, 1)
+        if shares and columns > self.lanes and 0 < columns % self.lanes <= self.lanes // 2:
+            registers -= registers // 6  # a narrower last vector takes its operand from a register, not from memory
         tap = None if shares else self.group.tap_along(row)
         taps = tap.extent if tap is not None and tap.extent <= 7 else 1
         tiles = register_tiles(
