@@ -1,9 +1,9 @@
-"""The operators that ONNX Runtime's quantiser writes, and its simplest fused ones."""
+"""The operators that ONNX Runtime's quantiser writes, and those into which its optimiser fuses others."""
 
 import operator as python
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from tilewright.errors import UnsupportedModel
+from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import elementwise as scalars
 from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.matmul import matmul
@@ -11,9 +11,9 @@ from tilewright.graph.operators.movement import concatenate, reshape, transpose
 from tilewright.graph.operators.pooling import average_pool
 from tilewright.graph.operators.quantized import Quantized
 from tilewright.graph.operators.reduction import mean, softmax
-from tilewright.importers.onnx.call import Call, operator
-from tilewright.importers.onnx.operators.activations import softmax_axes
-from tilewright.importers.onnx.operators.normalization import layer_normalization
+from tilewright.importers.onnx.call import OPERATORS, Call, operator
+from tilewright.importers.onnx.operators.activations import ACTIVATIONS, softmax_axes
+from tilewright.importers.onnx.operators.normalization import layer_normalization, rms_normalization
 from tilewright.importers.onnx.operators.pooling import pool_windows
 from tilewright.importers.onnx.operators.products import quantized_product
 from tilewright.importers.onnx.operators.quantization import (
@@ -27,6 +27,13 @@ from tilewright.importers.onnx.operators.quantization import (
 from tilewright.tensor import te
 from tilewright.tensor.dtype import INDEX, DType
 from tilewright.tensor.expr import Expr, Operand, Tensor
+
+_FUSED: dict[str, tuple[Callable[..., Expr], tuple[str, ...]]] = {
+    "none": (lambda x: x, ()),
+    "Tanh": (te.tanh, ()),
+    "Clip": (te.clip, ("min", "max")),
+    **ACTIVATIONS,
+}
 
 
 def _on_reals(op_type: str, function: Callable[[Call, Tensor], Tensor]) -> None:
@@ -85,20 +92,20 @@ def _qgemm(call: Call) -> Tensor:
     return requantized(call, real, 7, call[0].dtype) if call.optional(7) else real
 
 
-def _plus(x: Tensor, bias: Tensor | None) -> Tensor:
+def plus(x: Tensor, bias: Tensor | None) -> Tensor:
     return x if bias is None else elementwise(python.add, x, bias, name="bias")
 
 
 @operator("DynamicQuantizeMatMul", domain=MICROSOFT)
 def _dynamic_quantize_matmul(call: Call) -> Tensor:
     weights = Quantized(call[1], call[2], zero_point(call, 3))
-    return _plus(real_product(dynamically_quantized(call[0]), weights), call.optional(4))
+    return plus(real_product(dynamically_quantized(call[0]), weights), call.optional(4))
 
 
 @operator("MatMulIntegerToFloat", domain=MICROSOFT)
 def _matmul_integer_to_float(call: Call) -> Tensor:
     a, b = (Quantized(call[k], call[k + 2], zero_point(call, k + 4)) for k in (0, 1))
-    return cast(_plus(real_product(a, b), call.optional(6)), call[2].dtype)
+    return cast(plus(real_product(a, b), call.optional(6)), call[2].dtype)
 
 
 def _unpacked(packed: Tensor, rows: int, bits: int) -> Callable[[Expr, Expr], Expr]:
@@ -128,12 +135,12 @@ def _matmul_few_bits(call: Call) -> Tensor:
         return ((codes(n, k).astype(DType.FLOAT32) - zero(n, k // block)) * scales[n, k // block]).astype(call[0].dtype)
 
     weights = call.emit("weights", te.compute((call.integer("K"), columns), weight, "unpack"))
-    return cast(_plus(matmul(call[0], weights), call.optional(5)), call[0].dtype)
+    return cast(plus(matmul(call[0], weights), call.optional(5)), call[0].dtype)
 
 
 @operator("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def _gelu(call: Call) -> Tensor:
-    x, fast = _plus(call[0], call.optional(1)), call.node.op_type == "FastGelu"
+    x, fast = plus(call[0], call.optional(1)), call.node.op_type == "FastGelu"
     return elementwise(lambda v: scalars.gelu(v, approximate=fast), x, dtype=call[0].dtype, name="gelu")
 
 
@@ -144,5 +151,44 @@ def _quick_gelu(call: Call) -> Tensor:
 
 @operator("SkipLayerNormalization", domain=MICROSOFT)
 def _skip_layer_normalization(call: Call) -> list[Tensor]:
-    x, dtype = _plus(_plus(call[0], call[1]), call.optional(4)), call[0].dtype
+    x, dtype = plus(plus(call[0], call[1]), call.optional(4)), call[0].dtype
     return [*layer_normalization(x, call[2], call.optional(3), -1, call.real("epsilon", 1e-12), dtype), cast(x, dtype)]
+
+
+@operator("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
+def _skip_rms_normalization(call: Call) -> list[Tensor]:
+    if call.wants(1) or call.wants(2):
+        raise UnsupportedModel("its statistics serve only training; export the model for inference")
+    x = cast(plus(plus(call[0], call[1]), call.optional(3)), call[0].dtype)
+    return [rms_normalization(x, call[2], -1, call.real("epsilon", 1e-12)), x, x, x]
+
+
+def _activated(call: Call, op_type: str, addend: Tensor | None, parameters: Sequence[float]) -> Tensor:
+    """A standard operator's result, plus the addend, through the function that the node names."""
+    result = OPERATORS["", op_type](call)
+    assert isinstance(result, Tensor)
+    function, names = _FUSED[call.choice("activation", list(_FUSED))]
+    if len(parameters) < len(names):
+        raise UserError(f"its activation needs {len(names)} parameters")
+    return elementwise(lambda x: function(x, *parameters[: len(names)]), plus(result, addend), dtype=result.dtype)
+
+
+@operator("FusedConv", domain=MICROSOFT)
+def _fused_conv(call: Call) -> Tensor:
+    return _activated(call, "Conv", call.optional(3), call.reals("activation_params", ()))
+
+
+@operator("FusedGemm", domain=MICROSOFT)
+def _fused_gemm(call: Call) -> Tensor:
+    names = [f"activation_{name}" for name in ("alpha", "beta", "gamma")]
+    return _activated(call, "Gemm", None, [call.real(name) for name in names if name in call.attributes])
+
+
+@operator("FusedMatMul", domain=MICROSOFT)
+def _fused_matmul(call: Call) -> Tensor:
+    a, b = (
+        transpose(x, [*range(1, x.rank - 1), 0, -1]) if call.flag(f"transBatch{side}") else x
+        for x, side in zip(call.tensors, "AB", strict=True)
+    )
+    sums, alpha = matmul(a, b, transpose_a=call.flag("transA"), transpose_b=call.flag("transB")), call.real("alpha", 1)
+    return cast(sums if alpha == 1 else elementwise(lambda x: x * alpha, sums), a.dtype)
