@@ -27,18 +27,22 @@ _CAUSES = {
     2: "this CPU lacks instructions that the library uses; export it for another target",
     3: "a tensor or a pool is missing or misaligned",
     4: "another call is using the library's own workspace",
+    12: "it needs a GPU",
+    13: "the GPU's driver reported an error",
 }
+_GPU_STATUSES = (12, 13)
 
 
 class RunError(RuntimeError):
     """The library returned `status`, one of the codes in its header."""
 
-    def __init__(self, model: str, status: int) -> None:
-        super().__init__(model, status)
-        self.model, self.status = model, status
+    def __init__(self, model: str, status: int, detail: str = "") -> None:
+        super().__init__(model, status, detail)
+        self.model, self.status, self.detail = model, status, detail
 
     def __str__(self) -> str:
-        return f"model '{self.model}' failed: {_CAUSES.get(self.status, f'status {self.status}')}"
+        cause = _CAUSES.get(self.status, f"status {self.status}")
+        return f"model '{self.model}' failed: {cause}" + (f": {self.detail}" if self.detail else "")
 
 
 class Library:
@@ -124,6 +128,10 @@ class Model:
         return list(zip(self._steps, seconds, strict=True))
 
     def _check(self, status: int) -> None:
+        if status in _GPU_STATUSES:
+            explain = self._library._function(f"{self._library.manifest['name']}_gpu_error")
+            explain.restype = ctypes.c_char_p
+            raise RunError(self.name, status, explain().decode(errors="replace"))
         if status:
             raise RunError(self.name, status)
 

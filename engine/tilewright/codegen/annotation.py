@@ -25,12 +25,13 @@ class CodeLine:
 
 
 def annotated(listing: Listing) -> dict[str, list[CodeLine]]:
-    """Loop IR, LLVM IR and assembly, by those titles."""
+    """Loop IR, LLVM IR if there is any, and the final code, each by the name of its language."""
     loop_ir = [
         CodeLine("  " * line.depth + line.text, Site(line.stage, line.loop or "") if line.stage else None)
         for line in listing.loop_ir
     ]
-    return {"Loop IR": loop_ir, "LLVM IR": _llvm_lines(listing.llvm_ir), "Assembly": _assembly_lines(listing.assembly)}
+    llvm_ir = {"LLVM IR": _llvm_lines(listing.llvm_ir)} if listing.llvm_ir else {}
+    return {"Loop IR": loop_ir, **llvm_ir, listing.language: _assembly_lines(listing.assembly)}
 
 
 def _site(block_name: str) -> Site | None:

@@ -5,8 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.codegen.c.opencl import opencl_source
+from tilewright.codegen.launches import LaunchFacts
 from tilewright.codegen.llvm import machine
 from tilewright.codegen.llvm.statements import module_text
+from tilewright.codegen.ptx.kernels import device_side, ptx_module_text
 from tilewright.graph.variants import variant
 from tilewright.lowering.flatten import Blob
 from tilewright.lowering.ir import Function
@@ -27,7 +30,7 @@ class BuiltKernel:
     """`int32_t symbol(void *const *args, tw_threads *threads)` returns 0, or 1 if an index from data was out of range.
 
     `args` holds the workload's non-constant inputs, the blobs from `constants`, the outputs, and scratch memory of
-    `scratch_bytes + threads * thread_scratch_bytes`.
+    `scratch_bytes + threads * thread_scratch_bytes`. For a GPU, `object` is PTX or OpenCL C: see `launches`.
     """
 
     symbol: str
@@ -62,17 +65,35 @@ class Listing:
     llvm_ir: str
     """A loop's first block is named `STAGE.LOOP#NUMBER`."""
     assembly: str
+    """For CUDA this is PTX. For OpenCL it is OpenCL C, and there is no LLVM IR."""
+    language: str = "Assembly"
+    """That of `assembly`."""
+    launches: tuple[LaunchFacts, ...] = ()
 
 
 def build_kernel(workload: Workload, schedule: Schedule, target: Target, symbol: str) -> BuiltKernel:
     lowered = lower(schedule.state(workload), target)
-    code = machine.object_code(module_text(lowered.function, target, symbol), target)
+    if target.gpu:
+        code = _gpu_source(lowered.function, target, symbol).encode()
+    else:
+        code = machine.object_code(module_text(lowered.function, target, symbol), target)
     return BuiltKernel(symbol, code, lowered.function, workload, schedule.variant, lowered.blobs)
 
 
 def listing(workload: Workload, schedule: Schedule, target: Target) -> Listing:
     function = lower(schedule.state(workload), target).function
+    lines = tuple(function_lines(function))
+    if target.gpu:
+        facts = tuple(LaunchFacts.of(launch, target.gpu) for launch in function.launches)
+        if target.gpu.api == "opencl":
+            return Listing(lines, "", opencl_source(function, "kernel"), "OpenCL C", facts)
+        llvm_ir = machine.optimised(ptx_module_text(function, target, "kernel"), device_side(target))
+        return Listing(lines, str(llvm_ir), _gpu_source(function, target, "kernel"), "PTX", facts)
     text = module_text(function, target, "kernel")
-    return Listing(
-        tuple(function_lines(function)), str(machine.optimised(text, target)), machine.assembly(text, target)
-    )
+    return Listing(lines, str(machine.optimised(text, target)), machine.assembly(text, target))
+
+
+def _gpu_source(function: Function, target: Target, symbol: str) -> str:
+    if target.gpu and target.gpu.api == "opencl":
+        return opencl_source(function, symbol)
+    return machine.assembly(ptx_module_text(function, target, symbol), device_side(target))

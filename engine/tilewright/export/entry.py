@@ -30,7 +30,7 @@ def entry_source(layout: MemoryLayout, target: Target, name: str) -> str:
         "library.c",
         name=name,
         kernels="".join(f"HIDDEN extern tw_kernel {symbol};\n" for symbol in symbols),
-        pools="".join(_pool_definition(usage, number, target) for number, usage in enumerate(owned)),
+        pools="".join(pool_definition(usage, number, target) for number, usage in enumerate(owned)),
         owned=", ".join(["NULL", *(f"pool{number}" for number in range(len(owned)))]),
         cpu_needs=", ".join(f"{word:#x}u" for word in needed_bits(target)),
         threads=layout.threads,
@@ -66,7 +66,7 @@ def _large_pools(layout: MemoryLayout) -> list[str]:
     return [f"{{{bases[usage.pool]}, {int(usage.pool.kind == 'constant')}, {usage.bytes}}}" for usage in large]
 
 
-def _pool_definition(usage: PoolUsage, number: int, target: Target) -> str:
+def pool_definition(usage: PoolUsage, number: int, target: Target) -> str:
     """In assembly, which can include a file and can give a section of any name no bytes in flash."""
     pool, constant, label = usage.pool, usage.pool.kind == "constant", f"tw_pool{number}"
     if target.system == "macos":

@@ -12,6 +12,14 @@ _PROFILE = """
 int32_t {0}_profile(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     double seconds[{1}]);
 """
+_RUN_DEVICE = """\
+int32_t {0}_run_device(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
+    void *stream);
+"""
+_GPU_TYPES = {
+    "cuda": ("CUdeviceptr", "a CUstream or cudaStream_t, or NULL for the default one", "CUcontext"),
+    "opencl": ("cl_mem", "an in-order cl_command_queue, or NULL for the library's own", "cl_context"),
+}
 
 
 def header_source(manifest: Manifest, *, hosted: bool) -> str:
@@ -31,6 +39,7 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         + "".join(line for line in registry if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
         pool_macros=_defines(macros),
         models="".join(_model(model, manifest["pools"], hosted=hosted) for model in models),
+        gpu=_gpu_functions(manifest) if "gpu" in manifest else "",
     )
 
 
@@ -41,6 +50,12 @@ def pool_macro(manifest: Manifest, pool: dict[str, Any]) -> str:
 
 def elements_macro(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
     return f"{model['name']}_{side.removesuffix('s')}_{tensor['member']}_ELEMENTS".upper()
+
+
+def _gpu_functions(manifest: Manifest) -> str:
+    pointer, stream, context = _GPU_TYPES[manifest["gpu"]]
+    entries = "".join(_RUN_DEVICE.format(model["name"]) for model in manifest["models"])
+    return rendered("gpu.h", name=manifest["name"], pointer=pointer, stream=stream, context=context, entries=entries)
 
 
 def _defines(macros: dict[str, int]) -> str:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilewright.codegen.link import RUNTIME, Toolset
 from tilewright.export.entry import entry_source, owned_pools, pool_file
+from tilewright.export.gpu import gpu_entry_source
 from tilewright.export.manifest import Manifest, describe
 from tilewright.memory.checker import check_layout
 from tilewright.memory.layout import MemoryLayout
@@ -16,7 +17,7 @@ def build_library(layout: MemoryLayout, tools: Toolset, name: str, folder: Path,
     """Leaves the libraries that the manifest names in `folder`, among other files. Only a proved layout is built."""
     check_layout(layout)
     target = tools.target
-    source = entry_source(layout, target, name)
+    source = gpu_entry_source(layout, target, target.gpu, name) if target.gpu else entry_source(layout, target, name)
     checksum = zlib.crc32(source.encode())
     for number, usage in enumerate(owned_pools(layout)):
         if usage.pool.kind == "constant":
@@ -26,9 +27,10 @@ def build_library(layout: MemoryLayout, tools: Toolset, name: str, folder: Path,
     (folder / "entry.c").write_text(source, "utf-8")
     tools.compile(folder / "entry.c", folder / "entry.o", ["-O1"])
     runtime = ["program.c"] if target.system == "none" else ["program.c", "host.c", "pages.c", "threads.c"]
+    runtime = ["gpu.c", f"{target.gpu.api}.c"] if target.gpu else runtime
     objects = [
         folder / "entry.o",
-        *_write_kernels(layout, folder),
+        *([] if target.gpu else _write_kernels(layout, folder)),
         *(tools.cached_object(RUNTIME / c) for c in runtime),
     ]
     links = [(tools.shared_library, "library")] if target.system != "none" else []

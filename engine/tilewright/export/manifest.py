@@ -39,6 +39,7 @@ def describe(layout: MemoryLayout, target: Target, name: str, fingerprint: int) 
         "fingerprint": fingerprint,
         "tilewright": metadata.version("tilewright"),
         "target": {"name": target.name, "triple": target.triple, "cpu": target.cpu, "precision": target.precision},
+        **({"gpu": target.gpu.api} if target.gpu else {}),
         "cpu_features": needed_features(target),
         "max_threads": layout.threads,
         "models": [_model(program, layout) for program in layout.programs],

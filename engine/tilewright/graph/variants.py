@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from tilewright.errors import IllegalStep
 from tilewright.graph.dots import dot_rewrites
 from tilewright.graph.gathering import gathering_rewrites
+from tilewright.graph.matrices import matrix_rewrites
 from tilewright.graph.winograd import winograd_rewrites
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import Dag, producers
@@ -20,7 +21,7 @@ DIRECT = "direct"
 Rewrites = Callable[[Dag, Target | None], Mapping[str, Callable[[], Dag]]]
 """The variants that one family has for a DAG, by name: those worth trying on a target, or with None all of them."""
 
-FAMILIES: tuple[Rewrites, ...] = (gathering_rewrites, winograd_rewrites, dot_rewrites)
+FAMILIES: tuple[Rewrites, ...] = (gathering_rewrites, winograd_rewrites, dot_rewrites, matrix_rewrites)
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,8 @@ from typing import Any
 
 from tilewright.errors import UserError
 from tilewright.schedule.schedule import Schedule
-from tilewright.search.analytic import estimate
 from tilewright.search.neighbours import translated
-from tilewright.search.space import Candidate, Space
+from tilewright.search.space import RULES, Candidate, Space
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
 
@@ -63,7 +62,7 @@ def transferred(
 
 def described(workload: Workload, target: Target, threads: int, schedule: Schedule, rule: str) -> Candidate:
     """A schedule from outside the space, with its analytic estimate. Raises IllegalStep if it does not replay."""
-    guess = estimate(schedule.state(workload), target, threads)
+    guess = RULES[target.kind].estimate(schedule.state(workload), target, threads)
     return Candidate(schedule=schedule, rule=rule, choices={}, predicted=guess.seconds, features=guess.features)
 
 

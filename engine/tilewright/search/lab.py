@@ -9,8 +9,9 @@ from weakref import WeakKeyDictionary
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices import runner
 from tilewright.devices.catalogue import find_device
-from tilewright.devices.cpu import obstacle, require_runnable
+from tilewright.devices.cpu import obstacle
 from tilewright.devices.device import Device, Peaks
+from tilewright.devices.gpu.local import local_gpu
 from tilewright.devices.lane import Lane
 from tilewright.devices.workers import Workers
 from tilewright.errors import UserError
@@ -31,7 +32,7 @@ OPENING_SECONDS = 180
 
 
 class Lab:
-    """Without a `device`, trials run on this CPU if it can run the target. Any thread may use a lab.
+    """Without a `device`, trials run on this computer if it can run the target. Any thread may use a lab.
 
     With `recalling` and no `device`, the records are those of the device on which the target was last tuned.
     """
@@ -48,6 +49,8 @@ class Lab:
     ) -> None:
         self.workers, self.records, self.target, self.threads = workers, records, target, threads
         self.device: Device | None = find_device(device, target) if device or not obstacle(target) else None
+        if target.gpu and not device:
+            self.device = local_gpu(target)
         last = None if device else records.last_key(target.isa, target.precision)
         if recalling and last and self.device and last.device != self.device.identity:
             self.device = None
@@ -78,7 +81,7 @@ class Lab:
     def setup(self) -> runner.Setup:
         """Raises UserError if there is nowhere to run trials."""
         if self.device is None:
-            require_runnable(self.target)
+            find_device(None, self.target)
             raise UserError(f"target '{self.target.name}' was last tuned on {self.key.device}; name it with --device")
         return runner.Setup(self.device, self.target, self.threads)
 

@@ -7,8 +7,9 @@ from dataclasses import dataclass, field, replace
 from tilewright.graph.variants import DIRECT, variant, variant_names
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.state import State
-from tilewright.search.analytic import estimate
-from tilewright.search.sketches import cpu, small_cores
+from tilewright.search.analytic import Estimate, estimate
+from tilewright.search.gpu_analytic import estimate_on_gpu
+from tilewright.search.sketches import cpu, gpu, small_cores
 from tilewright.search.sketches.choices import Choice, Chooser
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
@@ -22,11 +23,13 @@ class Rule:
     sketch: Callable[[State, Target, int, Chooser, Set[str]], State]
     """Schedules every stage but the named ones, for a target and a number of threads."""
     openings: Sequence[Choices]
+    estimate: Callable[[State, Target, int], Estimate] = estimate
 
 
 RULES = {
     "cpu": Rule(cpu.NAME, cpu.sketch, cpu.OPENINGS),
     "mcu": Rule(small_cores.NAME, small_cores.sketch, small_cores.OPENINGS),
+    "gpu": Rule(gpu.NAME, gpu.sketch, gpu.OPENINGS, estimate_on_gpu),
 }
 """By the kind of target."""
 
@@ -113,7 +116,7 @@ class Space:
         )
 
     def _candidate(self, variant_name: str, state: State, choices: Choices) -> Candidate:
-        cost = estimate(state, self.target, self.threads)
+        cost = self._rule.estimate(state, self.target, self.threads)
         return Candidate(Schedule(variant_name, state.steps), self._rule.name, choices, cost.seconds, cost.features)
 
 

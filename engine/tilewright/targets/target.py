@@ -48,6 +48,16 @@ class Gpu:
         """The most that each thread of a block can have."""
         return min(255, self.registers // (-(-threads // WARP) * WARP))
 
+    def resident(self, threads: int, shared_bytes: int, registers: int) -> dict[str, int]:
+        """How many such blocks a multiprocessor has room for, by each of its limits."""
+        threads = -(-threads // WARP) * WARP
+        return {
+            "threads": self.resident_threads // threads,
+            "blocks": self.resident_blocks,
+            "shared memory": self.resident_shared_bytes // max(shared_bytes, 1),
+            "registers": self.registers // (threads * registers),
+        }
+
 
 @dataclass(frozen=True)
 class Target:

@@ -14,7 +14,9 @@ enum {
     TW_NO_SUCH_MODULE = 8,     /* a module index is out of range */
     TW_NAME_TAKEN = 9,
     TW_REGISTRY_FULL = 10,
-    TW_BUFFER_TOO_SMALL = 11
+    TW_BUFFER_TOO_SMALL = 11,
+    TW_NO_GPU = 12,            /* the library is for a GPU, and there is no driver or no device */
+    TW_GPU_FAILED = 13         /* a call of the GPU's driver failed */
 };
 
 #endif

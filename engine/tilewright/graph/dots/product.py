@@ -77,10 +77,10 @@ def terms(index: Expr) -> list[tuple[Expr, int]]:
 
 
 def is_contiguous(load: Load, axis: Axis) -> bool:
-    return course(load, axis) == (_fastest_dimension(load.tensor), 1)
+    return course(load, axis) == (fastest_dimension(load.tensor), 1)
 
 
-def _fastest_dimension(tensor: Tensor) -> int | None:
+def fastest_dimension(tensor: Tensor) -> int | None:
     """The dimension whose neighbours are next to each other. A stage is stored along what it reads in order."""
     layout = tensor.storage
     last = next((d for d in reversed(layout.order) if tensor.shape[d] > 1), None)
@@ -91,6 +91,6 @@ def _fastest_dimension(tensor: Tensor) -> int | None:
         axes = axes_in(constants[0])
     else:
         source = max(tensor.loads(), key=lambda load: load.tensor.size)
-        fastest = _fastest_dimension(source.tensor)
+        fastest = fastest_dimension(source.tensor)
         axes = set() if fastest is None else axes_in(source.indices[fastest])
     return next((d for d in reversed(range(tensor.rank)) if tensor.axes[d] in axes and tensor.shape[d] > 1), last)

@@ -8,6 +8,7 @@ for r in 8:                           next = a[0]
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.lowering.gpu.bindings import THREADS, Bindings
@@ -15,7 +16,7 @@ from tilewright.lowering.gpu.editing import loads, mapped, stores, substituted, 
 from tilewright.lowering.ir import Allocate, Barrier, Block, Buffer, For, If, Read, Statement, Store, statements
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.loops import Annotation, joined
-from tilewright.tensor.expr import Expr, Op, Opcode, walk
+from tilewright.tensor.expr import Const, Expr, Op, Opcode, walk
 
 MOST_FETCHED_BYTES = 256
 """For each thread. Larger tiles go straight to shared memory."""
@@ -60,14 +61,30 @@ def _parted(fetch: Statement) -> tuple[tuple[Buffer, ...], Block, Block]:
     place, held = joined([Affine.of(loop.var) for loop in loops], extents), dict[Expr, Read]()
 
     def from_registers(node: Expr) -> Expr:
-        if not any(isinstance(inner, Read) for inner in walk([node])):
+        if not _reads([node]):
             return node
-        if isinstance(node, Op) and node.code is not Opcode.SELECT and len(list(walk([node]))) < 64:
+        if isinstance(node, Op) and not _guards_loads(node) and len(list(walk([node]))) < 64:
             return node.with_children(tuple(map(from_registers, node.args)))
         buffer = Buffer(f"{store.stage}.next", node.dtype, math.prod(extents), "intermediate")
         return held.setdefault(node, Read.at(buffer, place))
 
     keep = replace(store, values=(from_registers(store.values[0]),))
-    load = Store(tuple(held.values()), tuple(held), store.stage)
+    load = Store(tuple(held.values()), tuple(map(_one_guard, held)), store.stage)
     registers = tuple(read.buffer for read in held.values())
     return registers, with_stores((fetch,), lambda _: (load,)), with_stores((fetch,), lambda _: (keep,))
+
+
+def _reads(nodes: Sequence[Expr]) -> set[Expr]:
+    return {node for node in walk(nodes) if isinstance(node, Read)}
+
+
+def _guards_loads(node: Op) -> bool:
+    return node.code is Opcode.SELECT and not _reads(node.args[1:]) <= _reads(node.args[:1])
+
+
+def _one_guard(node: Expr) -> Expr:
+    """Padding within padding as one guarded load. A second select would make the thread wait for the value."""
+    match node:
+        case Op(Opcode.SELECT, (outer, Op(Opcode.SELECT, (inner, value, Const(0))), Const(0) as zero)):
+            return node if _reads([inner]) else _one_guard(Op(Opcode.SELECT, (outer & inner, value, zero), node.dtype))
+    return node

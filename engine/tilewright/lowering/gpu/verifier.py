@@ -29,9 +29,10 @@ def verify(launch: Launch, gpu: Gpu, varying: Set[Axis]) -> None:
         if axis.extent > most:
             raise IllegalStep(f"{name} has {axis.extent} blocks along {axis.name}, beyond {most}; bind it to block.x")
     if launch.shared_bytes > gpu.shared_bytes:
+        largest = max(launch.shared, key=lambda buffer: buffer.bytes)
         raise IllegalStep(
             f"a block of {name} needs {launch.shared_bytes} bytes of shared memory, and the device allows "
-            f"{gpu.shared_bytes}; compute {max(launch.shared, key=lambda b: b.bytes).name} at an inner loop, or tile less"
+            f"{gpu.shared_bytes}; compute {largest.name} at an inner loop, or tile less"
         )
     if registers(launch) > gpu.registers_for(threads):
         raise IllegalStep(

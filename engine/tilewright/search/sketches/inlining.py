@@ -19,7 +19,7 @@ def inline_stages(state: State, choose: Chooser, left_alone: Set[str]) -> State:
     """Padding is the one open question: a padded copy costs a pass, and tests at the borders cost code."""
     fixed = frozenset(left_alone)
     copied = (name for name, favourite in _paddings(state, fixed) if choose.flag(f"{name}.copied", favourite))
-    return _inlined(state, fixed | frozenset(copied))
+    return inlined(state, fixed | frozenset(copied))
 
 
 def picked_axes(tensor: Tensor) -> set[Axis]:
@@ -49,18 +49,18 @@ def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
 @lru_cache(maxsize=256)
 def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
     """Each guarded copy that a window reads, and whether its elements are reused enough to be worth storing."""
-    inlined, found = _inlined(state, fixed), []
+    after, found = inlined(state, fixed), []
     for stage in state.stages:
         body = stage.tensor.body
-        if inlined[stage.name].inlined and isinstance(body, Op) and body.code is Opcode.SELECT:
-            readers = [inlined[name].tensor for name in inlined.readers[stage.name]]
+        if after[stage.name].inlined and isinstance(body, Op) and body.code is Opcode.SELECT:
+            readers = [after[name].tensor for name in after.readers[stage.name]]
             if stage.name not in fixed and any(map(is_heavy, readers)):
                 found.append((stage.name, sum(map(points, readers)) > 30 * stage.tensor.size))
     return found
 
 
 @lru_cache(maxsize=256)
-def _inlined(state: State, kept: frozenset[str]) -> State:
+def inlined(state: State, kept: frozenset[str]) -> State:
     after_heavy: set[str] = set()
     for stage in state.stages:
         if is_heavy(stage.tensor) or (isinstance(stage.tensor.body, Expr) and after_heavy.intersection(stage.sources)):

@@ -1,0 +1,77 @@
+"""A kernel as OpenCL C 1.2, with one function for each launch.
+
+Each takes the device's one block of memory, and the offsets in it of the kernel's arguments, the status and the guard.
+"""
+
+from tilewright.codegen.c.dialect import OPENCL
+from tilewright.codegen.c.statements import Statements
+from tilewright.codegen.launches import entry_name
+from tilewright.lowering.gpu.bindings import BLOCKS, THREADS
+from tilewright.lowering.ir import Barrier, For, Function, Launch, Read, Statement, Store
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.loops import Annotation
+from tilewright.tensor.dtype import DType
+
+_DOUBLES = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+
+
+def opencl_source(function: Function, symbol: str) -> str:
+    writers = [_Launch(function, launch) for launch in function.launches]
+    kernels = [writer.source(entry_name(symbol, number)) for number, writer in enumerate(writers)]
+    helpers = dict.fromkeys(helper for writer in writers for helper in writer.text.helpers())
+    return "\n\n".join([*[_DOUBLES][: any("double" in kernel for kernel in kernels)], *helpers, *kernels]) + "\n"
+
+
+class _Launch(Statements):
+    def __init__(self, function: Function, launch: Launch) -> None:
+        super().__init__(OPENCL)
+        self.function, self.launch = function, launch
+        self.indices = dict(zip((*BLOCKS, *THREADS), (*launch.blocks, *launch.threads), strict=True))
+
+    def source(self, name: str) -> str:
+        text, function, launch = self.text, self.function, self.launch
+        for buffer in launch.shared:
+            text.line(f"local {self.types[buffer.dtype]} {text.name(buffer)}[{max(buffer.size, 1)}];")
+        self.declared.update(launch.shared)
+        for number, buffer in enumerate(function.parameters):
+            self.pointer(buffer, f"memory + at{number}", "global ")
+        for buffer, place in function.places.items():
+            self.pointer(buffer, f"memory + scratch + {place.offset}", "global ")
+        for question, axes in (("get_group_id", launch.blocks), ("get_local_id", launch.threads)):
+            for dimension, axis in enumerate(axes):
+                text.line(f"const int {text.name(axis)} = {f'{question}({dimension})' if axis.extent > 1 else 0};")
+        text.line("int status = 0;")
+        text.line("if (guard && !memory[guard]) return;")
+        self.block(launch.body)
+        text.line("if (status) *(global int *)(memory + failed) = 1;")
+        offsets = [*(f"at{number}" for number in range(len(function.parameters))), "scratch", "failed", "guard"]
+        size = ", ".join(str(axis.extent) for axis in launch.threads)
+        heading = f"void {name}(global char *memory, {', '.join(f'ulong {offset}' for offset in offsets)}) {{"
+        return "\n".join([f"kernel __attribute__((reqd_work_group_size({size})))", heading, *text.lines, "}"])
+
+    def statement(self, statement: Statement) -> None:
+        text = self.text
+        match statement:
+            case Barrier():
+                # Only a lone block passes values between its threads through global memory.
+                text.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * (self.launch.block_count == 1)});")
+            case For(var, annotation=annotation, body=body) if annotation in self.indices:
+                with text.braces():
+                    text.line(f"const int {text.name(var)} = {text.name(self.indices[annotation])};")
+                    self.block(body)
+            case For(annotation=Annotation.VECTORIZE, body=(Store((target,), (Read() as source,)),)) if (
+                ends := self._vector_copy(statement, target, source)
+            ):
+                text.line(f"vstore{statement.stop}(vload{statement.stop}(0, {ends[1]}), 0, {ends[0]});")
+            case _:
+                super().statement(statement)
+
+    def _vector_copy(self, loop: For, *ends: Read) -> list[str] | None:
+        """Where both runs start, if the loop copies neighbours to neighbours."""
+        starts = [end.offset - Affine.of(loop.var) for end in ends]
+        plain = all(end.dynamic is None and end.dtype is not DType.BOOL for end in ends)
+        if not plain or loop.stop not in (2, 4, 8, 16) or any(loop.var in start.axes for start in starts):
+            return None
+        return [
+            f"{self.text.name(x.buffer)} + ({self.text.affine(start)})" for x, start in zip(ends, starts, strict=True)
+        ]

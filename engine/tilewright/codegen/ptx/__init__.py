@@ -1,0 +1,1 @@
+"""Loop IR as PTX for NVIDIA GPUs, by way of LLVM."""

@@ -1,0 +1,160 @@
+"""A kernel as an LLVM module for NVPTX, with one function for each launch. Each is the code of one thread."""
+
+from dataclasses import replace
+
+from tilewright.codegen.launches import entry_name
+from tilewright.codegen.llvm.expressions import Expressions
+from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
+from tilewright.codegen.ptx.memory import VECTOR_BYTES, ThreadMemory
+from tilewright.codegen.ptx.warps import collective
+from tilewright.lowering.gpu.bindings import BLOCKS, THREADS
+from tilewright.lowering.gpu.editing import loads
+from tilewright.lowering.ir import Allocate, Barrier, Block, Collective, For, Function, If, Launch, Store
+from tilewright.schedule.affine import Affine
+from tilewright.schedule.loops import Annotation
+from tilewright.targets.target import Target, Toolchain
+
+_GLOBAL, _SHARED = "ptr addrspace(1)", "ptr addrspace(3)"
+
+
+def device_side(target: Target) -> Target:
+    """A GPU's target has the triple of the computer that drives it. This has the GPU's own."""
+    return replace(target, triple="nvptx64-nvidia-cuda", toolchain=Toolchain())
+
+
+def ptx_module_text(function: Function, target: Target, symbol: str) -> str:
+    """Each function takes pointers to the kernel's arguments, its scratch, the status word, and its guard or null."""
+    module = Module()
+    for number, launch in enumerate(function.launches):
+        _Thread(module, function, launch, device_side(target)).write_function(entry_name(symbol, number))
+    return "\n\n".join([*module.functions, "\n".join(module.declarations.values())]) + "\n"
+
+
+class _Thread:
+    def __init__(self, module: Module, function: Function, launch: Launch, target: Target) -> None:
+        self.function, self.launch = function, launch
+        self.writer = Writer(module)
+        self.indices = Indices(self.writer, "i32")
+        self.memory = ThreadMemory(self.writer, self.indices, target)
+        self.expressions = Expressions(self.writer, self.indices, self.memory, target)
+        self.grid = dict(zip((*BLOCKS, *THREADS), (*launch.blocks, *launch.threads), strict=True))
+
+    def write_function(self, name: str) -> None:
+        writer = self.writer
+        self._name_memory(name)
+        for dimension, axis in self.grid.items():
+            register = dimension.replace("block", "ctaid").replace("thread", "tid")
+            index = writer.call("i32", 0, f"llvm.nvvm.read.ptx.sreg.{register}") if axis.extent > 1 else None
+            self.indices.running[axis] = index or Value("0", "i32")
+        guarded = writer.here("i1", 0, f"icmp ne {_GLOBAL} %guard, null")
+        wanted = writer.alloca(1, 1)
+        writer.do(f"store i8 1, {wanted.typed}")
+        writer.branch(guarded, lambda: self._copy(Value("%guard", _GLOBAL), wanted), _nothing)
+        writer.branch(self._is_set(wanted, "i8"), lambda: self.write(self.launch.body), _nothing)
+        writer.branch(
+            self._is_set(self.expressions.status, "i32"), lambda: writer.do(f"store i32 1, {_GLOBAL} %failed"), _nothing
+        )
+        writer.do("ret void")
+        arguments = [
+            f"{_GLOBAL} noalias {'readonly ' * (buffer.role != 'output')}align {VECTOR_BYTES} %at{number}"
+            for number, buffer in enumerate(self.function.parameters)
+        ]
+        arguments += [f"{_GLOBAL} noalias align {VECTOR_BYTES} %scratch", f"{_GLOBAL} %failed", f"{_GLOBAL} %guard"]
+        size = ",".join(str(axis.extent) for axis in self.launch.threads)
+        # Without the second attribute, ptxas spills registers to fit more blocks on a multiprocessor.
+        attributes = f'convergent nounwind "nvvm.reqntid"="{size}" "nvvm.minctasm"="1"'
+        writer.finish(f"define ptx_kernel void @{name}({', '.join(arguments)}) {attributes}")
+
+    def _name_memory(self, name: str) -> None:
+        pointers = self.memory.pointers
+        pointers.update({buffer: Value(f"%at{n}", _GLOBAL) for n, buffer in enumerate(self.function.parameters)})
+        for buffer, place in self.function.places.items():
+            pointers[buffer] = self.writer.pure(_GLOBAL, 0, f"getelementptr i8, {_GLOBAL} %scratch, i64 {place.offset}")
+        for number, buffer in enumerate(self.launch.shared):
+            label, kind = f"@{name}_shared{number}", f"[{max(buffer.bytes, 1)} x i8]"
+            self.writer.module.declarations[label] = (
+                f"{label} = internal addrspace(3) global {kind} undef, align {VECTOR_BYTES}"
+            )
+            pointers[buffer] = Value(label, _SHARED)
+
+    def _copy(self, source: Value, destination: Value) -> None:
+        self.writer.do(f"store {self.writer.here('i8', 0, f'load i8, {source.typed}').typed}, {destination.typed}")
+
+    def _is_set(self, pointer: Value, element: str) -> Value:
+        value = self.writer.here(element, 0, f"load {element}, {pointer.typed}")
+        return self.writer.binary("icmp ne", value, constant(element, 0), "i1")
+
+    def write(self, block: Block) -> None:
+        for statement in block:
+            match statement:
+                case Store():
+                    self._store(statement)
+                case For():
+                    self._for(statement)
+                case If():
+                    self._if(statement)
+                case Allocate(buffers, body):
+                    own = [buffer for buffer in buffers if buffer not in (*self.launch.shared, *self.launch.placed)]
+                    self.memory.on_stack.update(own)
+                    self.memory.pointers.update({b: self.writer.alloca(max(b.bytes, 1), b.dtype.bytes) for b in own})
+                    self.write(body)
+                case Barrier():
+                    name = "llvm.nvvm.barrier.cta.sync.aligned.all"
+                    self.writer.do(self.writer.call_text("void", name, [constant("i32", 0)]))
+                    self.memory.forget_loads()
+
+    def _store(self, store: Store) -> None:
+        self.memory.start_statement()
+        moving = [target.dynamic for target in store.targets if target.dynamic is not None]
+        if together := [value for value in store.values if isinstance(value, Collective)]:
+            this = object()
+            values = [collective(self.writer, x, self.expressions.values(x.args, None), this) for x in together]
+        else:
+            values = self.expressions.values([*store.values, *moving], None)
+        offsets = iter(values[len(store.values) :])
+        for target, value in zip(store.targets, values, strict=False):
+            self.memory.store(target, None if target.dynamic is None else next(offsets), value, None)
+
+    def _if(self, branch: If) -> None:
+        condition = self.indices.holds(branch.condition)
+        if condition.known is None:
+            self.writer.branch(condition, lambda: self.write(branch.then), _nothing)
+        elif condition.known[0]:
+            self.write(branch.then)
+
+    def _for(self, loop: For) -> None:
+        running, fixed = self.indices.running, self.indices.fixed
+        if loop.annotation in self.grid:
+            running[loop.var] = running[self.grid[loop.annotation]]
+            self.write(loop.body)
+        elif not loop.annotation.is_static:
+            ends = (constant("i32", end) for end in (loop.start, loop.stop))
+            with self.writer.loop(*ends, f"{loop.stage}.{loop.loop}") as running[loop.var]:
+                self.write(loop.body)
+        elif store := _vector_store(loop):
+            self.memory.start_statement()
+            lanes = [self.expressions.values(store.values, None) for fixed[loop.var] in range(loop.stop)]
+            fixed[loop.var] = 0
+            for target, values in zip(store.targets, zip(*lanes, strict=True), strict=True):
+                self.memory.store_run(target, values)
+        else:
+            for index in range(loop.start, loop.stop):
+                fixed[loop.var] = index
+                self.write(loop.body)
+        running.pop(loop.var, None)
+        fixed.pop(loop.var, None)
+
+
+def _vector_store(loop: For) -> Store | None:
+    """The loop's one statement, if its lanes write neighbouring elements and read none of them."""
+    match loop:
+        case For(annotation=Annotation.VECTORIZE, body=(Store(targets) as store,)):
+            adjacent = all(x.dynamic is None and loop.var not in (x.offset - Affine.of(loop.var)).axes for x in targets)
+            if adjacent and {x.buffer for x in targets}.isdisjoint(read.buffer for read in loads(store)):
+                return store
+    return None
+
+
+def _nothing() -> None:
+    pass

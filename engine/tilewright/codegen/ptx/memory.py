@@ -1,0 +1,101 @@
+"""A thread's loads and stores. Neighbouring elements move as one aligned vector of up to 16 bytes."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.memory import Memory
+from tilewright.codegen.llvm.writer import Value, Writer, constant, element_type, vector_type
+from tilewright.lowering.ir import Buffer, Read
+from tilewright.schedule.affine import Affine
+from tilewright.targets.target import Target
+from tilewright.tensor.dtype import DType
+
+VECTOR_BYTES = 16
+"""Every buffer in global or shared memory starts at a multiple of this."""
+
+
+class ThreadMemory(Memory):
+    """Values are scalars. `on_stack` holds the thread's own buffers, which become registers."""
+
+    def __init__(self, writer: Writer, indices: Indices, target: Target) -> None:
+        super().__init__(writer, indices, target)
+        self._versions: Counter[Buffer] = Counter()
+        self._guarded: dict[tuple[Value, int, Value], Value] = {}
+
+    def start_statement(self) -> None:
+        """Guarded loads are shared only within one statement."""
+        self._guarded.clear()
+
+    def forget_loads(self) -> None:
+        self._versions.update(buffer for buffer in self.pointers if buffer.role not in ("input", "constant"))
+
+    def load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
+        writer, element = self.writer, _stored(read.dtype)
+        (base,), (number,) = self.indices.positions(read.offset)
+        width = 1 if dynamic is not None else self._width(read, base, self._neighbours(read.offset))
+        first, lanes = number - number % width, width if width > 1 else 0
+        pointer = self._pointer(read.buffer, base, first, dynamic)
+        text = f"load {vector_type(element, lanes)}, {pointer.typed}, align {width * read.dtype.bytes}"
+        if mask is None or mask.known == (True,):
+            loaded = writer.here(element, lanes, text, self._versions[read.buffer] + 1)
+        elif (loaded_before := self._guarded.get((pointer, lanes, mask))) is not None:
+            loaded = loaded_before
+        else:
+            loaded = self._guarded[pointer, lanes, mask] = self._load_if(mask, element, lanes, text)
+        value = writer.lane(loaded, number - first)
+        return writer.binary("icmp ne", value, constant("i8", 0), "i1") if read.dtype is DType.BOOL else value
+
+    def store(self, place: Read, dynamic: Value | None, value: Value, mask: Value | None) -> None:
+        self.store_run(place, [value], dynamic)
+
+    def store_run(self, first: Read, values: Sequence[Value], dynamic: Value | None = None) -> None:
+        """Neighbouring elements, from `first` on."""
+        (base,), (number,) = self.indices.positions(first.offset)
+        if first.dtype is DType.BOOL:
+            values = [self.writer.convert("zext", value, "i8") for value in values]
+        width = math.gcd(self._width(first, base, len(values)), number, len(values))
+        for start in range(0, len(values), width):
+            value = self.writer.gathered(values[start : start + width]) if width > 1 else values[start]
+            pointer = self._pointer(first.buffer, base, number + start, dynamic)
+            self.writer.do(f"store {value.typed}, {pointer.typed}, align {width * first.dtype.bytes}")
+        self._versions[first.buffer] += 1
+
+    def _neighbours(self, offset: Affine) -> int:
+        """How many consecutive elements the loops that are written out will read."""
+        steps = sorted((n, axis.extent) for axis in self.indices.fixed if (n := offset.terms.get(axis, 0)) > 0)
+        run = 1
+        for step, extent in steps:
+            run *= extent if step == run else 1
+        return run
+
+    def _width(self, read: Read, base: Affine, wanted: int) -> int:
+        """An aligned vector that has one element inside the buffer lies wholly inside it."""
+        if read.buffer in self.on_stack:
+            return 1
+        widest = min(VECTOR_BYTES // read.dtype.bytes, 1 << wanted.bit_length() - 1)
+        return math.gcd(widest, read.buffer.size, *base.terms.values())
+
+    def _pointer(self, buffer: Buffer, base: Affine, number: int, dynamic: Value | None) -> Value:
+        """The constant comes last, so that it ends up in the instruction."""
+        pointer = self.pointers[buffer]
+        for count in (self.indices.value(base), dynamic, constant("i32", number)):
+            if count is not None and count.text != "0":
+                text = f"getelementptr {_stored(buffer.dtype)}, {pointer.typed}, {count.typed}"
+                pointer = self.writer.pure(pointer.element, 0, text, pointer, count)
+        return pointer
+
+    def _load_if(self, mask: Value, element: str, lanes: int, text: str) -> Value:
+        """Zero where the mask is false. It becomes a predicated load, whose latency later instructions can hide."""
+        writer, kind = self.writer, vector_type(element, lanes)
+        slot = writer.alloca(VECTOR_BYTES, VECTOR_BYTES)
+        writer.do(f"store {kind} zeroinitializer, {slot.typed}")
+        writer.branch(
+            mask, lambda: writer.do(f"store {writer.here(element, lanes, text).typed}, {slot.typed}"), lambda: None
+        )
+        return writer.here(element, lanes, f"load {kind}, {slot.typed}")
+
+
+def _stored(dtype: DType) -> str:
+    return "i8" if dtype is DType.BOOL else element_type(dtype)

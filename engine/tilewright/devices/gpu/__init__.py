@@ -1,0 +1,1 @@
+"""The GPU of this computer, through CUDA or OpenCL."""

@@ -1,0 +1,61 @@
+"""One kernel on the device with its data, and guard bytes around every part of that."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.launches import FIRST_OFFSET, STATUS_OFFSET, aligned, commands
+from tilewright.devices.gpu.driver import Driver, GpuFailed, Handle
+from tilewright.devices.native import raw
+from tilewright.tensor.dtype import Array
+
+_POISON = 0xFF  # NaN in every floating-point type
+_GUARD_BYTES = 256
+
+
+class Staged:
+    """`given` are the kernel's inputs and constants as they are stored, and `outputs` what its outputs start as."""
+
+    def __init__(self, driver: Driver, kernel: BuiltKernel, given: Sequence[Array], outputs: Sequence[Array]) -> None:
+        self._driver, self._given, self._outputs = driver, given, outputs
+        self._sizes = [*(array.nbytes for array in (*given, *outputs)), kernel.scratch_bytes]
+        ends = np.cumsum([FIRST_OFFSET, *(aligned(size) + _GUARD_BYTES for size in self._sizes)]).tolist()
+        self._offsets, self._bytes = ends[:-1], ends[-1]
+        self._memory = driver.allocate(self._bytes)
+        self._modules = {kernel.symbol: driver.load(kernel.object)}
+        self._commands = commands(kernel.function, kernel.symbol, self._offsets)
+        self._sequences: dict[int, Handle] = {}
+
+    def run(self) -> tuple[list[Array], str]:
+        """From fresh memory: the bytes of each output, and what else went wrong if anything."""
+        before = np.full(self._bytes, _POISON, np.uint8)
+        before[STATUS_OFFSET : STATUS_OFFSET + 4] = 0
+        for offset, array in zip(self._offsets, (*self._given, *self._outputs), strict=False):
+            before[offset : offset + array.nbytes] = raw(array)
+        self._driver.write(self._memory, 0, before)
+        self.seconds(1)
+        after = self._driver.read(self._memory, 0, self._bytes)
+        written = [slice(start, start + size) for start, size in zip(self._offsets, self._sizes, strict=True)]
+        outputs = [after[part].copy() for part in written[len(self._given) : -1]]
+        if after[STATUS_OFFSET]:
+            return outputs, "it reported an index out of range"
+        for part in written[len(self._given) :]:
+            after[part] = before[part]
+        return outputs, "" if np.array_equal(before, after) else "it wrote outside its outputs and scratch"
+
+    def seconds(self, repeats: int) -> float:
+        """For each of so many runs that follow one another with no pause."""
+        if not self._commands:
+            return 0.0
+        if repeats not in self._sequences:
+            self._sequences[repeats] = self._driver.record(self._memory, self._modules, self._commands * repeats)
+        return self._driver.time(self._sequences[repeats]) / repeats
+
+    def is_usable(self) -> bool:
+        """After some faults, every later call in the process fails."""
+        try:
+            self._driver.read(self._memory, 0, 4)
+        except GpuFailed:
+            return False
+        return True

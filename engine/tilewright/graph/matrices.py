@@ -1,0 +1,123 @@
+"""Variants for GPUs, which write each sum of products as a product of two padded matrices.
+
+    out[n, o, y, x] += data[n, c, y + r, x + s] * w[o, c, r, s]
+    ->  product[b, m, o] += left[b, m, k] * right[b, o, k]        with m = (n, y, x) and k = (r, s, c)
+
+`left` only gathers, so a schedule inlines it into the fetch of a tile. A constant `right` is stored at build time.
+"""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from tilewright.graph.dots.product import Product, is_contiguous
+from tilewright.graph.operators.indexing import flatten, unflatten
+from tilewright.targets.target import Target
+from tilewright.tensor import te
+from tilewright.tensor.dag import Dag, axes_in, is_constant
+from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.expr import Axis, Expr, Load, Tensor, as_expr, substitute
+
+ROW_GRAIN, COLUMN_GRAIN = 16, 8
+"""The sides of a tensor core's tile, to which every product is padded."""
+_DEPTH_GRAINS = (128, 64, 32, 16)
+_MOST_PADDING = 1.12
+_LEAST_SIDE = 4
+
+
+def _to_tf32(value: Expr) -> Expr:
+    """Tensor cores drop the last 13 bits, which would shrink every product. The carry would turn a NaN into zero."""
+    value = value.astype(DType.FLOAT32)
+    rounded = (value.bitcast(DType.UINT32) + 0x1000) & 0xFFFFE000
+    return te.select(value.equal(value), rounded.bitcast(DType.FLOAT32), value)
+
+
+_ROUNDINGS: Mapping[str, Callable[[Expr], Expr]] = {
+    "float32": lambda value: value,
+    "tf32": _to_tf32,
+    "fp16": lambda value: value.astype(DType.FLOAT16),
+}
+
+
+@dataclass(frozen=True)
+class _Sides:
+    left: Load
+    right: Load
+    batch: list[Axis]
+    rows: list[Axis]
+    columns: list[Axis]
+    depth: list[Axis]
+
+
+def matrix_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
+    if (target and not target.gpu) or not any(_sides(stage) for stage in dag.stages if stage not in dag.within_scan):
+        return {}
+    return {
+        f"matrix {precision}".removesuffix(" float32"): partial(_rewritten, dag, precision)
+        for precision in _ROUNDINGS
+        if target is None or target.precision == precision
+    }
+
+
+def _sides(stage: Tensor) -> _Sides | None:
+    if (product := Product.of(stage)) is None:
+        return None
+    left, right = product.data, product.weights
+    long = [axis for axis in stage.axes if axis.extent > 1]
+    if long and not is_constant(right.tensor) and long[-1] in axes_in(left):
+        left, right = right, left
+    rows = [axis for axis in long if axis not in axes_in(right)]
+    columns = [axis for axis in long if axis not in (*axes_in(left), *rows)]
+    batch = [axis for axis in long if axis not in (*rows, *columns)]
+    depth = sorted(stage.reduce_axes, key=lambda axis: axis.extent > 1 and is_contiguous(left, axis))
+    if not stage.size or min(map(_count, (rows, columns, depth))) < _LEAST_SIDE:
+        return None
+    return _Sides(left, right, batch, rows, columns, depth)
+
+
+def _rewritten(dag: Dag, precision: str) -> Dag:
+    def change(original: Tensor, stage: Tensor) -> Tensor:
+        sides = None if original in dag.within_scan else _sides(stage)
+        if sides is None:
+            return stage
+        rounding = _ROUNDINGS[precision if stage.dtype is DType.FLOAT32 else "float32"]
+        left = _matrix(stage, sides, sides.left, sides.rows, ROW_GRAIN, rounding)
+        right = _matrix(stage, sides, sides.right, sides.columns, COLUMN_GRAIN, rounding)
+        k = te.axis(left.shape[2])
+        product = te.compute(
+            (*left.shape[:2], right.shape[1]),
+            lambda b, m, n: te.sum(left[b, m, k].astype(stage.dtype) * right[b, n, k].astype(stage.dtype), k),
+            stage.label or stage.name,
+        )
+        places = [flatten(axes, [x.extent for x in axes]) for axes in (sides.batch, sides.rows, sides.columns)]
+        return replace(stage, body=product[places])
+
+    return dag.rebuilt(change)
+
+
+def _matrix(
+    stage: Tensor, sides: _Sides, load: Load, own: Sequence[Axis], grain: int, rounding: Callable[[Expr], Expr]
+) -> Tensor:
+    groups, depth = (sides.batch, own, sides.depth), _count(sides.depth)
+    fitting = (x for x in (_padded(depth, n) for n in _DEPTH_GRAINS) if x <= _MOST_PADDING * depth)
+    shape = (_count(sides.batch), _padded(_count(own), grain), next(fitting, _padded(depth, _DEPTH_GRAINS[-1])))
+
+    def element(*index: Expr) -> Expr:
+        values = {axis: as_expr(0, INDEX) for axis in stage.axes}
+        for position, axes in zip(index, groups, strict=True):
+            digits = unflatten(position, [axis.extent for axis in axes])
+            values.update({axis: as_expr(digit, INDEX) for axis, digit in zip(axes, digits, strict=True)})
+        ends = zip(index, map(_count, groups), shape, strict=True)
+        inside = te.all_of(position < end for position, end, extent in ends if end < extent)
+        return rounding(te.select(inside, substitute([load], values)[0], 0))
+
+    return te.compute(shape, element, "matrix")
+
+
+def _count(axes: Sequence[Axis]) -> int:
+    return math.prod(axis.extent for axis in axes)
+
+
+def _padded(extent: int, grain: int) -> int:
+    return -(-extent // grain) * grain

@@ -1,0 +1,130 @@
+#include "gpu.h"
+
+#include "system.h"
+
+#define TRY(call) (void)(status == TW_OK && (status = (call)))
+
+static const int32_t no_failure = 0; /* for the status word, which is the first in the device's memory */
+
+static void take_turn(tw_gpu *gpu) {
+    while (atomic_flag_test_and_set(&gpu->busy)) thread_yield();
+}
+
+static int32_t end_turn(tw_gpu *gpu, int32_t status) {
+    atomic_flag_clear(&gpu->busy);
+    return status;
+}
+
+static void free_all(tw_gpu *gpu) {
+    const tw_driver *driver = gpu->driver();
+    for (tw_gpu_program *program = gpu->programs; program < gpu->programs + gpu->program_count; program++) {
+        if (program->sequence) driver->discard(program->sequence);
+        program->sequence = NULL;
+    }
+    for (void **module = gpu->modules; module < gpu->modules + gpu->module_count; module++) {
+        if (*module) driver->unload(*module);
+        *module = NULL;
+    }
+    if (gpu->memory) driver->release(gpu->memory);
+    gpu->memory = NULL;
+    driver->close();
+}
+
+static int32_t prepare(tw_gpu *gpu) {
+    if (gpu->memory) return TW_OK;
+    const tw_driver *driver = gpu->driver();
+    int32_t status = driver->open(&gpu->facts);
+    if (status != TW_OK) return status;
+    void *stream = gpu->facts.stream;
+    TRY(driver->allocate(gpu->bytes, &gpu->memory));
+    for (uint32_t n = 0; n < gpu->module_count; n++) TRY(driver->load(gpu->sources[n], &gpu->modules[n]));
+    for (tw_gpu_program *p = gpu->programs; p < gpu->programs + gpu->program_count; p++)
+        if (p->command_count) TRY(driver->record(gpu->memory, gpu->modules, p->commands, p->command_count, &p->sequence));
+    TRY(driver->transfer(gpu->memory, 0, (void *)&no_failure, sizeof no_failure, TW_UPLOAD, stream));
+    for (const tw_passage *c = gpu->constants; c < gpu->constants + gpu->constant_count; c++)
+        TRY(driver->transfer(gpu->memory, c->offset, gpu->owned[c->index], c->bytes, TW_UPLOAD, stream));
+    TRY(driver->wait(stream));
+    if (status != TW_OK) free_all(gpu);
+    return status;
+}
+
+static void *end_of(const tw_gpu_call *call, const tw_passage *passage) {
+    void *const *group = call->groups[passage->group];
+    return group ? group[passage->index] : NULL;
+}
+
+static int are_given(const tw_gpu_call *call, const tw_passage *passages, uint32_t count) {
+    for (uint32_t n = 0; n < count; n++)
+        if (!end_of(call, &passages[n])) return 0;
+    return 1;
+}
+
+static int32_t pass(tw_gpu *gpu, const tw_gpu_call *call, const tw_passage *passages, uint32_t count, int32_t way) {
+    int32_t status = TW_OK;
+    void *stream = call->on_device ? call->stream : gpu->facts.stream;
+    if (call->on_device) way += TW_COPY_IN;
+    for (const tw_passage *p = passages; p < passages + count; p++)
+        TRY(gpu->driver()->transfer(gpu->memory, p->offset, end_of(call, p), p->bytes, way, stream));
+    return status;
+}
+
+static int32_t time_steps(tw_gpu *gpu, const tw_gpu_program *program, double *seconds) {
+    const tw_driver *driver = gpu->driver();
+    int32_t status = TW_OK;
+    for (uint32_t n = 0, first = 0; n < program->step_count; first = program->step_ends[n++]) {
+        void *sequence = NULL;
+        seconds[n] = 0;
+        if (program->step_ends[n] == first) continue;
+        TRY(driver->record(gpu->memory, gpu->modules, program->commands + first, program->step_ends[n] - first, &sequence));
+        TRY(driver->time(sequence, &seconds[n]));
+        if (sequence) driver->discard(sequence);
+    }
+    return status;
+}
+
+/* Waits even after a failure, as a transfer that is under way may still be using the caller's memory. */
+static int32_t finish(tw_gpu *gpu, void *stream, int32_t status) {
+    const tw_driver *driver = gpu->driver();
+    int32_t failed = 0;
+    if (gpu->checks_indices) TRY(driver->transfer(gpu->memory, 0, &failed, sizeof failed, TW_DOWNLOAD, stream));
+    int32_t waited = driver->wait(stream);
+    TRY(waited);
+    if (!failed) return status;
+    TRY(driver->transfer(gpu->memory, 0, (void *)&no_failure, sizeof no_failure, TW_UPLOAD, stream));
+    TRY(driver->wait(stream));
+    return status == TW_OK ? TW_INDEX_OUT_OF_RANGE : status;
+}
+
+int32_t tw_gpu_run(tw_gpu *gpu, uint32_t number, const tw_gpu_call *call) {
+    const tw_gpu_program *program = &gpu->programs[number];
+    if (!are_given(call, program->arrivals, program->arrival_count)) return TW_BAD_POINTER;
+    if (!are_given(call, program->departures, program->departure_count)) return TW_BAD_POINTER;
+    if (!program->command_count && !program->departure_count) return TW_OK;
+    take_turn(gpu);
+    int32_t status = prepare(gpu);
+    if (status != TW_OK) return end_turn(gpu, status);
+    void *stream = call->on_device ? call->stream : gpu->facts.stream;
+    TRY(pass(gpu, call, program->arrivals, program->arrival_count, TW_UPLOAD));
+    if (call->seconds) TRY(time_steps(gpu, program, call->seconds));
+    else if (program->sequence) TRY(gpu->driver()->play(program->sequence, stream));
+    TRY(pass(gpu, call, program->departures, program->departure_count, TW_DOWNLOAD));
+    return end_turn(gpu, call->on_device ? status : finish(gpu, stream, status));
+}
+
+int32_t tw_gpu_context(tw_gpu *gpu, void **context) {
+    take_turn(gpu);
+    int32_t status = prepare(gpu);
+    if (context) *context = status == TW_OK ? gpu->facts.context : NULL;
+    return end_turn(gpu, status);
+}
+
+int32_t tw_gpu_wait(tw_gpu *gpu, void *stream) {
+    take_turn(gpu);
+    return end_turn(gpu, gpu->memory ? finish(gpu, stream, TW_OK) : TW_OK);
+}
+
+void tw_gpu_stop(tw_gpu *gpu) {
+    take_turn(gpu);
+    if (gpu->memory) free_all(gpu);
+    end_turn(gpu, TW_OK);
+}
