@@ -67,7 +67,11 @@ class Memory:
         if gate is not None:
             pointer = self.writer.select(gate, pointer, self._zeros(max(lanes, 1) * buffer.dtype.bytes))
         text = f"load {vector_type(element, lanes)}, {pointer.typed}, align {buffer.dtype.bytes}"
-        return self.writer.here(element, lanes, text, self._stores[buffer] + 1)
+        return self.writer.here(element, lanes, text, self._version(buffer))
+
+    def _version(self, buffer: Buffer) -> object:
+        """Loads of one version are shared. Buffers that take turns in scratch memory have the same addresses."""
+        return buffer, self._stores[buffer]
 
     def _zeros(self, size: int) -> Value:
         name, alignment = f"@zeros{size}", 1 << (size - 1).bit_length()
@@ -81,7 +85,7 @@ class Memory:
         pointer = self._pointer_operand(buffer, starts, numbers, mask.lanes)
         name = f"llvm.masked.{'gather' if pointer.lanes else 'load'}.{zero.suffix}.{pointer.suffix}"
         text = self.writer.call_text(zero.type, name, [pointer, mask, zero], [f"align {buffer.dtype.bytes} "])
-        return self.writer.here(zero.element, zero.lanes, text, self._stores[buffer] + 1)
+        return self.writer.here(zero.element, zero.lanes, text, self._version(buffer))
 
     def store(self, place: Read, dynamic: Value | None, value: Value, mask: Value | None) -> None:
         buffer, lanes, writer = place.buffer, self.indices.lanes, self.writer

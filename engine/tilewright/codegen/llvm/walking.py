@@ -91,4 +91,4 @@ class WalkingMemory(Memory):
 
     def _in_order(self, buffer: Buffer, start: Value, number: int, element: str, alignment: int) -> Value:
         text = f"load volatile {element}, {self._offset(buffer, start, number).typed}, align {alignment}"
-        return self.writer.here(element, 0, text, self._stores[buffer] + 1)
+        return self.writer.here(element, 0, text, self._version(buffer))
