@@ -29,8 +29,7 @@ def _options_for(target: Target) -> Iterator[None]:
     small = target.kind == "mcu"
     with _OPTIONS_LOCK:
         llvm.set_option("tilewright", f"-disable-lsr={small}")
-        scalar_arm = small and target.has("dsp") and not target.vector_bits
-        llvm.set_option("tilewright", f"-enable-misched={not scalar_arm}")
+        llvm.set_option("tilewright", f"-enable-misched={not small or target.vector_bits > 0}")
         yield
 
 
