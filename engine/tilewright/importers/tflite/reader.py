@@ -37,6 +37,7 @@ def read_tflite(
         scope.bindings[index] = builder.read(value)
     translator.run(scope, needed)
     results = {main.tensors[index].name: value for index in ends if (value := _output(translator, scope, index))}
+    translator.refusals.cut.update((name, None) for name, value in results.items() if value.data is None)
     translator.refusals.check()
     translator.variables.finish()
     graph = builder.finish(results, {main.tensors[k].name: q for k in ends if (q := _quantization(main.tensors[k]))})

@@ -82,12 +82,13 @@ class Translator:
                 if len(results) != len(operator.outputs):
                     raise UserError(f"it has {len(results)} outputs, but the file lists {len(operator.outputs)}")
             except AlreadyRefused:
-                pass
+                self._cut_before(scope, operator)
             except LimitExceeded:
                 raise
             except UserError as error:
                 results = [None] * len(operator.outputs)
-                self._refuse(scope, operator, str(error))
+                self.refusals.add(f"{operator.name} node", _name(scope, operator), str(error))
+                self._cut_before(scope, operator)
             for index, result in zip(operator.outputs, results, strict=True):
                 scope.bindings.setdefault(index, result)  # a tensor that the model is cut at stays an input
 
@@ -115,18 +116,16 @@ class Translator:
             raise UserError(f"tensor '{declared.name}' does not hold the {declared.type_name} that it declares")
         return bound
 
-    def _refuse(self, scope: Scope, operator: Operator, cause: str) -> None:
-        self.refusals.add(f"{operator.name} node", _name(scope, operator), cause)
-        for index in operator.inputs if scope.depth == 0 else ():
-            bound = scope.bindings.get(index)
-            if isinstance(bound, Tensor) and not bound.constant and index not in scope.subgraph.inputs:
-                self.refusals.cut[scope.subgraph.tensors[index].name] = None
+    def _cut_before(self, scope: Scope, operator: Operator) -> None:
+        for index in (k for k in operator.inputs if k != ABSENT and scope.depth == 0):
+            bound, declared = scope.bindings.get(index), scope.subgraph.tensors[index]
+            computed = isinstance(bound, Tensor) and not bound.constant and index not in scope.subgraph.inputs
+            if computed and not declared.is_complex:
+                self.refusals.cut[declared.name] = None
 
     def _convert(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
         if operator.name not in CONVERTERS:
-            raise UnsupportedModel(
-                DATA_DEPENDENT if operator.name in _DATA_DEPENDENT else "the operator is not supported"
-            )
+            raise UnsupportedModel(_cause_of(operator.name))
         if not operator.outputs:
             raise UserError("it has no outputs")
         tensors, name = scope.subgraph.tensors, _name(scope, operator)
@@ -259,6 +258,17 @@ class Translator:
             raise UnsupportedModel(DATA_DEPENDENT)
         merged = chosen if chosen is otherwise else elementwise(te.select, reshape(condition, ()), chosen, otherwise)
         return self.builder.read(self.builder.add(name, "IF", {name: merged})[0])
+
+
+def _cause_of(name: str) -> str:
+    """Why an operator that has no converter has none."""
+    if name.startswith("Flex"):
+        return "it needs TensorFlow itself; convert the model with TFLITE_BUILTINS alone, or export it to ONNX"
+    if name == "edgetpu-custom-op":
+        return "it holds code for an Edge TPU; use the file from before edgetpu_compiler"
+    if name == "ethos-u":
+        return "it holds code for an Ethos-U; use the file from before Vela"
+    return DATA_DEPENDENT if name in _DATA_DEPENDENT else "the operator is not supported"
 
 
 def _name(scope: Scope, operator: Operator) -> str:
