@@ -1,0 +1,65 @@
+"""Winograd variants against a convolution written in NumPy."""
+
+import itertools
+from fractions import Fraction
+
+import numpy as np
+import pytest
+
+from tests.engine.importers.onnx.models import Constant, one_node
+from tests.engine.kernels import run_kernel, vector_widths
+from tilewright.graph.partition import partition
+from tilewright.graph.variants import variant, variant_names
+from tilewright.graph.winograd import matrices
+from tilewright.search.space import Space
+from tilewright.targets.host import host_target
+
+RNG = np.random.default_rng(0)
+
+
+def convolution(channels, filters, extents, taps, **attributes):
+    x = RNG.standard_normal((1, channels, *extents), np.float32)
+    w = RNG.standard_normal((filters, channels // attributes.get("group", 1), *taps), np.float32)
+    (kernel,) = partition(one_node("Conv", x, Constant(w), **attributes).graph()).kernels
+    return kernel.workload, x, w
+
+
+@pytest.mark.parametrize(("outputs", "taps"), [(n - taps + 1, taps) for n in range(4, 9) for taps in range(2, n)])
+def test_the_matrices_are_exact(outputs, taps):
+    a, g, b = (np.array(matrix, object) for matrix in matrices(outputs, taps))
+    x, w = (np.array([Fraction(int(n)) for n in RNG.integers(-99, 99, size)]) for size in (outputs + taps - 1, taps))
+    assert list(a @ ((g @ w) * (b @ x))) == [sum(x[i : i + taps] * w) for i in range(outputs)]
+
+
+@pytest.mark.parametrize(
+    ("channels", "filters", "extents", "taps", "pad"),
+    [
+        (9, 20, (13, 11), (3, 3), 1),
+        (8, 8, (9, 14), (5, 5), 0),
+        (12, 17, (37,), (7,), 3),
+        (8, 8, (4, 5, 6), (3,) * 3, 1),
+    ],
+)
+def test_compiled_variants_match_a_direct_sum(channels, filters, extents, taps, pad):
+    workload, x, w = convolution(channels, filters, extents, taps, pads=[pad] * 2 * len(taps))
+    padded = np.pad(x[0].astype(float), [(0, 0), *[(pad, pad)] * len(taps)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1:])[0]
+    expected = np.tensordot(w, windows, (list(range(1, w.ndim)), list(range(-w.ndim + 1, 0))))
+    _, *names = variant_names(workload, host_target())
+    assert names
+    for name, target, threads in zip(names[:3], vector_widths(), itertools.cycle((1, 2)), strict=False):
+        schedule = Space(workload, target, threads).realise({"variant": name}).schedule
+        (found,) = run_kernel(workload, schedule, [x, w], target)
+        assert np.abs(found[0] - expected).max() <= 3e-5 * np.abs(expected).max(), schedule.variant
+
+
+def test_a_variant_multiplies_less_and_transforms_its_filters_at_build_time():
+    workload, _, _ = convolution(64, 64, (26, 26), (3, 3))
+    fast = variant(workload, "winograd 4x4")
+    assert fast.dag.flops < workload.dag.flops / 2
+    assert [tensor.shape for tensor in fast.dag.inputs if tensor.constant] == [(6, 6, 64, 64)]
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [2, 2]}, {"group": 16}])
+def test_other_convolutions_stay_direct(attributes):
+    assert variant_names(convolution(16, 16, (12, 12), (3, 3), **attributes)[0], host_target()) == ("direct",)
