@@ -11,7 +11,7 @@ from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import machine_json, machine_text, show_error
-from tilewright_app.units import duration
+from tilewright_app.units import cost
 
 
 @click.command("bench")
@@ -28,14 +28,15 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
         timings = race(model, arrays, budget, against, progress)
         error = model.error_meter(model.plan(), arrays, progress)() if model.is_rounded else None
     speedup = timings[against].median / timings[OURS].median if against else None
+    unit = model.lab.setup.device.unit if model.runs_on_a_board else "seconds"
     if as_json:
         result = {"timings": {name: asdict(timing) for name, timing in timings.items()}, "speedup": speedup}
-        show_json({"model": model.graph.name} | machine_json(model.lab) | result | {"added_error": error})
+        show_json({"model": model.graph.name} | machine_json(model.lab) | result | {"unit": unit, "added_error": error})
         return
     say(f"{model.graph.name} on {machine_text(model.lab)}")
     show_table(
         ["Runtime", ">Median", ">Fastest", ">Slowest", ">Runs"],
-        ([name, *map(duration, (t.median, t.fastest, t.slowest)), f"{t.runs:,}"] for name, t in timings.items()),
+        ([n, *(cost(c, unit) for c in (t.median, t.fastest, t.slowest)), f"{t.runs:,}"] for n, t in timings.items()),
     )
     if against:
         say(f"Tilewright is {speedup:.2f}× as fast as {against}.")

@@ -15,13 +15,15 @@ class Kind:
     """Imported on first use. It has `connect(argument, target) -> Device`, and `discover() -> list[Device]`."""
     target: str = "host"
     """What such a device is tested with, unless the user says."""
+    monitored: bool = False
+    """It opens a `BoardBench`, which can also run a whole library."""
 
 
 KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
-    "qemu": Kind("qemu", "tilewright.devices.boards.qemu", "cortex-m4"),
-    "serial": Kind("serial:PORT", "tilewright.devices.boards.serial_port", "cortex-m4"),
-    "ssh": Kind("ssh:HOST", "tilewright.devices.boards.ssh", "aarch64-linux"),
+    "qemu": Kind("qemu", "tilewright.devices.boards.qemu", "cortex-m4", monitored=True),
+    "serial": Kind("serial:PORT", "tilewright.devices.boards.serial_port", "cortex-m4", monitored=True),
+    "ssh": Kind("ssh:HOST", "tilewright.devices.boards.ssh", "aarch64-linux", monitored=True),
     "dask": Kind("dask[:ADDRESS]", "tilewright.devices.cluster"),
 }
 
@@ -37,6 +39,12 @@ def find_device(name: str | None, target: Target) -> Device:
     name = name or "local"
     device: Device = importlib.import_module(kind_of(name).module).connect(name.partition(":")[2], target)
     return device
+
+
+def remote_cores(name: str | None) -> int | None:
+    """How many cores a device has, if it is another computer."""
+    kind, _, host = (name or "").partition(":")
+    return importlib.import_module(KINDS[kind].module).cores(host) if kind == "ssh" else None
 
 
 def list_devices() -> list[Device]:

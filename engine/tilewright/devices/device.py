@@ -9,6 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from tilewright.errors import UserError
+
 if TYPE_CHECKING:
     from tilewright.codegen.kernel import BuiltKernel
     from tilewright.devices.cases import Case
@@ -19,6 +21,10 @@ if TYPE_CHECKING:
     from tilewright.tensor.dtype import Array
 
 Unit = Literal["seconds", "cycles", "instructions"]
+
+
+class TooLarge(UserError):
+    """The device has no room to try a kernel, which may be sound, and may fit once its weights lie in flash."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class LoadedProgram(Protocol):
 class Bench(Protocol):
     """A device as one worker holds it. A fault that it cannot recover from may simply end the worker.
 
-    Any exception fails the trial, but for `DeviceLost`, which ends the lane.
+    Any exception fails the trial, but for `TooLarge`, which records nothing, and `DeviceLost`, which ends the lane.
     """
 
     def load(self, kernel: BuiltKernel, blobs: Sequence[Array], case: Case) -> Loaded:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.devices.boards.library import BoardRunner
 from tilewright.engine.arrays import inputs_for
 from tilewright.engine.examples import model_path
 from tilewright.engine.expression import graph_of
@@ -71,7 +72,7 @@ class Model:
 
     def __init__(self, graph: Graph, machine: Machine, db: Path | str | None) -> None:
         self._workbench = Workbench(db)
-        self._loaded: list[Runner] = []
+        self._loaded: list[Runner | BoardRunner] = []
         self._close = weakref.finalize(self, _release, self._workbench, self._loaded)
         self._model = OpenModel(graph, self._workbench.lab(machine, graph.name), machine)
 
@@ -181,11 +182,11 @@ class Kernel:
         _unload(self._owner._loaded)
 
 
-def _unload(runners: list[Runner]) -> None:
+def _unload(runners: list[Runner | BoardRunner]) -> None:
     while runners:
         runners.pop().close()
 
 
-def _release(workbench: Workbench, runners: list[Runner]) -> None:
+def _release(workbench: Workbench, runners: list[Runner | BoardRunner]) -> None:
     _unload(runners)
     workbench.close()

@@ -5,6 +5,10 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from tilewright.codegen.link import Toolset
+from tilewright.devices.boards.bench import BoardBench
+from tilewright.devices.boards.library import BoardRunner
+from tilewright.devices.catalogue import kind_of
 from tilewright.devices.cpu import obstacle
 from tilewright.engine.comparison import Comparison, compare, random_inputs
 from tilewright.engine.figures import ModelFigures, figures_of
@@ -66,8 +70,14 @@ class OpenModel:
             planning, pins={**self.buffer_pins, **pins}, planner="exact" if seconds else "greedy", budget=seconds
         )
 
-    def runner(self, report: Report = silent) -> Runner:
-        """The library that an export would hold, loaded into this process. The caller closes it."""
+    @property
+    def runs_on_a_board(self) -> bool:
+        return bool(self.machine.device and kind_of(self.machine.device).monitored)
+
+    def runner(self, report: Report = silent) -> Runner | BoardRunner:
+        """The library that an export would hold, loaded into this process or onto a board. The caller closes it."""
+        if self.runs_on_a_board:
+            return self._board_runner(report)
         compiled, lab = self._runnable(report), self.lab
         report("Linking", 0, 0)
         return Runner(load_models([compiled], lab.target, lab.threads, pins=self.buffer_pins, cc=self.machine.cc))
@@ -94,10 +104,18 @@ class OpenModel:
         load = partial(load_models, [compiled], lab.target, lab.threads, pins=self.buffer_pins, cc=self.machine.cc)
         return partial(added_error, self.graph, random_inputs(self.graph) if inputs is None else inputs, load)
 
+    def _board_runner(self, report: Report) -> BoardRunner:
+        compiled, lab = self.compiled(self.plan(report), report), self.lab
+        report("Linking", 0, 0)
+        bench = lab.setup.device.open(lab.target, lab.threads)
+        assert isinstance(bench, BoardBench)
+        return BoardRunner(bench, compiled, Toolset(lab.target, self.machine.cc), self.buffer_pins)
+
     def _runnable(self, report: Report) -> CompiledModel:
         target = self.lab.target
         if target.kind != "gpu" and (reason := obstacle(target)):
-            raise UserError(f"target '{target.name}' cannot run here: {reason}; export it, or use --target host")
+            way_out = "export it, use --target host, or give run or bench a --device that runs it"
+            raise UserError(f"target '{target.name}' cannot run here: {reason}; {way_out}")
         return self.compiled(self.plan(report), report)
 
     def pin(self, workload: Workload, schedule: Schedule | None, *, seed: bool = False) -> None:

@@ -59,6 +59,12 @@ def race(
     model: OpenModel, inputs: Sequence[Array], seconds: float, peer: str | None, report: Report
 ) -> dict[str, Timing]:
     """Each runtime's timing, by its name."""
+    if model.runs_on_a_board:
+        if peer:
+            raise UserError(f"{peer} runs on this computer and not on {model.machine.device}; leave out --against")
+        with closing(model.runner(report)) as runner:
+            report("Timing", 0, 0)
+            return {OURS: Timing.of(runner.times(inputs, seconds))}
     times: dict[str, list[float]] = {name: [] for name in filter(None, (OURS, peer))}
     turn = seconds / _TURNS / len(times)
     with tempfile.TemporaryDirectory(prefix="tilewright-") as folder, closing(Worker(Path(folder))) as worker:

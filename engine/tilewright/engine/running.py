@@ -48,7 +48,7 @@ class Runner:
 
 @dataclass(frozen=True)
 class Timing:
-    """In seconds."""
+    """In seconds, or in what a board counts."""
 
     median: float
     fastest: float

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from tilewright.devices.catalogue import remote_cores
 from tilewright.devices.workers import Workers
 from tilewright.engine.options import Machine
 from tilewright.errors import UserError
@@ -51,7 +52,7 @@ class Workbench:
         for path in machine.rule_files:
             load_rules(path)
         target = target_of(machine)
-        threads = self._usual_threads(target, model) if machine.threads is None else machine.threads
+        threads = self._usual_threads(target, machine.device, model) if machine.threads is None else machine.threads
         if not 1 <= threads <= (most := MOST_THREADS if target.kind == "cpu" else 1):
             raise UserError(f"target '{target.name}' cannot use {threads} threads; give from 1 to {most}")
         with self._lock:
@@ -59,11 +60,11 @@ class Workbench:
                 self._labs[key] = Lab(self.workers, self.records, target, threads, machine.device, recalling=recalling)
             return self._labs[key]
 
-    def _usual_threads(self, target: Target, model: str | None) -> int:
+    def _usual_threads(self, target: Target, device: str | None, model: str | None) -> int:
         for run in self.records.runs() if model else ():
             if (run.model, run.key.isa, run.key.precision) == (model, target.isa, target.precision):
                 return run.key.threads
-        return len(self.workers.cores) if target.kind == "cpu" else 1
+        return (remote_cores(device) or len(self.workers.cores)) if target.kind == "cpu" else 1
 
 
 def target_of(machine: Machine) -> Target:

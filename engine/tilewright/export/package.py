@@ -49,7 +49,7 @@ def export_package(
 
     `errors` are those that the target's precision adds.
     """
-    layout, name, hosted = _fitted(models, target, threads, pins), prefixes([name])[0], target.system != "none"
+    layout, name, hosted = fitted_layout(models, target, threads, pins), prefixes([name])[0], target.system != "none"
     with staging_area(folder) as staging:
         if target.source:
             manifest = write_source(layout, target, name, staging)
@@ -93,7 +93,7 @@ def load_models(
     host = host_target()
     if (target.architecture, target.system) != (host.architecture, host.system):
         raise UserError(f"code for target '{target.name}' cannot run on this machine; use the target 'host'")
-    layout = _fitted(models, target, threads, pins)
+    layout = fitted_layout(models, target, threads, pins)
     with (
         tempfile.TemporaryDirectory(prefix="tilewright-", ignore_cleanup_errors=True) as folder,
         staging_area(Path(folder)) as staging,
@@ -101,7 +101,9 @@ def load_models(
         return _loaded(build_library(layout, Toolset(target, cc), "library", staging, static=False), staging)
 
 
-def _fitted(models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str]) -> MemoryLayout:
+def fitted_layout(
+    models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str]
+) -> MemoryLayout:
     names = prefixes(model.name for model in models)
     renamed = [replace(model, name=name) for model, name in zip(models, names, strict=True)]
     for model, name in zip(models, names, strict=True):

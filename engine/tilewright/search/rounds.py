@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from tilewright.devices.device import TooLarge
 from tilewright.devices.runner import Compiled
 from tilewright.devices.worker import Result, WorkerLost
 from tilewright.errors import UserError
@@ -75,10 +76,11 @@ class Rounds:
             elif not self.has_new_pins(task):
                 self._search(lane, station, task)
             self._follow_pins(lane, station, task)
-        except NoReference as error:
+        except (NoReference, TooLarge) as error:
             task.tunable = False
             self._pins_tried.update(_name(pin) for pin in self._pins if pin.workload == task.workload)
-            self._report(f"{error}; it keeps its first schedule")
+            cause = f"{task.subject.label} cannot be tried: {error}" if isinstance(error, TooLarge) else error
+            self._report(f"{cause}; it keeps its first schedule")
         task.surveyed = True
 
     def _survey(self, lane: GovernedLane, station: Station, task: Task) -> None:
@@ -208,8 +210,13 @@ class Rounds:
                 continue
             if task.allowance and self._takes_too_much(lane, task, candidate):
                 continue
-            with lane.working():
-                compiled = station.prepare(candidate)
+            try:
+                with lane.working():
+                    compiled = station.prepare(candidate)
+            except TooLarge:
+                if task.best is None:
+                    raise
+                continue
             if isinstance(compiled, Trial):
                 self._announce(task, compiled)
             elif not candidate.choices or compiled.code not in task.codes:

@@ -11,6 +11,7 @@ import numpy as np
 from tilewright.codegen.kernel import COMPILER_VERSION
 from tilewright.devices import runner
 from tilewright.devices.cases import Constants
+from tilewright.devices.device import TooLarge
 from tilewright.devices.lane import Lane
 from tilewright.devices.worker import Result, WorkerLost
 from tilewright.graph.kernels import Kernel, KernelGraph
@@ -151,7 +152,7 @@ class Station:
     def _attempt(self, job: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
         try:
             return self._lane.call(job, self._setup, self._subject.workload, *arguments, timeout=timeout)
-        except runner.CaseMissing:
+        except (runner.CaseMissing, TooLarge):
             raise
         except WorkerLost as lost:
             if lost.status == "interrupted":

@@ -15,12 +15,12 @@ from tilewright.devices.boards.connection import Connection
 from tilewright.devices.boards.image import Image, link_kernel
 from tilewright.devices.boards.monitor import Monitor, Ran
 from tilewright.devices.cases import Case
-from tilewright.devices.device import LoadedProgram, Verdict
+from tilewright.devices.device import LoadedProgram, TooLarge, Verdict
 from tilewright.devices.judge import Judge
 from tilewright.devices.native import raw
 from tilewright.devices.program import Program
-from tilewright.errors import UserError
 from tilewright.targets.target import Target
+from tilewright.tensor.dag import Dag
 from tilewright.tensor.dtype import Array
 
 _GUARD, _GUARD_BYTES = b"\xfe", 64
@@ -42,6 +42,8 @@ class BoardBench:
         """Kernels that can run again as they lie, with nothing sent or read that would stir the caches."""
         last_cache = target.caches[-1].bytes if target.caches and connection.greeting.unit == "seconds" else 0
         self.spare_bytes = min(2 * last_cache, connection.greeting.arena_bytes // 4)
+        # An emulator slows down, and a large CPU may, where code shares a page with data that is written.
+        self.code_alignment = target.alignment if connection.greeting.unit == "cycles" else _PAGE_BYTES
         self._filled: Monitor | None = None
         self._rig: _Rig | None = None
 
@@ -49,6 +51,16 @@ class BoardBench:
         if self._rig is None or self._rig.case is not case:
             self._rig = _Rig(case, self.target)
         return _LoadedKernel(self, self._rig, kernel, blobs)
+
+    def run(self, monitor: Monitor, image: Image, arguments: Sequence[int], checked: range, work: Sequence[Dag]) -> Ran:
+        """The image has hung once it has taken longer than this `work` ever could."""
+        cycles = sum(map(_most_cycles, work))
+        if monitor.greeting.unit == "seconds":
+            limit = seconds = _LEAST_SECONDS + cycles / _SLOWEST_LINUX_CLOCK_HZ
+        else:
+            limit, seconds = _LEAST_CYCLES + cycles, (_LEAST_CYCLES + cycles) / _SLOWEST_CLOCK_HZ
+        entry = image.entry - monitor.greeting.arena_address
+        return monitor.run(entry, arguments, checked, limit, seconds, self.threads)
 
     def stir_caches(self, monitor: Monitor, count: int) -> None:
         """Reads the end of the arena, which no kernel uses, in place of so many bytes of the rest of the model."""
@@ -67,7 +79,12 @@ class BoardBench:
         return None
 
 
-def _up(size: int, alignment: int) -> int:
+def _most_cycles(dag: Dag) -> int:
+    floats = any(dtype.is_float for stage in dag.stages for dtype in stage.dtypes)
+    return (_CYCLES_PER_FLOAT_OPERATION if floats else _CYCLES_PER_OPERATION) * (dag.flops + dag.bytes)
+
+
+def rounded_up(size: int, alignment: int) -> int:
     return -(-size // alignment) * alignment
 
 
@@ -77,7 +94,7 @@ def _block(arrays: Sequence[Array], alignment: int, gap: int) -> tuple[bytes, li
     for array in arrays:
         starts.append(len(data))
         data += raw(array).data
-        data += _GUARD * (_up(len(data), alignment) - len(data) + gap)
+        data += _GUARD * (rounded_up(len(data), alignment) - len(data) + gap)
     return bytes(data), starts
 
 
@@ -94,7 +111,7 @@ class _Rig:
         self._poisons = [_unlike(array) for array in self._judge.expected]
         self._passed = {zlib.crc32(self._expected)}
 
-    def set_up(self, monitor: Monitor) -> None:
+    def setrounded_up(self, monitor: Monitor) -> None:
         monitor.ensure(0, self._expected[: self.outputs[0]])
         monitor.fill(self.outputs[0], len(self.extent) - self.outputs[0], _GUARD[0])
         for start, array, poison in zip(self.outputs, self._judge.expected, self._poisons, strict=True):
@@ -126,9 +143,9 @@ class _LoadedKernel:
         self._bench, self._rig, self._kernel = bench, rig, kernel
         self._greeting, target = bench.connection.greeting, bench.target
         self._weights, self._blobs = _block(blobs, target.alignment, 0)
-        self._scratch_bytes = _up(kernel.scratch_bytes + bench.threads * kernel.thread_scratch_bytes, target.alignment)
-        # An emulator slows down, and a large CPU may, where code shares a page with data that is written.
-        self._code_alignment = target.alignment if self._greeting.unit == "cycles" else _PAGE_BYTES
+        self._scratch_bytes = rounded_up(
+            kernel.scratch_bytes + bench.threads * kernel.thread_scratch_bytes, target.alignment
+        )
         self._place(len(rig.extent))
 
     def check(self) -> Verdict:
@@ -143,14 +160,14 @@ class _LoadedKernel:
     def _place(self, start: int) -> None:
         arena, size = self._greeting.arena_address, self._greeting.arena_bytes - self._bench.spare_bytes
         self._weights_at = start + self._scratch_bytes
-        address = _up(arena + self._weights_at + len(self._weights), self._code_alignment)
+        address = rounded_up(arena + self._weights_at + len(self._weights), self._bench.code_alignment)
         self._image: Image = link_kernel(self._kernel.object, self._kernel.symbol, self._bench.target, address)
         self._code_at = self._image.address - arena
-        self._extent = range(start, _up(self._code_at + len(self._image.data), self._code_alignment))
+        self._extent = range(start, rounded_up(self._code_at + len(self._image.data), self._bench.code_alignment))
         if self._extent.stop > size:
-            raise UserError(
+            raise TooLarge(
                 f"with its tensors, weights and code the kernel needs {self._extent.stop:,} bytes of RAM, and the "
-                f"monitor on {self._greeting.board} has {size:,}; tune on a board with more, or with --device qemu"
+                f"monitor on {self._greeting.board} has {size:,}"
             )
 
     def _install(self, monitor: Monitor) -> None:
@@ -158,11 +175,11 @@ class _LoadedKernel:
         beside = bool(self._greeting.unit == "seconds" and rival and rival is not self and rival._rig is self._rig)
         if beside and rival and self._extent.start < rival._extent.stop and rival._extent.start < self._extent.stop:
             first = len(self._rig.extent)
-            fits_below = first + len(self._extent) + self._code_alignment <= rival._extent.start
+            fits_below = first + len(self._extent) + self._bench.code_alignment <= rival._extent.start
             self._place(first if fits_below else rival._extent.stop)
         monitor.ensure(self._weights_at, self._weights)
         monitor.ensure(self._code_at, self._image.data)
-        self._rig.set_up(monitor)
+        self._rig.setrounded_up(monitor)
         bench.resident = {(m, kernel) for m, kernel in bench.resident if beside and m is monitor and kernel is rival}
         bench.resident.add((monitor, self))
         bench.latest = self
@@ -190,11 +207,4 @@ class _LoadedKernel:
         rig, dag = self._rig, self._rig.case.workload.dag
         blobs = (self._weights_at + start for start in self._blobs)
         arguments = [*rig.inputs, *blobs, *rig.outputs, self._extent.start]
-        floats = any(dtype.is_float for stage in dag.stages for dtype in stage.dtypes)
-        cycles = (_CYCLES_PER_FLOAT_OPERATION if floats else _CYCLES_PER_OPERATION) * (dag.flops + dag.bytes)
-        if self._greeting.unit == "seconds":
-            limit = seconds = _LEAST_SECONDS + cycles / _SLOWEST_LINUX_CLOCK_HZ
-        else:
-            limit, seconds = _LEAST_CYCLES + cycles, (_LEAST_CYCLES + cycles) / _SLOWEST_CLOCK_HZ
-        entry = self._image.entry - self._greeting.arena_address
-        return monitor.run(entry, arguments, checked, limit, seconds, self._bench.threads)
+        return self._bench.run(monitor, self._image, arguments, checked, [dag])

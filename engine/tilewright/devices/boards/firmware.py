@@ -17,6 +17,7 @@ from tilewright.whole_file import whole_file
 
 MONITOR = BOARDS / "monitor"
 _COMMON = (MONITOR / "monitor.c", MONITOR / "frames.c")
+_HOSTED_RUNTIME = ("host.c", "pages.c", "program.c", "threads.c")
 _UART_PAYLOAD_BYTES = 1024
 _PIPE_PAYLOAD_BYTES = 1 << 16
 
@@ -44,7 +45,7 @@ def linux_runner(target: Target) -> Path:
     name, triple = f"{target.architecture} Linux", f"{target.architecture}-unknown-linux-musl"
     generic = statically_linked(Target(name, "cpu", triple, "generic"))
     flags = [_description_flag(name, generic, "seconds", 1e8), f"-DTW_PAYLOAD_BYTES={_PIPE_PAYLOAD_BYTES}"]
-    sources = [MONITOR / "start_linux.c", *_COMMON, *(RUNTIME / c for c in ("host.c", "program.c", "threads.c"))]
+    sources = [MONITOR / "start_linux.c", *_COMMON, *(RUNTIME / name for name in _HOSTED_RUNTIME)]
     return _cached("runner", generic, [], lambda: _build(Toolset(generic), sources, flags))
 
 

@@ -2,6 +2,7 @@
 
 import struct
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,8 +12,11 @@ from tilewright.targets.target import Target
 _SCRIPT = """PHDRS {{ all PT_LOAD; }}
 SECTIONS {{
     . = {address:#x};
-    .text : {{ *(.text .text.*) *(.rodata* .srodata*) *(.got .got.* .data* .sdata*) *(.bss* .sbss* COMMON) }} :all
-    /DISCARD/ : {{ *(.ARM.exidx* .ARM.extab* .eh_frame* .note*) }}
+    /DISCARD/ : {{ *(.ARM.exidx* .ARM.extab* .eh_frame* .note* .fini_array*) }}
+    .text : {{
+        *(.text .text.*) *(.rodata* .srodata*) *(.got .got.* .data* .sdata*) *(.bss* .sbss* COMMON)
+        INPUT_SECTION_FLAGS(SHF_ALLOC) *.o(*) /* pools in sections of their user's naming */
+    }} :all
 }}
 """
 _LOADED = 1
@@ -28,13 +32,16 @@ class Image:
 def link_kernel(code: bytes, symbol: str, target: Target, address: int) -> Image:
     """An object file, with the routines that it calls, made to run at this address."""
     with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
-        folder = Path(name)
-        (folder / "kernel.o").write_bytes(code)
-        (folder / "kernel.ld").write_text(_SCRIPT.format(address=address))
-        Toolset(target).executable(
-            [folder / "kernel.o"], folder / "kernel.elf", ["-Wl,-T,kernel.ld", f"-Wl,-e,{symbol}"]
-        )
-        return read_image((folder / "kernel.elf").read_bytes())
+        (Path(name) / "kernel.o").write_bytes(code)
+        return link_files([Path(name) / "kernel.o"], symbol, target, address)
+
+
+def link_files(files: Sequence[Path], symbol: str, target: Target, address: int) -> Image:
+    """The same for the objects and archives of a temporary folder."""
+    folder = files[0].parent
+    (folder / "image.ld").write_text(_SCRIPT.format(address=address))
+    Toolset(target).executable(files, folder / "image.elf", ["-Wl,-T,image.ld", f"-Wl,-e,{symbol}"])
+    return read_image((folder / "image.elf").read_bytes())
 
 
 def read_image(elf: bytes) -> Image:

@@ -140,6 +140,8 @@ class Monitor:
             self._sequence = (self._sequence + 1) % (1 << 32)
             self._line.send(Frame(self._sequence, request).encoded())
             reply = self._await(time.monotonic() + wait)
+            if reply == request:
+                raise NoAnswer("it only echoes what it is sent")
             if reply:
                 return _body(request.partition(b"\0")[0].decode(), reply, expected)
             damages, silences = damages + (reply is not None), silences + (reply is None)

@@ -37,7 +37,7 @@ class SerialLine:
         self.seconds_per_byte = _BITS_PER_BYTE / baud
         try:
             self._port = serial.Serial(port, baud, timeout=0.02, write_timeout=_WRITE_SECONDS, exclusive=True)
-        except (OSError, ValueError, OverflowError) as error:
+        except Exception as error:  # pyserial lets termios.error and others through, as when a port vanishes
             raise _explained(error) from error
 
     def send(self, data: bytes) -> None:

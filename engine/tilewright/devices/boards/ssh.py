@@ -28,6 +28,8 @@ _IDLE_SECONDS = 30.0
 _COMMAND_SECONDS = 120.0
 # Nobody could answer a prompt in a worker, so an unknown host key or a password is an error.
 _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterval=10")
+# As for scp: what a configuration adds to a person's login would fail here, or be done for every connection.
+_OPTIONS_OF_NO_LOGIN = ("-x", "-a", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no")
 _FOLDER = '"${XDG_CACHE_HOME:-$HOME/.cache}/tilewright"'
 _PROBE = 'echo; echo "system: $(uname -sm)"; cat /proc/cpuinfo'
 _TARGETS = {"Linux aarch64": "aarch64-linux", "Linux x86_64": "x86-64-v3"}
@@ -56,18 +58,14 @@ class SshComputer:
         return patient(workers.lanes(1)[:1])
 
     def open(self, target: Target, threads: int) -> Bench:
-        return BoardBench(Connection(_route(self.host, target)), statically_linked(target), threads)
+        return BoardBench(Connection(route(self.host, target)), statically_linked(target), threads)
 
     def close(self) -> None:
         pass
 
 
 def connect(argument: str, target: Target) -> SshComputer:
-    if not re.fullmatch(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", argument):
-        raise UserError(f"'ssh:{argument}' names no host; write ssh:HOST or ssh:USER@HOST, as you would for ssh itself")
-    if not shutil.which("ssh"):
-        raise UserError("ssh is not on the PATH; install OpenSSH's client, as `sudo apt install openssh-client` does")
-    facts = _facts(_ask(argument, _PROBE))
+    facts = _facts(argument)
     system = facts.get("system", ["unknown"])[-1]
     if system not in _TARGETS:
         raise UserError(f"{argument} is {system}, and the runner needs 64-bit Linux on Arm or x86")
@@ -78,8 +76,13 @@ def connect(argument: str, target: Target) -> SshComputer:
     runner = linux_runner(target)
     upload = f"mkdir -p {_FOLDER} && cd {_FOLDER} && cat > $$ && test $(wc -c < $$) = {runner.stat().st_size}"
     _ask(argument, f"{upload} && chmod +x $$ && mv -f $$ {runner.name}", runner.read_bytes())
-    greet(_route(argument, target))
+    greet(route(argument, target))
     return SshComputer(argument, _identity(facts, system), len(facts.get("processor", [""])))
+
+
+@functools.cache
+def cores(host: str) -> int:
+    return len(_facts(host).get("processor", [""]))
 
 
 def discover() -> list[SshComputer]:
@@ -88,14 +91,14 @@ def discover() -> list[SshComputer]:
 
 def _command(host: str, script: str) -> list[str]:
     """The user's login shell need not be a POSIX one."""
-    return ["ssh", *_OPTIONS, "--", host, f"sh -c {shlex.quote(script)}"]
+    return ["ssh", *_OPTIONS, *_OPTIONS_OF_NO_LOGIN, "--", host, f"sh -c {shlex.quote(script)}"]
 
 
 def _advice(host: str) -> str:
     return f"check that `ssh {host}` logs in without asking anything"
 
 
-def _route(host: str, target: Target) -> Route:
+def route(host: str, target: Target) -> Route:
     script = " ".join([f"exec {_FOLDER}/{linux_runner(target).name}", *map(str, needed_bits(target))])
     dial = functools.partial(ProgramLine, _command(host, script))
     return Route(host, dial, _advice(host), _PATIENCE_SECONDS, COMEBACK_SECONDS, _IDLE_SECONDS)
@@ -113,9 +116,13 @@ def _ask(host: str, script: str, given: bytes = b"") -> str:
     return done.stdout.decode(errors="replace")
 
 
-def _facts(listing: str) -> dict[str, list[str]]:
+def _facts(host: str) -> dict[str, list[str]]:
+    if not re.fullmatch(r"[^\s\x00-\x1f-][^\s\x00-\x1f]*", host):
+        raise UserError(f"'ssh:{host}' names no host; write ssh:HOST or ssh:USER@HOST, as you would for ssh itself")
+    if not shutil.which("ssh"):
+        raise UserError("ssh is not on the PATH; install OpenSSH's client, as `sudo apt install openssh-client` does")
     facts: dict[str, list[str]] = {}
-    for key, value in re.findall(r"^([^:\n]+):(.*)$", listing, re.MULTILINE):
+    for key, value in re.findall(r"^([^:\n]+):(.*)$", _ask(host, _PROBE), re.MULTILINE):
         facts.setdefault(key.strip(), []).append(value.strip())
     return facts
 

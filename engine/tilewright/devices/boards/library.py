@@ -1,0 +1,144 @@
+"""Runs the library that an export would hold in a monitor's arena.
+
+    command inputs outputs pools | code weights
+
+A model's state is kept here between runs, so that a run can be made again on a board that has started afresh.
+"""
+
+import math
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from tilewright.codegen.link import Toolset
+from tilewright.devices.boards.bench import BoardBench, rounded_up
+from tilewright.devices.boards.connection import Result
+from tilewright.devices.boards.firmware import MONITOR
+from tilewright.devices.boards.image import link_files
+from tilewright.devices.boards.monitor import Monitor
+from tilewright.devices.native import raw
+from tilewright.devices.worker import WorkerLost
+from tilewright.errors import IndexOutOfRange, UserError
+from tilewright.export.header import header_source
+from tilewright.export.library import build_library
+from tilewright.export.manifest import Manifest, describe
+from tilewright.export.package import fitted_layout
+from tilewright.export.source import write_source
+from tilewright.memory.layout import MemoryLayout
+from tilewright.memory.program import CompiledModel
+from tilewright.tensor.dtype import Array, DType
+from tilewright_resources.loader import RunError
+
+_RUN, _RESET = 0, 1
+_NAME = "library"
+
+
+class BoardRunner:
+    """Owns the bench. Costs are in the device's unit."""
+
+    def __init__(self, bench: BoardBench, model: CompiledModel, tools: Toolset, pins: Mapping[str, str]) -> None:
+        self._bench, self._name, greeting = bench, model.name, bench.connection.greeting
+        layout = fitted_layout([replace(model, name="model")], tools.target, bench.threads, pins)
+        manifest = describe(layout, tools.target, _NAME, 0)
+        (entry,), pools = manifest["models"], manifest["pools"]
+        self._dags = [step.kernel.workload.dag for step in layout.programs[0].steps if step.kernel]
+        sizes = [(_bytes(t), DType(t["dtype"]).bytes) for t in (*entry["inputs"], *entry["outputs"])]
+        places, end = [], greeting.arena_address + 1
+        for size, alignment in [*sizes, *((pool["bytes"], pool["alignment"]) for pool in pools)]:
+            places.append(rounded_up(end, max(alignment, tools.target.alignment)))
+            end = places[-1] + size
+        with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
+            files = [_caller(bench, entry, places, Path(name)), _built(layout, tools, Path(name))]
+            self._image = link_files(files, "tw_call_library", bench.target, rounded_up(end, bench.code_alignment))
+        needed = self._image.address + len(self._image.data) - greeting.arena_address
+        if needed > greeting.arena_bytes:
+            raise UserError(
+                f"with its weights and code '{model.name}' needs {needed:,} bytes of RAM, and the monitor on "
+                f"{greeting.board} has {greeting.arena_bytes:,}; export it and link it into your own firmware"
+            )
+        offsets = iter(place - greeting.arena_address for place in places)
+        self._inputs = [next(offsets) for _ in entry["inputs"]]
+        self._outputs = [(next(offsets), tensor) for tensor in entry["outputs"]]
+        self._state_sizes = {at: p["bytes"] for at, p in zip(offsets, pools, strict=True) if p["kind"] == "state"}
+        self.reset()
+
+    def close(self) -> None:
+        self._bench.connection.close()
+
+    def reset(self) -> None:
+        self._state: dict[int, bytes] = {}
+        if self._state_sizes:
+            self._state = self._attempt(_RESET, [], lambda monitor: (self._call(monitor), self._state_in(monitor))[1])
+
+    def run(self, inputs: Sequence[Array]) -> dict[str, Array]:
+        def work(monitor: Monitor) -> tuple[dict[str, Array], dict[int, bytes]]:
+            self._call(monitor)
+            outputs = {t["name"]: _array(t, monitor.fetch(at, _bytes(t))) for at, t in self._outputs}
+            return outputs, self._state_in(monitor)
+
+        outputs, self._state = self._attempt(_RUN, inputs, work)
+        return outputs
+
+    def times(self, inputs: Sequence[Array], seconds: float) -> list[float]:
+        """One run is enough where nothing is timed by a clock. Elsewhere the first only warms the caches."""
+
+        def work(monitor: Monitor) -> list[float]:
+            end, costs = time.monotonic() + seconds, [self._call(monitor)]
+            while monitor.greeting.unit == "seconds" and (time.monotonic() < end or len(costs) < 3):
+                costs.append(self._call(monitor))
+            return costs[1:] or costs
+
+        return self._attempt(_RUN, inputs, work)
+
+    def _attempt(self, command: int, inputs: Sequence[Array], work: Callable[[Monitor], Result]) -> Result:
+        def installed(monitor: Monitor) -> Result:
+            monitor.ensure(self._image.address - monitor.greeting.arena_address, self._image.data)
+            given = {at: raw(array).tobytes() for at, array in zip(self._inputs, inputs, strict=False)}
+            for at, data in (given | self._state).items():
+                monitor.ensure(at, data)
+            monitor.fill(0, 1, command)
+            return work(monitor)
+
+        try:
+            return self._bench.connection.attempt(installed)
+        except WorkerLost as lost:
+            raise UserError(f"'{self._name}' did not run: {lost}") from lost
+
+    def _call(self, monitor: Monitor) -> float:
+        ran = self._bench.run(monitor, self._image, [0], range(0), self._dags)
+        if ran.status:
+            kind = IndexOutOfRange if ran.status == 1 else UserError
+            raise kind(f"{RunError(self._name, ran.status)}; check its inputs")
+        return ran.cost
+
+    def _state_in(self, monitor: Monitor) -> dict[int, bytes]:
+        return {at: monitor.fetch(at, size) for at, size in self._state_sizes.items()}
+
+
+def _bytes(tensor: Manifest) -> int:
+    return int(math.prod(tensor["shape"])) * DType(tensor["dtype"]).bytes
+
+
+def _array(tensor: Manifest, data: bytes) -> Array:
+    return np.frombuffer(bytearray(data), DType(tensor["dtype"]).numpy).reshape(tensor["shape"])
+
+
+def _caller(bench: BoardBench, entry: Manifest, places: Sequence[int], folder: Path) -> Path:
+    counts = [f"-DINPUTS={len(entry['inputs'])}", f"-DOUTPUTS={len(entry['outputs'])}"]
+    Toolset(bench.target).compile(
+        MONITOR / "library.c", folder / "caller.o", [*counts, f"-DPLACES={','.join(map(hex, places))}"]
+    )
+    return folder / "caller.o"
+
+
+def _built(layout: MemoryLayout, tools: Toolset, folder: Path) -> Path:
+    if not tools.target.source:
+        return folder / str(build_library(layout, tools, _NAME, folder, static=True)["static_library"])
+    manifest = write_source(layout, tools.target, _NAME, folder)
+    (folder / manifest["header"]).write_text(header_source(manifest, hosted=False), "utf-8")
+    tools.compile(folder / manifest["library"], folder / "source.o")
+    return folder / "source.o"
