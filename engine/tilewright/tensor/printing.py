@@ -79,6 +79,8 @@ def _text(node: Expr, children: Sequence[tuple[str, int]], describe: Describe | 
         case Op(code) if code in _INFIX:
             sign, strength = _INFIX[code]
             left, right = (t if s >= strength + side else f"({t})" for side, (t, s) in enumerate(children))
+            if code is Opcode.ADD and right.startswith("-") and children[1][1] == _TIGHTEST:
+                sign, right = "-", right[1:]
             return f"{left} {sign} {right}", strength
         case Op(code, _, dtype):
             return f"{dtype if code is Opcode.CAST else code}({', '.join(words)})", _TIGHTEST
