@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+_MOVEMENTS = {"reshape", "transpose", "flatten", "squeeze", "unsqueeze", "expand_dims", "cast", "identity"}
+_LONGEST_LABEL = 24
+
 
 class Rates(NamedTuple):
     """How speeds are written for a device: an amount for each of its units, over `scale`."""
@@ -42,6 +45,16 @@ def percent(share: float) -> str:
 
 def shape_text(shape: Sequence[int | str]) -> str:
     return "×".join(map(str, shape)) or "scalar"
+
+
+def brief_label(label: str) -> str:
+    """A kernel's operators, without those that only move data, and cut short: `MatMul+Add+ReduceMean+…`."""
+    names = label.split("+")
+    names = [name for name in names if name.lower() not in _MOVEMENTS] or names
+    for count in range(len(names), 0, -1):
+        if len(text := "+".join(names[:count] + ["…"] * (count < len(names)))) <= _LONGEST_LABEL:
+            break
+    return text
 
 
 def counted(count: int, noun: str) -> str:

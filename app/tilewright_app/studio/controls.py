@@ -1,15 +1,17 @@
 """The bar above a model: the machine and the budget, Tune, the latency, and Export."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
 
 from tilewright.devices.catalogue import KINDS
-from tilewright.engine.device_list import added_names
+from tilewright.engine.device_list import added_names, entry_for
 from tilewright.engine.workbench import precisions
-from tilewright.targets.profiles import target_names
+from tilewright.errors import UserError
+from tilewright.targets.profiles import load_target, target_names
 from tilewright.targets.target import Target
 from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.theme import set_symbol
@@ -25,6 +27,7 @@ class Controls(QToolBar):
     def __init__(self, tuning: Tuning) -> None:
         super().__init__()
         self.setObjectName("controls")
+        self.setContentsMargins(3, 3, 3, 0)
         self.tuning, self.document = tuning, tuning.document
         self.setIconSize(QSize(17, 17))
         self.target, self.device, self.precision = QComboBox(), QComboBox(), QComboBox()
@@ -66,7 +69,7 @@ class Controls(QToolBar):
         self._places = {}
         for title, field in fields.items():
             field.setAccessibleName(title)
-            self._places[field] = self.addWidget(label(f" {title}", "muted")), self.addWidget(field)
+            self._places[field] = self.addWidget(label(f"  {title} ", "muted")), self.addWidget(field)
         self._offer(self.precision, False)
         self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.precision.setToolTip("Narrower arithmetic is faster and less exact; the Check panel shows its error")
@@ -77,9 +80,10 @@ class Controls(QToolBar):
         self.seconds.setMaximumWidth(self.fontMetrics().horizontalAdvance("00000 s") + 26)
         self.tune.setMinimumWidth(self.fontMetrics().horizontalAdvance("Resume") + 50)
         self.tune.setToolTip("Search for faster schedules, or pause the search (F5)")
+        self.addWidget(label(" "))
         self.addWidget(self.tune)
         self._stop_place, self._progress_place = self.addWidget(self.stop), self.addWidget(self.progress)
-        self.activity.setContentsMargins(4, 0, 0, 0)
+        self.activity.setContentsMargins(8, 0, 8, 0)
         self.latency.setContentsMargins(0, 0, 8, 0)
         for widget in (self.activity, self.latency, self.export):
             self.addWidget(widget)
@@ -103,8 +107,15 @@ class Controls(QToolBar):
     def use_target(self, target: Target | str) -> None:
         if isinstance(target, str) and target not in target_names():
             Preferences().remember("profiles", target)
-        same = not isinstance(target, str) and self.document.target and target.name == self.document.target.name
-        self.document.change_machine(target=target, **{} if same else {"precision": None, "threads": None})
+        now, machine = self.document.target, replace(self.document.machine, target=target)
+        if isinstance(target, str) or now is None or target.name != now.name:
+            machine = replace(machine, precision=None, threads=None)
+        if now and target in target_names() and load_target(target).kind != now.kind:
+            machine = replace(machine, device=None)
+        self.document.open(machine=machine)
+
+    def use_device(self, name: str, target: str) -> None:
+        self.document.change_machine(device=name, target=target, precision=None, threads=None)
 
     def list_machines(self) -> None:
         machine = self.document.machine
@@ -121,7 +132,18 @@ class Controls(QToolBar):
             box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 24)
 
     def _use_device(self, index: int) -> None:
-        self.document.change_machine(device=self.device.currentText() if index else None)
+        """A device that cannot run the target at hand brings its own."""
+        name, now = self.device.currentText() if index else None, self.document.target
+        try:
+            usual = entry_for(name).target if name else "host"
+            is_unfit = now and usual != "host" and (now.name == "host" or load_target(usual).kind != now.kind)
+        except UserError as error:
+            self.document.warned.emit(str(error))
+            return
+        if name and is_unfit:
+            self.use_device(name, usual)
+        else:
+            self.document.change_machine(device=name)
 
     def _use_threads(self) -> None:
         self._settle.stop()

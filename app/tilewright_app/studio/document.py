@@ -21,6 +21,7 @@ class Document(QObject):
     graph_changed = Signal()
     """The graph, or the kernels that it fused into."""
     figures_changed = Signal()
+    target_changed = Signal()
     memory_changed = Signal()
     selection_changed = Signal()
     opening = Signal()
@@ -155,7 +156,9 @@ class Document(QObject):
                 self.warned.emit(message)
 
     def _planned(self, event: events.KernelsPlanned) -> None:
-        self.figures, self.target = event.figures, event.target
+        self.figures, earlier, self.target = event.figures, self.target, event.target
+        if earlier != self.target:
+            self.target_changed.emit()
         if isinstance(event.command, commands.Open):
             self.last_good, self.is_open = (event.command.source, event.command.machine), True
         if event.kernels is not self.kernels:

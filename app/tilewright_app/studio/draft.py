@@ -1,7 +1,7 @@
 """A kernel's schedule as the user edits it, and all that the views show of a schedule."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from tilewright.records.entries import Trial
 from tilewright.schedule.footprints import working_set
@@ -23,6 +23,8 @@ class Draft:
     trials: dict[Schedule, Trial] = field(default_factory=dict)
     rivals: dict[Schedule, float | None] = field(default_factory=dict)
     """The best time when each hand edit was measured."""
+    obstacles: dict[Schedule, str] = field(default_factory=dict)
+    """Why an edit could not be timed, such as that no device runs the target."""
 
     @property
     def schedule(self) -> Schedule | None:
@@ -35,6 +37,19 @@ class Draft:
         """`shown` is what undo returns to, even if the edit becomes the best."""
         self.history[self.position :] = [shown, schedule]
         self.position += 1
+
+
+def without_single_loops(text: Sequence[Line]) -> list[Line]:
+    """Leaves out the loops that run once, and moves what is inside them outwards."""
+    kept: list[Line] = []
+    dropped: list[int] = []
+    for line in text:
+        dropped = [depth for depth in dropped if depth < line.depth]
+        if line.loop and line.text.endswith(" in 1:"):
+            dropped.append(line.depth)
+        else:
+            kept.append(replace(line, depth=line.depth - len(dropped)))
+    return kept
 
 
 @dataclass(frozen=True, eq=False)

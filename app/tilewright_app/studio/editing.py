@@ -30,9 +30,11 @@ class Editing(QObject):
         self.document = document
         self.inspection: Inspection | None = None
         self._drafts: dict[Workload, Draft] = defaultdict(Draft)
+        self._machine: object = None
         self._wanted: tuple[Workload, Schedule] | None = None
         self._warm: tuple[Workload, Schedule] | None = None
         self._timing: commands.Measure | None = None
+        document.target_changed.connect(self._leave_drafts)
         document.selection_changed.connect(self._follow)
         document.figures_changed.connect(self._follow)
         document.opening.connect(self._forget_times)
@@ -131,7 +133,8 @@ class Editing(QObject):
             kind = "pinned" if figures.pinned else "best so far" if figures.measured else "estimated, not yet timed"
             return f"{time(figures.seconds)} · {kind} · rule {figures.rule}", ""
         if trial is None:
-            return "Not timed", "muted"
+            obstacle = self.draft.obstacles.get(self.schedule)
+            return (f"Not timed: {obstacle}", "warning") if obstacle else ("Not timed", "muted")
         if trial.status != OK or trial.seconds is None:
             return f"Failed ({trial.status}): {trial.error}", "bad"
         best = self.draft.rivals.get(self.schedule, figures.seconds if figures.measured else None)
@@ -166,11 +169,20 @@ class Editing(QObject):
             self.document.select(loop=inspection.heir(selection.stage, selection.loop))
         self.inspected.emit()
 
+    def _leave_drafts(self) -> None:
+        """On another kind of machine the views return to its best schedules. Undo still leads to the edits."""
+        target = self.document.target
+        machine, self._machine = self._machine, target and (target.isa, target.precision)
+        for draft in self._drafts.values() if machine != self._machine else ():
+            if draft.schedule is not None:
+                draft.push(None, draft.schedule)
+
     def _forget_times(self) -> None:
         self._warm = None
         for draft in self._drafts.values():
             draft.trials.clear()
             draft.rivals.clear()
+            draft.obstacles.clear()
 
     def _receive(self, event: events.Event) -> None:
         command = event.command
@@ -182,7 +194,7 @@ class Editing(QObject):
         if command is self._timing and isinstance(event, events.Measured | events.Done | events.Failed):
             self._timing = None
         if isinstance(event, events.Failed):
-            self.refused.emit(event.message)
+            self._drafts[command.workload].obstacles[command.schedule] = event.message
         self.changed.emit()
 
 

@@ -9,17 +9,15 @@ from PySide6.QtCore import QTimer
 from PySide6.QtWidgets import QApplication
 
 from tilewright.engine.options import Machine, Source
+from tilewright_app.studio.interpreter import favour_the_window
 from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.theme import THEMES, application, apply_theme
 from tilewright_app.studio.window import Window
 
-SWITCH_SECONDS = 0.0003
-"""Painting calls into Python hundreds of times, and each call may wait this long for an engine thread."""
-
 
 def start(machine: Machine, db: Path | None = None) -> Window:
     """A window on show, in an application that already exists."""
-    sys.setswitchinterval(SWITCH_SECONDS)
+    favour_the_window()
     _apply_chosen_theme()
     window = Window(machine, db)
     window.show()

@@ -23,7 +23,9 @@ class Links:
     def __init__(self, graph: KernelGraph) -> None:
         self.views = graph.views
         self.kernels = {kernel.name: kernel for kernel in graph.kernels}
-        self.of_node = {node: kernel for kernel in reversed(graph.kernels) for node in kernel.nodes}
+        by_work = sorted(graph.kernels, key=lambda kernel: -kernel.workload.dag.flops)
+        self.of_node = {node: kernel for kernel in reversed(by_work) for node in kernel.nodes}
+        """Where several kernels share a node, the one that does most."""
         self.of_value = {name: kernel for kernel in reversed(graph.kernels) for name in kernel.inputs}
         self.of_value |= {name: kernel for kernel in graph.kernels for name in kernel.outputs}
         self._graph = graph.graph

@@ -7,6 +7,7 @@ from PySide6.QtCore import QObject, QTimer, Signal
 from tilewright.engine import commands, events
 from tilewright.records.entries import OK, Trial
 from tilewright_app.studio.document import Document
+from tilewright_app.studio.interpreter import spare_what_exists
 from tilewright_app.units import counted
 
 TRIALS_KEPT = 1500
@@ -41,13 +42,13 @@ class Tuning(QObject):
             return ""
         facts = [f"{counted(self.progress.trials, 'trial')} in {self.progress.elapsed:.0f} s"]
         if len(self.latencies) > 1:
-            first, last, time = self.latencies[0][1], self.latencies[-1][1], self.document.time
-            facts.append(f"{first / last:.2f}× as fast as at its start, {time(first)}")
+            facts.append(f"began at {self.document.time(self.latencies[0][1])}")
         return " · ".join(facts)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:
         if not self.running:
             self.running = True
+            spare_what_exists()
             self._forget()
             self.document.send(commands.Tune(self.document.number, seconds, only), self._receive)
             self.started.emit()

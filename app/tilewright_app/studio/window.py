@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from types import TracebackType
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
 
@@ -21,6 +21,7 @@ from tilewright_app.studio.client import Client
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.document import Document
+from tilewright_app.studio.interpreter import collect_everything
 from tilewright_app.studio.menus import Menus
 from tilewright_app.studio.panels.devices import DevicesPanel
 from tilewright_app.studio.panels.panel import Panel
@@ -44,6 +45,9 @@ class Window(QMainWindow):
         self.client.background.failed.connect(self.warn)
         self._numbers = itertools.count(1)
         self._arranged: Workspace | None = None
+        self._latest: Workspace | None = None
+        self._collecting = QTimer(self, singleShot=True, interval=2000)
+        self._collecting.timeout.connect(self._collect)
         self.welcome, self.tabs = Welcome(), QTabWidget(documentMode=True)
         self.tabs.tabBar().setObjectName("pages")
         self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
@@ -114,7 +118,10 @@ class Window(QMainWindow):
         return page
 
     def show_devices(self) -> DevicesPanel:
-        page = next((page for page in self.pages if isinstance(page, DevicesPanel)), None) or DevicesPanel(self.client)
+        page = next((page for page in self.pages if isinstance(page, DevicesPanel)), None)
+        if page is None:
+            page = DevicesPanel(self.client)
+            page.use_asked.connect(self._use_device)
         self._show_page(page, page.title)
         return page
 
@@ -123,9 +130,18 @@ class Window(QMainWindow):
         if page is None or page is self.welcome:
             return
         if isinstance(page, Workspace):
-            page.document.send(commands.Close(page.document.number))
+            self.client.send(commands.Close(page.document.number), self, lambda _: self._collecting.start())
         self.tabs.removeTab(self.tabs.indexOf(page))
+        if page is self._latest:
+            self._latest = next(reversed(self.workspaces), None)
         page.deleteLater()
+
+    def _collect(self) -> None:
+        """Frees what closed models held, once no run would be disturbed."""
+        if self.client.idle:
+            collect_everything()
+        else:
+            self._collecting.start()
 
     def _open_model(self, source: Source) -> None:
         for workspace in self.workspaces:
@@ -140,6 +156,16 @@ class Window(QMainWindow):
         workspace.devices_asked.connect(self.show_devices)
         self._show_page(workspace, source.path.name)
         self.tabs.setTabToolTip(self.tabs.currentIndex(), plain_tip(str(source.path)))
+
+    def _use_device(self, name: str, target: str) -> None:
+        """For the model that was last in front, or else for those opened from now on."""
+        if self._latest:
+            self.tabs.setCurrentWidget(self._latest)
+            self._latest.controls.use_device(name, target)
+        else:
+            self.machine = replace(self.machine, device=name, target=target, precision=None, threads=None)
+            self.tabs.setCurrentWidget(self.welcome)
+            self.welcome.notice.tell(f"Models that you open now are compiled for {target}, and tuned on {name}.")
 
     def _take_profile(self, path: Path, target: Target) -> None:
         if workspace := self.workspace:
@@ -173,6 +199,7 @@ class Window(QMainWindow):
         self._remember_layout()
         self._arranged = self.workspace
         if self._arranged:
+            self._latest = self._arranged
             self._arranged.docks.restore(Preferences().state("layout"))
             self._arranged.controls.list_machines()
         self.setWindowTitle(

@@ -22,6 +22,7 @@ from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDi
 from tilewright_app.studio.docks import Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.listing import Listing
 from tilewright_app.studio.panels.check import CheckPanel
 from tilewright_app.studio.panels.code import CodePanel
 from tilewright_app.studio.panels.compute_dag import ComputeDagPanel
@@ -49,11 +50,8 @@ class Workspace(QWidget):
         self.tuning, self.editing = Tuning(document), Editing(document)
         self.controls, self.notice = Controls(self.tuning), Notice()
         self.graph, self.kernels = ModelGraphPanel(document), KernelsPanel(document)
-        self.loops, self.dag, self.code = (
-            LoopNestPanel(self.editing),
-            ComputeDagPanel(self.editing),
-            CodePanel(self.editing),
-        )
+        listing = Listing(self.editing)
+        self.loops, self.dag, self.code = LoopNestPanel(listing), ComputeDagPanel(self.editing), CodePanel(listing)
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
         self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
@@ -227,7 +225,7 @@ class Workspace(QWidget):
                 ways["Export elsewhere…"] = self.ask_to_export
             case UserError(), commands.Tune():
                 ways["Choose a device…"] = self.controls.device.showPopup
-                ways["Test devices"] = self.devices_asked.emit
+                ways["See all devices"] = self.devices_asked.emit
             case UserError(), _:
                 pass
             case _:

@@ -26,13 +26,16 @@ def children():
 
 
 def opened(folder):
-    threads, processes, interval = set(threading.enumerate()), children(), sys.getswitchinterval()
+    threads, processes = set(threading.enumerate()), children()
+    interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_DATA", str(folder))
         studio = Studio(db=folder / "records.db")
         yield studio
         studio.close()
     sys.setswitchinterval(interval)
+    gc.set_threshold(*thresholds)
+    gc.unfreeze()
     gc.collect()
     assert set(threading.enumerate()) <= threads
     assert children() <= processes

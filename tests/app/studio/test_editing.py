@@ -81,7 +81,7 @@ def test_a_loop_moves_by_keyboard(studio, workspace):
 def test_the_menu_offers_what_is_legal_and_says_why_the_rest_is_not(studio, workspace):
     annotations = entries(menu_of_loop(studio, workspace, 2)["Annotate"].menu())
     (racing,) = [entry for title, entry in annotations.items() if title.startswith("Parallel")]
-    assert not racing.isEnabled() and "reduc" in racing.toolTip()
+    assert not racing.isEnabled() and "reduc" in racing.defaultWidget().text()
 
     entries(menu_of_loop(studio, workspace, 1)["Split"].menu())["Into 5 × 8"].trigger()
     studio.settle()

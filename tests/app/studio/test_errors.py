@@ -6,6 +6,7 @@ from PySide6.QtGui import QGuiApplication
 from tests.app.studio.driver import click, pick, type_into
 from tests.app.studio.models import write_detector
 from tests.small_models import write_dense
+from tilewright.schedule.schedule import Schedule
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.source import CutDialog
 
@@ -80,6 +81,9 @@ def test_a_target_that_cannot_run_here_is_shown_but_not_tuned(studio, dense):
     pick(workspace.controls.target, "rv32imac")
     studio.settle()
     assert workspace.document.target.name == "rv32imac" and workspace.loops.tree.lines
+    workspace.editing.change(Schedule())
+    studio.settle()
+    assert workspace.loops.verdict.text().startswith("Not timed: ") and "rv32imac" in workspace.loops.verdict.text()
     studio.tune(1)
     assert "rv32imac" in complaint(workspace) and not workspace.tuning.running
     assert "Choose a device…" in workspace.notice.buttons

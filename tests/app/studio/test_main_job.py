@@ -1,6 +1,7 @@
 """Drop, tune, export; pause, stop, and close a page in the middle."""
 
 import json
+import weakref
 
 from PySide6.QtCore import Qt
 
@@ -82,6 +83,15 @@ def test_a_run_pauses_resumes_and_stops_with_its_trials_kept(studio, convolution
     studio.settle()
     assert workspace.controls.tune.text() == "Tune" and workspace.controls.target.isEnabled()
     assert {trial.id for trial in tuning.trials} <= studio.stored()
+
+
+def test_a_closed_model_is_freed(studio, dense):
+    document = studio.open(dense).document
+    studio.tune(1)
+    graph = weakref.ref(document.graph)
+    del document
+    studio.press(Qt.Key.Key_W, CONTROL)
+    wait_until(lambda: graph() is None, 20)
 
 
 def test_closing_a_page_in_mid_run_leaves_the_others_working(studio, convolutions, dense):

@@ -1,6 +1,7 @@
 """Records, memory pools, checks, rules and devices."""
 
 import json
+import shutil
 from importlib.resources import files
 
 import pytest
@@ -143,7 +144,49 @@ def test_a_dropped_profile_becomes_the_target(studio, dense, tmp_path):
     studio.settle()
     assert workspace.controls.target.currentText() == "Mine.TOML"
     code = studio.show(workspace.code)
-    assert any("fmla" in line.text for line in code.listings["Assembly"])
+    assert any("fmla" in line.text for line in code.listing.forms["Assembly"])
+
+
+def test_a_gpu_shows_its_bindings_launches_and_ptx_with_no_driver(studio, dense):
+    workspace = studio.open(dense)
+    workspace.editing.change(Schedule())
+    pick(workspace.controls.target, "cuda-sm90")
+    studio.settle()
+    loops = studio.show(workspace.loops)
+    threads = [int(line.text.split()[-1][:-1]) for line, _ in loops.tree.lines if line.text.startswith("thread.x")]
+    launch = loops.launches.rows[0]
+    assert loops.launches.isVisible() and launch.threads[0] == threads[0] and 0 < launch.occupancy <= 1
+    code = studio.show(workspace.code)
+    click(code.forms, code.forms.tabRect(code.forms.count() - 1).center())
+    studio.settle()
+    assert code.language == "PTX" and ".entry" in code.text.toPlainText() and "spill" not in code.finding.text()
+
+    pick(workspace.controls.target, "host")
+    studio.settle()
+    assert code.language == "Assembly" and not studio.show(loops).launches.isVisible()
+
+
+@pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
+def test_a_device_brings_its_target_and_times_in_its_own_unit(studio, dense):
+    workspace = studio.open(dense)
+    studio.press(Qt.Key.Key_D, CONTROL)
+    studio.settle()
+    panel = studio.window.tabs.currentWidget()
+    click_row(panel.table, [entry.name for entry in panel.table.rows].index("qemu"))
+    click(panel.use)
+    studio.settle()
+    assert studio.window.workspace is workspace and workspace.document.target.name == "cortex-m4"
+    workspace.editing.change(Schedule())
+    studio.settle()
+    assert "instructions" in workspace.loops.verdict.text()
+
+    for box, choice, machine in (
+        (workspace.controls.target, "host", ("host", None)),
+        (workspace.controls.device, "qemu", ("cortex-m4", "qemu")),
+    ):
+        pick(box, choice)
+        studio.settle()
+        assert (workspace.document.target.name, workspace.document.machine.device) == machine
 
 
 def test_a_check_agrees_and_then_points_to_the_node_that_differs(studio, dense):

@@ -1,10 +1,12 @@
 """One selection, whichever view it is made in."""
 
+import numpy as np
 import pytest
-from PySide6.QtCore import QPoint, Qt
+from PySide6.QtCore import QPoint, QRect, Qt
+from PySide6.QtGui import QImage
 from PySide6.QtTest import QTest
 
-from tests.app.studio.driver import CONTROL, click, click_row, pick, type_into
+from tests.app.studio.driver import CONTROL, click, click_row, drag, pick, type_into
 
 
 @pytest.fixture
@@ -97,6 +99,21 @@ def test_the_graph_is_walked_and_opened_by_keyboard(studio, workspace):
     studio.press(Qt.Key.Key_Return)
     studio.settle()
     assert workspace.loops.is_shown and workspace.loops.tree.hasFocus()
+
+
+def test_a_dragged_graph_looks_as_if_it_were_drawn_anew(studio, workspace):
+    view = studio.show(workspace.graph).view
+    view.move_to(view.centre, 1.5)
+    studio.settle()
+    before = view.point_of(1)
+    drag(view, QPoint(40, 300), QPoint(70, 170))
+    studio.settle()
+    assert view.point_of(1) == before + QPoint(30, -130)
+    area = QRect(view.mapTo(studio.window, QPoint()), view.size())
+    pictures = (view.screen().grabWindow(studio.window.winId(), *area.getRect()), view.grab())
+    images = [picture.toImage().convertToFormat(QImage.Format.Format_Grayscale8) for picture in pictures]
+    shown, anew = (np.array(image.constBits(), int).reshape(area.height(), -1)[:, : area.width()] for image in images)
+    assert anew.std() > 5 and np.mean(abs(shown - anew) > 60) < 0.002
 
 
 def test_each_colouring_puts_its_own_figure_on_the_cards(studio, workspace):

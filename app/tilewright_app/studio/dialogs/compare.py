@@ -7,8 +7,10 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox, QWidget
 
 from tilewright.errors import UserError
 from tilewright.records.entries import OK, Trial
-from tilewright.schedule.printing import state_text
+from tilewright.schedule.nests import nests
+from tilewright.schedule.printing import lines
 from tilewright.schedule.schedule import Schedule, step_text
+from tilewright_app.studio.draft import without_single_loops
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.code import CodeView
 from tilewright_app.studio.widgets.controls import Line, column, row
@@ -24,8 +26,8 @@ class CompareDialog(QDialog):
         self.views = CodeView("First schedule"), CodeView("Second schedule")
         sides, changed = aligned(_lines(left), _lines(right))
         columns = []
-        for view, other, trial, lines in zip(self.views, self.views[::-1], (left, right), sides, strict=True):
-            view.set_code("\n".join(lines), "python")
+        for view, other, trial, side in zip(self.views, self.views[::-1], (left, right), sides, strict=True):
+            view.set_code("\n".join(side), "python")
             view.shade(dict.fromkeys(changed, blend(colours().surface, colours().nth(1), 0.2)))
             view.verticalScrollBar().valueChanged.connect(other.verticalScrollBar().setValue)
             columns.append(column(Line(f"Trial {trial.id} · {trial_time(trial)} · rule {trial.rule}", "heading"), view))
@@ -56,7 +58,7 @@ def aligned(left: list[str], right: list[str]) -> tuple[tuple[list[str], list[st
 def _lines(trial: Trial) -> list[str]:
     try:
         schedule = Schedule.from_json(trial.schedule)
-        loops = state_text(schedule.state(trial.workload)).splitlines()
+        loops = ["  " * x.depth + x.text for x in without_single_loops(lines(nests(schedule.state(trial.workload))))]
     except UserError as error:
         return [f"# This schedule no longer replays: {error}"]
     return [f"# Loops of the variant {schedule.variant}", *loops, "", "# Steps", *map(step_text, schedule.steps)]

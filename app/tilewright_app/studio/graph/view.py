@@ -18,13 +18,22 @@ from PySide6.QtGui import (
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from tilewright_app.studio.graph.cards import Box, Card, Chip, Diagram, Scene
-from tilewright_app.studio.graph.painting import MOST_CARDS_DRAWN_SINGLY, Marks, chip_width, draw_scene, overview
+from tilewright_app.studio.graph.painting import (
+    MOST_CARDS_DRAWN_SINGLY,
+    SMALLEST_LEGIBLE_ZOOM,
+    Marks,
+    chip_width,
+    draw_scene,
+    overview,
+)
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import plain_tip
 
 ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 LARGEST_ZOOM = 3
 READABLE_ZOOM = 0.75
+EDGE = 12
+"""Pixels by which outlines and arrowheads may reach beyond their bounds."""
 
 
 class GraphView(QWidget):
@@ -66,10 +75,19 @@ class GraphView(QWidget):
     def look_at(self, centre: QPointF, zoom: float | None = None) -> None:
         """Moves the view, but never so far that the scene is lost."""
         self.zoom = min(LARGEST_ZOOM, max(min(self._fitting_zoom(), 0.5), zoom or self.zoom))
-        extent = QRectF(*self.scene.extent)
-        x, y = min(extent.right(), max(extent.left(), centre.x())), min(extent.bottom(), max(extent.top(), centre.y()))
-        self.centre = QPointF(x, y)
+        self.centre = self._within_scene(centre)
         self.update()
+        self.moved.emit()
+
+    def pan(self, pixels: QPoint) -> None:
+        """Moves what is drawn, so that only the strip that comes into sight has to be painted."""
+        was_crowded, self.untouched = self._is_crowded(), False
+        pixels = ((self.centre - self._within_scene(self.centre - QPointF(pixels) / self.zoom)) * self.zoom).toPoint()
+        self.centre -= QPointF(pixels) / self.zoom
+        if was_crowded or self._is_crowded():
+            self.update()
+        else:
+            self.scroll(pixels.x(), pixels.y())
         self.moved.emit()
 
     def move_to(self, centre: QPointF, zoom: float | None = None) -> None:
@@ -87,8 +105,15 @@ class GraphView(QWidget):
 
     def reveal(self, number: int) -> None:
         box = QRectF(*self.scene.boxes[number])
-        if not QRectF(*self.area).contains(box):
-            self.move_to(box.center(), max(self.zoom, READABLE_ZOOM))
+        if self.zoom < SMALLEST_LEGIBLE_ZOOM and not QRectF(*self.area).contains(box):
+            self.move_to(box.center(), READABLE_ZOOM)
+            return
+        left, top, width, height = self.area
+        across = self.centre.x() if left <= box.left() and box.right() <= left + width else box.center().x()
+        if across != self.centre.x() or box.top() < top or box.bottom() > top + height:
+            highest = self.scene.extent[1] + height / 2
+            lowest = max(highest, highest + self.scene.extent[3] - height)
+            self.move_to(QPointF(across, min(lowest, max(highest, box.center().y()))))
 
     def to_scene(self, point: QPointF) -> QPointF:
         return self.centre + (point - QRectF(self.rect()).center()) / self.zoom
@@ -104,6 +129,13 @@ class GraphView(QWidget):
     def draw_picture(self, painter: QPainter) -> None:
         painter.translate(-self.scene.extent[0], -self.scene.extent[1])
         draw_scene(painter, self.scene, self.marks, self.scene.extent, 1)
+
+    def _within_scene(self, point: QPointF) -> QPointF:
+        left, top, width, height = self.scene.extent
+        return QPointF(min(left + width, max(left, point.x())), min(top + height, max(top, point.y())))
+
+    def _is_crowded(self) -> bool:
+        return len(self.scene.cards_in(self.area)) > MOST_CARDS_DRAWN_SINGLY
 
     def _fitting_zoom(self) -> float:
         return min(self.width() / self.scene.extent[2], self.height() / self.scene.extent[3])
@@ -131,12 +163,14 @@ class GraphView(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), colours().canvas)
-            if len(self.scene.cards_in(self.area)) > MOST_CARDS_DRAWN_SINGLY:
+            if self._is_crowded():
                 painter.drawImage(0, 0, overview(self.scene, self.marks, self.area, self.width(), self.height()))
                 return
             painter.scale(self.zoom, self.zoom)
             painter.translate(-self.area[0], -self.area[1])
-            draw_scene(painter, self.scene, self.marks, self.area, self.zoom)
+            exposed = QRectF(event.rect().adjusted(-EDGE, -EDGE, EDGE, EDGE))
+            area = QRectF(self.to_scene(exposed.topLeft()), self.to_scene(exposed.bottomRight()))
+            draw_scene(painter, self.scene, self.marks, (area.x(), area.y(), area.width(), area.height()), self.zoom)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._frame()
@@ -153,7 +187,7 @@ class GraphView(QWidget):
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
         if self._grip is not None and (self._dragging or (event.position() - self._grip).manhattanLength() > 4):
-            self.move_to(self.centre - (event.position() - self._grip) / self.zoom)
+            self.pan(event.position().toPoint() - self._grip.toPoint())
             self._grip, self._dragging = event.position(), True
             self.setCursor(Qt.CursorShape.ClosedHandCursor)
 
@@ -177,13 +211,12 @@ class GraphView(QWidget):
         if event.modifiers() & Qt.KeyboardModifier.ControlModifier:
             self.zoom_by(1.2 ** (event.angleDelta().y() / 120), event.position())
         else:
-            pixels = event.angleDelta() if event.pixelDelta().isNull() else event.pixelDelta()
-            self.move_to(self.centre - QPointF(pixels) / self.zoom)
+            self.pan(event.angleDelta() if event.pixelDelta().isNull() else event.pixelDelta())
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key, current, cards = Qt.Key(event.key()), self.marks.current, self.scene.cards
         if key in ARROWS and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
-            self.move_to(self.centre + QPointF(*ARROWS[key]) * 80 / self.zoom)
+            self.pan(QPoint(*ARROWS[key]) * -80)
         elif key in ARROWS and cards:
             self.picked.emit(cards[0 if current is None else self.scene.neighbour(current, *ARROWS[key])], None)
         elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):

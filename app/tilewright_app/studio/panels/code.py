@@ -2,84 +2,83 @@
 
 from PySide6.QtWidgets import QTabBar
 
-from tilewright.codegen.annotation import CodeLine, annotated
-from tilewright.engine import commands, events
+from tilewright.codegen.annotation import CodeLine
 from tilewright.schedule.stage import Site
-from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.listing import Listing
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.code import CodeView
 from tilewright_app.studio.widgets.controls import Line, action, column, holding
 from tilewright_app.units import counted
 
-LANGUAGES = {"Loop IR": "python", "LLVM IR": "llvm", "Assembly": "gas", "PTX": "ptx", "OpenCL C": "c"}
+LEXERS = {"Loop IR": "python", "LLVM IR": "llvm", "Assembly": "gas", "PTX": "ptx"}
 
 
 class CodePanel(Panel):
     title = "Code"
 
-    def __init__(self, editing: Editing) -> None:
+    def __init__(self, listing: Listing) -> None:
         super().__init__()
-        self.editing, self.document = editing, editing.document
-        self.listings: dict[str, list[CodeLine]] = {}
-        self._request: commands.ListCode | None = None
-        self._asked_for: object = None
+        self.listing, self.editing, self.document = listing, listing.editing, listing.document
         self.forms, self.text = QTabBar(), CodeView(self.title)
-        self.spills, self.place = Line(), Line(role="muted")
-        for title in LANGUAGES:
-            self.forms.addTab(title)
-        self.spills.setContentsMargins(12, 0, 0, 0)
-        self.place.setContentsMargins(8, 3, 8, 3)
-        self.next_spill = action(self, "Go to the next spill", self._go_to_spill, "alert-outline")
+        self.forms.setAccessibleName("Language")
+        self.finding, self.place = Line(), Line(role="muted", indent=8)
+        self.finding.setContentsMargins(12, 0, 0, 0)
+        self.next_spill = action(self, "Next spill", self._go_to_spill, tip="Show the next spill in the assembly")
         self.tools.addWidget(self.forms)
-        self.tools.addWidget(self.spills)
+        self.tools.addWidget(self.finding)
         self.tools.addAction(self.next_spill)
         self.set_body(holding(column(self.text, self.place, spacing=0)), self.text, {"code": self.text})
         self.text.picked.connect(self._pick)
-        self.watch(self._ask, editing.inspected, self.document.figures_changed)
-        self.watch(self._show, self.document.selection_changed, self.forms.currentChanged)
+        self.watch(listing.ask, self.editing.inspected, self.document.figures_changed)
+        self.watch(self._fill, listing.changed, self.editing.inspected)
+        self.watch(self._show, listing.changed, self.document.selection_changed, self.forms.currentChanged)
+
+    @property
+    def language(self) -> str:
+        return self.forms.tabText(self.forms.currentIndex())
 
     @property
     def lines(self) -> list[CodeLine]:
-        return self.listings.get(self.forms.tabText(self.forms.currentIndex()), [])
+        return self.listing.forms.get(self.language, [])
 
-    def _ask(self) -> None:
-        inspection = self.editing.inspection
-        if inspection is None:
+    def _fill(self) -> None:
+        listing = self.listing
+        if self.editing.inspection is None:
             self.show_placeholder("Select a kernel to see its code.")
-        elif (inspection, self.document.target) != self._asked_for:
-            self._asked_for = inspection, self.document.target
-            self._request = commands.ListCode(self.document.number, inspection.workload, inspection.schedule)
-            self.spills.say("Compiling…", "muted")
-            self.document.send(self._request, self._receive)
-
-    def _receive(self, event: events.Event) -> None:
-        if event.command is not self._request:
-            return
-        if isinstance(event, events.CodeListed):
-            self.document.client.background.run(self, "annotate", lambda: annotated(event.listing), self._annotated)
-        elif isinstance(event, events.Failed):
-            self.listings = {}
-            self.spills.say("")
-            self.show_placeholder(f"This schedule does not compile: {event.message}\nUndo goes back to the last one.")
-
-    def _annotated(self, listings: dict[str, list[CodeLine]]) -> None:
-        self.listings = listings
-        widths = [line.spilt_bytes for line in listings["Assembly"] if line.spilt_bytes]
-        vectors = sum(width >= 16 for width in widths)
+        elif listing.problem:
+            self.show_placeholder(f"This schedule does not compile: {listing.problem}\nUndo goes back to the last one.")
+        elif listing.forms:
+            self.show_body()
+            self._offer(list(listing.forms))
+        widths = [line.spilt_bytes for line in listing.forms.get("Assembly", ()) if line.spilt_bytes]
         self.next_spill.setVisible(bool(widths))
-        if vectors:
-            self.spills.say(f"{counted(vectors, 'vector spill')} in innermost loops: try a smaller tile", "bad")
-        elif widths:
-            self.spills.say(f"{counted(len(widths), 'scalar spill')} in innermost loops", "warning")
-        else:
-            self.spills.say("No register spills in innermost loops", "good")
-        self.show_body()
-        self.invalidate(self._show)
+        self.finding.say(*self._finding(widths))
+
+    def _offer(self, languages: list[str]) -> None:
+        """With another target, the view stays on the final code if it was there."""
+        if languages != [self.forms.tabText(number) for number in range(self.forms.count())]:
+            chosen = self.language or languages[0]
+            while self.forms.count():
+                self.forms.removeTab(0)
+            for language in languages:
+                self.forms.addTab(language)
+            self.forms.setCurrentIndex(languages.index(chosen if chosen in languages else languages[-1]))
+
+    def _finding(self, spills: list[int]) -> tuple[str, str]:
+        if self.listing.is_compiling:
+            return "Compiling…", "muted"
+        if "Assembly" not in self.listing.forms:  # a GPU's driver allocates the registers
+            return "\n".join(launch.text for launch in self.listing.launches), "muted"
+        if vectors := sum(width >= 16 for width in spills):
+            return f"{counted(vectors, 'vector spill')} in innermost loops: try a smaller tile", "bad"
+        if spills:
+            return f"{counted(len(spills), 'scalar spill')} in innermost loops", "warning"
+        return "No register spills in innermost loops", "good"
 
     def _show(self) -> None:
         c, lines, selection = colours(), self.lines, self.document.selection
-        self.text.set_code("\n".join(x.text for x in lines), LANGUAGES[self.forms.tabText(self.forms.currentIndex())])
+        self.text.set_code("\n".join(x.text for x in lines), LEXERS.get(self.language, "c"))
         sites = dict.fromkeys(line.site for line in lines if line.site)
         tints = {site: blend(c.surface, c.nth(1 + number % 3), 0.07) for number, site in enumerate(sites)}
         wanted = {site for site in sites if self._is_selected(site)}
@@ -114,7 +113,7 @@ class CodePanel(Panel):
             self.editing.select_stage(site.stage, site.loop or None)
 
     def _go_to_spill(self) -> None:
-        self.forms.setCurrentIndex(len(LANGUAGES) - 1)
+        self.forms.setCurrentIndex(self.forms.count() - 1)
         self._show()
         spills = [number for number, line in enumerate(self.lines) if line.spilt_bytes]
         self.text.go_to(next((n for n in spills if n > self.text.textCursor().blockNumber()), spills[0]))

@@ -11,7 +11,7 @@ from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.units import shape_text, size
 
-PICTURE_WIDTH = 64
+TALLEST_ROW = 110
 LEGEND = (
     "Each picture is a tensor, along the two dimensions that the loop tiles most. "
     "The solid part is one iteration of the loop; the pale part is the whole loop."
@@ -27,12 +27,12 @@ class Coverage(QWidget):
         self.setToolTip(plain_tip(LEGEND))
 
     @property
-    def _row_height(self) -> int:
+    def _lowest_row(self) -> int:
         return 2 * self.fontMetrics().height() + 12
 
     def show_tiles(self, tiles: Sequence[tuple[Footprint, Footprint]]) -> None:
         self.tiles = sorted(tiles, key=lambda pair: -pair[1].bytes)
-        self.setMinimumHeight(len(tiles) * self._row_height)
+        self.setMinimumHeight(len(tiles) * self._lowest_row)
         self.update()
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -43,10 +43,14 @@ class Coverage(QWidget):
                 flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
                 hint = "Select a loop to see how its tile covers each tensor."
                 painter.drawText(self.rect().adjusted(12, 0, -12, 0), flags, hint)
+            step = min(TALLEST_ROW, self.height() // max(1, len(self.tiles)))
+            width, text = min(2 * step, self.width() // 3), 2 * self.fontMetrics().height() + 2
             for number, (tile, sweep) in enumerate(self.tiles):
-                frame = QRectF(8, number * self._row_height + 4, PICTURE_WIDTH, self._row_height - 8)
+                frame = QRectF(8, number * step + 4, width, step - 8)
                 _draw_tensor(painter, frame, tile, sweep)
-                self._write(painter, QRectF(frame.right() + 8, frame.top(), self.width() - 88, frame.height()), tile)
+                self._write(
+                    painter, QRectF(width + 16, frame.center().y() - text / 2, self.width() - width - 20, text), tile
+                )
 
     def _write(self, painter: QPainter, box: QRectF, tile: Footprint) -> None:
         first = f"{tile.tensor} · {size(tile.bytes)} {'written' if tile.written else 'read'}"
@@ -69,18 +73,18 @@ def _draw_tensor(painter: QPainter, frame: QRectF, tile: Footprint, sweep: Footp
 
     def part(footprint: Footprint) -> QRectF:
         across, down, *_ = [*(footprint.box[d] / tile.shape[d] for d in shown), 1, 1]
-        return QRectF(frame.x(), frame.y(), max(2, frame.width() * across), max(2, frame.height() * down))
+        return QRectF(frame.x(), frame.y(), max(3, frame.width() * across), max(3, frame.height() * down))
 
     colour, one = colours().nth(tile.written), part(tile)
     painter.fillRect(frame, colours().canvas)
     painter.fillRect(part(sweep), blend(colours().surface, colour, 0.3))
     painter.setPen(QPen(colours().border, 0))
-    for step in range(1, int(frame.width() / one.width()) + 1) if one.width() >= 4 else ():
+    for step in range(1, int(frame.width() / one.width()) + 1) if one.width() >= 5 else ():
         painter.drawLine(
             one.topLeft() + (one.topRight() - one.topLeft()) * step,
             frame.bottomLeft() + (one.topRight() - one.topLeft()) * step,
         )
-    for step in range(1, int(frame.height() / one.height()) + 1) if one.height() >= 4 else ():
+    for step in range(1, int(frame.height() / one.height()) + 1) if one.height() >= 5 else ():
         painter.drawLine(
             one.topLeft() + (one.bottomLeft() - one.topLeft()) * step,
             frame.topRight() + (one.bottomLeft() - one.topLeft()) * step,

@@ -1,5 +1,6 @@
 """The devices that kernels can be timed on: listing, adding and testing them."""
 
+from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QLineEdit
 
 from tilewright.devices.catalogue import KINDS
@@ -12,7 +13,7 @@ from tilewright_app.studio.client import Client
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.widgets.code import CodeView
-from tilewright_app.studio.widgets.controls import button, label, split
+from tilewright_app.studio.widgets.controls import Line, button, column, holding, label, split
 from tilewright_app.studio.widgets.table import Column, Table
 
 TINTS = {"works": "good", "failed": "bad"}
@@ -21,6 +22,8 @@ UNTESTED = "Press Test to compile a small kernel for the target, and run it on t
 
 class DevicesPanel(Panel):
     title = "Devices"
+    use_asked = Signal(str, str)
+    """A device, and its target."""
 
     def __init__(self, client: Client) -> None:
         super().__init__()
@@ -28,7 +31,7 @@ class DevicesPanel(Panel):
         self.entries: dict[str, Entry] = {}
         self._testing: set[str] = set()
         columns: list[Column[Entry]] = [
-            Column("Device", lambda e: e.name),
+            Column("Device", lambda e: e.name, whole=True),
             Column("Description", lambda e: e.description),
             Column("Target", lambda e: e.target),
             Column("Measures", lambda e: e.unit),
@@ -42,11 +45,13 @@ class DevicesPanel(Panel):
         self.target = QComboBox()
         self.target.setAccessibleName("Target")
         self.target.addItems([*target_names(), *Preferences().texts("profiles")])
-        self.test = button("Test", self._test, primary=True)
+        self.test, self.use = button("Test", self._test), button("Use", self._use, primary=True)
+        self.use.setToolTip("Compile for this target, and tune on this device")
         others = (button("Add", self._add), button("Forget", self._forget), button("Look again", self._list))
-        for widget in (self.address, *others, label("  Target"), self.target, self.test):
+        for widget in (self.address, *others, label("  Target"), self.target, self.test, self.use):
             self.tools.addWidget(widget)
-        self.set_body(split((self.table, 1), (self.log, 1), vertical=True), self.table, {"devices": self.table})
+        log = holding(column(Line("Its latest tests, newest first", "muted", indent=4), self.log, spacing=0))
+        self.set_body(split((self.table, 1), (log, 1), vertical=True), self.table, {"devices": self.table})
         self.table.picked.connect(self._show_chosen)
         self.show_body()
         self._list()
@@ -66,6 +71,7 @@ class DevicesPanel(Panel):
             self.notice.warn(str(error))
             return
         self.address.clear()
+        self.notice.hide()
         self._show(name)
 
     def _forget(self) -> None:
@@ -81,6 +87,10 @@ class DevicesPanel(Panel):
             self._testing.add(entry.name)
             self.client.send(commands.TryDevice(Machine(self.target.currentText(), entry.name)), self, self._receive)
         self.table.set_rows(list(self.entries.values()))
+
+    def _use(self) -> None:
+        for entry in self.table.chosen():
+            self.use_asked.emit(entry.name, self.target.currentText())
 
     def _receive(self, event: events.Event) -> None:
         if isinstance(event, events.DevicesListed):

@@ -7,7 +7,7 @@ from tilewright_app.studio.document import Document
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import Line
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import figure, percent
+from tilewright_app.units import brief_label, figure, percent
 
 SHARE_COLUMN, SPEED_COLUMN = 4, 7
 
@@ -21,9 +21,9 @@ class KernelsPanel(Panel):
         super().__init__()
         self.document = document
         columns: list[Column[KernelFigures]] = [
-            Column("Kernel", lambda f: f.label),
+            Column("Kernel", lambda f: f.label, brief=lambda f: brief_label(f.label), whole=True),
             Column("At node", lambda f: f.kernels[0], tip="The first of the model's kernels that is this computation"),
-            Column("Shape", lambda f: f.shape),
+            Column("Shape", lambda f: f.shape, whole=True),
             Column("Count", lambda f: f.count, str, "How many of the model's kernels are this very computation"),
             Column("Share", lambda f: f.share, percent, "Of the model's time, all calls together", bar=True),
             Column("First", lambda f: f.first_seconds, document.time, "The first schedule's time", unit="s"),
@@ -55,8 +55,8 @@ class KernelsPanel(Panel):
         self.watch(self._fill, document.figures_changed)
         self.watch(self._follow, document.figures_changed, document.selection_changed)
 
-    def _speed(self, figures: KernelFigures) -> float:
-        return figures.flops / figures.seconds / self.document.rates.scale
+    def _speed(self, figures: KernelFigures) -> float | None:
+        return figures.flops / figures.seconds / self.document.rates.scale or None
 
     def _share_of_peak(self, figures: KernelFigures) -> float | None:
         return figures.share_of_peak * figures.arithmetic / figures.flops if figures.flops else None

@@ -13,26 +13,26 @@ from tilewright.schedule.schedule import Schedule, step_text
 from tilewright.schedule.stage import Site
 from tilewright.schedule.suggestions import moved
 from tilewright_app.studio.dialogs.step import StepDialog
-from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.listing import Listing
 from tilewright_app.studio.panels.coverage import Coverage
+from tilewright_app.studio.panels.launches import Launches
 from tilewright_app.studio.panels.loop_tree import LoopTree
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.panels.step_menu import add_steps
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import Line, action, column, holding, label, menu_button, plain_tip, split
-from tilewright_app.units import counted
-
-LONGEST_SUBJECT = 24
+from tilewright_app.units import brief_label, counted
 
 
 class LoopNestPanel(Panel):
     title = "Loop nest"
     rule_asked = Signal()
 
-    def __init__(self, editing: Editing) -> None:
+    def __init__(self, listing: Listing) -> None:
         super().__init__()
-        self.editing, self.document = editing, editing.document
-        self.tree, self.coverage, self.steps = LoopTree(), Coverage(), QListWidget()
+        editing = listing.editing
+        self.listing, self.editing, self.document = listing, editing, editing.document
+        self.tree, self.launches, self.coverage, self.steps = LoopTree(), Launches(), Coverage(), QListWidget()
         self.subject, self.verdict = label(role="heading"), Line(indent=6)
         self.subject.setIndent(6)
         self._steps_title, self._tile_title = Line(role="muted", indent=8), Line(role="muted", indent=8)
@@ -43,7 +43,9 @@ class LoopNestPanel(Panel):
         tiles.setWidget(self.coverage)
         upper, lower = column(self._tile_title, tiles, spacing=0), column(self._steps_title, self.steps, spacing=0)
         side = split((holding(upper), 1), (holding(lower), 1), vertical=True)
-        self.set_body(split((self.tree, 2), (side, 1)), self.tree, {"loop nest": self.tree, "tiles": self.coverage})
+        body = split((holding(column(self.tree, self.launches, spacing=0)), 2), (side, 1))
+        self.set_body(body, self.tree, {"loop nest": self.tree, "tiles": self.coverage})
+        self.launches.picked.connect(lambda launch: editing.select_stage(launch.stage))
         self.tree.picked.connect(editing.select_stage)
         self.tree.pressed.connect(editing.warm_up)
         self.tree.dragged.connect(self._reorder)
@@ -52,8 +54,9 @@ class LoopNestPanel(Panel):
         editing.refused.connect(lambda reason: self.notice.warn(f"Not changed: {reason}"))
         editing.inspected.connect(self.notice.hide)
         editing.changed.connect(self._update_tools)
-        self.watch(self._fill, editing.inspected)
-        self.watch(self._follow, editing.inspected, self.document.selection_changed)
+        self.watch(self._fill, editing.inspected, self.document.target_changed)
+        self.watch(self._follow, editing.inspected, self.document.target_changed, self.document.selection_changed)
+        self.watch(self._show_launches, editing.inspected, self.document.figures_changed, listing.changed)
         self._update_tools()
 
     def _add_tools(self) -> None:
@@ -114,10 +117,8 @@ class LoopNestPanel(Panel):
 
     def _update_tools(self) -> None:
         editing, figures = self.editing, self.document.kernel_figures
-        room = LONGEST_SUBJECT * self.fontMetrics().averageCharWidth()
-        self.subject.setText(
-            self.fontMetrics().elidedText(figures.label if figures else "", Qt.TextElideMode.ElideRight, room)
-        )
+        self.subject.setText(brief_label(figures.label) if figures else "")
+        self.subject.setToolTip(plain_tip(figures.label if figures else ""))
         self.verdict.say(*editing.verdict())
         self.undo.setEnabled(editing.draft.can_move(-1))
         self.redo.setEnabled(editing.draft.can_move(1))
@@ -147,6 +148,12 @@ class LoopNestPanel(Panel):
                 self.steps.item(number).setToolTip(plain_tip(f"{step_text(step)}\nDouble-click to edit; Del removes"))
             self.steps.setCurrentRow(len(steps) - 1 if grew else min(row, len(steps) - 1))
 
+    def _show_launches(self) -> None:
+        is_gpu = self.document.target is not None and self.document.target.gpu is not None
+        if is_gpu:
+            self.listing.ask()
+        self.launches.show_launches(self.listing.launches if is_gpu else ())
+
     def _follow(self) -> None:
         selection, inspection = self.document.selection, self.editing.inspection
         if inspection is None:
@@ -155,6 +162,9 @@ class LoopNestPanel(Panel):
         for number, step in enumerate(inspection.schedule.steps):
             is_related = selection.stage in (None, step.stage)
             self.steps.item(number).setForeground(colours().text if is_related else colours().muted)
+        own = [number for number, step in enumerate(inspection.schedule.steps) if step.stage == selection.stage]
+        if own and self.steps.currentRow() not in own:
+            self.steps.scrollToItem(self.steps.item(own[0]), self.steps.ScrollHint.PositionAtTop)
         site = Site(selection.stage or "", selection.loop or "")
         if site not in inspection.working_sets:
             self._tile_title.say("Tile")

@@ -9,7 +9,7 @@ from tilewright.schedule.loops import Annotation, LoopKind
 from tilewright.schedule.printing import Line
 from tilewright.schedule.stage import Site
 from tilewright.targets.target import Target
-from tilewright_app.studio.draft import Inspection
+from tilewright_app.studio.draft import Inspection, without_single_loops
 from tilewright_app.studio.theme import code_font, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.studio.widgets.table import RIGHT
@@ -54,11 +54,8 @@ class LoopTree(QTreeWidget):
             self.lines = []
             self.clear()
             parents = [self.invisibleRootItem()]
-            for line in inspection.lines:
+            for line in inspection.lines if with_single else without_single_loops(inspection.lines):
                 del parents[line.depth + 1 :]
-                if line.loop and line.text.endswith(" in 1:") and not with_single:
-                    parents.append(parents[-1])
-                    continue
                 parents.append(QTreeWidgetItem(parents[-1]))
                 self._fill(parents[-1], line, inspection, target)
             for line, item in self.lines:

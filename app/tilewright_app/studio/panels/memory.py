@@ -1,5 +1,6 @@
 """The memory plan: its map, what is live at the cursor, why each buffer is where it is, and planners compared."""
 
+import re
 from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, Signal
@@ -25,6 +26,7 @@ from tilewright_app.units import duration, size
 
 EXACT_BUDGETS = (2, 10, 60)
 BUFFERS_LISTED = 300
+LONG_NAME = re.compile(r"(?<!\S)'[^'\s][^']{8,}?([^']{32})'")
 
 
 class MemoryPanel(Panel):
@@ -186,5 +188,5 @@ def _explanation(buffer: Buffer) -> str:
     life = (
         f"kernels {buffer.lower + 1} to {buffer.upper}" if buffer.upper - buffer.lower > 1 else f"kernel {buffer.upper}"
     )
-    reason = buffer.reason[:1].upper() + buffer.reason[1:]
+    reason = LONG_NAME.sub(r"'…\1'", buffer.reason[:1].upper() + buffer.reason[1:])
     return f"{buffer.bytes:,} bytes at offset {buffer.offset:,}, live in {life}{sharing}. {reason}"

@@ -124,6 +124,8 @@ class MemoryMap(QWidget):
                     self.step is not None and buffer.lower <= self.step < buffer.upper and buffer.kind != "constant"
                 )
                 inset = box.adjusted(0, box.height() > 3, -(box.width() > 3), 0)
+                if min(box.width(), box.height()) > 6:
+                    painter.fillRect(box.adjusted(-1, 0, 0, 1), c.canvas)  # parts a buffer from one that it overwrites
                 painter.fillRect(inset, fills.get(buffer.kind, fills["state"])[self.matches(buffer) * (1 + is_live)])
                 if buffer.pinned:
                     painter.fillRect(inset, Qt.BrushStyle.BDiagPattern)
@@ -141,6 +143,8 @@ class MemoryMap(QWidget):
         c, height = colours(), self.fontMetrics().height()
         levels = [(usage.pool.limit, "limit", c.bad), (usage.lower_bound, "lower bound", c.muted)]
         taken: list[float] = []
+        x = self._x(usage.peak_step + 0.5, area)
+        is_peak_early = x < area.center().x()
         for level, name, colour in levels if usage.pool.kind == "workspace" else levels[:1]:
             if level and level <= _ceiling(usage):
                 y = _y(level, usage, area)
@@ -148,18 +152,21 @@ class MemoryMap(QWidget):
                 painter.drawLine(QLineF(area.left(), y, area.right(), y))
                 if area.height() > 3 * height:
                     shift = 60 * any(abs(y - other) < height for other in taken)
+                    side = Qt.AlignmentFlag.AlignRight if is_peak_early else Qt.AlignmentFlag.AlignLeft
                     painter.drawText(
-                        QRectF(area.left(), y, area.width() - 4 - shift, height), Qt.AlignmentFlag.AlignRight, name
+                        QRectF(area.left(), y - height, area.width(), height).adjusted(4 + shift, 0, -4 - shift, 0),
+                        side,
+                        name,
                     )
                     taken.append(y)
         painter.setPen(c.muted)
         for offset in (0, usage.bytes // 2, usage.bytes) if area.height() > 6 * height and usage.bytes else ():
-            box = QRectF(0, min(_y(offset, usage, area) - height / 2, area.bottom() - height), area.left() - 6, height)
+            top = max(area.top(), min(_y(offset, usage, area) - height / 2, area.bottom() - height))
+            box = QRectF(0, top, area.left() - 6, height)
             painter.drawText(box, Qt.AlignmentFlag.AlignRight, size(offset))
-        x = self._x(usage.peak_step + 0.5, area)
         if usage.bytes and usage.pool.kind == "workspace" and area.left() <= x <= area.right():
             painter.setPen(c.text)
-            text = "▼ peak" if x < area.center().x() else "peak ▼"
+            text = "▼ peak" if is_peak_early else "peak ▼"
             back = self.fontMetrics().horizontalAdvance("" if text[0] == "▼" else "peak ")
             painter.drawText(QPointF(x - back - height / 3, _y(usage.bytes, usage, area) - 3), text)
 
@@ -238,5 +245,5 @@ def _ceiling(usage: PoolUsage) -> float:
 
 
 def _y(offset: float, usage: PoolUsage, area: QRectF) -> float:
-    headroom = min(18, area.height() / 4) if usage.pool.kind == "workspace" else 0
+    headroom = min(18, area.height() / 4) if usage.pool.kind == "workspace" or usage.pool.limit else 0
     return area.bottom() - (area.height() - headroom) * offset / _ceiling(usage)

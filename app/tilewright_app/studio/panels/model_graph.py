@@ -1,6 +1,7 @@
 """The model graph: kernels as cards that hold the nodes fused into them, coloured by a figure."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from PySide6.QtCore import QPoint, Signal
 from PySide6.QtWidgets import QComboBox, QMenu
@@ -52,7 +53,8 @@ class ModelGraphPanel(Panel):
         self.search.textChanged.connect(lambda: self._find(0))
         self.search.returnPressed.connect(lambda: self._find(1))
         document.graph_changed.connect(self._lay_out)
-        self.watch(self._mark, document.figures_changed, document.selection_changed, self.colouring.currentIndexChanged)
+        self.watch(self._colour, document.figures_changed, self.colouring.currentIndexChanged)
+        self.watch(self._mark, document.selection_changed)
 
     def _add_tools(self) -> None:
         menu = QMenu(self)
@@ -84,7 +86,7 @@ class ModelGraphPanel(Panel):
             self._shows_kernels = kernels is not None
             self.show_body()
             self.view.set_scene(scene)
-            self._mark()
+            self._colour()
 
         if graph is not None:
             self.document.client.background.run(self, "layout", work, done)
@@ -112,13 +114,17 @@ class ModelGraphPanel(Panel):
         texts = [(self.document.time if choice == "Time" else size)(sum(group)) if group else "" for group in amounts]
         return [max(group, default=0) / most for group in amounts], texts
 
+    def _colour(self) -> None:
+        self.view.marks = Marks(*self._overlay())
+        self._mark()
+
     def _mark(self) -> None:
         document, numbers = self.document, self.view.scene.numbers
         selection, kernel, figures = document.selection, document.kernel, document.kernel_figures
         siblings = (figures.kernels if figures else ()) if self._shows_kernels else (kernel.nodes if kernel else ())
         current = numbers.get((selection.kernel if self._shows_kernels else selection.node) or "")
         related = {numbers[key] for key in siblings if key in numbers}
-        self.view.set_marks(Marks(*self._overlay(), current, related, selection.node))
+        self.view.set_marks(replace(self.view.marks, current=current, related=related, chip=selection.node))
         if current is not None and selection.node != self._revealed and self._revealed is not None:
             self.view.reveal(current)
         self._revealed = selection.node

@@ -1,6 +1,6 @@
 """Every stored trial, a page at a time: filter, compare, import and export."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import Line, action, button, column, holding, row, search_field
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import counted, duration, shape_text
+from tilewright_app.units import brief_label, counted, duration, shape_text
 
 PAGE = 100
 RUNS_LISTED = 200
@@ -62,9 +62,9 @@ class RecordsPanel(Panel):
     def _columns(self) -> list[Column[Trial]]:
         return [
             Column("Trial", lambda t: t.id, str),
-            Column("When", lambda t: _when(t.created)),
+            Column("When", lambda t: _when(t.created), whole=True),
             Column("Model", lambda t: self._runs[t.run].model if t.run in self._runs else None),
-            Column("Kernel", self._kernel, whole=True),
+            Column("Kernel", self._kernel, whole=True, brief=partial(self._kernel, cut=brief_label)),
             Column("Time", lambda t: t.seconds, self._time, unit="s"),
             Column(
                 "Result",
@@ -73,12 +73,12 @@ class RecordsPanel(Panel):
             ),
             Column("Rule", lambda t: t.rule),
             Column("Threads", lambda t: t.key.threads, str),
-            Column("Device", lambda t: t.key.device),
+            Column("Device", lambda t: t.key.device, brief=lambda t: t.key.device.partition(" (")[0]),
         ]
 
-    def _kernel(self, trial: Trial) -> str:
+    def _kernel(self, trial: Trial, cut: Callable[[str], str] = str) -> str:
         shapes = ", ".join(shape_text(output.shape) for output in trial.workload.dag.outputs)
-        return f"{self._labels.get(trial.workload.hash) or trial.workload.hash[:8]} {shapes}"
+        return f"{cut(self._labels.get(trial.workload.hash) or trial.workload.hash[:8])} {shapes}"
 
     def _time(self, seconds: float) -> str:
         return next((trial_time(trial) for trial in self.table.rows if trial.seconds == seconds), duration(seconds))

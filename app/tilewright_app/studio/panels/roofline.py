@@ -45,10 +45,11 @@ class RooflinePanel(Panel):
             self.show_placeholder("The roofline appears once the kernels are planned.")
             return
         self.show_body()
-        origin = "Measured peaks" if model.peaks_measured else "Nominal peaks, from the target's profile,"
+        origin = "Measured peaks" if model.peaks_measured else "The profile's nominal peaks"
         peak, bandwidth = (figure(rate / rates.scale) for rate in (model.peak_flops, model.bandwidths[-1]))
-        threads = counted(model.key.threads, "thread")
-        self.peaks.say(f"{origin} on {threads}: {peak} {rates.flops}, and {bandwidth} {rates.bytes} from memory")
+        is_cpu = self.document.target is not None and self.document.target.kind == "cpu"
+        threads = f" on {counted(model.key.threads, 'thread')}" if is_cpu else ""
+        self.peaks.say(f"{origin}{threads}: {peak} {rates.flops}, and {bandwidth} {rates.bytes} from memory")
         self.plot.title.say(f"{rates.flops} against operations a byte")
         self.plot.title.setToolTip(plain_tip(LEGEND))
         points = {
@@ -85,6 +86,8 @@ class RooflinePanel(Panel):
             self.plot.draw_line(f"cache slope {level}", slope, colours().line, dashed=True)
             # Each name is further up its slope, so that those of equally fast caches stay apart.
             x = left * (peak / bandwidth / left) ** (level / (len(caches) + 1))
-            self.plot.draw_text(f"cache {level}", (x, x * bandwidth), f"L{level}", (0.5, 0.5))
+            self.plot.draw_text(
+                f"cache {level}", (x, x * bandwidth), f"L{level}" if len(caches) > 1 else "cache", (0.5, 0.5)
+            )
         speeds = [roof[0][1], peak, *(y for _, y in points)]
         self.plot.set_range((left, right), (min(speeds) / 1.6, max(speeds) * 1.6))

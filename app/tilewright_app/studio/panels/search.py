@@ -13,7 +13,7 @@ from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import Line, split
 from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import percent
+from tilewright_app.units import brief_label, percent, shape_text
 
 TRIALS_LISTED = 100
 
@@ -43,7 +43,7 @@ class SearchPanel(Panel):
     def _add_tables(self) -> None:
         time = self.document.time
         number: Column[Trial] = Column("Trial", lambda t: t.id, str)
-        kernel: Column[Trial] = Column("Kernel", self._label)
+        kernel: Column[Trial] = Column("Kernel", self._label, whole=True)
         measured: list[Column[Trial]] = [
             Column("Time", lambda t: t.seconds if t.status == OK else None, time, unit="s"),
             Column("Predicted", lambda t: t.predicted, time, unit="s"),
@@ -53,7 +53,7 @@ class SearchPanel(Panel):
         reason: Column[Trial] = Column("Reason", lambda t: f"{t.status}: {t.error}")
         self.failures = Table("Failures", [number, kernel, reason], lambda t: t.id, "No trial has failed.")
         spending: list[Column[KernelFigures]] = [
-            Column("Kernel", lambda f: f"{f.label} {f.shape}"),
+            Column("Kernel", _name),
             Column("Budget", self._share_of_budget, percent, "Of the time that the search has spent", bar=True),
             Column("Trials", lambda f: f.trials, "{:,}".format),
             Column("Gain", lambda f: f.first_seconds and f.first_seconds / f.seconds, "{:.2f}×".format),
@@ -65,8 +65,13 @@ class SearchPanel(Panel):
             self.tables.addTab(table, table.accessibleName())
 
     def _label(self, trial: Trial) -> str:
-        figures = self.document.figures and self.document.figures.workloads.get(trial.workload.hash)
-        return f"{figures.label} {figures.shape}" if figures else "In another layout"
+        """The search also tries kernels in layouts that the model does not have now."""
+        known, dag = self.document.figures.workloads if self.document.figures else {}, trial.workload.dag
+        if figures := known.get(trial.workload.hash):
+            return _name(figures)
+        shape = ", ".join(shape_text(output.shape) for output in dag.outputs)
+        twin = next((f for f in known.values() if (f.shape, f.flops) == (shape, dag.flops)), None)
+        return f"{_name(twin) if twin else shape}, other layout"
 
     def _share_of_budget(self, figures: KernelFigures) -> float:
         spent = self.tuning.progress.spent if self.tuning.progress else {}
@@ -83,7 +88,8 @@ class SearchPanel(Panel):
         figures = self.document.figures
         is_whole = figures and not self.tuning.running and figures.latency != figures.seconds
         whole = f" · {self.document.time(figures.latency)} when timed as a whole" if figures and is_whole else ""
-        self.summary.say(self.tuning.summary + whole)
+        gain = f" · now {points[0][1] / points[-1][1]:.2f}× as fast" if len(points) > 1 else ""
+        self.summary.say(self.tuning.summary + gain + whole)
         waiting = "This appears once every kernel has been timed."
         self.latency.explain("" if points else waiting if self.tuning.running else f"{waiting}\nTune again to go on.")
         ends = [*(at for at, _ in points[1:]), progress.elapsed]
@@ -124,3 +130,7 @@ class SearchPanel(Panel):
         )
         table.set_rows(list(reversed(trials))[:TRIALS_LISTED])
         table.choose(self.document.selection.trial)
+
+
+def _name(figures: KernelFigures) -> str:
+    return f"{brief_label(figures.label)} {figures.shape}"

@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMenu, QWidgetAction
 
 from tilewright.schedule.schedule import step_text
 from tilewright.schedule.steps import Split
 from tilewright.schedule.suggestions import Suggestion, suggestions
 from tilewright_app.studio.dialogs.step import StepDialog
 from tilewright_app.studio.editing import Editing
-from tilewright_app.studio.widgets.controls import action, plain_tip, plain_title
+from tilewright_app.studio.widgets.controls import action, label, plain_title
 
-LONGEST_REASON = 90
+NOTE_COLUMNS = 56
 
 
 def add_steps(menu: QMenu, editing: Editing) -> None:
@@ -25,6 +25,7 @@ def add_steps(menu: QMenu, editing: Editing) -> None:
         return
     stage = inspection.state[selection.stage]
     loop = selection.loop if stage.has_loops and any(x.name == selection.loop for x in stage.loops) else None
+    _add_note(menu, f"Loop {loop} of {stage.name}" if loop else f"Stage {stage.name}")
     groups: dict[str, list[Suggestion]] = defaultdict(list)
     for suggestion in suggestions(inspection.state, stage.name, loop, target):
         groups[suggestion.group].append(suggestion)
@@ -52,9 +53,17 @@ def _fill(menu: QMenu, members: Sequence[Suggestion], editing: Editing) -> None:
     menu.addSeparator()
     for reason, titles in refused.items():
         subject = titles[0] if len(titles) == 1 else f"{titles[0]} and {len(titles) - 1} more"
-        entry = menu.addAction(plain_title(f"{subject}: {textwrap.shorten(reason, LONGEST_REASON, placeholder='…')}"))
-        entry.setToolTip(plain_tip(reason))
-        entry.setEnabled(False)
+        _add_note(menu, f"{subject}: {reason}")
+
+
+def _add_note(menu: QMenu, text: str) -> None:
+    """An entry that cannot be chosen, whose text wraps."""
+    note, entry = label(textwrap.fill(text, NOTE_COLUMNS), "muted"), QWidgetAction(menu)
+    note.setContentsMargins(12, 4, 12, 4)
+    entry.setText(plain_title(text))
+    entry.setDefaultWidget(note)
+    entry.setEnabled(False)
+    menu.addAction(entry)
 
 
 def _write_step(menu: QMenu, editing: Editing, text: str) -> None:

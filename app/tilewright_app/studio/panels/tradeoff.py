@@ -18,6 +18,11 @@ INVITATION = (
 )
 
 
+def _round_size(count: float) -> str:
+    """In decimal units, since that is where the ticks fall."""
+    return f"{count / 1e6:g} MB" if count >= 1e6 else f"{count / 1e3:g} kB"
+
+
 @dataclass(frozen=True)
 class Point:
     bytes: int
@@ -36,7 +41,11 @@ class TradeoffPanel(Panel):
         self.find_plans, self.status = button("Find plans", self._find), Line(indent=6)
         self.use = button("Use this plan", self._use, primary=True)
         self.use.setToolTip("Limit the workspace to this plan's size. Tuning and exports then keep to it")
-        self.plot = Plot("Latency against workspace; the plan in use in blue", exact_size, document.time)
+        self.plot = Plot(
+            "Latency against workspace; the plan in use in blue",
+            _round_size,
+            lambda time: document.time(time) if time else "0",
+        )
         columns: list[Column[Point]] = [
             Column("Workspace", lambda p: p.bytes, exact_size, unit="bytes"),
             Column(
@@ -113,6 +122,6 @@ class TradeoffPanel(Panel):
             size=[20 if point in self.table.chosen() else 12 for point in self.points],
             describe=lambda point: f"{point.bytes:,} bytes, {document.time(point.latency)}",
         )
-        self.plot.draw_points("in use", now, c.accent, size=8)
+        self.plot.draw_points("in use", now, c.accent, size=13, solid=True)
         sizes, times = zip(*places, *now, strict=True)
         self.plot.set_range((0, max(1, *sizes) * 1.05), (0, max(times) * 1.1))

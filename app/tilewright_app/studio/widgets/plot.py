@@ -80,6 +80,7 @@ class Plot(QWidget):
         keys: Sequence[object] = (),
         size: float | list[float] = 6,
         describe: Callable[[Any], str] | None = None,
+        solid: bool = False,
     ) -> None:
         """A click on a point emits its key. `describe` gives a key's tooltip."""
         is_new = name not in self.items
@@ -87,7 +88,7 @@ class Plot(QWidget):
         if is_new:
             item.sigClicked.connect(self._clicked)
         fill = QColor(colour)
-        fill.setAlpha(190)
+        fill.setAlpha(255 if solid else 190)
         x, y = self._coordinates(points)
         item.setData(x=x, y=y, data=list(keys) or None, size=size, pen=None, brush=fill)
         item.opts.update(hoverable=describe is not None, tip=lambda x, y, data: describe(data) if describe else "")

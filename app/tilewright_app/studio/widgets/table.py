@@ -20,7 +20,7 @@ Row = TypeVar("Row")
 BAR = QSize(44, 8)
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 ROWS_MEASURED = 60
-NARROWEST_TEXT = 90
+NARROWEST_TEXT = 76
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,11 @@ class Column(Generic[Row]):
     whole: bool = False
     """Where room is short, this text is the last to be cut."""
     tint: Callable[[Row], str] | None = None
+    brief: Callable[[Row], str] | None = None
+    """What the cell shows, if that is not the whole value. Its tooltip has the whole."""
 
     def shown(self, row: Row) -> str:
-        value = self.value(row)
+        value = (self.brief or self.value)(row)
         return "–" if value is None else self.text(value) if self.text else str(value).replace("\n", " ")
 
 
