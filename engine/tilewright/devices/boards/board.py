@@ -3,6 +3,7 @@
 import json
 import re
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
@@ -11,6 +12,7 @@ from typing import Any
 from tilewright.devices.device import Unit
 from tilewright.errors import UserError
 from tilewright.targets.profiles import read_table
+from tilewright.targets.target import Target
 
 FORMAT = 1
 BOARDS = Path(str(resources.files("tilewright_resources") / "boards"))
@@ -71,6 +73,17 @@ def load_board(name_or_path: str) -> Board:
         raise UserError(f"board '{path}': {error}") from error
 
 
+def require_core(board: str, core: str, triple: str, features: Sequence[str], target: Target) -> None:
+    """The board has the target `core`, with this triple and these features. Code for a lesser one may run on it."""
+    same_family = triple[:5] == target.triple[:5] and target.system == "none"
+    lacking = [feature[1:] for feature in target.features if feature[0] == "+" and feature not in features]
+    if not same_family or lacking:
+        why = f", which lacks {', '.join(lacking)}" if same_family else ""
+        raise UserError(
+            f"{board} cannot run code for target '{target.name}': it is built for {core}{why}; give --target {core}"
+        )
+
+
 def _board(table: dict[str, Any], path: Path) -> Board:
     version = table.pop("format", FORMAT)
     if version != FORMAT:
@@ -90,4 +103,6 @@ def _board(table: dict[str, Any], path: Path) -> Board:
         if not source.is_file():
             raise UserError(f"its source '{source}' does not exist; paths start at the board's own folder")
     profile = path.parent / board.target
-    return replace(board, sources=tuple(map(str, sources)), target=str(profile) if profile.is_file() else board.target)
+    target = str(profile) if profile.is_file() else board.target
+    flags = (f"-I{path.parent / flag[2:]}" if flag.startswith("-I") and flag[2:] else flag for flag in board.flags)
+    return replace(board, sources=tuple(map(str, sources)), target=target, flags=tuple(flags))

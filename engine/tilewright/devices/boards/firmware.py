@@ -46,7 +46,7 @@ def linux_runner(target: Target) -> Path:
     generic = statically_linked(Target(name, "cpu", triple, "generic"))
     flags = [_description_flag(name, generic, "seconds", 1e8), f"-DTW_PAYLOAD_BYTES={_PIPE_PAYLOAD_BYTES}"]
     sources = [MONITOR / "start_linux.c", *_COMMON, *(RUNTIME / name for name in _HOSTED_RUNTIME)]
-    return _cached("runner", generic, [], lambda: _build(Toolset(generic), sources, flags))
+    return _cached("runner", generic, sources, lambda: _build(Toolset(generic), sources, flags))
 
 
 def emulator_firmware(board: Board, target: Target) -> Path:
@@ -100,9 +100,9 @@ def _build(tools: Toolset, sources: Sequence[Path], flags: Sequence[str], script
         return (folder / "program.elf").read_bytes()
 
 
-def _cached(kind: str, identity: object, sources: Sequence[str], build: Callable[[], bytes]) -> Path:
+def _cached(kind: str, identity: object, sources: Sequence[str | Path], build: Callable[[], bytes]) -> Path:
     """The file of a program that depends only on `identity`, these sources and the monitor's, built once a user."""
-    files = [*map(Path, sources), *sorted(MONITOR.iterdir()), *sorted(RUNTIME.glob("*.[ch]"))]
+    files = [*map(Path, sources), *sorted(MONITOR.iterdir()), *sorted(RUNTIME.glob("*.h"))]
     digest = hashlib.sha256(b"\0".join([repr(identity).encode(), *(file.read_bytes() for file in files)]))
     path = cache_folder() / f"{kind}-{digest.hexdigest()[:20]}"
     if not path.exists():

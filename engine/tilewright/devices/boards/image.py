@@ -36,11 +36,21 @@ def link_kernel(code: bytes, symbol: str, target: Target, address: int) -> Image
         return link_files([Path(name) / "kernel.o"], symbol, target, address)
 
 
+def warm_linker(target: Target) -> None:
+    """A user's first link for a target builds its libraries, which takes longer than a trial may."""
+    with tempfile.TemporaryDirectory(prefix="tilewright-") as name:
+        (Path(name) / "empty.c").write_text("void empty(void) {}")
+        Toolset(target).compile(Path(name) / "empty.c", Path(name) / "empty.o")
+        link_files([Path(name) / "empty.o"], "empty", target, 0x10000)
+
+
 def link_files(files: Sequence[Path], symbol: str, target: Target, address: int) -> Image:
     """The same for the objects and archives of a temporary folder."""
     folder = files[0].parent
     (folder / "image.ld").write_text(_SCRIPT.format(address=address))
-    Toolset(target).executable(files, folder / "image.elf", ["-Wl,-T,image.ld", f"-Wl,-e,{symbol}"])
+    # Zig builds its libraries anew for each choice of stripping, so this follows the monitor's own link.
+    flags = ["-Wl,-T,image.ld", f"-Wl,-e,{symbol}", *(["-s"] if target.system == "linux" else [])]
+    Toolset(target).executable(files, folder / "image.elf", flags)
     return read_image((folder / "image.elf").read_bytes())
 
 

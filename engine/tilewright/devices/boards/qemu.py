@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.devices.boards.bench import BoardBench
-from tilewright.devices.boards.board import Board, board_names, load_board
+from tilewright.devices.boards.board import Board, board_names, load_board, require_core
 from tilewright.devices.boards.connection import Connection, Route
 from tilewright.devices.boards.firmware import emulator_firmware
 from tilewright.devices.boards.lanes import patient
@@ -82,10 +82,9 @@ def _emulator(board: Board) -> tuple[str, ...]:
 
 def connect(argument: str, target: Target) -> Qemu:
     board = load_board(argument) if argument else board_for(target)
-    if target.system != "none" or load_target(board.target).triple[:5] != target.triple[:5]:
-        raise UserError(
-            f"the board '{board.name}' cannot run code for target '{target.name}'; give --target {board.target}"
-        )
+    if argument:
+        core = load_target(board.target)
+        require_core(f"the board '{board.name}'", board.target, core.triple, core.features, target)
     _emulator(board)
     return Qemu(board, f"qemu:{argument}" if argument else "qemu")
 

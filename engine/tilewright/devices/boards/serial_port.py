@@ -9,7 +9,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tilewright.devices.boards.bench import BoardBench
+from tilewright.devices.boards.board import require_core
 from tilewright.devices.boards.connection import Connection, Route, greet
+from tilewright.devices.boards.image import warm_linker
 from tilewright.devices.boards.lanes import patient
 from tilewright.devices.boards.monitor import Greeting
 from tilewright.devices.device import Bench, Unit
@@ -76,6 +78,7 @@ class SerialBoard:
         return patient(workers.lanes(1)[:1])
 
     def open(self, target: Target, threads: int) -> Bench:
+        warm_linker(target)
         connection = Connection(route(self.name.removeprefix("serial:")))
         if _identity(connection.greeting) != self.identity:
             connection.close()
@@ -105,7 +108,7 @@ def route(address: str) -> Route:
 def connect(argument: str, target: Target) -> SerialBoard:
     way = route(argument)
     greeting = greet(way)
-    _require_match(way.name, greeting, target)
+    require_core(way.name, greeting.target, greeting.triple, greeting.features, target)
     if not greeting.overhead_ticks:
         raise UserError(f"the counter of {way.name} stands still; give its port a tw_port_counter that counts")
     description = f"{greeting.board}, a {greeting.cpu} with {greeting.arena_bytes >> 10:,} KiB of RAM for kernels"
@@ -124,15 +127,3 @@ def discover() -> list[SerialBoard]:
 
 def _identity(greeting: Greeting) -> str:
     return f"{greeting.board} ({greeting.cpu}, {greeting.unit})"
-
-
-def _require_match(name: str, greeting: Greeting, target: Target) -> None:
-    """Code for a lesser core of the same family may run on a board."""
-    same_family = greeting.triple[:5] == target.triple[:5] and target.system == "none"
-    lacking = [feature[1:] for feature in target.features if feature[0] == "+" and feature not in greeting.features]
-    if not same_family or lacking:
-        why = f", which lacks {', '.join(lacking)}" if same_family else ""
-        raise UserError(
-            f"{name} cannot run code for target '{target.name}': its firmware is for {greeting.target}{why}; "
-            f"give --target {greeting.target}"
-        )

@@ -40,6 +40,8 @@ class SshComputer:
     host: str
     identity: str
     cores: int
+    runner: str
+    """The name of the file that it was sent."""
     unit: Unit = "seconds"
     exact: bool = False
     runs_programs: bool = False
@@ -58,7 +60,7 @@ class SshComputer:
         return patient(workers.lanes(1)[:1])
 
     def open(self, target: Target, threads: int) -> Bench:
-        return BoardBench(Connection(route(self.host, target)), statically_linked(target), threads)
+        return BoardBench(Connection(route(self.host, self.runner, target)), statically_linked(target), threads)
 
     def close(self) -> None:
         pass
@@ -76,8 +78,8 @@ def connect(argument: str, target: Target) -> SshComputer:
     runner = linux_runner(target)
     upload = f"mkdir -p {_FOLDER} && cd {_FOLDER} && cat > $$ && test $(wc -c < $$) = {runner.stat().st_size}"
     _ask(argument, f"{upload} && chmod +x $$ && mv -f $$ {runner.name}", runner.read_bytes())
-    greet(route(argument, target))
-    return SshComputer(argument, _identity(facts, system), len(facts.get("processor", [""])))
+    greet(route(argument, runner.name, target))
+    return SshComputer(argument, _identity(facts, system), len(facts.get("processor", [""])), runner.name)
 
 
 @functools.cache
@@ -98,8 +100,8 @@ def _advice(host: str) -> str:
     return f"check that `ssh {host}` logs in without asking anything"
 
 
-def route(host: str, target: Target) -> Route:
-    script = " ".join([f"exec {_FOLDER}/{linux_runner(target).name}", *map(str, needed_bits(target))])
+def route(host: str, runner: str, target: Target) -> Route:
+    script = " ".join([f"exec {_FOLDER}/{runner}", *map(str, needed_bits(target))])
     dial = functools.partial(ProgramLine, _command(host, script))
     return Route(host, dial, _advice(host), _PATIENCE_SECONDS, COMEBACK_SECONDS, _IDLE_SECONDS)
 

@@ -7,10 +7,12 @@ import select
 import shutil
 import subprocess
 import threading
+import time
 import zlib
 from dataclasses import dataclass, replace
 
 import numpy as np
+import psutil
 import pytest
 
 from tilewright.codegen.llvm import machine
@@ -27,6 +29,17 @@ from tilewright.tensor.workload import Workload
 def needs(*programs):
     missing = [program for program in programs if not shutil.which(program)]
     return pytest.mark.skipif(bool(missing), reason=f"{' and '.join(missing)} is not installed")
+
+
+def ends(process):
+    """An orphan may stay a zombie, where the first process reaps none."""
+    deadline = time.monotonic() + 60
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+    return True
 
 
 class PluggedBoard:
@@ -91,6 +104,7 @@ class PluggedBoard:
 BODIES = {
     "traps": "call void @llvm.trap()\nunreachable",
     "reads no memory": "%x = load volatile i32, ptr inttoptr (i32 4026531840 to ptr)\nret i32 %x",
+    "reads address 4": "%x = load volatile i32, ptr inttoptr (i32 4 to ptr)\nret i32 %x",
     "hangs": "br label %again\nagain:\nbr label %again",
     "does nothing": "ret i32 0",
     "fails": "ret i32 1",

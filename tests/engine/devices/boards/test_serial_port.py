@@ -31,7 +31,12 @@ def connection(board, **changes):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [("mps2-an386", "cortex-m4"), ("mps3-an547", "cortex-m55"), ("riscv32-virt", "rv32imac")],
+    [
+        ("mps2-an386", "cortex-m4"),
+        ("mps2-an500", "cortex-m7"),
+        ("mps3-an547", "cortex-m55"),
+        ("riscv32-virt", "rv32imac"),
+    ],
 )
 def test_every_port_counts_as_the_qemu_device_does_and_outlives_bad_kernels(plugged, name, target):
     target, case = load_target(target), scaled()
