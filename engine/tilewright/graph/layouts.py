@@ -16,8 +16,8 @@ _BLOCK_BYTES = 64
 
 
 def output_layout(dag: Dag, inputs: Sequence[Layout | None], policy: str) -> Layout | None:
-    """The layout for the DAG's one output, given those of its inputs. None is row-major."""
-    (output,) = dag.outputs
+    """The layout for the DAG's first output, given those of its inputs. None is row-major."""
+    output = dag.outputs[0]
     heavy = [stage for stage in dag.stages if is_heavy(stage) and stage.shape == output.shape]
     inherited = [_channels_of(x) for x, t in zip(inputs, dag.inputs, strict=True) if x and t.rank == output.rank]
     channels = _channels(heavy[-1]) if heavy else None

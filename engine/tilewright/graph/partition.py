@@ -33,7 +33,7 @@ def partition(graph: Graph, layout: str = LAYOUTS[0]) -> KernelGraph:
         if len(inputs) == 1 and layouts.get(inputs[0]) is None and _is_reshape(dag):
             views[last.outputs[0]] = views.get(inputs[0], inputs[0])
             continue
-        if len(last.outputs) == 1 and last.outputs[0] not in row_major:
+        if all(tensor.size == 1 for tensor in dag.outputs[1:]) and last.outputs[0] not in row_major:
             layouts[last.outputs[0]] = output_layout(dag, [layouts.get(name) for name in inputs], layout)
         stored = dict(zip((*dag.inputs, *dag.outputs), map(layouts.get, (*inputs, *last.outputs)), strict=True))
         workload = Workload.of(_with_layouts(dag, stored))

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from tilewright.lowering.arithmetic import expand_arithmetic
 from tilewright.lowering.conditions import fold_conditions, holds
 from tilewright.lowering.ir import Buffer, Index, Read
+from tilewright.lowering.offsets import collect_offsets
 from tilewright.lowering.packing import Packing, packed_reads
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.nests import Nest, Nests
@@ -93,7 +94,7 @@ class Flattening:
                     return _compared(node.code, right - left)
             return fold_conditions(node.with_children(tuple(map(flat, node.children()))))
 
-        return rewrite([flat(root) for root in roots], expand_arithmetic)
+        return rewrite([flat(root) for root in roots], lambda node: expand_arithmetic(collect_offsets(node)))
 
     def _read(self, load: Load, indices: Sequence[Affine | Expr]) -> Expr:
         buffer, storage = self.buffers[load.tensor.name][load.field], self._bound.storage[load.tensor.name]

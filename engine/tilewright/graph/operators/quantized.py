@@ -2,6 +2,7 @@
 
 Zero points are expanded out of the sum, so that the dot product itself reads 8-bit values:
 sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * (sum(b) - zb * depth).
+Constant weights with a zero point are moved to int8, the one type that every CPU's dot products take for them.
 """
 
 from dataclasses import dataclass
@@ -11,14 +12,19 @@ from tilewright.graph.operators.convolution import convolve
 from tilewright.graph.operators.elementwise import elementwise, widened
 from tilewright.graph.operators.indexing import broadcast_load
 from tilewright.graph.operators.matmul import matmul
+from tilewright.graph.operators.movement import reshape
 from tilewright.graph.operators.reduction import total
-from tilewright.graph.operators.windows import Sliding
+from tilewright.graph.operators.windows import Sliding, Window
 from tilewright.tensor import te
+from tilewright.tensor.dag import is_constant
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Expr, Tensor
+from tilewright.tensor.expr import Expr, Operand, Reduce, Tensor
 
 MAX_DEPTH = (2**31 - 1) // 255**2
 """The longest dot product of 8-bit values that int32 is sure to hold."""
+
+_LEAST_FILTERS = 8
+"""With fewer filters in a group, summing its windows costs more than weights of 16 bits do."""
 
 
 @dataclass(frozen=True)
@@ -36,11 +42,7 @@ class Quantized:
 
     def centred(self) -> Tensor:
         """8-bit values less their zero point, in 16 bits."""
-        if self.zero is None:
-            return self.stored
-        return elementwise(
-            lambda x, z: x.astype(DType.INT16) - z.astype(DType.INT16), self.stored, self.zero, name="centre"
-        )
+        return self.stored if self.zero is None else _centred(self.stored, self.zero)
 
     def real(self, dtype: DType = DType.FLOAT32) -> Tensor:
         def value(scale: Expr, stored: Expr, *zero: Expr) -> Expr:
@@ -57,12 +59,29 @@ def quantize(
     low, high = bounds or (dtype.lowest, dtype.highest)
 
     def value(real: Expr, *parameters: Expr) -> Expr:
-        steps = te.round((real / parameters[0]).astype(real.dtype) if scale else real)
-        steps = steps + parameters[-1].astype(steps.dtype) if zero else steps
-        raised = te.select(steps > low, steps, low)
-        return te.select(raised < high, raised, high).astype(DType.INT32)
+        steps = widened((real / parameters[0]).astype(real.dtype) if scale else real)
+        origin = parameters[-1].astype(DType.INT32) if zero else te.const(0, DType.INT32)
+        least, most = (limit - origin.astype(steps.dtype) if zero else limit for limit in (low, high))
+        raised = te.select(steps > least, steps, least)
+        whole = te.round(te.select(raised < most, raised, most)).astype(DType.INT32)
+        return whole + origin if zero else whole
 
     return elementwise(value, x, *filter(None, [scale, zero]), dtype=dtype, name="quantize")
+
+
+def signed(x: Tensor) -> Tensor:
+    """uint8 values less 128, as int8."""
+    return elementwise(lambda value: (value ^ 0x80).bitcast(DType.INT8), x, name="signed")
+
+
+def _as_signed(weights: Tensor, zero: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    if zero is not None and weights.dtype is zero.dtype is DType.UINT8 and is_constant(weights):
+        return signed(weights), signed(zero)
+    return weights, zero
+
+
+def _centred(x: Tensor, zero: Tensor) -> Tensor:
+    return elementwise(lambda a, z: a.astype(DType.INT16) - z.astype(DType.INT16), x, zero, name="centre")
 
 
 def integer_matmul(
@@ -75,6 +94,7 @@ def integer_matmul(
     transpose_b: bool = False,
 ) -> Tensor:
     """The int32 product of matrices less their zero points, which broadcast to the result."""
+    b, b_zero = _as_signed(b, b_zero)
     products = matmul(a, b, transpose_a=transpose_a, transpose_b=transpose_b)
     if a_zero is None and b_zero is None:
         return products
@@ -96,10 +116,13 @@ def integer_convolution(
 ) -> Tensor:
     """The int32 convolution with (output, input, taps...) weights, which may have a zero point for each output."""
     channels, fill = weights.shape[0], x_zero[[0] * x_zero.rank] if x_zero else 0
+    if weight_zero is not None and groups > 1 and channels // groups < _LEAST_FILTERS:
+        weights, weight_zero = _centred(weights, reshape(weight_zero, (-1, *[1] * (weights.rank - 1)))), None
+    weights, weight_zero = _as_signed(weights, weight_zero)
     products = convolve(x, lambda k, c, taps: weights[k, c, *taps], channels, sliding, groups, fill)
     if x_zero is None and weight_zero is None:
         return products
-    windows = convolve(x, lambda *_: te.const(1, DType.INT32), groups, sliding, groups, fill)
+    windows = window_sums(x, sliding, groups, fill)
     filters = total(weights, range(1, weights.rank), keep=False)
 
     def value(*i: Expr) -> Expr:
@@ -114,6 +137,22 @@ def integer_convolution(
         return _corrected(products[i], window, za, filters[k], zb, prod(weights.shape[1:]))
 
     return te.compute(products.shape, value, "centred")
+
+
+def window_sums(x: Tensor, sliding: Sliding, groups: int, fill: Operand) -> Tensor:
+    """The sum of each group's window. Each position's channels are summed once, however many windows hold it."""
+    batch, channels, extents = sliding.split(x.shape)
+    depth = channels // groups
+
+    def at_position(*i: Expr) -> Reduce:
+        (n, group, positions), c = sliding.split(i), te.axis(depth, "c")
+        return te.sum(widened(x[sliding.join(n, group * depth + c if groups > 1 else c, positions)]), c)
+
+    sums = te.compute(sliding.join(batch, groups, extents), at_position, "sum") if depth > 1 else x
+    if depth > 1 and all(window == Window(1) for window in sliding.windows):
+        return sums
+    padding = (widened(fill) if isinstance(fill, Expr) else fill) * depth if depth > 1 else fill
+    return convolve(sums, lambda *_: te.const(1, DType.INT32), groups, sliding, groups, padding)
 
 
 def _corrected(products: Expr, a_sum: Expr, za: Expr | None, b_sum: Expr, zb: Expr | None, depth: int) -> Expr:

@@ -14,6 +14,7 @@ from tilewright.graph.operators import reduction
 from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.fixed_point import Multiplier, requantize, rounded_away
 from tilewright.graph.operators.movement import filled, reshape
+from tilewright.graph.operators.quantized import signed
 from tilewright.importers.tflite.call import Argument, Call
 from tilewright.importers.tflite.encoding import Encoding
 from tilewright.tensor import te
@@ -29,6 +30,8 @@ class Layer:
     """The dimension of the weights along which output channels run."""
     sees_all_weights: bool = True
     """Whether every output sums over all of its channel's weights, so that the input's zero point adds a constant."""
+    totals: Callable[[Tensor, int], Tensor] | None = None
+    """The sum of the inputs that each output sees, if all channels see the same. It broadcasts to the sums."""
     row_dimensions: int = 1
     """Hybrid layers: how many leading dimensions of the input index the rows that have a scale each."""
     asymmetric: bool = False
@@ -93,7 +96,12 @@ def _integer(
     if wide and _may_overflow(call, kernel, layer.channel_axis):
         data = cast(data, DType.INT64)
         kernel = cast(kernel, DType.INT64)
-    sums = layer.contract(data, kernel, zero_point)
+    if layer.totals and kernel.dtype is DType.INT16 and weights.dtype is data.dtype is DType.UINT8:
+        # The weights keep 8 bits, for the faster dot products, and their zero point is taken out of the sums.
+        products, rest = layer.contract(data, signed(weights.tensor), zero_point), weights.encoding.zero_point - 128
+        sums = elementwise(lambda p, t: p - t * rest, products, layer.totals(data, zero_point), name="centred")
+    else:
+        sums = layer.contract(data, kernel, zero_point)
     folded = call.materialized(offsets) if offsets else None
     scales = weights.encoding.channel_scales(channels).tolist()
     multipliers = [Multiplier.of(x.encoding.scale * scale / output.scale) for scale in scales]

@@ -54,6 +54,11 @@ class Group:
         """Whether some operand is the same in every column, as the left matrix of a product is."""
         return is_heavy(self.work) and any(x.strides and not self.depends(x, column) for x in self.operands)
 
+    def transposes(self, column: str) -> bool:
+        """Whether a plain map takes each column from a cache line of its own, which the next rows will use again."""
+        crossed = (x.strides for x in self.operands if 16 <= x.strides.get(self.names.get(column, ""), 0) < math.inf)
+        return isinstance(self.work.body, Expr) and not self.transforms and any(1 in x.values() for x in crossed)
+
     def tap_along(self, axis: str) -> Axis | None:
         """The reducing axis of a window that slides along this axis of the head."""
         indices = (axes_in(index) for load in self.work.loads() for index in load.indices)
@@ -213,7 +218,8 @@ def _ranked(nest: Nest, operands: Sequence[Operand], around: Sequence[Operand], 
         stride = operand.strides.get(axis, 0)
         if stride <= 1 or (operand.tensor.constant and stride < math.inf):
             return 0.0
-        return (1.0 if stride <= 2 else lanes) * (
+        gathering = lanes * (2.5 if operand.tensor.dtype.bytes == 1 else 1.0)
+        return (1.0 if stride <= 2 else gathering) * (
             min(1.0, 4 * operand.tensor.size / points(tensor)) + 0.1 if reused else 1.0
         )
 

@@ -39,11 +39,16 @@ def reduce_around(
         draft.apply(Tensorize(work, lanes, intrinsic.name))
 
 
+def _strides(group: Group) -> dict[str, float]:
+    """The shortest step that each reducing axis takes through the data."""
+    data = [x for x in group.operands if not x.tensor.constant] or group.operands
+    names = [axis.name for axis in group.work.reduce_axes]
+    return {name: min((x.strides[name] for x in data if name in x.strides), default=0) for name in names}
+
+
 def _in_memory_order(draft: Draft, group: Group) -> tuple[list[str], dict[str, int]]:
     """The reducing loops and their extents, with the loop that takes the shortest steps through the data last."""
-    data = [x for x in group.operands if not x.tensor.constant] or group.operands
-    extents = {axis.name: axis.extent for axis in group.work.reduce_axes}
-    strides = {name: min((x.strides[name] for x in data if name in x.strides), default=0) for name in extents}
+    extents, strides = {axis.name: axis.extent for axis in group.work.reduce_axes}, _strides(group)
     loops = []
     for name in list(extents):
         divisor = max((x.divisors.get(name, 1) for x in group.operands), default=1)
@@ -93,7 +98,8 @@ def reduce_across(draft: Draft, group: Group, partial: str, site: Site | None, r
     work, tensor = group.work, draft.state[partial].tensor
     draft.attach([work.name, partial], site)
     tile = [*([draft.fused(partial, rows)] if rows and site is not None else []), tensor.axes[-1].name]
-    draft.reorder(partial, [*(axis.name for axis in tensor.reduce_axes), *tile])
+    strides = dict(zip((axis.name for axis in tensor.reduce_axes), _strides(group).values(), strict=True))
+    draft.reorder(partial, [*sorted(strides, key=lambda name: -strides[name]), *tile])
     draft.unroll(partial, tile, vectorize_last=True)
     if len(rows) > 1 and work is not group.head:
         draft.fused(work.name, rows)

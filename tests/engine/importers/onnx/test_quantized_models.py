@@ -6,9 +6,14 @@ import pytest
 from onnx import TensorProto, helper
 from onnxruntime import quantization
 
+from tests.engine.cpus import CPUS
 from tests.engine.importers.onnx.generated import Draw, generated
 from tests.engine.importers.onnx.models import Case, Constant, build, one_node
 from tilewright import UnsupportedModel
+from tilewright.graph.partition import partition
+from tilewright.schedule.steps import Tensorize
+from tilewright.search.space import Space
+from tilewright.tensor.dag import is_heavy
 
 
 def network(draw):
@@ -158,3 +163,64 @@ def test_qlinear_operators_match_exactly(draw):
     ]
     bias = [Constant(draw.array([channels], "int32", -999, 999))] * (op_type == "QLinearConv")
     return one_node(op_type, x, scales[0], zeros[0], Constant(w), scales[1], zeros[1], scales[2], zeros[2], *bias)
+
+
+@generated
+def test_convolutions_with_zero_points_match_exactly(draw):
+    groups, depth, filters = draw.choice([(1, 1, 9), (1, 5, 3), (1, 16, 8), (2, 4, 8), (3, 2, 2), (6, 1, 1), (2, 1, 9)])
+    size, stored = draw.sizes(2, 1, 3), draw.choice([Constant, np.asarray])
+    x, w = draw.array([2, groups * depth, 7, 6], "uint8"), draw.array([groups * filters, depth, *size], "uint8")
+    zeros = draw.choice([Constant, np.asarray])(draw.array([], "uint8")), stored(draw.array([], "uint8"))
+    options = {"strides": draw.sizes(2, 1, 2), "dilations": draw.sizes(2, 1, 2), "pads": draw.sizes(4, 0, 1)}
+    return one_node("ConvInteger", x, stored(w), *zeros, group=groups, **options)
+
+
+@pytest.mark.parametrize("zero", [-128, -3, 0, 127])
+def test_ties_round_to_even_before_the_zero_point_is_added(zero):
+    x = np.array([*np.arange(-300, 300) / 4, -np.inf, np.inf, 3e38, -3e38], "float32")
+    expected = np.clip(np.rint(x.astype("float64") * 2) + zero, -128, 127).astype("int8")
+    case = one_node("QuantizeLinear", x, Constant(0.5, "float32"), np.int8(zero), expected=[expected])
+    case.check(case.compiled())
+
+
+def test_a_nan_reaches_the_scale_of_dynamic_quantisation():
+    x = Draw(6).array([3, 100])
+    x[1, 37] = np.nan
+    assert np.isnan(one_node("DynamicQuantizeLinear", x, outputs=3).compiled()[1])
+
+
+def mobile_block(path, form, weights):
+    draw, node = Draw(7), helper.make_node
+    nodes = [
+        node("Conv", ["x", "w1"], ["first"], pads=[1, 1, 1, 1]),
+        node("Conv", ["first", "w2"], ["depthwise"], pads=[1, 1, 1, 1], group=32),
+        node("Conv", ["depthwise", "w3"], ["y"]),
+    ]
+    shapes = {"w1": [32, 3, 3, 3], "w2": [32, 1, 3, 3], "w3": [48, 32, 1, 1]}
+    inputs = {"x": draw.array([1, 3, 24, 24])}
+    model = build(nodes, inputs, ["y"], {name: draw.array(shape) for name, shape in shapes.items()}, 19)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [1, 48, 24, 24]))
+    kind = quantization.QuantType[weights]
+    if form == "dynamic":
+        quantization.quantize_dynamic(model, path, weight_type=kind)
+    else:
+        options = {"weight_type": kind, "activation_type": kind}
+        quantization.quantize_static(model, path, Calibration(inputs), quantization.QuantFormat[form], **options)
+    return partition(Case(onnx.load(path), inputs).graph())
+
+
+@pytest.mark.parametrize(("cpu", "instruction"), [("vnni", "vpdpbusd"), ("avx2", "pmaddwd"), ("dotprod", "sdot")])
+@pytest.mark.parametrize(("form", "weights"), [("QDQ", "QInt8"), ("QOperator", "QUInt8"), ("dynamic", "QUInt8")])
+def test_untuned_convolutions_use_the_dot_product(tmp_path, form, weights, cpu, instruction):
+    kernels = mobile_block(tmp_path / "q.onnx", form, weights).kernels
+    first, _, last = (k.workload for k in kernels if any(map(is_heavy, k.workload.dag.stages)))
+    for workload in (first, last):
+        steps = Space(workload, CPUS[cpu], 1).first().schedule.steps
+        assert any(isinstance(step, Tensorize) and step.intrinsic.endswith(instruction) for step in steps)
+
+
+def test_dynamic_quantisation_keeps_the_layout_of_its_input(tmp_path):
+    kernel = [k for k in mobile_block(tmp_path / "q.onnx", "dynamic", "QUInt8").kernels if len(k.outputs) == 3][-1]
+    dag = kernel.workload.dag
+    assert dag.inputs[0].layout is not None
+    assert dag.outputs[0].layout == dag.inputs[0].layout

@@ -1,5 +1,6 @@
 """Quantisation, and the operators on quantised tensors."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -106,14 +107,15 @@ def _same(call: Call, a: Tensor | None, b: Tensor | None) -> bool:
 
 def dynamically_quantized(x: Tensor) -> Quantized:
     """As uint8, over a range that holds all of `x` and zero."""
-    low, high = (reduce(x, range(x.rank), fold, keep=False, name=fold.__name__) for fold in (te.min, te.max))
 
-    def step(least: Expr, most: Expr) -> Expr:
-        span = te.maximum(most, 0) - te.minimum(least, 0)
-        return te.select(span.equal(0), 1, span / 255)
+    def widest(a: Sequence[Expr], b: Sequence[Expr]) -> list[Expr]:
+        # It is enough for one end to keep a NaN, since the scale is made of both.
+        return [te.select(a[0] < b[0], a[0], b[0]), te.maximum(a[1], b[1])]
 
-    scale = elementwise(step, low, high, name="scale")
-    zero = quantize(elementwise(lambda least: -te.minimum(least, 0), low, name="offset"), scale, None, DType.UINT8)
+    ends = reduce(x, range(x.rank), lambda v, over: te.reduce([v, v], over, [0, 0], widest), keep=False, name="range")
+    low, high = ends.load((), 0), ends.load((), 1)
+    scale = te.compute((), lambda: te.select(high.equal(low), 1, (high - low) / 255), "scale")
+    zero = quantize(te.compute((), lambda: -low, "offset"), scale, None, DType.UINT8)
     return Quantized(quantize(x, scale, zero, DType.UINT8), scale, zero)
 
 

@@ -9,6 +9,8 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators.convolution import convolve, convolve_transposed
 from tilewright.graph.operators.matmul import matmul
 from tilewright.graph.operators.movement import reshape, transpose
+from tilewright.graph.operators.quantized import window_sums
+from tilewright.graph.operators.reduction import total
 from tilewright.graph.operators.windows import Sliding, Window
 from tilewright.importers.tflite.call import Argument, Call, converts
 from tilewright.importers.tflite.linear import Layer, linear
@@ -32,7 +34,9 @@ def sliding(call: Call, extents: Sequence[int], sizes: Sequence[int]) -> Sliding
 def dense(call: Call) -> Layer:
     """Rows of the input against rows of the weights."""
     asymmetric = bool(call.option("asymmetric_quantize_inputs"))
-    return Layer(lambda x, w, _: matmul(x, w, transpose_b=True), asymmetric=asymmetric)
+    return Layer(
+        lambda x, w, _: matmul(x, w, transpose_b=True), totals=lambda x, _: total(x, [-1]), asymmetric=asymmetric
+    )
 
 
 @converts("CONV_2D")
@@ -44,6 +48,7 @@ def _conv(call: Call) -> Tensor:
     windows, groups = sliding(call, x.shape[1:3], sizes), x.shape[3] // depth
     layer = Layer(
         lambda data, w, fill: convolve(data, lambda k, c, taps: w[k, *taps, c], channels, windows, groups, fill),
+        totals=(lambda data, fill: window_sums(data, windows, 1, fill)) if groups == 1 else None,
         asymmetric=groups > 1 or np.unique(weights.encoding.scales).size > 1,
     )
     return linear(call, layer, x, weights, call.optional(2), limits=call.activation)
