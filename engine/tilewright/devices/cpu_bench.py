@@ -80,7 +80,7 @@ class CpuBench:
         """The calls' status, and the seconds that each took."""
         table, seconds = (NativeCall * len(calls))(*calls), (ctypes.c_double * len(calls))()
         status = self._stopwatch.tw_time_calls(
-            table, len(calls), scene and ctypes.byref(scene), self._pool.address, seconds
+            table, len(calls), scene and ctypes.byref(scene), self._pool.address, self.threads, seconds
         )
         return status, [max(value, _SHORTEST) for value in seconds]
 

@@ -5,6 +5,7 @@ median of the others decides.
 """
 
 import math
+import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +19,15 @@ CLEAR_LOSS = 1.2
 LEAST_GAIN = 0.003
 _CONFIDENCE = 2.0  # standard errors
 _INTERRUPTED = 1.3
-"""A turn whose two costs multiply to this much more than the quietest turn's has been disturbed."""
+"""A run that takes this much longer than the same kernel's fastest has been disturbed."""
+
+_LUCK = 0.08
+"""How far a fastest run may lie from a typical one, as a logarithm."""
+
+_MOST_DRIFT = 1.25
+
+_TIE = 1.0005
+"""A challenger that has not won is stored as at least this much slower, so that the records rank as the duels did."""
 
 _CHEAP_SECONDS = 0.01
 
@@ -30,6 +39,16 @@ class Outcome:
     incumbent: float
     """The incumbent's typical cost; after only a few runs, a bound on it."""
     turns: int
+
+    def cost_beside(self, stored: float) -> float:
+        """The challenger's cost, where the incumbent's is `stored`.
+
+        A win on a much slower machine than that cost was found on keeps its place, but not its size: a kernel that is
+        long enough to be interrupted in every run loses by far too much.
+        """
+        if self.ratio >= 1:
+            return stored * max(self.ratio, _TIE)
+        return min(self.ratio * max(stored, self.incumbent / _MOST_DRIFT), stored * (1 - LEAST_GAIN))
 
 
 def settle(timer: Timer, seconds: float = 0.05) -> float:
@@ -45,10 +64,8 @@ def duel(challenger: Timer, incumbent: Timer, hint: float = math.inf) -> Outcome
     theirs = incumbent()
     ours = hint if 4 * theirs < hint < math.inf and hint > 0.02 else challenger()
     if min(ours, hint) > CLEAR_LOSS * theirs and theirs < _CHEAP_SECONDS and min(ours, hint) < 3 * _CHEAP_SECONDS:
-        ours, theirs = (
-            min(ours, challenger()),
-            min(theirs, incumbent()),
-        )  # one more turn costs less than a wrong verdict
+        # One more turn costs less than a wrong verdict.
+        ours, theirs = min(ours, challenger()), min(theirs, incumbent())
     if min(ours, hint) > CLEAR_LOSS * theirs:
         return Outcome((hint if ours > 2 * hint else ours) / theirs, _bound([theirs]), 1)
     heat = _Turns(challenger, incumbent)
@@ -63,14 +80,18 @@ def duel(challenger: Timer, incumbent: Timer, hint: float = math.inf) -> Outcome
 
 
 def gain_and_error(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
-    """The median of log(theirs / ours) over the quiet turns, and its standard error from their median deviation."""
-    turns = sorted((a * b, math.log(b / a)) for a, b in zip(ours, theirs, strict=True))
-    gains = [
-        gain for n, (load, gain) in enumerate(turns) if n < max(3, len(turns) / 4) or load < _INTERRUPTED * turns[0][0]
-    ]
-    middle = statistics.median(gains)
+    """The median of log(theirs / ours) over the quiet turns, and its standard error from their median deviation.
+
+    On a busy machine one side or the other is interrupted in most turns. Whatever such turns say, the gain cannot be
+    far from that of each side's fastest run, and any distance between the two adds to the error.
+    """
+    our_least, their_least = min(ours), min(theirs)
+    turns = sorted((max(a / our_least, b / their_least), math.log(b / a)) for a, b in zip(ours, theirs, strict=True))
+    gains = [gain for n, (load, gain) in enumerate(turns) if n < 3 or load < _INTERRUPTED]
+    middle, fastest = statistics.median(gains), math.log(their_least / our_least)
     spread = statistics.median(abs(gain - middle) for gain in gains)
-    return middle, 1.86 * spread / math.sqrt(max(1, len(gains) - 2))
+    believed = min(max(middle, fastest - _LUCK), fastest + _LUCK)
+    return believed, 1.86 * spread / math.sqrt(max(1, len(gains) - 2)) + abs(middle - believed)
 
 
 def _typical(samples: list[float]) -> float:
@@ -87,6 +108,7 @@ class _Turns:
         self._challenger, self._incumbent = challenger, incumbent
         self._ours: list[float] = []
         self._theirs: list[float] = []
+        self._order = random.Random(0)
         self.gain = self.error = 0.0
 
     @property
@@ -112,7 +134,8 @@ class _Turns:
                 return
 
     def _turn(self) -> None:
-        if self.count % 2:
+        # In a fixed order, the system's time slices could end in the same side's run turn after turn.
+        if self._order.random() < 0.5:
             theirs, ours = self._incumbent(), self._challenger()
         else:
             ours, theirs = self._challenger(), self._incumbent()

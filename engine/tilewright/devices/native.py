@@ -42,7 +42,7 @@ def stopwatch() -> ctypes.CDLL:
     with resources.as_file(resources.files("tilewright_resources") / "devices" / "stopwatch.c") as source:
         library = native_library(source)
     pointer, count = ctypes.c_void_p, ctypes.c_int32
-    library.tw_time_calls.argtypes = (pointer, count, pointer, pointer, pointer)
+    library.tw_time_calls.argtypes = (pointer, count, pointer, pointer, count, pointer)
     library.tw_peak_flops.argtypes = (count, count, pointer, count)
     library.tw_peak_bandwidth.argtypes = (pointer, ctypes.c_size_t, count, count, pointer, count)
     library.tw_peak_flops.restype = library.tw_peak_bandwidth.restype = ctypes.c_double

@@ -11,7 +11,7 @@ from tilewright.codegen.kernel import BuiltKernel, build_kernel
 from tilewright.codegen.link import kernel_symbol
 from tilewright.devices.cases import Case, Constants, make_case
 from tilewright.devices.device import Bench, Device, Loaded, LoadedProgram, Peaks
-from tilewright.devices.duel import duel, settle
+from tilewright.devices.duel import Outcome, duel, settle
 from tilewright.devices.program import Program
 from tilewright.devices.worker import shared_folder
 from tilewright.graph.variants import variant
@@ -51,10 +51,8 @@ class Compiled:
 class Measurement:
     fault: str = ""
     cost: float = 0.0
-    """In the device's unit; but beside an incumbent, as a multiple of the incumbent's cost."""
-    incumbent: float | None = None
-    """The incumbent's cost just now, or a bound on it."""
-    turns: int = 1
+    """In the device's unit, if there was no duel."""
+    duel: Outcome | None = None
     winner: BuiltKernel | None = None
 
 
@@ -120,7 +118,7 @@ def measure(
         theirs = _held(setup, workload, incumbent)
         outcome = duel(lambda: ours.loaded.time(footprint), lambda: theirs.loaded.time(footprint), verdict.cost)
         winner = ours.kernel if outcome.ratio < 1 else None
-        result = Measurement("", outcome.ratio, outcome.incumbent, outcome.turns, winner)
+        result = Measurement(duel=outcome, winner=winner)
     if incumbent not in (None, schedule):
         _kernels.pop((setup, workload, incumbent if result.winner else schedule), None)
     return result

@@ -1,6 +1,7 @@
 """The main loop of a worker process: it reads pickled calls from its standard input, and answers each."""
 
 import contextlib
+import gc
 import os
 import pickle
 import pkgutil
@@ -30,6 +31,9 @@ def main() -> None:
         with contextlib.suppress(Exception):  # the job that needs it will meet the same fault, and report it
             if callable(found := pkgutil.resolve_name(name)):
                 found()
+    # The compiler makes millions of short-lived objects, and few cycles.
+    gc.freeze()
+    gc.set_threshold(50_000)
     with contextlib.suppress(BrokenPipeError):
         while True:
             write_frame(replies, _answer(inbox.get()))

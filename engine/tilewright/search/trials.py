@@ -29,9 +29,6 @@ COMPILE_SECONDS = 20.0
 RUN_SECONDS = 5.0
 """A candidate's time-outs, which grow for a kernel that is known to take long."""
 
-_TIE = 1.0005
-"""A challenger that has not won is stored as at least this much slower, so that the records rank as the duels did."""
-
 
 class NoReference(Exception):
     """The evaluator cannot say what a workload should give, so no trial of it can be trusted."""
@@ -119,14 +116,15 @@ class Station:
         if result.fault:
             return Judged(self._commit(candidate, "wrong", compiled, error=result.fault), incumbent)
         cost = result.cost
-        if incumbent and incumbent.seconds and not self._setup.device.exact:
-            anchor = min(incumbent.seconds, result.incumbent or incumbent.seconds)
-            if anchor < 0.99 * incumbent.seconds:
-                incumbent = self._lab.records.retime(incumbent, anchor)
-            cost = (incumbent.seconds or anchor) * (cost if cost < 1 else max(cost, _TIE))
+        if result.duel and incumbent and incumbent.seconds:
+            if result.duel.incumbent < 0.99 * incumbent.seconds:
+                incumbent = self._lab.records.retime(incumbent, result.duel.incumbent)
+            cost = result.duel.cost_beside(incumbent.seconds or result.duel.incumbent)
         if result.winner and (incumbent is None or cost < (incumbent.seconds or 0)):
             self._lab.keep(self._subject.workload, candidate.schedule, result.winner)
-        return Judged(self._commit(candidate, OK, compiled, cost, turns=result.turns), incumbent)
+        return Judged(
+            self._commit(candidate, OK, compiled, cost, turns=result.duel.turns if result.duel else 1), incumbent
+        )
 
     def _prepare(self, schedule: Schedule) -> runner.Compiled:
         built = self._lab.built(self._subject.workload, schedule)

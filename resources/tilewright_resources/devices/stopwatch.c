@@ -63,6 +63,21 @@ static double now(void) {
 #endif
 }
 
+/* The seconds for which this thread has run, or 0 where the system cannot tell. */
+static double running_time(void) {
+#ifdef __linux__
+    struct timespec time;
+    if (clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time) == 0) return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+#endif
+    return 0;
+}
+
+/* Sandboxes count running time in ticks of some milliseconds, which would make a kernel seem to take none. */
+static int32_t running_time_is_fine(void) {
+    double first = running_time(), second = running_time(), third = running_time();
+    return first < second && second < third && third - first < 1e-4;
+}
+
 static tw_span part_of(tw_span whole, int32_t begin, int32_t end, int32_t parts) {
     size_t lines = (whole.bytes + LINE - 1) / LINE;
     size_t first = lines * (size_t)begin / (size_t)parts, last = lines * (size_t)end / (size_t)parts;
@@ -97,17 +112,18 @@ static int32_t set_scene(void *closure, int32_t begin, int32_t end, int32_t thre
     return 0;
 }
 
-/* Runs the calls in order, after setting the scene if there is one. Returns their statuses, ORed. */
+/* Runs the calls in order, after setting the scene if there is one. Returns their statuses, ORed.
+ * A thread that works alone is not charged for the time that other programs take on its core. */
 EXPORT int32_t tw_time_calls(const tw_call *calls, int32_t count, tw_scene *scene, tw_threads *threads,
-                             double *seconds) {
-    int32_t status = 0;
+                             int32_t thread_count, double *seconds) {
+    int32_t status = 0, alone = thread_count == 1 && running_time_is_fine();
     if (scene) threads->parallel(threads, set_scene, scene, scene->parts);
-    double before = now();
+    double ran = alone ? running_time() : 0;
     for (int32_t n = 0; n < count; n++) {
+        double start = now(), had_run = ran;
         if (!calls[n].guard || *calls[n].guard) status |= calls[n].kernel(calls[n].args, threads);
-        double after = now();
-        seconds[n] = after - before;
-        before = after;
+        seconds[n] = now() - start;
+        if (alone && (ran = running_time()) - had_run < seconds[n]) seconds[n] = ran - had_run;
     }
     return status;
 }
