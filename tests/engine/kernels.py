@@ -32,7 +32,7 @@ def _pool():
 def _call_here(kernel, _block, parts):
     code = Code(kernel)
     calls, seconds = (NativeCall * 1)(code.call([part.ctypes.data for part in parts])), np.zeros(1)
-    assert stopwatch().tw_time_calls(calls, 1, None, _pool().address, seconds.ctypes.data) == 0
+    assert stopwatch().tw_time_calls(calls, 1, None, _pool().address, THREADS, seconds.ctypes.data) == 0
 
 
 def run_kernel(workload, schedule, inputs, target=None, call=_call_here):

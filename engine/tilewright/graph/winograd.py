@@ -51,7 +51,7 @@ class _Convolution:
 def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
     found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _convolution(stage))]
     found.sort(key=lambda match: -match.stage.size * match.weights.tensor.size)
-    if not found or (target is not None and target.kind == "mcu"):
+    if not found or (target is not None and target.kind != "cpu"):
         return {}
     tiles = _tiles(found[0].windows)
     if target is not None:
@@ -93,11 +93,14 @@ def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
 
 def _convolution(stage: Tensor) -> _Convolution | None:
     match stage.body:
-        case Reduce(values=(Op(Opcode.MUL, (Load() as data, Load() as weights), DType.FLOAT32),), code=Opcode.ADD):
-            if is_constant(data.tensor):
-                data, weights = weights, data
+        case Reduce(values=(Op(Opcode.MUL, factors, DType.FLOAT32),), code=Opcode.ADD):
+            data, weights = map(_before_widening, factors)
         case _:
             return None
+    if not isinstance(data, Load) or not isinstance(weights, Load):
+        return None
+    if is_constant(data.tensor):
+        data, weights = weights, data
     windows = []
     for place, index in enumerate(data.indices):
         match _simplified(index):
@@ -118,6 +121,11 @@ def _convolution(stage: Tensor) -> _Convolution | None:
     ):
         return None
     return _Convolution(stage, data, weights, tuple(windows))
+
+
+def _before_widening(factor: Expr) -> Expr:
+    widens = isinstance(factor, Op) and factor.code is Opcode.CAST and factor.args[0].dtype is DType.FLOAT16
+    return factor.children()[0] if widens else factor
 
 
 def _simplified(index: Expr) -> Expr:
@@ -250,7 +258,7 @@ def _input_tiles(convolution: _Convolution, tile: tuple[int, ...], points: tuple
             where[window.place] = where[window.place] * m + within
             if window.axis.extent % m:
                 inside.append(where[window.place] < window.axis.extent + window.tap.extent - 1)
-        return te.select(te.all_of(inside), source.load(where, convolution.data.field), 0.0)
+        return te.select(te.all_of(inside), source.load(where, convolution.data.field).astype(DType.FLOAT32), 0.0)
 
     return te.compute((*points, *shape), value, "input tiles")
 
@@ -275,6 +283,6 @@ def _filters(convolution: _Convolution, transforms: Sequence[Matrix]) -> tuple[l
         (weight,) = substitute(
             [convolution.weights], dict(zip([*axes, *taps], [*index[len(taps) :], *over], strict=True))
         )
-        return te.sum(table[(*index[: len(taps)], *over)] * weight, over)
+        return te.sum(table[(*index[: len(taps)], *over)] * weight.astype(DType.FLOAT32), over)
 
     return axes, te.compute([*map(len, transforms), *(axis.extent for axis in axes)], value, "filters")

@@ -56,6 +56,8 @@ def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cac
         if -(-acrosses // across) * batches * blocks % setting.threads and downs >= 8 * blocks:
             blocks = -(-blocks // setting.threads) * setting.threads
         return Block(-(-downs // max(blocks, 1)), across, True, True)
+    if not setting.guests and group.transposes(column):
+        return Block(-(-downs // math.ceil(wanted / acrosses)), 1, True, True)
     if setting.guests == "rows" or not product or held <= min(streamed, cache / 2):
         blocks = math.ceil((guests + streamed) / (cache / 2))
         if wanted > 1:

@@ -1,5 +1,6 @@
 """The default rule for CPUs: inline, copy awkward operands, then place and tile each group, consumers first."""
 
+import math
 from collections.abc import Mapping, Sequence, Set
 from functools import lru_cache
 
@@ -22,6 +23,8 @@ OPENINGS: Sequence[Mapping[str, Choice]] = ({"fusion": "rows"}, {"fusion": "none
 
 _PARALLEL_POINTS = 20_000
 """Less work than this is done before a second thread would have started."""
+_MOST_REPEATS = 2.5
+"""A copy that its host's blocks would make more often than this is made once, at the root."""
 _FAR = 256
 """Rows this many elements apart crowd into a few sets of the first cache."""
 
@@ -42,14 +45,16 @@ def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alo
         site = sites.get(host.head.name) if host else None
         if site is not None and all(state.runs_within(reader, site) for reader in state.readers[name]):
             stages = [name, *([group.work.name] if group.work is not group.head else []), *group.transforms]
-            state = state.apply(*(ComputeAt(stage, site.stage, site.loop) for stage in stages))
+            attached = state.apply(*(ComputeAt(stage, site.stage, site.loop) for stage in stages))
+            state = state if name.endswith(".local") and _repeats(attached, name) > _MOST_REPEATS else attached
         guests = [other for other in groups if hosts.get(other.head.name) is group]
         busy = sum(points(x.work) + 8 * x.head.size * len(x.transforms) for x in (group, *guests)) >= _PARALLEL_POINTS
         alone = state[name].site == state.scan_around(name)
+        only_copies = all(guest.head.name.endswith(".local") for guest in guests)
         setting = Setting(
             _extents(state, group, alone),
             threads if busy and alone else 1,
-            "" if not guests else "columns" if _splits_by_columns(group) else "rows",
+            "" if not guests else "columns" if only_copies or _splits_by_columns(group) else "rows",
             sum(guest.head.bytes for guest in guests),
         )
         tiling = Tiling(state, group, setting, target, choose)
@@ -123,6 +128,12 @@ def _splits_by_columns(group: Group) -> bool:
     """Whether a window slides over each column on its own, so that a block of columns needs only the same block."""
     column = group.vectors[0] if group.vectors else ""
     return is_heavy(group.work) and all(group.depends(x, column) for x in group.operands if x.strides)
+
+
+def _repeats(state: State, name: str) -> float:
+    """How often each element of an attached stage is computed."""
+    nest = nests(state).stages[name]
+    return nest.runs * math.prod(span.extent for span in nest.spans) / max(nest.stage.tensor.size, 1)
 
 
 def _extents(state: State, group: Group, whole: bool) -> dict[str, int]:

@@ -125,7 +125,7 @@ class Tiling(Draft):
     def _register_tile(self, row: str, column: str, across: str) -> tuple[int, int]:
         rows, columns = self.extents.get(row, 1), self.extents.get(column, 1)
         if not self.reduces:
-            most = max(1, 16 // self.lanes) if self.group.transforms else 4
+            most = max(1, 16 // self.lanes) if self.group.transforms or self.group.transposes(column) else 4
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [-(-columns // self.lanes)]
             return 1, self.choose(f"{self.name}.vectors", widths if self.lanes > 1 else [1, 2, 4])
         if across:
