@@ -167,7 +167,8 @@ class Service:
     def _export(self, command: commands.Export, job: Job) -> None:
         models = [self._model(number) for number in (command.model, *command.others)]
         name = command.name or models[0].graph.name
-        named = [(model.graph.name if command.others else name, model, model.plan(job.report)) for model in models]
+        graphs = [model.graph for model in models]
+        named = [(_function_name(model.graph, graphs, name), model, model.plan(job.report)) for model in models]
         export_models(named, command.folder, name, job.report)
         job.emit(events.Exported, command.folder, tuple(sorted(command.folder.iterdir())))
 
@@ -220,6 +221,14 @@ def _report_error(job: Job, model: OpenModel) -> None:
     if model.is_rounded and not job.stopped:
         error = _apart(job, model.error_meter(model.plan(), None, job.report), _CHECK_SECONDS)
         job.emit(events.Notice, error_text(model.lab.target.precision, error))
+
+
+def _function_name(graph: Graph, graphs: list[Graph], library: str) -> str:
+    """As on the command line: a lone model takes the library's name, and several shapes of one are told apart."""
+    twins = [other for other in graphs if other.name == graph.name]
+    inputs = zip(*([twin.values[name].shape for name in twin.inputs] for twin in (graph, *twins)), strict=False)
+    own = dict.fromkeys(shapes[0] for shapes in inputs if len(set(shapes)) > 1)
+    return (library if len(twins) == len(graphs) else graph.name) + "".join(f"_{'x'.join(map(str, s))}" for s in own)
 
 
 def _apart(job: Job, work: Callable[[], Result], timeout: float) -> Result:
