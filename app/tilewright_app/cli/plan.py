@@ -74,8 +74,8 @@ def _planned(planner: Callable[[float], MemoryPlan], deadline: float | None) -> 
 def _show(plan: MemoryPlan) -> None:
     placed = sorted((b for b in plan.buffers if b.kind != "constant"), key=lambda b: (b.pool, b.lower, b.offset))
     show_table(
-        ["Buffer", "Pool", ">Offset", ">Bytes", ">Live"],
-        ([b.name, b.pool, f"{b.offset:,}", f"{b.bytes:,}", f"[{b.lower}, {b.upper})"] for b in placed),
+        ["Pool", ">Offset", ">Bytes", ">Live", "Buffer"],
+        ([b.pool, f"{b.offset:,}", f"{b.bytes:,}", f"[{b.lower}, {b.upper})", b.name] for b in placed),
     )
     say()
     show_pools(plan)

@@ -10,6 +10,7 @@ Planner = Literal["greedy", "exact"]
 PLANNERS: tuple[Planner, ...] = ("greedy", "exact")
 
 _NAMED_IN_A_MESSAGE = 6
+_ENDS_OF_A_NAME = 32
 
 
 class DoesNotFit(UserError):
@@ -130,13 +131,13 @@ class MemoryPlan:
     def _overflow(self, usage: PoolUsage) -> str:
         pool = usage.pool
         assert pool.limit is not None
-        buffers = _listed([f"'{buffer.name}' ({buffer.bytes:,} bytes)" for buffer in self.at_peak(usage)])
+        buffers = _listed([f"{_quoted(buffer.name)} ({buffer.bytes:,} bytes)" for buffer in self.at_peak(usage)])
         if pool.kind == "constant":
             where = f"It holds {buffers}"
         elif self.steps:
             step = self.steps[usage.peak_step]
-            nodes = f" (nodes {_listed([repr(node) for node in step.nodes])})" if step.nodes else ""
-            where = f"The peak is at '{step.name}'{nodes}, where it holds {buffers}"
+            nodes = f" (nodes {_listed([_quoted(node) for node in step.nodes])})" if step.nodes else ""
+            where = f"The peak is at {_quoted(step.name)}{nodes}, where it holds {buffers}"
         else:
             where = f"The peak is at time {usage.peak_step}, where it holds {buffers}"
         way_out = "Raise the limit or add a pool" if self.steps else "Raise the capacity"
@@ -146,6 +147,12 @@ class MemoryPlan:
             f"pool '{pool.name}' is {usage.excess:,} bytes short: the plan needs {usage.bytes:,} and the limit is "
             f"{pool.limit:,} (lower bound {usage.lower_bound:,}). {where}. {way_out}."
         )
+
+
+def _quoted(name: str) -> str:
+    """TFLite's converter joins the names of all that it fuses, to hundreds of characters."""
+    long = len(name) > 3 * _ENDS_OF_A_NAME
+    return f"'{name[:_ENDS_OF_A_NAME]}…{name[-_ENDS_OF_A_NAME:]}'" if long else f"'{name}'"
 
 
 def _listed(items: list[str]) -> str:
