@@ -26,6 +26,7 @@ def build_firmware(board: Board, target: Target, *, cc: str | None = None, semih
     """An ELF file. A `semihosted` one talks on an emulator's standard input and output, and not on the UART."""
     flags = [
         _description_flag(board.name, target, board.unit, board.ticks_per_unit),
+        "-fomit-frame-pointer",  # as in kernels, from whose cost that of an empty function is taken
         f"-DTW_BAUD={board.baud}",
         f"-DTW_PAYLOAD_BYTES={_PIPE_PAYLOAD_BYTES if semihosted else _UART_PAYLOAD_BYTES}",
         *(["-DTW_SEMIHOSTING"] if semihosted else []),

@@ -16,6 +16,7 @@ import numpy as np
 
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench, rounded_up
+from tilewright.devices.boards.board import BOARDS
 from tilewright.devices.boards.connection import Result
 from tilewright.devices.boards.firmware import MONITOR
 from tilewright.devices.boards.image import link_files
@@ -140,5 +141,7 @@ def _built(layout: MemoryLayout, tools: Toolset, folder: Path) -> Path:
         return folder / str(build_library(layout, tools, _NAME, folder, static=True)["static_library"])
     manifest = write_source(layout, tools.target, _NAME, folder)
     (folder / manifest["header"]).write_text(header_source(manifest, hosted=False), "utf-8")
-    tools.compile(folder / manifest["library"], folder / "source.o")
+    tools.compile(
+        folder / manifest["library"], folder / "source.o", ["-fno-strict-aliasing", "-I", str(BOARDS / "bare")]
+    )
     return folder / "source.o"

@@ -1,4 +1,4 @@
-/* The monitor: it takes kernels and their data into its arena, runs them, and reports what they cost.
+/* The monitor: it takes kernels and their data into its arena, runs them, and reports what each costs.
 
    A request is a command's name, a NUL, 32-bit words and perhaps data. A reply is a status byte, words and perhaps
    data. Places are offsets into the arena. Serving a request twice does no harm, so a lost reply is asked for again. */
