@@ -1,9 +1,10 @@
-"""Runs the models in ../shared through exported libraries, untuned and after a short tune.
+"""Runs the models in ../shared through exported libraries: untuned, after a short tune, and scheduled at random.
 
 python -m tests.engine.shared_models [--budget SECONDS] [PATTERN]
 """
 
 import argparse
+import random
 import re
 import sys
 import tempfile
@@ -13,7 +14,9 @@ import numpy as np
 
 import tilewright
 from tests.conftest import SHARED
-from tilewright.importers.load import declared_inputs
+from tests.engine.sampled import sampled_library
+from tilewright.importers.load import declared_inputs, load_graph
+from tilewright.records.database import Records
 from tilewright_resources.loader import Library
 
 FLOAT32_TOLERANCE = 1e-4
@@ -64,6 +67,16 @@ def check_export(path, model, folder):
         return check(path, library.model())
 
 
+def check_sampled(path):
+    with sampled_library(load_graph(path, shapes_of(path)), random.Random(path.name)) as library:
+        return check(path, library.model())
+
+
+def trials_in(db):
+    with Records(db) as records:
+        return records.count()
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--budget", type=float, default=10, help="seconds of tuning for each model")
@@ -78,7 +91,11 @@ def main():
                 untuned = check_export(path, model, Path(name, "untuned"))
                 model.tune(options.budget)
                 tuned = check_export(path, model, Path(name, "tuned"))
-                print(f"{path.name}: differs by {untuned:.1e} untuned and {tuned:.1e} tuned", flush=True)
+                print(
+                    f"{path.name}: differs by {untuned:.1e} untuned, {tuned:.1e} after {trials_in(Path(name, 'db'))} "
+                    f"trials, and {check_sampled(path):.1e} at random",
+                    flush=True,
+                )
             except AssertionError as error:
                 failures += 1
                 print(f"{path.name}: WRONG {error}", flush=True)

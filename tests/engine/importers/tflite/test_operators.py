@@ -4,6 +4,7 @@ TILEWRIGHT_COMPILED_EVERY=1 pytest tests/engine/importers/tflite    # compiles t
 """
 
 import os
+import re
 import zlib
 
 import numpy as np
@@ -11,15 +12,17 @@ import pytest
 
 from tests.engine.importers.tflite import files
 from tests.engine.importers.tflite.cases import CASES
+from tests.processes import ROOT
 from tilewright.export.package import load_models
 from tilewright.graph.evaluate import evaluate_graph
+from tilewright.importers.tflite.call import CONVERTERS
 from tilewright.importers.tflite.reader import read_tflite
 from tilewright.onnx_backend import compile_untuned
 from tilewright.targets.host import host_target
 
 CALLS = 5
 COMPILED_EVERY = int(os.environ.get("TILEWRIGHT_COMPILED_EVERY", 24))
-NAMES = [name for name, case in CASES.items() if files.micro or case.litert is not None]
+NAMES = [name for name, case in CASES.items() if files.micro or case.litert is not None or case.formula]
 STATEFUL = ("variables-int8", "IF", "SVDF-int16")
 
 
@@ -40,6 +43,8 @@ def check(case, path, run):
     assert [array.shape for array in actual[0]] == [slot.shape for slot in main.outputs]
     if case.micro and files.micro:
         assert_same(actual, files.run_micro(data, calls, len(main.outputs)))
+    if case.formula:
+        assert_same(actual, [[case.formula(*arrays).astype("float32")] for arrays in calls])
     if case.litert is not None:
         assert_same(actual, files.run_litert(data, calls, case.optimized), case.litert)
 
@@ -67,3 +72,9 @@ def test_operator_agrees_with_the_reference_kernels(name, tmp_path):
 @pytest.mark.parametrize("name", [n for n in NAMES if zlib.crc32(n.encode()) % COMPILED_EVERY == 0 or n in STATEFUL])
 def test_compiled_operator_agrees_with_the_reference_kernels(name, tmp_path):
     check(CASES[name], tmp_path / "case.tflite", compiled)
+
+
+def test_every_operator_has_a_case_and_is_in_the_docs():
+    tested = {op.name for case in CASES.values() for net in case.nets for op in net.ops}
+    documented = set(re.findall(r"\w+", (ROOT / "docs" / "tflite.md").read_text("utf-8")))
+    assert (CONVERTERS.keys() - tested, tested - documented) == (set(), set())

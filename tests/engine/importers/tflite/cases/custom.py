@@ -1,8 +1,10 @@
 """MediaPipe's operators, and those of TFLite Micro's audio front end."""
 
 import struct
+from array import array
 from dataclasses import replace
 
+import numpy as np
 from flatbuffers import flexbuffers
 
 from tests.engine.importers.tflite.cases.drawing import (
@@ -27,6 +29,42 @@ ops = [
     Op("MaxUnpooling2D", pooled, [Slot((1, 6, 8, 5))], window),
 ]
 CASES["MaxUnpooling2D"] = Case([Net(ops, outputs=[pooled[0], *ops[1].outputs])], micro=False, optimized=True)
+
+
+def by_formula(name, inputs, shape, formula, **options):
+    op = Op(name, inputs, [Slot(shape)], bytes(flexbuffers.Dumps(options)))
+    CASES[name] = Case([Net([op])], micro=False, litert=None, formula=formula)
+
+
+def crop_matrix(points):
+    """In complex numbers: turn the landmarks level, box them, and turn the box back."""
+    z = points[0, :, 0] + 1j * points[0, :, 1].astype(float)
+    turn = np.exp(1j * (np.angle(z[4] - z[1]) - 0.3))
+    level = z[[0, 2, 3, 5]] / turn
+    centre = turn * complex(level.real.min() + level.real.max(), level.imag.min() + level.imag.max()) / 2
+    across, down = turn * 1.5 * np.ptp(level.real) / 16, 1j * turn * 1.25 * np.ptp(level.imag) / 12
+    columns = np.array([across, down, 0, centre - 8 * across - 6 * down])
+    return np.array([[columns.real, columns.imag, *np.eye(4)[2:]]])
+
+
+def moved_landmarks(points, matrix):
+    return np.concatenate([points[..., :2] @ matrix[0, :2, :2].T + matrix[0, :2, 3], points[..., 2:]], -1)
+
+
+def cropped(image, matrix):
+    """Each pixel's centre, moved, weighs the image's pixels by a tent."""
+    centres = np.stack(np.meshgrid(np.arange(5), np.arange(4)), -1) + 0.5
+    x, y = np.moveaxis(moved_landmarks(centres, matrix) - 0.5, -1, 0)
+    across, down = (np.maximum(1 - abs(place[..., None] - np.arange(n)), 0) for place, n in ((x, 6), (y, 7)))
+    return np.einsum("hwi,hwj,hw,nijc->nhwc", down, across, (x >= 0) & (x <= 5) & (y >= 0) & (y <= 6), image)
+
+
+options = {"left_rotation_idx": 1, "right_rotation_idx": 4, "subset_idxs": array("i", [0, 2, 3, 5])}
+options |= {"output_width": 16, "output_height": 12, "scale_x": 1.5, "scale_y": 1.25, "target_rotation_radians": 0.3}
+by_formula("Landmarks2TransformMatrix", [Slot((1, 6, 3))], (1, 4, 4), crop_matrix, **options)
+by_formula("TransformLandmarks", [Slot((1, 6, 3)), Slot((1, 4, 4))], (1, 6, 3), moved_landmarks)
+inputs = [Slot((1, 7, 6, 3)), Slot((1, 4, 4), span=(-0.2, 1.2))]
+by_formula("TransformTensorBilinear", inputs, (1, 4, 5, 3), cropped, output_height=4, output_width=5)
 
 
 def signal(label, name, inputs, outputs, **options):

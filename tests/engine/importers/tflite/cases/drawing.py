@@ -21,6 +21,8 @@ class Case:
     """How many steps LiteRT's reference kernel may be away; None if it has none."""
     optimized: bool = False
     """Whether to take LiteRT's optimised kernel, because its reference one is wrong."""
+    formula: object = None
+    """The only output from the inputs, for an operator that neither runtime has."""
 
 
 CASES = {}

@@ -4,8 +4,10 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 from tests.engine.importers.tflite.cases.drawing import (
+    CASES,
     IN_MICRO,
     KINDS,
     RELU,
@@ -13,6 +15,7 @@ from tests.engine.importers.tflite.cases.drawing import (
     RELU_N1_TO_1,
     SAME,
     VALID,
+    Case,
     activations,
     add,
     bias,
@@ -23,7 +26,7 @@ from tests.engine.importers.tflite.cases.drawing import (
     rng,
     weights,
 )
-from tests.engine.importers.tflite.files import Slot, constant
+from tests.engine.importers.tflite.files import Net, Op, Slot, constant
 
 GEOMETRIES = [  # size, stride, dilation, padding, activation
     ((3, 3), (1, 1), (1, 1), SAME, RELU),
@@ -108,3 +111,24 @@ for kind, (adj_x, adj_y) in product(("float32", "int8", "int16", "hybrid"), prod
     b = weights(shape, kind) if kind == "hybrid" else data((3, *shape) if adj_x else shape, dtype, 1)
     options = {"adjX": adj_x, "adjY": adj_y, "asymmetricQuantizeInputs": adj_y, "micro": kind in IN_MICRO, "litert": 1}
     add(f"{kind}-{adj_x}-{adj_y}", "BATCH_MATMUL", [a, b], data((*batch, 5, 7), dtype, 12), "BatchMatMul", **options)
+
+
+def pruned(rows, columns, block, dtype):
+    """A matrix whose rows hold only some of their blocks."""
+    kept = rng.random((rows, columns // block)) < 0.4
+    lists = (np.cumsum([0, *kept.sum(1)]), np.nonzero(kept)[1])
+    segments, indices = (schema.Uint16VectorT(values=numbers.astype(np.uint16)) for numbers in lists)
+    compressed = schema.DimensionMetadataT(schema.DimensionType.SPARSE_CSR, 0, 2, segments, 2, indices)
+    levels = [schema.DimensionMetadataT(denseSize=rows), compressed, schema.DimensionMetadataT(denseSize=block)]
+    rank = 2 + (block > 1)
+    sparsity = schema.SparsityParametersT(list(range(rank)), [1] * (block > 1), levels[:rank])
+    values = rng.uniform(-1, 1, kept.sum() * block).astype(dtype)
+    return Slot((rows, columns), dtype, data=values, fields={"sparsity": sparsity})
+
+
+for block, dtype in ((1, "float32"), (4, "float16")):
+    whole, w = Slot((6, 16), dtype), Slot((6, 16))
+    ops = [Op("DENSIFY", [pruned(6, 16, block, dtype)], [whole if dtype == "float16" else w])]
+    ops += [Op("DEQUANTIZE", [whole], [w])] * (dtype == "float16")
+    ops += [Op("FULLY_CONNECTED", [Slot((3, 16)), w, None], [Slot((3, 6))], ("FullyConnected", {}))]
+    CASES[f"DENSIFY-{dtype}"] = Case([Net(ops)], micro=False)
