@@ -21,6 +21,8 @@ class Kind:
 
 KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
+    "cuda": Kind("cuda", "tilewright.devices.gpu.local", "cuda"),
+    "opencl": Kind("opencl", "tilewright.devices.gpu.local", "opencl"),
     "qemu": Kind("qemu", "tilewright.devices.boards.qemu", "cortex-m4", monitored=True),
     "serial": Kind("serial:PORT", "tilewright.devices.boards.serial_port", "cortex-m4", monitored=True),
     "ssh": Kind("ssh:HOST", "tilewright.devices.boards.ssh", "aarch64-linux", monitored=True),
@@ -37,6 +39,10 @@ def kind_of(name: str) -> Kind:
 def find_device(name: str | None, target: Target) -> Device:
     """The device that `--device NAME` means for this target. The caller closes it."""
     name = name or "local"
+    if target.gpu and name == "local":
+        name = target.gpu.api
+    if name in ("cuda", "opencl") and (target.gpu is None or target.gpu.api != name):
+        raise UserError(f"the device '{name}' cannot run target '{target.name}'; give --target {name}")
     device: Device = importlib.import_module(kind_of(name).module).connect(name.partition(":")[2], target)
     return device
 
@@ -49,4 +55,5 @@ def remote_cores(name: str | None) -> int | None:
 
 def list_devices() -> list[Device]:
     """Those that can be found without an address. Looking for them starts nothing, and writes to none."""
-    return [device for kind in KINDS.values() for device in importlib.import_module(kind.module).discover()]
+    modules = dict.fromkeys(kind.module for kind in KINDS.values())
+    return [device for module in modules for device in importlib.import_module(module).discover()]

@@ -8,7 +8,7 @@ from typing import Any
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench
 from tilewright.devices.boards.library import BoardRunner
-from tilewright.devices.catalogue import kind_of
+from tilewright.devices.catalogue import find_device, kind_of
 from tilewright.devices.cpu import obstacle
 from tilewright.engine.comparison import Comparison, compare, random_inputs
 from tilewright.engine.figures import ModelFigures, figures_of
@@ -113,7 +113,9 @@ class OpenModel:
 
     def _runnable(self, report: Report) -> CompiledModel:
         target = self.lab.target
-        if target.kind != "gpu" and (reason := obstacle(target)):
+        if target.gpu:
+            find_device(None, target)
+        elif reason := obstacle(target):
             way_out = "export it, use --target host, or give run or bench a --device that runs it"
             raise UserError(f"target '{target.name}' cannot run here: {reason}; {way_out}")
         return self.compiled(self.plan(report), report)

@@ -43,7 +43,8 @@ class Runner:
             with self._turn:
                 yield
         except RunError as error:
-            raise (IndexOutOfRange if error.status == 1 else UserError)(f"{error}; check its inputs") from error
+            advice = "" if error.detail else "; check its inputs"
+            raise (IndexOutOfRange if error.status == 1 else UserError)(f"{error}{advice}") from error
 
 
 @dataclass(frozen=True)

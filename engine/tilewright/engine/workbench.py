@@ -6,10 +6,14 @@ from pathlib import Path
 from typing import Self
 
 from tilewright.devices.catalogue import remote_cores
+from tilewright.devices.gpu.driver import NAMES
+from tilewright.devices.gpu.local import fitted_target
 from tilewright.devices.workers import Workers
 from tilewright.engine.options import Machine
 from tilewright.errors import UserError
 from tilewright.records.database import Records
+from tilewright.schedule.intrinsics import INTRINSICS
+from tilewright.schedule.intrinsics.gpu import PRECISIONS
 from tilewright.search.lab import Lab
 from tilewright.search.rules import load_rules
 from tilewright.targets.profiles import load_target
@@ -68,7 +72,8 @@ class Workbench:
 
 
 def target_of(machine: Machine) -> Target:
-    target = machine.target if isinstance(machine.target, Target) else load_target(machine.target)
+    load = fitted_target if machine.target in NAMES else load_target
+    target = machine.target if isinstance(machine.target, Target) else load(machine.target)
     precision = machine.precision or target.precision
     if precision not in (offered := precisions(target)):
         raise UserError(f"target '{target.name}' has no instructions for {precision}; use {' or '.join(offered)}")
@@ -78,7 +83,6 @@ def target_of(machine: Machine) -> Target:
 def precisions(target: Target) -> list[str]:
     narrow = {
         "bf16": target.has("avx512bf16") or target.has("bf16"),
-        "tf32": target.architecture == "nvptx64",
-        "fp16": target.architecture == "nvptx64",
+        **{precision: INTRINSICS[name].runs_on(target) for name, precision in PRECISIONS.items()},
     }
     return ["float32", *(name for name, offered in narrow.items() if offered)]

@@ -13,6 +13,7 @@ from tilewright.codegen.link import Toolset
 from tilewright.errors import IndexOutOfRange, UserError
 from tilewright.export.c_text import prefixes, rendered
 from tilewright.export.folder import MANIFEST, publish, require_free, staging_area
+from tilewright.export.gpu import kernel_files
 from tilewright.export.header import header_source
 from tilewright.export.library import build_library
 from tilewright.export.manifest import Manifest, file_names
@@ -68,6 +69,8 @@ def export_package(
         }
         if hosted:
             texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
+        if target.gpu:
+            texts |= kernel_files(layout, target.gpu)
         for file, text in texts.items():
             (staging / file).write_text(text, "utf-8", errors="replace", newline="\n")
         files = dict.fromkeys([manifest["library"], manifest["static_library"], *texts])
@@ -124,7 +127,7 @@ def _loaded(manifest: Manifest, folder: Path) -> loader.Library:
 def _self_test(manifest: Manifest, models: Sequence[CompiledModel], target: Target, staging: Path) -> str:
     """The known outputs are the evaluator's. That is slow, so a large model that can run here gives its own."""
     host, graphs = host_target(), [model.graph.graph for model in models]
-    runs_here = (target.architecture, target.system) == (host.architecture, host.system)
+    runs_here = not target.gpu and (target.architecture, target.system) == (host.architecture, host.system)
     large = sum(node.dag.flops for graph in graphs for node in graph.nodes) > _MOST_FLOPS_TO_EVALUATE
     with contextlib.ExitStack() as stack:
         oracles = list(map(_evaluator, graphs))
@@ -171,5 +174,5 @@ def _cmake_targets(manifest: Manifest, target: Target) -> str:
         static_library=manifest["static_library"],
         properties=properties.get(target.system, ""),
         static_targets=f"{name}::static" if hosted else f"{name}::{name} {name}::static",
-        system_libraries={"linux": "pthread;m", "none": "m"}.get(target.system, ""),
+        system_libraries={"linux": "pthread;m" + ";dl" * bool(target.gpu), "none": "m"}.get(target.system, ""),
     )

@@ -42,10 +42,13 @@ def working_set(bound: Nests, site: Site) -> int:
     return sum(footprint.bytes for footprint in footprints(bound, site))
 
 
-def holder(size: int, target: Target) -> str:
-    """The nearest memory that is large enough."""
-    levels = (f"L{level}" for level, cache in enumerate(target.caches, 1) if size <= cache.bytes)
-    return "registers" if size <= target.vector_registers * target.vector_bits // 8 else next(levels, "memory")
+def holder(size: int, target: Target, *, static: bool) -> str:
+    """The nearest memory that is large enough. Only a `static` loop, whose indices are constants, can use registers."""
+    rooms = {"shared": target.gpu.shared_bytes} if target.gpu else {}  # it takes the place of the first cache
+    rooms |= {f"L{level}": cache.bytes for level, cache in enumerate(target.caches, 1 + len(rooms))}
+    levels = (name for name, room in rooms.items() if size <= room)
+    in_registers = static and size <= target.vector_registers * target.vector_bits // 8
+    return "registers" if in_registers else next(levels, "memory")
 
 
 def _touches(nest: Nest) -> Iterator[tuple[str, Indices]]:

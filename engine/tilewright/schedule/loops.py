@@ -79,7 +79,7 @@ def derived_extents(relations: Sequence[Relation], roots: Mapping[str, int]) -> 
         if isinstance(relation, Division):
             sizes = (-(-extents[relation.whole] // relation.tile), *(factor or 1 for factor in relation.factors))
             extents.update(zip(relation.parts, sizes, strict=True))
-        elif relation.whole not in roots:
+        elif relation.whole not in roots and all(part in extents for part in relation.parts):
             extents[relation.whole] = math.prod(extents[part] for part in relation.parts)
     return extents
 
