@@ -25,6 +25,9 @@ Result = TypeVar("Result")
 MOST_RESIDENT_BYTES = 650 << 20
 """llvmlite never gives all of its memory back, so a worker that has grown past this is replaced."""
 
+_MOST_TIMEOUTS = 20
+"""How many times its time-out a job may take on a busy machine."""
+
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -137,10 +140,8 @@ class Worker:
 
     def _exchange(self, process: "subprocess.Popen[bytes]", request: bytes, timeout: float) -> bytes:
         assert process.stdin is not None and process.stdout is not None
-        late = WorkerLost("timeout", f"no result after {timeout:.3g} s")
-        timer = threading.Timer(timeout, self._kill, (process, late))
-        timer.daemon = True
-        timer.start()
+        answered = threading.Event()
+        threading.Thread(target=self._watch, args=(process, timeout, answered), daemon=True).start()
         try:
             write_frame(process.stdin, request)
             return read_frame(process.stdout)
@@ -152,7 +153,21 @@ class Worker:
             self._reap()
             raise
         finally:
-            timer.cancel()
+            answered.set()
+
+    def _watch(self, process: "subprocess.Popen[bytes]", timeout: float, answered: threading.Event) -> None:
+        """A job that is late only because other programs have its core gets more time: a time-out is on record."""
+        with contextlib.suppress(psutil.Error):
+            watched = psutil.Process(process.pid)
+            before = sum(watched.cpu_times()[:2])
+            for _ in range(_MOST_TIMEOUTS):
+                if answered.wait(timeout):
+                    return
+                wants_core = watched.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+                if not wants_core or sum(watched.cpu_times()[:2]) - before > timeout / 2:
+                    break
+        if not answered.is_set():
+            self._kill(process, WorkerLost("timeout", f"no result after {timeout:.3g} s"))
 
     def _kill(self, process: "subprocess.Popen[bytes] | None", why: WorkerLost) -> None:
         if process is not None and process is self._process:

@@ -1,5 +1,8 @@
 """Test data, and the check of real machine code against the reference. Faulty kernels are written in LLVM IR."""
 
+import ctypes
+import sys
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -11,6 +14,7 @@ from tilewright.devices.cases import make_case
 from tilewright.devices.catalogue import find_device, list_devices
 from tilewright.devices.cpu_bench import CpuBench
 from tilewright.devices.judge import Judge
+from tilewright.devices.native import NativeCall
 from tilewright.devices.runner import build
 from tilewright.errors import UserError
 from tilewright.schedule.schedule import Schedule
@@ -150,3 +154,15 @@ def test_a_device_that_cannot_be_used_is_refused_with_the_way_out():
         find_device("toaster", HOST)
     with pytest.raises(UserError, match=r"'cortex-m4' cannot run here.*--device"):
         find_device("local", load_target("cortex-m4"))
+
+
+def test_one_thread_is_not_charged_for_time_off_its_core():
+    @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p)
+    def sleeper(_arguments, _threads):
+        time.sleep(0.05)
+        return 0
+
+    call, target = NativeCall(ctypes.cast(sleeper, ctypes.c_void_p)), load_target("host")
+    fine_clock = sys.platform == "linux" and len({time.thread_time() for _ in range(8)}) == 8
+    alone, shared = (min(CpuBench(target, n).run([call])[1][0] for _ in range(3)) for n in (1, 2))
+    assert (alone < 0.04, shared < 0.04) == (fine_clock, False)

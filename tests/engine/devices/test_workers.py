@@ -40,6 +40,18 @@ def test_a_hang_is_timed_out(worker):
     assert worker.call(os.getpid, timeout=20) != hung
 
 
+def test_a_loop_that_never_ends_is_timed_out(worker):
+    worker.call(os.getpid, timeout=20)
+    with pytest.raises(WorkerLost, match="no result"):
+        worker.call(exec, "while True: pass", timeout=0.1)
+
+
+def test_a_job_that_waits_for_its_core_is_given_more_time(worker, monkeypatch):
+    worker.call(os.getpid, timeout=20)
+    monkeypatch.setattr(psutil.Process, "status", lambda _: psutil.STATUS_RUNNING)
+    assert worker.call(time.sleep, 0.7, timeout=0.3) is None
+
+
 def test_a_jobs_own_error_comes_back_as_itself_and_spares_the_worker(worker):
     pid = worker.call(os.getpid, timeout=20)
     with pytest.raises(UserError, match="neither built in"):
