@@ -8,11 +8,6 @@ from tilewright.search.plan import ModelPlan
 
 
 @dataclass(frozen=True)
-class Started:
-    run: Run
-
-
-@dataclass(frozen=True)
 class TrialEnded:
     """The trial is already committed."""
 
@@ -39,8 +34,6 @@ class Improved:
     """The best plan so far. Sent once every kernel has been timed, and then at most twice a second."""
 
     plan: ModelPlan
-    first: Mapping[str, float]
-    """What each workload cost when the run began, by its hash."""
 
 
 @dataclass(frozen=True)
@@ -60,4 +53,4 @@ class Finished:
     """ "budget", "stopped", or "roofline" when no kernel had more to gain."""
 
 
-Event = Started | TrialEnded | Progress | Improved | Notice | Finished
+Event = TrialEnded | Progress | Improved | Notice | Finished

@@ -13,9 +13,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tilewright.errors import IllegalStep
 from tilewright.search.candidates import digest, realised, space_of
 from tilewright.search.cost_model import scores
-from tilewright.search.space import Candidate, Choices
+from tilewright.search.space import Candidate, Choices, Space
 from tilewright.targets.target import Target
 from tilewright.tensor.workload import Workload
 
@@ -84,8 +85,7 @@ def at_random(request: Request) -> list[Candidate]:
     space, rng = space_of(request.workload, request.target, request.threads), random.Random(request.seed)
     found: dict[str, Candidate] = {}
     for _ in range(8 * request.count):
-        candidate = space.sample(rng)
-        if (name := digest(candidate.schedule)) not in request.seen:
+        if (candidate := _realised(space, {}, rng)) and (name := digest(candidate.schedule)) not in request.seen:
             found[name] = candidate
         if len(found) == request.count:
             break
@@ -161,12 +161,12 @@ class _Breeding:
         """None if the choices that came up have all been bred before."""
         rng, bred = self._rng, self._population.bred
         if rng.random() < _FRESH or not (self._elites or self._ranked):
-            return self._space.sample(rng)
+            return _realised(self._space, {}, rng)
         for attempt in range(20):
             choices = self._mutated(self._some_parent(), 1 + (rng.random() < _TWO_CHANGES) + attempt // 7)
             if (name := json.dumps(choices, sort_keys=True)) not in bred:
                 bred.add(name)
-                return self._space.realise(choices)
+                return _realised(self._space, choices)
         return None
 
     def _some_parent(self) -> Candidate:
@@ -196,6 +196,14 @@ class _Breeding:
         if structure_of(changed):  # the stages' choices were made for another structure
             return {name: value for name, value in {**parent.choices, **changed}.items() if "." not in name}
         return {**parent.choices, **changed}
+
+
+def _realised(space: Space, choices: Choices, rng: random.Random | None = None) -> Candidate | None:
+    """A rare mix of choices that a step refuses costs that candidate, and not its round."""
+    try:
+        return space.realise(choices, rng)
+    except IllegalStep:
+        return None
 
 
 def _hoped(elite: Elite) -> float:

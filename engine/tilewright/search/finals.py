@@ -82,14 +82,23 @@ def allowance(lab: Lab, leader: Contender, budget: float) -> float:
 
 
 def decide(
-    lab: Lab, lanes: Sequence[GovernedLane], ranking: Sequence[Contender], earlier: Mapping[str, Any], end: float
+    lab: Lab,
+    lanes: Sequence[GovernedLane],
+    ranking: Sequence[Contender],
+    holder: Contender,
+    earlier: Mapping[str, Any],
+    end: float,
 ) -> ModelPlan:
-    """The fastest plan, by the time that the lanes' clock shows `end`. `earlier` has the last plan's schedules."""
+    """The fastest plan, by the time that the lanes' clock shows `end`.
+
+    The run began with the layout of `holder`, which takes part however far behind it seems, and with the schedules of
+    `earlier`, if it had a plan.
+    """
     lane, leader = lanes[0], ranking[0]
     left = end - lane.clock.elapsed
     racing = min(left / 2, 2 * _MOST_TURNS * _turn_seconds(lab, leader))
     room = _Room(left - racing - _loading_seconds(lab, leader), _MOST_WEIGHT_BYTES - _weight_bytes(leader))
-    close = [rival for rival in ranking[1:3] if rival.cost < _CLOSE_LAYOUT * leader.cost]
+    close = [rival for rival in ranking[1:] if rival is holder or rival.cost < _CLOSE_LAYOUT * leader.cost]
     rivals = [rival for rival in close if room.take(_loading_seconds(lab, rival), _weight_bytes(rival))]
     _forget(lanes)
     champion = _load(lab, lanes, 0, leader, _runners_up(lab, leader, earlier, room, len(lanes)))

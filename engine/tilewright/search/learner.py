@@ -34,7 +34,7 @@ class Learner:
         try:
             if self._stored is None:
                 self._stored = self._other_workloads(tasks)
-            compared = [len(task.entries) for task in tasks] + [len(group.measured) for group in self._stored]
+            compared = [task.timed for task in tasks] + [len(group.measured) for group in self._stored]
             count = sum(n for n in compared if n > 1)
             if count >= max(_LEAST_SAMPLES, min(_GROWTH * self._trained_on, self._trained_on + _MOST_BETWEEN)):
                 self._trained_on = count

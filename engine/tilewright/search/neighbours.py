@@ -10,6 +10,7 @@ from typing import Any
 from tilewright.errors import UserError
 from tilewright.graph.variants import DIRECT, variant
 from tilewright.tensor.dag import axes_in, points
+from tilewright.tensor.dtype import Shape
 from tilewright.tensor.workload import Workload
 
 
@@ -22,6 +23,7 @@ class _Outline:
     extents: tuple[int, ...]
     layouts: frozenset[str]
     stages: int
+    operands: tuple[Shape, ...]
 
 
 def nearest(workload: Workload, others: Iterable[Workload]) -> list[Workload]:
@@ -30,6 +32,12 @@ def nearest(workload: Workload, others: Iterable[Workload]) -> list[Workload]:
     outlines = {other: _outline(other) for other in others if other != workload}
     kin = {other: _distance(ours, it) for other, it in outlines.items() if ours and it and it.pattern == ours.pattern}
     return sorted(kin, key=kin.__getitem__)
+
+
+def main_work(workload: Workload) -> object:
+    """Equal for workloads that differ only in their layouts, or in what is fused to their heaviest stage."""
+    outline = _outline(workload)
+    return (outline.pattern, outline.extents, outline.operands) if outline else workload
 
 
 def translated(choices: Mapping[str, Any], origin: Workload, workload: Workload) -> dict[str, Any]:
@@ -65,4 +73,5 @@ def _outline(workload: Workload) -> _Outline | None:
     follows = [tuple(axis in axes_in(load) for axis in axes) for load in stage.loads()]
     pattern = (stage.dtypes, stage.rank, len(axes), frozenset(follows))
     layouts = frozenset(str(tensor.storage) for tensor in (*dag.inputs, *dag.outputs) if not tensor.constant)
-    return _Outline(pattern, tuple(max(1, axis.extent) for axis in axes), layouts, len(dag.stages))
+    operands = tuple(load.tensor.shape for load in stage.loads())
+    return _Outline(pattern, tuple(max(1, axis.extent) for axis in axes), layouts, len(dag.stages), operands)

@@ -65,7 +65,17 @@ class Rounds:
     def read_pins(self) -> None:
         self._pins = self._lab.records.pins(self._lab.key)
 
-    def has_new_pins(self, task: Task) -> bool:
+    def is_urgent(self, task: Task) -> bool:
+        """Whether there is something to try that is likelier to count than a round of search."""
+        return self._has_new_pins(task) or bool(self._news_for(task))
+
+    def _news_for(self, task: Task) -> list[tuple[Task, Trial]]:
+        """The gains of its twins' finished rounds."""
+        told = ((twin, twin.news) for twin in task.twins if self._guided and not twin.lanes)
+        found = [(twin, news) for twin, news in told if news and news.choices and (task, news.id) not in self._borrowed]
+        return found if found and task.has_room else []
+
+    def _has_new_pins(self, task: Task) -> bool:
         return any(_name(pin) not in self._pins_tried for pin in self._pins if pin.workload == task.workload)
 
     def play(self, lane: GovernedLane, task: Task) -> None:
@@ -73,7 +83,9 @@ class Rounds:
         try:
             if not task.surveyed:
                 self._survey(lane, station, task)
-            elif not self.has_new_pins(task):
+            elif news := self._news_for(task):
+                self._follow_twins(lane, station, task, news)
+            elif not self._has_new_pins(task):
                 self._search(lane, station, task)
             self._follow_pins(lane, station, task)
         except (NoReference, TooLarge) as error:
@@ -136,6 +148,8 @@ class Rounds:
         if task.rounds == 1:
             task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
             self._find_floor(lane, task)
+            lost = {niche for twin in task.twins for niche in twin.lost_structures()}
+            task.starts = [start for start in task.starts if evolution.structure_of(start.choices) not in lost]
             if not task.has_room:
                 return
         if self._guided:
@@ -145,9 +159,9 @@ class Rounds:
             if self._guided:
                 self._learner.refresh(lane, self._scheduler.tasks.values())
             chosen += self._job(lane, self._propose, self._request(task, _ROUND_TRIALS - len(chosen))) or []
-        before = len(task.entries)
+        before = task.timed
         self._try(lane, station, task, chosen)
-        task.barren_rounds = 0 if len(task.entries) > before else task.barren_rounds + 1
+        task.barren_rounds = 0 if task.timed > before else task.barren_rounds + 1
 
     def _find_floor(self, lane: GovernedLane, task: Task) -> None:
         lab = self._lab
@@ -165,6 +179,14 @@ class Rounds:
                     self._borrowed.add((task, trial.id))
                     found.append(self._job(lane, candidates.transferred, *self._place(task), other, trial.choices))
         return [candidate for candidate in found if candidate]
+
+    def _follow_twins(self, lane: GovernedLane, station: Station, task: Task, news: list[tuple[Task, Trial]]) -> None:
+        """A gain that came from a twin is no news to the others: they have it from the same source."""
+        self._borrowed.update((task, trial.id) for _, trial in news)
+        own, place = task.news, self._place(task)
+        found = [self._job(lane, candidates.transferred, *place, twin.workload, trial.choices) for twin, trial in news]
+        self._try(lane, station, task, filter(None, found))
+        task.news = own
 
     def _custom(self, lane: GovernedLane, task: Task) -> Iterator[Candidate]:
         for schedule, rule in custom_schedules(task.workload, task.marks, self._lab.target, self._report):

@@ -1,16 +1,17 @@
 """Gives each round to the workload that has most to gain.
 
 A model has one set of kernels for each layout policy. The rivals of the first policy are surveyed if the budget
-allows, and a rival's kernels are tuned for as long as it stays close to the leader.
+allows, and a rival's kernels are tuned for as long as it stays close to the leader, until the field is narrowed.
 """
 
 import math
 import threading
-from collections import Counter
-from collections.abc import Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 from tilewright.graph.kernels import KernelGraph
+from tilewright.search.neighbours import main_work
 from tilewright.search.plan import ModelPlan, Pick
 from tilewright.search.task import Task
 from tilewright.tensor.workload import Workload
@@ -22,6 +23,7 @@ _DOUBT = 1.03
 """Policies are surveyed at different moments, so a smaller lead may be the machine's drift. The finals decide then."""
 
 _MOST_HEADROOM = 0.35
+_MOST_TWINS = 8
 _ROUND_SECONDS = 1.5
 
 
@@ -60,6 +62,7 @@ class Scheduler:
         self.contenders: list[Contender] = []
         self._changed = threading.Condition()
         self._expecting = True
+        self._narrowed = False
 
     def enter(self, kernels: KernelGraph, new_task: Callable[[Workload], Task]) -> None:
         """Adds a layout policy, unless it gives the same kernels as one that is in already."""
@@ -69,6 +72,7 @@ class Scheduler:
         with self._changed:
             if all(contender.calls != calls for contender in self.contenders):
                 self.tasks = self.tasks | tasks
+                _introduce_twins(self.tasks.values())
                 self.contenders = [*self.contenders, Contender(kernels, calls)]
             self._changed.notify_all()
 
@@ -77,6 +81,10 @@ class Scheduler:
         with self._changed:
             self._expecting = False
             self._changed.notify_all()
+
+    def narrow(self) -> None:
+        """From now on only the leading policy is tuned."""
+        self._narrowed = True
 
     def ranking(self) -> list[Contender]:
         """The surveyed policies, fastest first; one with a kernel that could not be timed cannot overtake the first."""
@@ -119,7 +127,7 @@ class Scheduler:
     def _weights(self) -> dict[Task, float]:
         """How often each task's gain would count, discounted by how far behind its policy is."""
         ranking, weights = self.ranking(), dict[Task, float]()
-        for contender in ranking:
+        for contender in ranking[:1] if self._narrowed else ranking:
             gap = max(contender.cost / ranking[0].cost - 1, 0.0) if ranking[0].cost else 0.0
             if gap < 5 * _RIVAL_GAP:
                 for task, count in contender.calls.items():
@@ -127,8 +135,18 @@ class Scheduler:
         return weights
 
 
+def _introduce_twins(tasks: Iterable[Task]) -> None:
+    families = defaultdict[object, list[Task]](list)
+    for task in tasks:
+        families[main_work(task.workload)].append(task)
+    for family in families.values():
+        for task in family:
+            task.twins = [other for other in family if other is not task][:_MOST_TWINS]
+
+
 def _promise(task: Task) -> float:
     """The gain to expect from a second of search: it falls with the time spent, and faster with time spent in vain."""
     headroom = min(_MOST_HEADROOM, 1 - task.floor / task.cost) if task.cost else 1.0
-    effort = _ROUND_SECONDS * (1 + 2 * task.lanes) + task.spent + task.spent_in_vain
+    lanes = task.lanes + sum(twin.lanes for twin in task.twins)
+    effort = _ROUND_SECONDS * (1 + 2 * lanes) + task.spent + task.spent_in_vain
     return (task.cost or math.inf) * headroom / effort

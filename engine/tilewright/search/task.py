@@ -9,7 +9,7 @@ from tilewright.memory.allowance import Allowance
 from tilewright.records.entries import OK, Trial
 from tilewright.search.candidates import digest_of_json
 from tilewright.search.cost_model import Samples
-from tilewright.search.evolution import Elite, structure_of
+from tilewright.search.evolution import Elite, Structure, structure_of
 from tilewright.search.space import Candidate
 from tilewright.search.trials import Subject, features_of
 from tilewright.tensor.workload import Workload
@@ -17,7 +17,10 @@ from tilewright.tensor.workload import Workload
 ROOFLINE_SHARE = 0.97
 """A kernel that reaches this share of its roofline is done."""
 
-_MOST_SAMPLES = 400
+_MOST_ENTRIES = 400
+"""Past this, a task keeps only its best and its latest trials in memory, so that a long run does not grow."""
+
+_CLEARLY_BEHIND = 1.05
 
 
 @dataclass(eq=False)
@@ -38,6 +41,8 @@ class Task:
     tunable: bool = True
     pin: Trial | None = None
     best: Trial | None = None
+    news: Trial | None = None
+    """The last trial that gained enough to be worth a trial to each twin."""
     first: Trial | None = None
     """The best when the run began."""
     first_cost: float | None = None
@@ -48,7 +53,11 @@ class Task:
     """How long the best kernel's weights take to pack."""
     starts: list[Candidate] = field(default_factory=list)
     """The analytic best of each structure, until it has been tried."""
+    twins: list["Task"] = field(default_factory=list, repr=False)
+    """Tasks with the same main work. What one finds, the others try."""
     entries: list[Entry] = field(default_factory=list)
+    timed: int = 0
+    """How many entries it has had."""
     seen: set[str] = field(default_factory=set)
     """The digests of schedules that need no trial."""
     codes: set[str] = field(default_factory=set)
@@ -100,6 +109,11 @@ class Task:
             self.seen.add(digest_of_json(trial.schedule))
             if trial.status == OK and trial.seconds:
                 self.entries.append(Entry(trial, trial.seconds))
+                self.timed += 1
+            if len(self.entries) > _MOST_ENTRIES:
+                ranked = sorted(self.entries, key=lambda entry: entry.cost)
+                kept = {*ranked[: _MOST_ENTRIES // 8], *_heads(ranked).values(), *self.entries[-_MOST_ENTRIES // 2 :]}
+                self.entries = [entry for entry in self.entries if entry in kept or entry.trial is self.first]
 
     def retimed(self, incumbent: Trial) -> None:
         """The machine was slower when the earlier trials were timed, and they were all measured against this one."""
@@ -118,7 +132,7 @@ class Task:
             if self.best and self.best.seconds and trial.seconds >= self.best.seconds:
                 return False
             if self.best and self.best.seconds and trial.seconds < 0.99 * self.best.seconds:
-                self.spent_in_vain = 0.0
+                self.spent_in_vain, self.news = 0.0, trial
             self.best, self.first, self.first_cost = trial, self.first or trial, self.first_cost or trial.seconds
             return True
 
@@ -135,9 +149,19 @@ class Task:
         chosen = [(niche, entry) for place, (niche, entry) in enumerate(made) if place < count or entry in heads]
         return [Elite(entry.trial.choices, entry.cost, sizes[niche]) for niche, entry in chosen]
 
+    def lost_structures(self) -> set[Structure]:
+        """Those whose fastest trial is clearly behind the best."""
+        ranked = self.leaders(len(self.entries))
+        return {niche for niche, entry in _heads(ranked).items() if entry.cost > _CLEARLY_BEHIND * ranked[0].cost}
+
     def samples(self) -> Samples:
         with self.lock:
-            return samples_of([(entry.trial, entry.cost) for entry in self.entries[-_MOST_SAMPLES:]])
+            return samples_of([(entry.trial, entry.cost) for entry in self.entries])
+
+
+def _heads(ranked: list[Entry]) -> dict[Structure, Entry]:
+    """The fastest of each structure."""
+    return {structure_of(entry.trial.choices): entry for entry in reversed(ranked) if entry.trial.choices}
 
 
 def samples_of(costs: list[tuple[Trial, float]]) -> Samples:

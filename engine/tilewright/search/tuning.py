@@ -16,7 +16,7 @@ from tilewright.memory.allowance import allowances
 from tilewright.records.entries import Run, Trial
 from tilewright.search import finals
 from tilewright.search.control import Clock, GovernedLane, Halted
-from tilewright.search.events import Event, Finished, Improved, Notice, Progress, Started, TrialEnded
+from tilewright.search.events import Event, Finished, Improved, Notice, Progress, TrialEnded
 from tilewright.search.fitting import fitted
 from tilewright.search.lab import Lab
 from tilewright.search.plan import (
@@ -42,6 +42,9 @@ _FINALS_OVERRUN = 0.02
 
 _RIVALS_SHARE = 0.15
 """The share of the budget that surveying other layouts may take."""
+
+_RIVALRY = 0.45
+"""The share of the budget after which only the leading layout is tuned."""
 
 _EXPORT_SECONDS, _STEP_SECONDS = 0.5, 0.02
 _EXPORT_BYTES_PER_SECOND = 80e6
@@ -110,7 +113,7 @@ class Tuning:
                     told, leader = now, self._leader()
                     if leader and now > last_shown + 0.5 and leader.cost != shown and (plan := leader.plan()):
                         shown, last_shown = leader.cost, now
-                        yield Improved(plan, {task.workload.hash: task.first_cost or 0.0 for task in leader.calls})
+                        yield Improved(plan)
                     yield self._progress(leader)
         finally:
             self._abandoned = True
@@ -161,7 +164,6 @@ class Tuning:
         stored = stored_plan(lab, self._graph)
         self._enter(starting_kernels(lab, self._graph, stored), self._report)
         run = lab.records.begin_run(Run(self._graph.name, lab.target.name, lab.key, options.budget))
-        self._events.put(Started(run))
         exhausted = self._search(
             Rounds(lab, self._scheduler, run.id, options.policy, options.seed, self._committed, self._report)
         )
@@ -191,6 +193,8 @@ class Tuning:
                 widened, self._activity = True, "Searching"
                 self._enter_rivals(self._clock.elapsed - began)
                 self._scheduler.close_entries()
+            if self._clock.elapsed > _RIVALRY * self._options.budget:
+                self._scheduler.narrow()
             if self._clock.stopped or (self._is_over() and self._clock.elapsed > self._deadline + _GRACE_SECONDS):
                 for lane in self._lanes:
                     lane.interrupt()
@@ -205,7 +209,7 @@ class Tuning:
     def _drive(self, lane: GovernedLane, rounds: Rounds) -> None:
         while True:
             lane.checkpoint()
-            task = self._scheduler.take(rounds.has_new_pins)
+            task = self._scheduler.take(rounds.is_urgent)
             if task is False:
                 return None
             if isinstance(task, Task):
@@ -268,10 +272,11 @@ class Tuning:
             lanes = [GovernedLane(old.lane, self._clock, lambda: self._clock.elapsed > latest) for old in self._lanes]
             self._lanes = self._lanes + lanes
             try:
-                plan = finals.decide(self._lab, lanes, ranking, earlier, end)
+                plan = finals.decide(self._lab, lanes, ranking, self._scheduler.contenders[0], earlier, end)
             except Halted:
                 pass
-            except WorkerLost as lost:
-                self._report(f"whole models could not be compared, so each kernel keeps its best trial: {lost}")
+            except Exception as error:
+                cause = error if isinstance(error, UserError | WorkerLost) else repr(error)
+                self._report(f"whole models could not be compared, so each kernel keeps its best trial: {cause}")
         store_plan(self._lab, self._graph, plan)
         return plan

@@ -72,6 +72,8 @@ def test_a_close_rival_layout_is_tuned_and_a_distant_one_is_not():
     assert [round(contender.cost, 2) for contender in scheduler.ranking()] == [1.0, 1.04, 1.5]
     given = rounds(scheduler)
     assert given[2] > given[1] > given[3] == 0
+    scheduler.narrow()
+    assert set(rounds(scheduler)) == {2}
 
 
 def test_the_roofline_is_arithmetic_for_many_rows_and_cold_weights_for_one():
@@ -84,3 +86,14 @@ def test_the_roofline_is_arithmetic_for_many_rows_and_cold_weights_for_one():
     assert floor(512, 1 << 40) == 2 * 512 * 64 * 64 / 1e11
     assert floor(1, 1 << 40) == 4 * 64 * 64 / 1e10
     assert floor(1, 1 << 14) == 2 * 64 * 64 / 1e11
+
+
+def test_a_long_run_keeps_its_best_and_latest_trials_in_memory_and_no_more():
+    task, costs = Task(Subject(product(1), "", (), 0)), [5.0, 1.0, 9.0, *(2 + n % 7 for n in range(3000))]
+    for number, cost in enumerate(costs):
+        trial = Trial(task.workload, Key("", "", 1), [number], OK, cost, choices={"variant": str(cost == 9)})
+        task.offer(trial)
+        task.remember(trial)
+    assert len(task.entries) <= 400 < task.timed == len(costs)
+    assert {0, 1, 2, len(costs) - 1} <= {entry.trial.schedule[0] for entry in task.entries}
+    assert task.lost_structures() == {frozenset({("variant", "True")})}

@@ -9,15 +9,20 @@ import pytest
 from tests.engine.search.tuning_kit import HOST, Counter, after, on_device, outputs_of, product, tune
 from tilewright.engine.expression import graph_of
 from tilewright.errors import IllegalStep, UserError
+from tilewright.graph.partition import partition
 from tilewright.records.entries import OK, Pin, StoredPlan
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Split
 from tilewright.search import hand_edits, trials
 from tilewright.search.candidates import digest_of_json
+from tilewright.search.control import Clock, GovernedLane
 from tilewright.search.events import Progress, TrialEnded
 from tilewright.search.lab import Lab
 from tilewright.search.plan import assemble, model_identity
+from tilewright.search.rounds import Rounds
+from tilewright.search.scheduler import Scheduler
 from tilewright.search.space import Space
+from tilewright.search.task import Task
 from tilewright.search.tuning import Options, Tuning
 from tilewright.targets.profiles import load_target
 from tilewright.tensor import te
@@ -183,3 +188,24 @@ def test_an_expression_that_no_rule_was_written_for_is_tuned(lab):
     x, y = (np.random.default_rng(n).normal(size=t.shape).astype("f4") for n, t in enumerate((a, b)))
     expected = (np.abs(x[:, :, None] - y) + x[:, ::-1, None]).min(1)
     np.testing.assert_allclose(outputs_of(lab, outcome.finished.plan, x, y)[0], expected, atol=1e-5)
+
+
+def test_a_gain_of_one_kernel_is_tried_at_once_on_another_with_the_same_main_work(lab):
+    x, w, r = te.placeholder((24, 40), name="x"), te.placeholder((40, 48), name="w"), te.axis(40)
+
+    sums = te.compute((24, 48), lambda i, j: te.sum(x[i, r] * w[r, j], r))
+    twin = graph_of([x], [te.compute((24, 48), lambda i, j: sums[i, j] + 1)], {w: X.repeat(2, 0).T}, "twin")
+    lab, scheduler = on_device(lab, Counter()), Scheduler()
+    lane = GovernedLane(lab.lanes()[0], Clock(time.monotonic()), lambda: False)
+    for kernels in (partition(product()[0]), partition(twin)):
+        scheduler.enter(kernels, lambda workload, kernels=kernels: Task(trials.subjects(kernels)[workload]))
+    one, other = scheduler.tasks.values()
+    rounds = Rounds(lab, scheduler, None, "evolution", 0, lambda trial: None, pytest.fail)
+    rounds.play(lane, other)
+    while one.news is None:
+        assert one.rounds < 8
+        rounds.play(lane, one)
+    assert rounds.is_urgent(other)
+    rounds.play(lane, other)
+    assert (other.rounds, other.best.choices) == (0, one.news.choices)
+    assert not rounds.is_urgent(one) and not rounds.is_urgent(other)

@@ -1,0 +1,107 @@
+"""The comparison of whole models, on a device whose kernels cost one thing alone and another inside a model."""
+
+import zlib
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+import pytest
+
+from tests.engine.search.tuning_kit import Counter, on_device, tune
+from tilewright.codegen.link import kernel_symbol
+from tilewright.devices.device import Verdict
+from tilewright.graph.partition import LAYOUTS, partition
+from tilewright.importers.load import load_graph
+from tilewright.schedule.schedule import Schedule
+from tilewright.search.plan import assemble
+from tilewright.search.space import Space
+from tilewright.search.task import Task
+from tilewright_resources.examples.network import Network
+
+
+@dataclass(frozen=True)
+class Deceiver(Counter):
+    runs_programs: bool = True
+    firsts: frozenset = frozenset()
+    """The symbols of the untuned kernels, which look slowest alone."""
+    others_in_model: float = 1.0
+    flattered: frozenset = frozenset()
+    """The hashes of workloads that take half their time alone."""
+    flattered_in_model: float = 1.0
+    breaks: bool = False
+
+    def open(self, target, threads):
+        return self
+
+    def peaks(self):
+        return None
+
+    def load(self, kernel, blobs, case):
+        cost = 1.1 if kernel.symbol in self.firsts else 1 + zlib.crc32(kernel.symbol.encode()) % 100 / 1e4
+        verdict = Verdict("", 1e-4 * cost * (0.5 if kernel.workload.hash in self.flattered else 1))
+        return SimpleNamespace(check=lambda: verdict)
+
+    def load_program(self, program):
+        def cost(kernel):
+            layout = self.flattered_in_model if kernel.workload.hash in self.flattered else 1
+            return 1e-4 * layout * (1 if kernel.symbol in self.firsts else self.others_in_model)
+
+        if self.breaks:
+            raise MemoryError("no room for the model")
+        return SimpleNamespace(
+            time=lambda picks: [cost(c.options[n]) for c, n in zip(program.calls, picks, strict=True)]
+        )
+
+
+@pytest.fixture(autouse=True)
+def _few_trials(monkeypatch):
+    monkeypatch.setattr(Task, "has_room", property(lambda task: len(task.entries) < 2 and task.rounds < 4))
+
+
+@pytest.fixture(scope="module")
+def graph(tmp_path_factory):
+    """Two convolutions, with enough channels between them for the layouts to differ."""
+    net, rng = Network("pair"), np.random.default_rng(0)
+    x = net.input("x", (1, 4, 3, 3))
+    for shape in [(32, 4, 1, 1), (8, 32, 2, 2)]:
+        x = net.node("Conv", x, net.constant(rng.normal(size=shape).astype("f4")))
+    path = tmp_path_factory.mktemp("finals") / "pair.onnx"
+    onnx.save(net.finish("y", (1, 8, 2, 2)), path)
+    return load_graph(path)
+
+
+def workloads(graph, layout):
+    return [kernel.workload for kernel in partition(graph, layout).kernels]
+
+
+def firsts(lab, graph):
+    every = [workload for layout in LAYOUTS for workload in workloads(graph, layout)]
+    return frozenset(kernel_symbol(w, Space(w, lab.target, 1).first().schedule, lab.target) for w in every)
+
+
+@pytest.mark.parametrize(("others_in_model", "untuned"), [(1.2, True), (0.9, False)])
+def test_a_schedule_that_won_alone_must_win_inside_the_model_too(lab, graph, others_in_model, untuned):
+    device = Deceiver(firsts=firsts(lab, graph), others_in_model=others_in_model)
+    lab = on_device(lab, device)
+    assert tune(lab, graph, budget=3600).notices == []
+    plan = assemble(lab, graph)
+    assert all(lab.records.best(workload, lab.key)[0].seconds < 1.05e-4 for workload in plan.picks)
+    kept = [kernel_symbol(w, pick.schedule, lab.target) in device.firsts for w, pick in plan.picks.items()]
+    assert kept == [untuned] * 2
+    assert plan.whole == pytest.approx(2e-4 * min(1, others_in_model))
+
+
+@pytest.mark.parametrize(("in_model", "winner"), [(1.05, 0), (0.95, 1)])
+def test_the_first_layout_is_replaced_only_by_one_that_beats_it_as_a_whole(lab, graph, in_model, winner):
+    rival = frozenset(workload.hash for workload in workloads(graph, LAYOUTS[1]))
+    lab = on_device(lab, Deceiver(flattered=rival, flattered_in_model=in_model))
+    assert tune(lab, graph, budget=3600).finished.plan.kernels.layout == LAYOUTS[winner]
+
+
+def test_finals_that_fail_leave_each_kernel_its_best_trial(lab, graph):
+    lab = on_device(lab, Deceiver(breaks=True))
+    outcome = tune(lab, graph, budget=3600)
+    assert any("no room for the model" in notice for notice in outcome.notices)
+    for workload, pick in outcome.finished.plan.picks.items():
+        assert pick.schedule == Schedule.from_json(lab.records.best(workload, lab.key)[0].schedule)
