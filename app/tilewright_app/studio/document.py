@@ -11,10 +11,11 @@ from tilewright.engine.options import Machine, Source
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.memory.plan import Buffer, MemoryPlan
+from tilewright.schedule.schedule import Schedule
 from tilewright.targets.target import Target
 from tilewright_app.studio.client import Client, Listener
 from tilewright_app.studio.selection import Links, Selection
-from tilewright_app.units import Rates, cost, rates
+from tilewright_app.units import Rates, cost, rates, shape_text
 
 
 class Document(QObject):
@@ -40,11 +41,17 @@ class Document(QObject):
         self.memory: MemoryPlan | None = None
         self.plans: dict[str, MemoryPlan] = {}
         """The latest plan of each planner."""
+        self._planned_for: dict[str, Schedule] = {}
         self.selection = Selection()
         self.activities: dict[int, events.Progress] = {}
         self.is_open = False
         """Whether the figures are those of the source and machine that were last asked for."""
         self.last_good: tuple[Source, Machine] | None = None
+
+    @property
+    def title(self) -> str:
+        """With the shapes that were given, since a file may be open more than once."""
+        return " ".join([self.source.path.name, *dict.fromkeys(map(shape_text, self.source.shapes.values()))])
 
     @property
     def kernel(self) -> Kernel | None:
@@ -95,7 +102,17 @@ class Document(QObject):
         activity = "Searching for the best memory plan" if seconds else ""
         self.send(commands.PlanMemory(self.number, seconds), activity=activity)
 
+    def refresh_memory(self) -> None:
+        """Plans again if other schedules, with other scratch memory, have become the best."""
+        if self.memory and self.is_open and self._schedules() != self._planned_for:
+            self.plan_memory()
+
+    def _schedules(self) -> dict[str, Schedule]:
+        return {digest: figures.schedule for digest, figures in self.figures.workloads.items()} if self.figures else {}
+
     def show_plan(self, plan: MemoryPlan) -> None:
+        if self._schedules() != self._planned_for:
+            self.plans, self._planned_for = {}, self._schedules()
         self.memory = self.plans[plan.planner] = plan
         if self.links and self.kernel and all(buffer.name != self.selection.buffer for buffer in plan.buffers):
             self.select(buffer=self.links.buffer_of(plan, self.kernel.outputs[0]))

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
+from PySide6.QtCore import Qt, qVersion
 from PySide6.QtWidgets import QMenu, QMessageBox
 
 from tilewright.engine.examples import EXAMPLES
+from tilewright.records.connection import data_folder
 from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.theme import THEMES, apply_theme
 from tilewright_app.studio.widgets.controls import action
@@ -46,7 +49,7 @@ class Menus:
         self.menus = {title: window.menuBar().addMenu(title) for title in fillers}
         for title, fill in fillers.items():
             self.menus[title].aboutToShow.connect(partial(_refill, self.menus[title], fill))
-        window.menuBar().addMenu("&Help").addAction(self.keys)
+        window.menuBar().addMenu("&Help").addActions([self.keys, action(window, "About Tilewright", self._show_about)])
 
     def _file(self, menu: QMenu) -> None:
         window = self.window
@@ -98,7 +101,19 @@ class Menus:
             entry.setChecked(name == Preferences().text("theme", THEMES[0]))
 
     def _show_keys(self) -> None:
-        QMessageBox(QMessageBox.Icon.NoIcon, "Keyboard and mouse", KEYS, parent=self.window).open()
+        self._say("Keyboard and mouse", KEYS)
+
+    def _show_about(self) -> None:
+        self._say(
+            "About Tilewright",
+            f"Tilewright {version('tilewright')}, with Qt {qVersion()}\nData folder: {data_folder()}",
+        )
+
+    def _say(self, title: str, text: str) -> None:
+        box = QMessageBox(QMessageBox.Icon.NoIcon, title, text, parent=self.window)
+        box.setTextFormat(Qt.TextFormat.PlainText)
+        box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        box.open()
 
 
 def choose_theme(name: str) -> None:

@@ -154,7 +154,10 @@ class Window(QMainWindow):
         workspace = Workspace(document, lambda: [w.document for w in self.workspaces if w.document.figures])
         workspace.open_asked.connect(self.browse)
         workspace.devices_asked.connect(self.show_devices)
-        self._show_page(workspace, source.path.name)
+        document.opening.connect(
+            lambda: self.tabs.setTabText(self.tabs.indexOf(workspace), plain_title(document.title))
+        )
+        self._show_page(workspace, document.title)
         self.tabs.setTabToolTip(self.tabs.currentIndex(), plain_tip(str(source.path)))
 
     def _use_device(self, name: str, target: str) -> None:

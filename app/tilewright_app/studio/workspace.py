@@ -98,14 +98,16 @@ class Workspace(QWidget):
         document.memory_changed.connect(self._check_fit)
         document.client.records_imported.connect(self._records_imported)
         self.controls.export_asked.connect(self.ask_to_export)
+        for panel in (self.memory, self.tradeoff):
+            panel.watch(self._refresh_memory, document.figures_changed)
         self.memory.pools_asked.connect(self.edit_profile)
         self.loops.rule_asked.connect(self.ask_for_rule)
         self.dag.menu_asked.connect(self.loops.offer_steps)
         self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
         self.tuning.started.connect(self.notice.hide)
-        for panel in (self.graph, self.kernels):
-            panel.menu_asked.connect(self._offer_kernel_menu)
-            panel.loops_asked.connect(partial(self.docks.bring_forward, self.loops.title, focus=True))
+        for source in (self.graph, self.kernels):
+            source.menu_asked.connect(self._offer_kernel_menu)
+            source.loops_asked.connect(partial(self.docks.bring_forward, self.loops.title, focus=True))
 
     def fill_model_menu(self, menu: QMenu) -> None:
         menu.addActions([self.tune, self.stop, self.export])
@@ -177,6 +179,10 @@ class Workspace(QWidget):
     def _opening(self) -> None:
         self.notice.hide()
         self._pages.setCurrentWidget(self.docks)
+
+    def _refresh_memory(self) -> None:
+        if not self.tuning.running:
+            self.document.refresh_memory()
 
     def _check_fit(self) -> None:
         """Says that the model does not fit, unless the memory view is there to say so."""

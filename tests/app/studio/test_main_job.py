@@ -37,17 +37,24 @@ def test_a_dropped_model_is_tuned_and_exported(studio, dense, tmp_path):
     library.close()
 
 
-def test_two_open_models_go_into_one_library(studio, dense, tmp_path):
-    studio.open(write_dense(tmp_path / "other.onnx", 3))
+def test_open_models_and_shapes_go_into_one_library(studio, dense, tmp_path):
+    other = write_dense(tmp_path / "other.onnx", "batch")
+    for shape in ("2x48", "3x48"):
+        studio.drop(other)
+        dialog = studio.dialog(ShapesDialog)
+        type_into(dialog.shapes["x"], shape)
+        click(dialog.confirm)
+        studio.settle()
+    assert studio.window.tabs.tabText(2) == "other.onnx 3×48"
     click(studio.open(dense).controls.export)
     dialog = studio.dialog(ExportDialog)
-    (box,) = dialog.others.values()
-    box.click()
+    for box in dialog.others.values():
+        box.click()
     type_into(dialog.folder, str(tmp_path / "both"))
     click(dialog.confirm)
     studio.settle()
     manifest = json.loads((tmp_path / "both" / "manifest.json").read_text())
-    assert {model["name"] for model in manifest["models"]} == {"dense", "other"}
+    assert {model["name"] for model in manifest["models"]} == {"dense", "other_2x48", "other_3x48"}
 
 
 def test_a_dynamic_shape_is_asked_for_until_it_is_sound(studio, tmp_path):

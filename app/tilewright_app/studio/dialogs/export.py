@@ -32,7 +32,7 @@ class ExportDialog(Form):
         self.fields.addRow("&Name", self.name)
         self.fields.addRow("Folder", row(self.folder, choose))
         self.folder.setAccessibleName("Folder")
-        self.others = {other.number: QCheckBox(plain_title(other.source.path.name)) for other in others}
+        self.others = {other.number: QCheckBox(plain_title(other.title)) for other in others}
         for position, box in enumerate(self.others.values()):
             self.fields.addRow("" if position else "Also include", box)
 
