@@ -12,6 +12,7 @@ from enum import IntEnum
 import numpy as np
 
 from tilewright.codegen.link import RUNTIME, native_library
+from tilewright.memory.boxes import boxed
 from tilewright.memory.bundles import bundled
 from tilewright.memory.packing import Block, Packing, Problem, pack_greedily
 
@@ -19,6 +20,7 @@ _MOST_BLOCKS = 2_000  # The search recurses once for each block.
 _NODES_FOR_EACH_BLOCK = 4
 _SHUFFLES = 300
 _SHARES_BUNDLED = (1.0, 0.9, 0.0, 0.0)
+_TOLERANCES = (0.02, 0.035, 0.05, 0.07, 0.1, 0.15, 0.25)
 
 
 class _Outcome(IntEnum):
@@ -77,7 +79,7 @@ class _Search:
     """The problem as the C code takes it: sizes in units, and time as its largest sets of live blocks."""
 
     def __init__(self, problem: Problem) -> None:
-        self._problem, blocks = problem, [problem.blocks[n] for n in problem.occupying]
+        self._problem, blocks = Problem(problem.blocks), [problem.blocks[n] for n in problem.occupying]
         self.unit = math.gcd(*(block.size for block in blocks)) or 1
         self.offsets = dict.fromkeys(range(len(problem.blocks)), 0)
         events = sorted({(block.upper, False) for block in blocks} | {(block.lower, True) for block in blocks})
@@ -91,7 +93,10 @@ class _Search:
     def run(self, capacity: int, length: int, seed: int, seconds: float) -> _Outcome:
         """One restart. If it finds a packing, that is left in `offsets`."""
         rng = random.Random(seed)
-        bundles = bundled(self._problem, rng.choice(_SHARES_BUNDLED), rng)
+        if rng.random() < 0.5:
+            bundles = bundled(self._problem, rng.choice(_SHARES_BUNDLED), rng)
+        else:
+            bundles = boxed(self._problem, capacity, rng.choice(_TOLERANCES), rng)
         rows = [self._row(bundle.block) for bundle in bundles]
         blocks, offsets, failures = np.array(rows, np.int64), np.zeros(len(rows), np.int64), self._failures
         problem = (blocks.ctypes.data, len(blocks), failures.ctypes.data, len(failures), capacity // self.unit)
