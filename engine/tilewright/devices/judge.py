@@ -10,6 +10,7 @@ from tilewright.devices.cases import Case
 from tilewright.errors import IndexOutOfRange
 from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.evaluate import evaluate
+from tilewright.tensor.expr import Expr, Load, Op, Opcode, rewrite, walk
 
 _TOLERANCES = {"float32": 1e-4, "tf32": 5e-3, "fp16": 5e-3, "float16": 5e-3, "bf16": 3e-2, "bfloat16": 3e-2}
 """As a share of the largest output."""
@@ -30,6 +31,7 @@ class Judge:
 
     Where floats feed a rounding, a comparison or a cancellation, a legal reordering of a sum can move a few outputs
     further. Such a kernel may differ by about as much as the reference does when its inputs are nudged.
+    Integers are nudged where they are dequantised.
     """
 
     def __init__(self, case: Case, precision: str = "float32") -> None:
@@ -59,16 +61,24 @@ class Judge:
     @cached_property
     def _nudged(self) -> list[Array] | None:
         rng, inputs = np.random.default_rng(0), self._case.inputs
-        if not any(array.dtype.kind == "f" for array in inputs):
+        if not any(node.dtype.is_float for stage in self._dag.stages for node in walk(stage.expressions())):
             return None
+        dag = self._dag.rebuilt(lambda _, stage: stage.with_expressions(rewrite(stage.expressions(), _nudged_scaling)))
         nudged = [a * rng.uniform(1 - _NUDGE, 1 + _NUDGE, a.shape) if a.dtype.kind == "f" else a for a in inputs]
         try:
-            return self._stored(evaluate(self._dag, nudged))
+            return self._stored(evaluate(dag, nudged))
         except IndexOutOfRange:
             return None
 
     def _stored(self, outputs: Sequence[Array]) -> list[Array]:
         return [t.storage.store(array).reshape(-1) for t, array in zip(self._dag.outputs, outputs, strict=True)]
+
+
+def _nudged_scaling(node: Expr) -> Expr:
+    match node:
+        case Op(Opcode.MUL, (Op(Opcode.CAST, (steps,)), _)) if node.dtype.is_float and steps.dtype.is_integer:
+            return node * (1 + _NUDGE) if any(isinstance(x, Load) for x in walk([steps])) else node
+    return node
 
 
 def _largest(array: Array) -> float:
