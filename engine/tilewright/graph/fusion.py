@@ -43,6 +43,7 @@ def fuse(graph: Graph) -> list[list[Node]]:
             readers.setdefault(name, []).append(node)
     kept = {*graph.outputs, *(state.updated for state in graph.states), *(node.guard for node in graph.nodes)}
     kinds = {node: _kind(node) for node in graph.nodes}
+    makers = {name: node for node in graph.nodes for name in node.outputs}
     groups: dict[Node, _Group] = {}
     before_heavy: set[Node] = set()
     in_step: set[Node] = set()  # nodes whose elements reach their group's result one for one
@@ -66,6 +67,8 @@ def fuse(graph: Graph) -> list[list[Node]]:
             joins = kind is _Kind.COPY and len(node.inputs) == 1
         elif kind is _Kind.HEAVY:
             joins = stepped and not group.heavy
+        elif group.heavy and _narrows(node) and kinds[makers.get(node.inputs[0], node)] is _Kind.HEAVY:
+            joins = False  # a group has room for one product, and the other should store the smaller tensor
         else:
             joins = stepped or kind is _Kind.COPY or all(kinds[r] in (_Kind.MAP, _Kind.LIGHT) for r in own)
         group = groups[node] = group if group is not None and joins else _Group(sealed=kind is _Kind.OPAQUE)
@@ -116,6 +119,12 @@ def _kind(node: Node) -> _Kind:
     if any(isinstance(stage.body, Reduce) for stage in stages):
         return _Kind.LIGHT
     return _Kind.COPY if all(_is_copy(stage) for stage in stages) else _Kind.MAP
+
+
+def _narrows(node: Node) -> bool:
+    """Whether the node gives an element of fewer bytes for each of its first input's, as quantising does."""
+    result = node.dag.outputs[0]
+    return any(source.size == result.size and source.bytes > result.bytes for source in node.dag.inputs[:1])
 
 
 def _is_copy(stage: Tensor) -> bool:

@@ -70,3 +70,14 @@ def test_only_tensors_inside_the_model_change_their_layout(policy, name):
     first, second = (kernel.workload.dag for kernel in kernels(RESIDUAL, MAP, WEIGHTS, layout=policy).kernels)
     edges = first.inputs[0], first.outputs[0], second.inputs[0], second.outputs[0]
     assert [str(tensor.storage) for tensor in edges] == ["NCHW", name, name, "NCHW"]
+
+
+def test_each_branch_of_a_quantised_sum_is_quantised_where_it_is_made():
+    lines = [
+        ("a", "Conv", "x w", SAME),
+        ("b", "QuantizeLinear", "a step", {}),
+        ("c", "Conv", "x w", {**SAME, "dilations": [1, 1]}),
+        ("d", "DequantizeLinear", "b step", {}),
+        ("e", "Add", "c d", {}),
+    ]
+    assert groups(kernels(lines, MAP, {**WEIGHTS, "step": ()})) == ["a b", "c d e"]
