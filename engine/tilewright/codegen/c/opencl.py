@@ -3,11 +3,13 @@
 Each takes the device's one block of memory, and the offsets in it of the kernel's arguments, the status and the guard.
 """
 
+from dataclasses import replace
+
 from tilewright.codegen.c.dialect import OPENCL
 from tilewright.codegen.c.statements import Statements
 from tilewright.codegen.launches import entry_name
 from tilewright.lowering.gpu.bindings import BLOCKS, THREADS
-from tilewright.lowering.ir import Barrier, For, Function, Launch, Read, Statement, Store
+from tilewright.lowering.ir import Barrier, Block, For, Function, If, Launch, Read, Statement, Store, statements
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.loops import Annotation
 from tilewright.tensor.dtype import DType
@@ -20,6 +22,11 @@ def opencl_source(function: Function, symbol: str) -> str:
     kernels = [writer.source(entry_name(symbol, number)) for number, writer in enumerate(writers)]
     helpers = dict.fromkeys(helper for writer in writers for helper in writer.text.helpers())
     return "\n\n".join([*[_DOUBLES][: any("double" in kernel for kernel in kernels)], *helpers, *kernels]) + "\n"
+
+
+def _closing(branch: Block) -> Block:
+    """A branch that has a barrier also ends in one. Otherwise PoCL lets the first thread decide its last conditions."""
+    return (Barrier(),) if any(isinstance(statement, Barrier) for statement in statements(branch)) else ()
 
 
 class _Launch(Statements):
@@ -44,6 +51,7 @@ class _Launch(Statements):
         text.line("if (guard && !memory[guard]) return;")
         self.block(launch.body)
         text.line("if (status) *(global int *)(memory + failed) = 1;")
+        self.block(_closing(launch.body))
         offsets = [*(f"at{number}" for number in range(len(function.parameters))), "scratch", "failed", "guard"]
         size = ", ".join(str(axis.extent) for axis in launch.threads)
         heading = f"void {name}(global char *memory, {', '.join(f'ulong {offset}' for offset in offsets)}) {{"
@@ -55,6 +63,8 @@ class _Launch(Statements):
             case Barrier():
                 # Only a lone block passes values between its threads through global memory.
                 text.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * (self.launch.block_count == 1)});")
+            case If(then=then):
+                super().statement(replace(statement, then=(*then, *_closing(then))))
             case For(var, annotation=annotation, body=body) if annotation in self.indices:
                 with text.braces():
                     text.line(f"const int {text.name(var)} = {text.name(self.indices[annotation])};")

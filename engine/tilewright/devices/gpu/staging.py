@@ -1,4 +1,4 @@
-"""One kernel on the device with its data, and guard bytes around every part of that."""
+"""One kernel on the device with its data, and a margin of poison around every part of that."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,8 @@ from tilewright.devices.native import raw
 from tilewright.tensor.dtype import Array
 
 _POISON = 0xFF  # NaN in every floating-point type
-_GUARD_BYTES = 256
+_MARGIN = 256
+_CLOSED_GUARD = FIRST_OFFSET - 1
 
 
 class Staged:
@@ -20,12 +21,16 @@ class Staged:
     def __init__(self, driver: Driver, kernel: BuiltKernel, given: Sequence[Array], outputs: Sequence[Array]) -> None:
         self._driver, self._given, self._outputs = driver, given, outputs
         self._sizes = [*(array.nbytes for array in (*given, *outputs)), kernel.scratch_bytes]
-        ends = np.cumsum([FIRST_OFFSET, *(aligned(size) + _GUARD_BYTES for size in self._sizes)]).tolist()
+        ends = np.cumsum([FIRST_OFFSET, *(aligned(size) + _MARGIN for size in self._sizes)]).tolist()
         self._offsets, self._bytes = ends[:-1], ends[-1]
         self._memory = driver.allocate(self._bytes)
         self._modules = {kernel.symbol: driver.load(kernel.object)}
         self._commands = commands(kernel.function, kernel.symbol, self._offsets)
         self._sequences: dict[int, Handle] = {}
+        if idle := commands(kernel.function, kernel.symbol, self._offsets, _CLOSED_GUARD):
+            # Drivers finish compiling at the first launch, which should not happen while the cores are kept quiet.
+            driver.write(self._memory, _CLOSED_GUARD, np.zeros(1, np.uint8))
+            driver.time(driver.record(self._memory, self._modules, idle))
 
     def run(self) -> tuple[list[Array], str]:
         """From fresh memory: the bytes of each output, and what else went wrong if anything."""

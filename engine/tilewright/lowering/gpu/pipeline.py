@@ -12,7 +12,7 @@ from tilewright.lowering.gpu.fragments import spread_fragments
 from tilewright.lowering.gpu.guards import choose_writers, drop_guards, hoist_guards, idle_spare_threads, sink_guards
 from tilewright.lowering.gpu.overlap import overlap_fetches
 from tilewright.lowering.gpu.reductions import reduce_across_threads
-from tilewright.lowering.gpu.verifier import verify
+from tilewright.lowering.gpu.verifier import registers, verify
 from tilewright.lowering.gpu.vthreads import interleave_vthreads
 from tilewright.lowering.ir import Allocate, Block, Buffer, Function, Launch, Place, Statement, statements
 from tilewright.schedule.intrinsics.gpu import PRECISIONS
@@ -65,5 +65,8 @@ def _launch(launch: Bindings, gpu: Gpu) -> Launch:
         # A lone block, such as a scan's, can share through scratch memory what the schedule has not put on the chip.
         placed = tuple(buffer for buffer in result.shared if buffer.scope is not Scope.SHARED)
         result = replace(result, shared=tuple(b for b in result.shared if b not in placed), placed=placed)
+    if result.block_count == result.thread_count == 1 and registers(result) > gpu.registers_for(1):
+        # So can a lone thread keep its arrays there, and loops as they are written always run.
+        result = replace(result, placed=(*result.placed, *(b for b in allocated if not launch.is_common(b))))
     verify(result, gpu, launch.varying)
     return result
