@@ -12,11 +12,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from tilewright.graph.operators.indexing import unflatten
 from tilewright.targets.target import Target
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag, axes_in, is_constant, producers
 from tilewright.tensor.dtype import INDEX, DType
+from tilewright.tensor.evaluate import evaluate
 from tilewright.tensor.expr import Axis, Expr, Load, Op, Opcode, Reduce, Tensor, as_expr, substitute
 
 
@@ -137,6 +140,8 @@ def _as_matrices(product: _Product, form: _Form) -> Tensor:
     dtype, source = form.data or product.data.dtype, product.data.tensor
     if length == depth and dtype is source.dtype and _lies_in_rows(product, others):
         (data,) = substitute([product.data], {tap: step if tap.extent > 1 else as_expr(0) for tap in taps})
+        if isinstance(data, Load) and isinstance(source.body, Load):
+            (data,) = substitute([source.body], dict(zip(source.axes, data.indices, strict=True)))
     else:
         data = matrix(product.data, others, dtype, "gathered")[*others, step]
     value = data.astype(stage.dtype) * weights[product.column, step].astype(stage.dtype)
@@ -153,14 +158,25 @@ def _in_memory_order(product: _Product) -> list[Axis]:
         for place, dimension in enumerate(source.storage.order)
         for axis in axes_in(product.data.indices[dimension])
     }
-    return sorted(product.stage.reduce_axes, key=lambda axis: places.get(axis, -1))
+    return sorted(product.stage.reduce_axes, key=lambda axis: places.get(axis, -1) if axis.extent > 1 else -2)
 
 
 def _lies_in_rows(product: _Product, others: Sequence[Axis]) -> bool:
-    """Whether the data is an input that is already the matrix, so that gathering would only copy it."""
+    """Whether the data is an input, perhaps reshaped, that is already the matrix, which gathering would copy."""
     source, long = product.data.tensor, [axis for axis in product.stage.reduce_axes if axis.extent > 1]
-    if source.is_computed or source.storage.blocked is not None or len(long) != 1:
+    if (source.is_computed and not _reshapes_input(source)) or source.storage.blocked is not None or len(long) != 1:
         return False
     fastest = next(d for d in reversed(source.storage.order) if source.shape[d] > 1)
     whole = source.size == long[0].extent * math.prod(axis.extent for axis in others)
     return whole and product.data.indices[fastest] is long[0]
+
+
+def _reshapes_input(stage: Tensor) -> bool:
+    if not isinstance(stage.body, Load) or stage.body.tensor.is_computed or not stage.body.tensor.storage.is_plain:
+        return False
+    source = stage.body.tensor
+    if len(stage.loads()) > 1 or stage.size != source.size:
+        return False
+    position = sum((index * math.prod(source.shape[d + 1 :]) for d, index in enumerate(stage.body.indices)), as_expr(0))
+    (positions,) = evaluate(Dag((), (replace(stage, dtypes=(INDEX,), body=position),)), [])
+    return np.array_equal(positions.reshape(-1), np.arange(source.size))

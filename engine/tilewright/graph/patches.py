@@ -68,7 +68,7 @@ def in_patches(graph: KernelGraph, patching: Patching) -> KernelGraph:
     parts = tuple(builder.add_patch(early, bands, number) for number, bands in enumerate(patches, 1))
     inputs = tuple(Tensor(name, builder.values[name].shape, result.dtypes, layout=result.layout) for name in parts)
     joined = replace(concatenate(inputs, _rows_of(result)), layout=result.layout)
-    builder.add(replace(last, name=f"{last.name} (joined)", inputs=parts), Dag(inputs, (joined,)))
+    builder.add(replace(last, name=f"{last.name} (joined)", nodes=(), inputs=parts), Dag(inputs, (joined,)))
     kernels = (*builder.kernels, *graph.kernels[patching.depth :])
     return replace(graph, graph=replace(graph.graph, values=builder.values), kernels=kernels, whole=graph)
 
@@ -110,7 +110,7 @@ class _Builder:
         rows = range(wanted.start - stored.start, wanted.stop - stored.start)
         part = replace(take_along(source, wanted.dimension, rows), layout=tensor.layout)
         output = self._value(name, part)
-        self.add(replace(reader, inputs=(name,), outputs=(output,)), Dag((source,), (part,)))
+        self.add(replace(reader, nodes=(), inputs=(name,), outputs=(output,)), Dag((source,), (part,)))
         return output
 
     def _value(self, whole: str, part: Tensor) -> str:

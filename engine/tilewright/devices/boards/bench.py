@@ -111,7 +111,7 @@ class _Rig:
         self._poisons = [_unlike(array) for array in self._judge.expected]
         self._passed = {zlib.crc32(self._expected)}
 
-    def setrounded_up(self, monitor: Monitor) -> None:
+    def set_up(self, monitor: Monitor) -> None:
         monitor.ensure(0, self._expected[: self.outputs[0]])
         monitor.fill(self.outputs[0], len(self.extent) - self.outputs[0], _GUARD[0])
         for start, array, poison in zip(self.outputs, self._judge.expected, self._poisons, strict=True):
@@ -179,7 +179,7 @@ class _LoadedKernel:
             self._place(first if fits_below else rival._extent.stop)
         monitor.ensure(self._weights_at, self._weights)
         monitor.ensure(self._code_at, self._image.data)
-        self._rig.setrounded_up(monitor)
+        self._rig.set_up(monitor)
         bench.resident = {(m, kernel) for m, kernel in bench.resident if beside and m is monitor and kernel is rival}
         bench.resident.add((monitor, self))
         bench.latest = self

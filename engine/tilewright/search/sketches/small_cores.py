@@ -4,6 +4,7 @@ Positions run outermost and in order, so a result can overwrite the input behind
 is stored on the way. Sums of products and sliding windows are tiled here; the CPU's rule takes the other stages.
 """
 
+import math
 from collections.abc import Mapping, Sequence, Set
 
 from tilewright.schedule.state import State
@@ -16,10 +17,15 @@ from tilewright.search.sketches.small_products import is_product, tile_product
 from tilewright.search.sketches.small_tiles import Tiler, data_of
 from tilewright.search.sketches.small_windows import is_window, tile_window
 from tilewright.targets.target import Target
-from tilewright.tensor.expr import Expr, Op, Opcode, Tensor
+from tilewright.tensor.dag import axes_in, producers
+from tilewright.tensor.dtype import DType
+from tilewright.tensor.expr import Expr, Op, Opcode, Tensor, walk
 
 NAME = "mcu.tiling"
 OPENINGS: Sequence[Mapping[str, Choice]] = ({},)
+
+_MOST_PADDED_BYTES = 4096
+_FEW_CHANNELS = 4
 
 
 def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alone: Set[str]) -> State:
@@ -31,13 +37,14 @@ def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alo
         and (is_product(stage.tensor, target) or is_window(stage.tensor))
     ]
     staged = {work.name: name for work in sums if (name := _staged(state, work)) and name not in left_alone}
-    state = inline_stages(state, choose, {*left_alone, *staged.values()})
-    fixed, names = frozenset({*left_alone, *staged.values()}), {work.name for work in sums}
+    padded = [pad for name in staged.values() if (pad := _padded_first(state, name, choose, left_alone))]
+    fixed, names = frozenset({*left_alone, *staged.values(), *padded}), {work.name for work in sums}
+    state = inline_stages(state, choose, fixed)
     for group in groups_of(state, target.lanes(4), fixed):
         if group.work is group.head and group.work.name in names:  # a tile needs a stage that stores it
             state = state.apply(CacheWrite(group.work.name))
             names.add(f"{group.work.name}.local")
-    done = set(left_alone)
+    done = {*left_alone, *padded}
     for group in groups_of(state, target.lanes(4), fixed):
         if group.work.name in names and group.work is not group.head:
             source = staged.get(group.work.name.removesuffix(".local"), "")
@@ -54,5 +61,23 @@ def _staged(state: State, work: Tensor) -> str | None:
     source = data_of(work).tensor
     if not isinstance(source.body, Expr) or state.is_output(source.name) or len(state.readers[source.name]) != 1:
         return None
-    pads = isinstance(source.body, Op) and source.body.code is Opcode.SELECT
-    return source.name if pads or not is_window(work) else None
+    return source.name if _pads(source) or not is_window(work) else None
+
+
+def _pads(tensor: Tensor) -> bool:
+    return isinstance(tensor.body, Op) and tensor.body.code is Opcode.SELECT
+
+
+def _padded_first(state: State, gathering: str, choose: Chooser, left_alone: Set[str]) -> str | None:
+    """The padding that this stage reads, if it is stored whole.
+
+    With few channels, a gathered row is many short runs, and each would need its own tests at the borders.
+    """
+    stage = state[gathering].tensor
+    match producers(stage):
+        case [pad] if _pads(pad) and pad.name not in left_alone and state.readers[pad.name] == (gathering,):
+            if not state.is_output(pad.name) and 2 * pad.size <= stage.size and pad.bytes <= _MOST_PADDED_BYTES:
+                tested = {x for node in walk(pad.expressions()) if node.dtype is DType.BOOL for x in axes_in(node)}
+                channels = math.prod(axis.extent for axis in pad.axes if axis not in tested)
+                return pad.name if choose.flag(f"{pad.name}.whole", channels < _FEW_CHANNELS) else None
+    return None

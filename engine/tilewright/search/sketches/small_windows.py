@@ -1,6 +1,6 @@
 """Tiling a window that slides over each channel on its own, on a small core.
 
-for each few rows, and each block of channels:
+for each few rows, or else each block of channels:
   copy the rows under the window, with their padding
   for each row, each few positions along it, and each vector of channels:
     all taps                               unrolled, so that neighbouring positions share loads
@@ -38,16 +38,17 @@ def tile_window(tiler: Tiler) -> None:
     lanes = min(target.lanes(4), extents[channel])
     taps = [axis for axis in group.work.reduce_axes if axis.extent > 1]
     most = 3 if lanes > 1 else 5 if target.has("dsp") else 8
-    sizes = [even_step(extents[along], most), *range(min(most + 1, extents[along]), 0, -1)]
+    even = even_step(extents[along], most)
+    sizes = [most if extents[along] % even else even, *range(min(most + 1, extents[along]), 0, -1)]
     count = choose(f"{head}.positions", sizes)
 
-    blocks = [n for n in (16, 32, 64) if tiler.source and extents[channel] % n == 0]
-    block = choose(
-        f"{head}.block", [*blocks[:1], extents[channel], *blocks] if lanes > 1 else [extents[channel], *blocks]
-    )
+    block = choose(f"{head}.block", _blocks(tiler, extents[channel]))
     lefts, positions = tiler.split(head, along, count)
     block_loop, vectors, lane = tiler.split(head, channel, -(-block // lanes), lanes)
-    bands, rows = tiler.split(head, above[-1], _rows(tiler, above[-1], block / extents[channel])) if above else ("", "")
+    bands = rows = ""
+    if above:
+        height = extents[above[-1]] if block < extents[channel] else _rows(tiler, above[-1])
+        bands, rows = tiler.split(head, above[-1], height)
     order = [*batch, *above[:-1], bands, block_loop, rows, lefts, vectors, positions, lane]
     tiler.reorder(head, [loop for loop in order if loop])
     tiler.unroll(head, [positions, lane], vectorize_last=lanes > 1)
@@ -65,6 +66,14 @@ def tile_window(tiler: Tiler) -> None:
         tiler.copy([name for name, _ in own[:-2]], [own[-2], (own[-1][0], min(block, own[-1][1]))])
 
 
+def _blocks(tiler: Tiler, channels: int) -> list[int]:
+    """The channels for each copy. A block takes all its rows at once, or the result could not overwrite the input."""
+    each = data_of(tiler.group.work).tensor.bytes / channels
+    blocks = [n for n in (64, 32, 16, 8) if tiler.source and channels % n == 0 and n * each <= 2 * _BUFFER_BYTES]
+    small = [n for n in blocks if n >= 16 and n * each <= 1.25 * _BUFFER_BYTES]
+    return [*small[-1:], channels, *blocks]
+
+
 def _source_axis(tiler: Tiler, axis: str) -> tuple[str, int]:
     """The name and extent of the source's axis that follows one of the head's."""
     load, name = data_of(tiler.group.work), tiler.group.names[axis]
@@ -72,13 +81,13 @@ def _source_axis(tiler: Tiler, axis: str) -> tuple[str, int]:
     return next((own.name, own.extent) for index, own in pairs if any(x.name == name for x in axes_in(index)))
 
 
-def _rows(tiler: Tiler, axis: str, share: float) -> int:
+def _rows(tiler: Tiler, axis: str) -> int:
     """The rows of results for each copy: neighbouring rows need the same data, and a larger buffer copies it less."""
     if not tiler.source:
         return 1
     head, source = tiler.group.head, data_of(tiler.group.work).tensor
     count, height = next(x.extent for x in head.axes if x.name == axis), _source_axis(tiler, axis)[1]
     stride = max(height // count, 1)
-    room = _BUFFER_BYTES // (source.bytes / height * share) - (height - count * stride)
+    room = _BUFFER_BYTES // (source.bytes / height) - (height - count * stride)
     most = min(max(int(room // stride), 1), count)
     return tiler.choose(f"{head.name}.rows", [-(-count // -(-count // n)) for n in (most, 1, 2 * most)])
