@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from tilewright.engine.bounds import check_bounds
 from tilewright.errors import UserError
 from tilewright.graph.model import Graph, Node, Value
 from tilewright.tensor.dag import Dag
@@ -28,6 +29,8 @@ def graph_of(
         unique = next(candidate for candidate in names if candidate not in values)
         data = _data(tensor, constants[tensor]) if tensor in constants else None
         values[unique] = Value(unique, tensor.shape, tensor.dtype, data)
+    held = {tensor: value.data for tensor, value in zip(given, values.values(), strict=False) if value.data is not None}
+    check_bounds(Dag(given, tuple(outputs)), held)
     reads, writes = tuple(values)[: len(given)], tuple(values)[len(given) :]
     return Graph(name, values, (Node(name, "Expression", reads, writes, flagged),), reads[: len(inputs)], writes)
 
