@@ -40,6 +40,7 @@ _KEPT_SHARE = 0.75
 """A model that is larger than this share of the last cache pushes its own weights out before they are next used."""
 
 _SHORTEST = 1e-9
+_PROBE_BYTES = 4 << 20
 
 
 class CpuBench:
@@ -65,16 +66,21 @@ class CpuBench:
         return _LoadedProgram(self, program)
 
     def peaks(self) -> Peaks:
-        """Each is the best of several tries, since other programs can only lower it."""
+        """Each is among the best of many tries, since other programs can only lower it."""
         flops = max(self._stopwatch.tw_peak_flops(500_000, *self._probing) for _ in range(20))
         *private, shared = self._caches
         sizes = [*(self.threads * size // 2 for size in private), shared // 4, min(4 * shared, 256 << 20)]
-        return Peaks(flops, tuple(self._bandwidth(size) for size in sizes))
+        memory = _touched(max(sizes))
+        return Peaks(flops, tuple(self._bandwidth(memory[:size]) for size in sizes))
 
-    def _bandwidth(self, size: int) -> float:
-        memory, rounds = _touched(size), max(1, (32 << 20) // size)
-        arguments = (memory.ctypes.data, size, rounds, *self._probing)
-        return max(float(self._stopwatch.tw_peak_bandwidth(*arguments)) for _ in range(5))
+    def _bandwidth(self, memory: Array) -> float:
+        """Read in pieces that are too short for another program to interrupt many of them."""
+        size = min(memory.size, self.threads * _PROBE_BYTES)
+        starts = range(memory.ctypes.data, memory.ctypes.data + memory.size - size + 1, size)
+        arguments = (size, self.threads * _PROBE_BYTES // size, *self._probing)
+        passes = max(2, 32 // len(starts))
+        rates = [self._stopwatch.tw_peak_bandwidth(start, *arguments) for _ in range(passes) for start in starts]
+        return float(np.quantile(rates[len(starts) :], 0.8))
 
     def run(self, calls: Sequence[NativeCall], scene: NativeScene | None = None) -> tuple[int, list[float]]:
         """The calls' status, and the seconds that each took."""

@@ -1,9 +1,11 @@
 """The end of a run: whole models are timed in turns, since a kernel's neighbours change what it costs.
 
 First each kernel's close runners-up, and the schedule that it began with, take its place inside the model. Then the
-plan with those that won there meets the plan without them, and the plans of the nearest rival layouts.
+plan with those that won there meets the plan without them, the plan that the run began with, and the plans of the
+nearest rival layouts.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -81,6 +83,11 @@ def allowance(lab: Lab, leader: Contender, budget: float) -> float:
     return min(wanted, room) if fits else 0.0
 
 
+def presumed(lab: Lab, ranking: Sequence[Contender], holder: Contender) -> Contender:
+    """The layout to keep if there is no race. Each was timed at its own moment, so only a wide lead counts."""
+    return ranking[0] if lab.setup.device.exact or _CLOSE_START * ranking[0].cost < holder.cost else holder
+
+
 def decide(
     lab: Lab,
     lanes: Sequence[GovernedLane],
@@ -94,21 +101,29 @@ def decide(
     The run began with the layout of `holder`, which takes part however far behind it seems, and with the schedules of
     `earlier`, if it had a plan.
     """
-    lane, leader = lanes[0], ranking[0]
+    lane, leader, fallback = lanes[0], ranking[0], presumed(lab, ranking, holder)
     left = end - lane.clock.elapsed
     racing = min(left / 2, 2 * _MOST_TURNS * _turn_seconds(lab, leader))
     room = _Room(left - racing - _loading_seconds(lab, leader), _MOST_WEIGHT_BYTES - _weight_bytes(leader))
-    close = [rival for rival in ranking[1:] if rival is holder or rival.cost < _CLOSE_LAYOUT * leader.cost]
-    rivals = [rival for rival in close if room.take(_loading_seconds(lab, rival), _weight_bytes(rival))]
+    field = [leader]
+    if holder is not leader:
+        field = [leader, holder] if room.take(_loading_seconds(lab, holder), _weight_bytes(holder)) else [fallback]
+    extras: dict[Contender, dict[Task, list[Trial]]] = defaultdict(dict)
+    formers = _formers(lab, holder, earlier) if holder in field else {}
+    _admit(holder, formers, extras[holder], room, len(lanes))
+    start = dict.fromkeys((task.workload for task in extras[holder]), 1)
+    close = [rival for rival in ranking[1:] if rival not in field and rival.cost < _CLOSE_LAYOUT * leader.cost]
+    field += [rival for rival in close if room.take(_loading_seconds(lab, rival), _weight_bytes(rival))]
+    _admit(field[0], _runners_up(lab, field[0]), extras[field[0]], room, len(lanes))
     _forget(lanes)
-    champion = _load(lab, lanes, 0, leader, _runners_up(lab, leader, earlier, room, len(lanes)))
-    others = [_load(lab, lanes, number, rival, {}) for number, rival in enumerate(rivals, 1)]
+    champion, *others = entrants = [_load(lab, lanes, number, each, extras[each]) for number, each in enumerate(field)]
     now = lane.clock.elapsed
-    picks = _best_in_context(lab, lane, champion, now + (end - now) * (0.55 if others else 0.75))
+    picks = _best_in_context(lab, lane, champion, now + (end - now) * (0.55 if others else 0.7))
     lineup = [(champion, picks), *([(champion, {})] if picks else []), *((other, {}) for other in others)]
+    lineup += [(each, start) for each in entrants if each.contender is holder and (each, start) not in lineup]
     totals = [[sum(costs) for costs in turns] for turns in _race(lab, lane, lineup, end)]
     _forget([lane])
-    place = _winner(totals)
+    place = _winner(totals) if len(totals[0]) >= _LEAST_TURNS else [e.contender for e, _ in lineup].index(fallback)
     return _plan(lab, *lineup[place], sorted(totals[place])[len(totals[place]) // 4])
 
 
@@ -143,39 +158,52 @@ def _weight_bytes(contender: Contender) -> int:
     return sum(count * task.chosen_bytes for task, count in contender.calls.items())
 
 
-def _runners_up(
-    lab: Lab, leader: Contender, earlier: Mapping[str, Any], room: _Room, lanes: int
-) -> dict[Task, list[Trial]]:
-    """The heaviest kernels get theirs first, as far as the time and the memory for loading them go."""
-    heavy = [task for task, n in leader.calls.items() if not task.pin and n * task.cost > _SMALL_SHARE * leader.cost]
-    heavy.sort(key=lambda task: -leader.calls[task] * task.cost)
-    close = {task: _close_trials(lab, task, earlier.get(task.workload.hash)) for task in heavy}
-    found: dict[Task, list[Trial]] = {task: [] for task in heavy}
+def _admit(
+    contender: Contender, wanted: Mapping[Task, list[Trial]], found: dict[Task, list[Trial]], room: _Room, lanes: int
+) -> None:
+    """Adds to `found`, for the heaviest kernels first, as far as the time and the memory for loading them go."""
+    tasks = sorted(wanted, key=lambda task: -contender.calls[task] * task.cost)
     for place in range(_RUNNERS_UP):
-        for task, trial in ((task, trials[place]) for task, trials in close.items() if place < len(trials)):
-            loaded = [other.details.get("weights", "") for other in (task.best, *found[task]) if other]
-            copies = 0 if trial.details.get("weights") in loaded else leader.calls[task]
+        for task, trial in ((task, wanted[task][place]) for task in tasks if place < len(wanted[task])):
+            held = found.get(task, [])
+            if len(held) == _RUNNERS_UP or any(other.id == trial.id for other in held):
+                continue
+            loaded = [other.details.get("weights", "") for other in (task.best, *held) if other]
+            copies = 0 if trial.details.get("weights") in loaded else contender.calls[task]
             if room.take(task.build_seconds / lanes + copies * task.load_seconds, copies * task.chosen_bytes):
-                found[task].append(trial)
+                found[task] = [*held, trial]
+
+
+def _formers(lab: Lab, holder: Contender, earlier: Mapping[str, Any]) -> dict[Task, list[Trial]]:
+    """What each kernel began with, unless it has since gained more than its neighbours could take away."""
+    began = {task: earlier.get(task.workload.hash, task.first.schedule) for task in holder.calls if task.first}
+    return {
+        task: [trial for trial in _within(lab, task, _CLOSE_START) if trial.schedule == schedule][:1]
+        for task, schedule in began.items()
+    }
+
+
+def _runners_up(lab: Lab, leader: Contender) -> dict[Task, list[Trial]]:
+    """For each heavy kernel, the best of another structure, which context may favour, and then the nearest."""
+    found = {}
+    for task, count in leader.calls.items():
+        if task.best and count * task.cost > _SMALL_SHARE * leader.cost:
+            unlike = [trial for trial in _within(lab, task, _CLOSE_STRUCTURE) if _kind(trial) != _kind(task.best)]
+            found[task] = list({t.id: t for t in (*unlike[:1], *_within(lab, task, _CLOSE_KERNEL))}.values())
     return found
 
 
-def _close_trials(lab: Lab, task: Task, earlier: Any) -> list[Trial]:
-    """What the kernel began with, then the best of another structure, which context may favour, then the nearest."""
-    best = task.best
-    assert best is not None and task.first is not None
-    rivals = [entry for entry in task.leaders(len(task.entries)) if entry.trial.schedule != best.schedule]
-
-    def within(factor: float) -> list[Trial]:
-        return [entry.trial for entry in rivals if entry.cost < factor * task.cost]
-
-    former = [trial for trial in within(_CLOSE_START) if trial.schedule == (earlier or task.first.schedule)]
-    unlike = [trial for trial in within(_CLOSE_STRUCTURE) if _kind(trial) != _kind(best)]
-    trials = {trial.id: trial for trial in (*unlike[:1], *former[:1], *within(_CLOSE_KERNEL)[:_RUNNERS_UP])}.values()
+def _within(lab: Lab, task: Task, factor: float) -> list[Trial]:
+    """The usable trials that are at most this much slower than the best, fastest first. A pin has no rival."""
+    if task.pin or not task.best:
+        return []
     return [
-        trial
-        for trial in trials
-        if trial.compiler == str(COMPILER_VERSION) and not has_failed(lab, task.workload, trial.schedule)
+        entry.trial
+        for entry in task.leaders(len(task.entries))
+        if entry.cost < factor * task.cost
+        and entry.trial.schedule != task.best.schedule
+        and entry.trial.compiler == str(COMPILER_VERSION)
+        and not has_failed(lab, task.workload, entry.trial.schedule)
     ]
 
 

@@ -62,10 +62,10 @@ class Lab:
         """The digests of stored schedules that are known to apply."""
         self.compiles: deque[tuple[float, float]] = deque(maxlen=20)
         """The wall-clock and the CPU seconds of the latest."""
-        self._built: dict[Workload, tuple[Schedule, BuiltKernel]] = {}
+        self._built: dict[Workload, list[tuple[Schedule, BuiltKernel]]] = {}
         self._partitions: WeakKeyDictionary[Graph, dict[tuple[str, Patching | None], KernelGraph]] = WeakKeyDictionary()
         self._peaks: list[Peaks | None] = []
-        self._lock = threading.Lock()
+        self._lock, self._probing = threading.Lock(), threading.Lock()
 
     def __enter__(self) -> Self:
         return self
@@ -98,7 +98,7 @@ class Lab:
         """The device's arithmetic and bandwidth limits, measured once. None if there is no device, or it has none."""
         if not self._peaks and self.device:
             lane = lane or self.lanes()[0]
-            with lane.timing(urgent=True):
+            with lane.timing(urgent=True), self._probing:
                 self._peaks = self._peaks or [lane.call(runner.peaks, self.setup, timeout=OPENING_SECONDS)]
         return self._peaks[0] if self._peaks else None
 
@@ -119,9 +119,8 @@ class Lab:
         return list(dict.fromkeys(self._partitions.get(graph, {}).values()))
 
     def built(self, workload: Workload, schedule: Schedule) -> BuiltKernel | None:
-        kept, kernel = self._built.get(workload, (None, None))
-        return kernel if kept == schedule else None
+        return next((kernel for kept, kernel in self._built.get(workload, []) if kept == schedule), None)
 
     def keep(self, workload: Workload, schedule: Schedule, kernel: BuiltKernel) -> None:
-        """Saves the next export from compiling this kernel again."""
-        self._built[workload] = (schedule, kernel)
+        """Saves the next export from compiling this kernel again. The first stays too, for the finals."""
+        self._built[workload] = [*self._built.get(workload, [])[:1], (schedule, kernel)]

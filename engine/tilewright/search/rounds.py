@@ -34,6 +34,7 @@ _BREEDING_SECONDS = 0.25
 _ELITES = 5
 _RESUMED_TRIALS = 200
 _KNOWN_WORKLOADS = 300
+_REFUTED = 1.05
 _REPEAT_PENALTY = 1.1
 _HOPELESS = 1.5
 """A start that the analytic model puts this far behind the best one is left out of the first round."""
@@ -168,7 +169,9 @@ class Rounds:
         if peaks := lab.peaks(lane):
             variants = {start.schedule.variant for start in task.starts} or {DIRECT}
             flops = self._job(lane, roofline.least_flops, task.workload, lab.target, variants) or 0.0
-            task.floor = roofline.floor(task.workload, flops, task.subject.footprint, peaks, lab.target, lab.threads)
+            floor = roofline.floor(task.workload, flops, task.subject.footprint, peaks, lab.target, lab.threads)
+            # A kernel that is already well under its floor shows that the peaks were measured at a busy moment.
+            task.floor = floor if lab.setup.device.exact or floor < _REFUTED * task.cost else 0.0
 
     def _borrow(self, lane: GovernedLane, task: Task, others: Iterable[Any]) -> list[Candidate]:
         """The best choices of the nearest workloads, where they are news."""

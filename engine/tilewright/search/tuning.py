@@ -262,8 +262,8 @@ class Tuning:
 
     def _conclude(self, earlier: dict[str, object]) -> ModelPlan | None:
         """Stores the best plan. There is none if some kernel was never timed: the records then speak for themselves."""
-        ranking = self._scheduler.ranking()
-        plan = ranking[0].plan()
+        ranking, holder = self._scheduler.ranking(), self._scheduler.contenders[0]
+        plan = finals.presumed(self._lab, ranking, holder).plan()
         if plan is None:
             return None
         if self._lanes and not self._clock.stopped and self._finals_seconds():
@@ -272,7 +272,7 @@ class Tuning:
             lanes = [GovernedLane(old.lane, self._clock, lambda: self._clock.elapsed > latest) for old in self._lanes]
             self._lanes = self._lanes + lanes
             try:
-                plan = finals.decide(self._lab, lanes, ranking, self._scheduler.contenders[0], earlier, end)
+                plan = finals.decide(self._lab, lanes, ranking, holder, earlier, end)
             except Halted:
                 pass
             except Exception as error:

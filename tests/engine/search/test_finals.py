@@ -14,6 +14,7 @@ from tilewright.devices.device import Verdict
 from tilewright.graph.partition import LAYOUTS, partition
 from tilewright.importers.load import load_graph
 from tilewright.schedule.schedule import Schedule
+from tilewright.search.finals import presumed
 from tilewright.search.plan import assemble
 from tilewright.search.space import Space
 from tilewright.search.task import Task
@@ -30,6 +31,8 @@ class Deceiver(Counter):
     """The hashes of workloads that take half their time alone."""
     flattered_in_model: float = 1.0
     breaks: bool = False
+    next_in_model: float = 0.0
+    """What a tuned kernel adds to the call after it."""
 
     def open(self, target, threads):
         return self
@@ -47,11 +50,14 @@ class Deceiver(Counter):
             layout = self.flattered_in_model if kernel.workload.hash in self.flattered else 1
             return 1e-4 * layout * (1 if kernel.symbol in self.firsts else self.others_in_model)
 
+        def time(picks):
+            kernels = [call.options[n] for call, n in zip(program.calls, picks, strict=True)]
+            harms = [0, *(1e-4 * self.next_in_model * (kernel.symbol not in self.firsts) for kernel in kernels)]
+            return [cost(kernel) + harm for kernel, harm in zip(kernels, harms, strict=False)]
+
         if self.breaks:
             raise MemoryError("no room for the model")
-        return SimpleNamespace(
-            time=lambda picks: [cost(c.options[n]) for c, n in zip(program.calls, picks, strict=True)]
-        )
+        return SimpleNamespace(time=time)
 
 
 @pytest.fixture(autouse=True)
@@ -92,6 +98,11 @@ def test_a_schedule_that_won_alone_must_win_inside_the_model_too(lab, graph, oth
     assert plan.whole == pytest.approx(2e-4 * min(1, others_in_model))
 
 
+def test_gains_that_cost_the_next_kernel_more_leave_the_model_as_fast_as_it_was(lab, graph):
+    lab = on_device(lab, Deceiver(firsts=firsts(lab, graph), others_in_model=0.9, next_in_model=0.5))
+    assert tune(lab, graph, budget=3600).finished.plan.whole <= 2e-4
+
+
 @pytest.mark.parametrize(("in_model", "winner"), [(1.05, 0), (0.95, 1)])
 def test_the_first_layout_is_replaced_only_by_one_that_beats_it_as_a_whole(lab, graph, in_model, winner):
     rival = frozenset(workload.hash for workload in workloads(graph, LAYOUTS[1]))
@@ -105,3 +116,11 @@ def test_finals_that_fail_leave_each_kernel_its_best_trial(lab, graph):
     assert any("no room for the model" in notice for notice in outcome.notices)
     for workload, pick in outcome.finished.plan.picks.items():
         assert pick.schedule == Schedule.from_json(lab.records.best(workload, lab.key)[0].schedule)
+
+
+def test_without_a_race_a_narrow_lead_changes_no_layout():
+    holder, narrow, wide = (SimpleNamespace(cost=cost) for cost in (1.0, 0.9, 0.7))
+    noisy, exact = (SimpleNamespace(setup=SimpleNamespace(device=Counter(exact=exact))) for exact in (False, True))
+    assert presumed(noisy, [narrow, holder], holder) is holder
+    assert presumed(noisy, [wide, holder], holder) is wide
+    assert presumed(exact, [narrow, holder], holder) is narrow
