@@ -56,6 +56,7 @@ class GraphBuilder:
         return value
 
     def constant(self, name: str, data: Array) -> Value:
+        """A constant that the file stores."""
         self._folding_room += FOLDED_GROWTH * data.nbytes
         return self._value(name, data.shape, DType.of(data), data)
 
@@ -75,8 +76,18 @@ class GraphBuilder:
         return self._placeholders[value]
 
     def table(self, data: Array, name: str = "table") -> Tensor:
-        """The placeholder of a new constant."""
-        return self.read(self.constant(name, data))
+        """The placeholder of a constant that an operator has worked out."""
+        self.check_room(name, data.nbytes)
+        self._folding_room -= data.nbytes
+        return self.read(self._value(name, data.shape, DType.of(data), data))
+
+    def check_room(self, name: str, size: int, operations: int = 0) -> None:
+        """Refuses to work out constants of `size` bytes, if that would pass the limits."""
+        if size > self._folding_room or operations > MAX_FOLDED_POINTS:
+            raise LimitExceeded(
+                f"at node '{name}', the constants that the model computes pass the limit of {MAX_FOLDED_BYTES >> 20} "
+                f"MiB, or of {MAX_FOLDED_POINTS:,} operations a node; store them in the file, or make them inputs"
+            )
 
     def source(self, tensor: Tensor) -> Value | None:
         """The value that a placeholder stands for."""
@@ -135,12 +146,9 @@ class GraphBuilder:
         arrays = [data for tensor in dag.inputs if (data := self._sources[tensor].data) is not None]
         if len(arrays) < len(dag.inputs):
             return None
-        self._folding_room -= max(sum(tensor.bytes for tensor in dag.outputs), *(stage.bytes for stage in dag.stages))
-        if self._folding_room < 0 or sum(dag.runs(stage) * points(stage) for stage in dag.stages) > MAX_FOLDED_POINTS:
-            raise LimitExceeded(
-                f"at node '{name}', the constants that the model computes pass the limit of {MAX_FOLDED_BYTES >> 20} "
-                f"MiB, or of {MAX_FOLDED_POINTS:,} operations a node; store them in the file, or make them inputs"
-            )
+        size = max(sum(tensor.bytes for tensor in dag.outputs), *(stage.bytes for stage in dag.stages))
+        self.check_room(name, size, sum(dag.runs(stage) * points(stage) for stage in dag.stages))
+        self._folding_room -= size
         try:
             return evaluate(dag, arrays)
         except IndexOutOfRange:

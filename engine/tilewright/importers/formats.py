@@ -47,8 +47,12 @@ def _other_kind(head: bytes, suffix: str) -> str | None:
         return f"this is a PyTorch or other pickled file; {_PYTORCH}"
     if head[8:10] == b'{"' and head[4:8] == bytes(4):
         return f"this is a safetensors file, which holds weights but no graph; load it in PyTorch and {_PYTORCH}"
+    if head.lstrip(b"\0").startswith(b"PK\x03\x04") and suffix == ".task":
+        return "this is a MediaPipe task, a zip archive of models; unpack it and open a .tflite file inside"
     if archive or head.startswith(b"\x1f\x8b"):
         return "this is a compressed archive; unpack it and open the .onnx or .tflite file inside"
+    if suffix == ".pb" and (head.startswith(b"\n") or head.startswith(b"\x08\x01\x12")):
+        return "this is a TensorFlow graph; convert it with tf.lite.TFLiteConverter or tf2onnx"
     if head[4:8] == b"ORTM":
         return "this is ONNX Runtime's own format; open the .onnx file that it was made from"
     if head.startswith(b"GGUF"):

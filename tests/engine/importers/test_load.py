@@ -174,6 +174,7 @@ def with_data_at(save, location):
         (bytes(100), "truncated"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
     ],
+    ids=["missing", "truncated", "pointer"],
 )
 def test_bad_external_data_is_named(save, contents, cause):
     path = with_data_at(save, "other")
@@ -227,6 +228,15 @@ def test_archives_are_explained(tmp_path, member, cause):
     assert cause in str(refusal(tmp_path / "model.onnx"))
 
 
+@pytest.mark.parametrize(
+    ("name", "contents", "cause"),
+    [("hands.task", b"\0\0PK\x03\x04", "MediaPipe"), ("frozen.pb", b"\n\x03\n\x01x", "tf2onnx")],
+)
+def test_bundles_and_tensorflow_graphs_are_explained(tmp_path, name, contents, cause):
+    (tmp_path / name).write_bytes(contents)
+    assert cause in str(refusal(tmp_path / name))
+
+
 def test_missing_files_folders_cycles_and_undefined_names_are_explained(save, tmp_path):
     assert "no such file" in str(refusal(tmp_path / "absent.onnx"))
     assert "folder" in str(refusal(tmp_path)).removeprefix(str(tmp_path))
@@ -272,7 +282,32 @@ def loop(count, inner="w = Neg (v)"):
     return f'(float[3] x) => (float[3] y) <int64 n = {{{count}}}> {{ y = Loop (n, "", x) <body = {body}> }}'
 
 
+def nested_branches(levels):
+    model = build([], {"x": X, "p": np.array(True)}, ["y"])
+    graph = model.graph
+    for _ in range(levels):
+        node = graph.node.add(op_type="If", input=["p"], output=["y"])
+        graph = node.attribute.add(name="then_branch", type=onnx.AttributeProto.GRAPH).g
+    return model
+
+
+def of_ones(shape, dtype, node):
+    sizes = f"int64[{len(shape)}] s = {{{', '.join(map(str, shape))}}}"
+    return f"(float[4] x) => (float[] y) <{sizes}> {{ c = ConstantOfShape <value = {dtype}[1] {{1}}> (s)  {node} }}"
+
+
+def resized(before, after):
+    node = 'y = Resize <mode = "linear", antialias = 1> (x, "", "", s)'
+    return f"(float[{before}] x) => (float[] y) <int64[1] s = {{{after}}}> {{ {node} }}"
+
+
 PAST_THE_LIMITS = {
+    "limit of about 30": nested_branches(40),
+    "node 'places', the constants": of_ones([4] * 12, "bool", "[places] y = NonZero (c)"),
+    "sizes or axes": of_ones([10**7], "int64", "y = Reshape (x, c)"),
+    "node 'y', the constants": resized(4, 2 * 10**9),
+    "the constants that the model computes": resized(2 * 10**9, 4),
+    "store them in the file": "(float[1, 500000000, 1] x) => (float[] y) { y = DFT (x) }",
     "200,000 nodes": doubling_functions(40),
     "limit of 64": doubling_functions(3, recursive=True),
     "2,147,483,647 elements": filled_with_zeros(10**6, 10**6),

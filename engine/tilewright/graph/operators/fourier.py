@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.errors import UserError
-from tilewright.graph.builder import GraphBuilder, check_shape
+from tilewright.graph.builder import GraphBuilder
 from tilewright.graph.operators.elementwise import arithmetic_type, widened
 from tilewright.graph.operators.indexing import put
 from tilewright.graph.operators.movement import pad
@@ -47,7 +47,7 @@ def fourier(
     """Along an axis of a tensor whose last dimension holds a real part, and perhaps an imaginary one."""
     if x.shape[-1] not in (1, 2) or axis == x.rank - 1 or length < 1:
         raise UserError(f"cannot transform axis {axis} of {list(x.shape)} with length {length}")
-    check_shape(f"the transform of node '{name}'", (length, 2, 2))
+    builder.check_room(name, 4 * length * DType.FLOAT64.bytes)
     turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length)
     matrices = np.array([[turns.real, turns.imag], [-turns.imag, turns.real]]).transpose(2, 0, 1)
     exact = np.where(np.abs(matrices) < 1e-15, 0, matrices).astype(arithmetic_type(x.dtype).numpy)

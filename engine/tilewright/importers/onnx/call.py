@@ -96,6 +96,10 @@ class Call:
     def table(self, data: Array) -> Tensor:
         return self.translator.builder.table(data, f"{self.name}/table")
 
+    def check_room(self, count: int) -> None:
+        """Comes before NumPy is asked for a table of this many 64-bit numbers."""
+        self.translator.builder.check_room(self.name, 8 * count)
+
     def emit(self, label: str, tensor: Tensor) -> Tensor:
         """Makes a tensor a value of its own, folded if it is constant, and gives that value's placeholder."""
         builder, name = self.translator.builder, f"{self.name}/{label}"

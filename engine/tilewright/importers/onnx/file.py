@@ -104,7 +104,9 @@ def open_model(path: Path) -> ModelFile:
         raise UserError("an ONNX file cannot be larger than 2 GiB; save the model with external data")
     try:
         model = onnx.load_model_from_string(path.read_bytes())
-    except DecodeError:
+    except DecodeError as error:
+        if "MaxDepth" in str(error):
+            raise UnsupportedModel("its subgraphs nest deeper than the file format's limit of about 30") from error
         model = ModelProto()
     if not model.graph.output or not (model.opset_import or 0 < model.ir_version < 3):
         raise DamagedModel(

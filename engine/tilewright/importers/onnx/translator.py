@@ -94,6 +94,8 @@ class Translator:
 
     def known(self, tensor: Tensor) -> Array:
         value = self.value(tensor)
+        if tensor.size > MAX_NODES:
+            raise LimitExceeded(f"'{value.name}' holds {tensor.size:,} sizes or axes; the limit is {MAX_NODES:,}")
         if value.data is not None:
             return value.data
         if not self.samples:
@@ -105,11 +107,13 @@ class Translator:
     def constant(self, name: str, stored: TensorProto | SparseTensorProto) -> Tensor:
         data = self.file.array(stored)
         number = onnx.helper.np_dtype_to_tensor_dtype(data.dtype)
-        if number in DTYPES:
-            return self.builder.table(data, name)
-        wide = np.float32 if "float" in data.dtype.name else np.uint8 if "uint" in data.dtype.name else np.int8
-        tensor = self.builder.table(data.astype(wide), name)
-        self.narrow[tensor] = number
+        if number not in DTYPES:
+            kind = data.dtype.name
+            data = data.astype(np.float32 if "float" in kind else np.uint8 if "uint" in kind else np.int8)
+        sparse = isinstance(stored, SparseTensorProto)  # its zeros are not in the file, so they count as computed
+        tensor = self.builder.table(data, name) if sparse else self.builder.read(self.builder.constant(name, data))
+        if number not in DTYPES:
+            self.narrow[tensor] = number
         return tensor
 
     def read(self, scope: Scope, name: str) -> Tensor | None:

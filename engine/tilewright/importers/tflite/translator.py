@@ -107,7 +107,7 @@ class Translator:
                 f"it reads '{declared.name}' before anything computes it; the file has a cycle or is damaged"
             )
         if declared not in self._constants:
-            self._constants[declared] = self.builder.table(declared.contents(), declared.name)
+            self._constants[declared] = self.builder.read(self.builder.constant(declared.name, declared.contents()))
         return self._constants[declared]
 
     def tensor(self, scope: Scope, index: int) -> Tensor:

@@ -30,7 +30,9 @@ def test_every_case_is_right_or_refused_in_the_evaluator():
 
 def test_a_fixed_sample_is_right_or_refused_in_compiled_code():
     sample = [case for case in all_cases() if zlib.crc32(case.name.encode()) % 32 == 0]
-    assert tally({case.name: outcome(case) for case in sample})[PASSED] >= 0.8 * len(sample)
+    counts = tally({case.name: outcome(case) for case in sample})
+    assert counts == tally({case.name: outcome(case, evaluated) for case in sample})
+    assert counts[PASSED] > 3 * counts[REFUSED]
 
 
 def test_a_wrong_result_is_noticed():

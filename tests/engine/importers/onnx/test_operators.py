@@ -149,11 +149,18 @@ def test_fourier_transforms_of_any_length(draw):
     return one_node("DFT", x, Constant(length), Constant(1), inverse=inverse, onesided=onesided, expected=expected)
 
 
-def test_a_long_fourier_transform_stores_one_period_only():
-    x = np.random.default_rng(0).standard_normal((1, 3000, 1)).astype("float32")
+def test_a_float16_softmax_may_sum_to_more_than_float16_holds():
+    case = one_node("Softmax", np.zeros(2**17, "float16"))
+    for (result,) in (case.evaluated(), case.compiled()):
+        np.testing.assert_array_equal(result, np.full(2**17, 2.0**-17, "float16"))
+
+
+@pytest.mark.parametrize(("length", "most"), [(3000, 2_000_000), (4201, 200_000)], ids=["factored", "prime"])
+def test_a_long_fourier_transform_never_stores_its_whole_basis(length, most):
+    x = np.random.default_rng(0).standard_normal((1, length, 1)).astype("float32")
     y = np.fft.rfft(x[..., 0].astype(float))
     case = one_node("DFT", x, onesided=1, expected=[np.stack([y.real, y.imag], -1).astype("float32")])
-    assert sum(value.bytes for value in case.graph().values.values()) < 200_000
+    assert sum(value.bytes for value in case.graph().values.values()) < most
     case.check(case.compiled())
 
 

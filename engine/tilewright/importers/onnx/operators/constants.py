@@ -86,6 +86,7 @@ def _non_zero(call: Call) -> Tensor:
     data = call.constant(0)
     if data is None:
         raise UnsupportedModel(DATA_DEPENDENT)
+    call.check_room(int(np.count_nonzero(data)) * data.ndim)
     return _named(call, np.ascontiguousarray(np.argwhere(data).T, np.int64))
 
 

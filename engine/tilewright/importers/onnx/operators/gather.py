@@ -14,14 +14,14 @@ from tilewright.graph.operators.quantized import Quantized
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.refusals import DATA_DEPENDENT
 from tilewright.tensor import te
-from tilewright.tensor.dtype import DType
+from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.expr import Expr, Tensor
 
 
 @operator("Gather")
 def _gather(call: Call) -> Tensor:
     x, axis, indices = call[0], dimension(call.integer("axis"), call[0].rank), call.constant(1)
-    if indices is not None and (run := _as_range(indices.ravel().tolist(), x.shape[axis])):
+    if indices is not None and (run := _as_range(indices.ravel(), x.shape[axis])):
         return reshape(take_along(x, axis, run), put(x.shape, axis, *indices.shape))
     if (source := call.quantized(0)) and source.varies_only_along():
         return Quantized(
@@ -32,14 +32,13 @@ def _gather(call: Call) -> Tensor:
     return gather.gather(x, call[1], axis)
 
 
-def _as_range(indices: list[int], extent: int) -> range | None:
+def _as_range(indices: Array, extent: int) -> range | None:
     """Evenly spaced indices are a slice, which needs neither a table nor a check."""
-    places = [index + extent if index < 0 else index for index in indices]
-    if not places or min(places) < 0 or max(places) >= extent:
+    if not 0 < len(indices) <= extent or indices.min() < -extent or indices.max() >= extent:
         return None
-    step = (places[1] - places[0] if len(places) > 1 else 0) or 1
-    run = range(places[0], places[0] + step * len(places), step)
-    return run if list(run) == places else None
+    places = indices.astype(np.int32) % extent
+    first, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
+    return range(first, first + step * len(places), step) if step and (np.diff(places) == step).all() else None
 
 
 @operator("GatherElements")
@@ -57,6 +56,7 @@ def _compress(call: Call) -> Tensor:
     condition = call.constant(1)
     if condition is None:
         raise UnsupportedModel(DATA_DEPENDENT)
+    call.check_room(int(np.count_nonzero(condition)))
     x = call[0] if "axis" in call.attributes else reshape(call[0], [-1])
     return gather.gather(x, call.table(np.flatnonzero(condition)), call.integer("axis", 0))
 

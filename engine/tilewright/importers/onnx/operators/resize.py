@@ -32,6 +32,8 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "floor": np.floor,
     "ceil": np.ceil,
 }
+_WORKING_COPIES = 4
+"""Arrays of a table's size that are alive while it is worked out."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ def _resize(call: Call) -> Tensor:
     transformation = call.choice("coordinate_transformation_mode", _COORDINATES) if call.version > 10 else "asymmetric"
     result = x
     for change in sorted(changes, key=_turn):
+        call.check_room(_WORKING_COPIES * change.after)
         places = change.coordinates(transformation)
         if change.after == change.before and (change.scale == 1 or mode == "nearest") and _stay(places, transformation):
             continue
@@ -139,6 +142,7 @@ def _blended(call: Call, x: Tensor, change: _Change, places: Array) -> Tensor:
     cubic = call.text("mode") == "cubic"
     squeeze = min(float(change.scale), 1) if call.flag("antialias") else 1
     reach = int(np.ceil((2 if cubic else 1) / squeeze))
+    call.check_room(_WORKING_COPIES * change.after * 2 * reach)
     first = np.floor(places).astype(np.int64) - reach + 1
     indices = first[:, None] + np.arange(2 * reach)
     d = np.abs(indices - places[:, None]) * squeeze
