@@ -49,6 +49,7 @@ _FORMS = (
     _Form("dsp", 2, DType.INT16, DType.INT16),
 )
 _SCALAR = _Form("", 1)
+_LONGEST_WIDENED_ROW = 1024
 
 
 @dataclass(frozen=True)
@@ -66,16 +67,21 @@ def gathering_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable
     if not found:
         return {}
     forms = [form for form in _FORMS if all(_takes(form, product) for product in found)]
-    forms = [*forms, _SCALAR] if target is None else _worth_trying(forms, target)
+    forms = [*forms, _SCALAR] if target is None else _worth_trying(forms, found, target)
     return {form.name: functools.partial(_rewritten, dag, found, form) for form in forms}
 
 
-def _worth_trying(forms: Sequence[_Form], target: Target) -> list[_Form]:
-    """Those of the core's best instruction set that keep the weights smallest."""
+def _worth_trying(forms: Sequence[_Form], products: Sequence[_Product], target: Target) -> list[_Form]:
+    """Those of the core's best instruction set that keep the weights smallest.
+
+    Widening a lone row saves a few percent, and a long one would be the largest thing in RAM.
+    """
     usable = [form for form in forms if target.has(form.feature)]
     if not usable:
         return [_SCALAR] if target.lanes(4) == 1 else []
-    return [form for form in usable if (form.feature, form.weights) == (usable[0].feature, usable[0].weights)]
+    best = [form for form in usable if (form.feature, form.weights) == (usable[0].feature, usable[0].weights)]
+    long = [x for x in products if x.stage.size == x.column.extent and _depth(x.stage) > _LONGEST_WIDENED_ROW]
+    return [form for form in best if all(form.data is x.data.dtype for x in long)] or best
 
 
 def _product(stage: Tensor) -> _Product | None:

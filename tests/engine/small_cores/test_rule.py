@@ -33,6 +33,7 @@ LAYERS = {
     "average pool": Network((1, 9, 8, 12)).pool("AVERAGE"),
     "flatten and dense": Network((1, 4, 4, 6)).dense(11),
     "odd dense": Network((5, 37)).dense(9, 37),
+    "many filters": Network((1, 3, 3, 4)).conv(301, (1, 1)),
     "uint8": Network((1, 6, 6, 8), "uint8").conv(8),
     "int16": Network((1, 6, 6, 8), "int16").conv(6),
     "float": Network((1, 6, 7, 5), "float32").conv(9),
@@ -112,10 +113,18 @@ def test_a_depthwise_result_overwrites_its_input_under_any_schedule(core, shape,
         assert shared_bytes(function, 0, 0, 1) >= 0.9 * result.nbytes, candidate.choices
 
 
-def test_a_flattened_input_is_not_copied(core, tmp_path):
-    ((workload, inputs, expected),) = Network((1, 10, 10, 16)).dense(4).calls(tmp_path)
-    assert_equal(core.run(workload, Space(workload, core.target, 1).first().schedule, inputs), expected)
-    assert core.kernel.scratch_bytes < 100
+@pytest.mark.parametrize(
+    ("network", "most"),
+    [
+        (Network((1, 10, 10, 16)).dense(4), 100),
+        (Network((1, 10, 10, 16)).dense(48), 300),
+        (Network((1, 32)).dense(1501), 2048),
+    ],
+    ids=["flattened", "deep", "wide"],
+)
+def test_a_dense_layer_holds_neither_its_input_nor_all_its_sums(core, network, most, tmp_path):
+    check(core, network, tmp_path)
+    assert core.kernel.scratch_bytes <= most
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ for each few rows:
   for each few columns:
     for each stretch of the depth:        unrolled
       a tile of dot products              in general-purpose registers
-    scale and store the tile              or, on a core with vectors, all columns afterwards
+    scale and store the tile              or, on a core with vectors, many columns afterwards
 """
 
 import itertools
@@ -23,6 +23,8 @@ from tilewright.tensor.expr import Axis, Const, Op, Opcode, Reduce, Tensor, walk
 _LOOP_INSTRUCTIONS = 100
 """The most in the innermost loop. More would save under 3%, and flash is scarce."""
 _SHORTEST_RUN = 4
+_WAITING_BYTES = 2048
+"""The most for sums that wait to be scaled as vectors."""
 
 
 def is_product(tensor: Tensor, target: Target) -> bool:
@@ -68,10 +70,11 @@ def tile_product(tiler: Tiler) -> None:
     lanes = target.lanes(4) if columns else 1
 
     down = tiler.split(head, tiler.fused(head, rows), height) if rows else []
-    across = tiler.split(head, columns[0], width if lanes == 1 else lanes) if columns else []
-    tiler.reorder(head, [*down[:1], *across[:1], *down[1:], *across[1:]])
-    tiler.unroll(head, [*down[1:], *across[1:]], vectorize_last=lanes > 1)
-    sites = [*down[:1], *(across[:1] if lanes == 1 else ())]
+    factors = [width] if lanes == 1 else [*_vectors_per_block(shape[1], height, width, lanes), lanes]
+    across = tiler.split(head, columns[0], *factors) if columns else []
+    tiler.reorder(head, [*down[:1], *across[:-1], *down[1:], *across[-1:]])
+    tiler.unroll(head, [*down[1:], *across[-1:]], vectorize_last=lanes > 1)
+    sites = [*down[:1], *across[: -1 if lanes == 1 else -2]]
     if sites:
         tiler.apply(ComputeAt(work, head, sites[-1]))
     own_rows = [tiler.fused(work, [group.names[axis] for axis in rows])] if rows else []
@@ -89,6 +92,15 @@ def tile_product(tiler: Tiler) -> None:
         if down:
             tiler.apply(ComputeAt(tiler.source, head, down[0]))
         _gather(tiler, [group.names[axis] for axis in rows])
+
+
+def _vectors_per_block(columns: int, height: int, width: int, lanes: int) -> list[int]:
+    """Nothing, if the sums of all columns may wait together. Unequal blocks would put a test into their loops."""
+    most, unit = _WAITING_BYTES // (4 * height), math.lcm(width, lanes)
+    if columns <= most:
+        return []
+    even = [n for n in range(most, most // 8, -1) if columns % n == 0 and n % lanes == 0]
+    return [min(even, key=lambda n: n % width > 0, default=most // unit * unit) // lanes]
 
 
 def _reduce(tiler: Tiler, outer: Sequence[str], tile: Sequence[str], intrinsic: Intrinsic | None, most: int) -> None:
