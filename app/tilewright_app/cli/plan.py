@@ -42,7 +42,7 @@ def command(
 ) -> None:
     """Place a model's buffers in memory pools, or those of a table of id,lower,upper,size.
 
-    The greedy planner answers at once. The exact one runs if there is a budget, or for 10 s if the plan does not fit.
+    The greedy planner answers at once. The exact one runs if there is a budget, or for 10 s if that may make it fit.
     """
     deadline = started + budget - _SECONDS_TO_EXIT if budget else None
     if Path(path).suffix.lower() in _TABLES:
@@ -68,7 +68,7 @@ def _planned(planner: Callable[[float], MemoryPlan], deadline: float | None) -> 
     greedy = planner(0)
     if deadline:
         return planner(max(0.1, deadline - time.monotonic()))
-    return greedy if greedy.fits else planner(_SECONDS_TO_FIT)
+    return planner(_SECONDS_TO_FIT) if greedy.may_yet_fit else greedy
 
 
 def _show(plan: MemoryPlan) -> None:

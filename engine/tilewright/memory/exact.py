@@ -6,7 +6,7 @@ import itertools
 import math
 import random
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import IntEnum
 
 import numpy as np
@@ -21,6 +21,8 @@ _NODES_FOR_EACH_BLOCK = 4
 _SHUFFLES = 300
 _SHARES_BUNDLED = (1.0, 0.9, 0.0, 0.0)
 _TOLERANCES = (0.02, 0.035, 0.05, 0.07, 0.1, 0.15, 0.25)
+_FIRST_FIT_SECONDS, _RESTART_SECONDS = 3e-7, 2e-5
+"""About what each takes, for each block and each conflict."""
 
 
 class _Outcome(IntEnum):
@@ -33,18 +35,43 @@ def pack_exactly(problem: Problem, limit: int | None, seconds: float) -> Packing
     """The lowest packing found in the time. If greedy misses a limit that may be met, the first one that meets it."""
     deadline, best = time.monotonic() + seconds, pack_greedily(problem)
     goal = limit if limit is not None and best.lower_bound <= limit < best.height else best.lower_bound
+    return _lowered(problem, best, goal, lambda _: deadline - time.monotonic())
+
+
+def pack_to_fit(problem: Problem, limit: int | None, seconds: float) -> Packing:
+    """The greedy packing, unless it misses a limit that may be met.
+
+    The seconds are reckoned from the work done, so that the result is the same however busy the computer is.
+    """
+    best = pack_greedily(problem)
+    if limit is None or not best.lower_bound <= limit < best.height:
+        return best
+    size = len(problem.blocks) + sum(map(len, problem.conflicts))
+
+    def time_for(cost: float) -> float:
+        nonlocal seconds
+        if cost * size > seconds:
+            return 0.0
+        seconds -= cost * size
+        return math.inf
+
+    return _lowered(problem, best, limit, time_for)
+
+
+def _lowered(problem: Problem, best: Packing, goal: int, time_for: Callable[[float], float]) -> Packing:
+    """`time_for` gives the seconds that a piece of work of some cost may take, which are none once time is up."""
     if problem.leads:
-        best = _shuffled(problem, best, goal, deadline)
+        best = _shuffled(problem, best, goal, time_for)
     if best.height <= goal or len(problem.occupying) > _MOST_BLOCKS:
         return best
     search, bound = _Search(problem), Problem(problem.blocks).lower_bound
     for attempt, nodes in enumerate(_luby()):
-        if max(bound, goal) >= best.height or time.monotonic() >= deadline:
+        if max(bound, goal) >= best.height or (seconds := time_for(nodes * _RESTART_SECONDS)) <= 0:
             break
         # The goal gets three slices in four. The fourth makes sure of some progress if it is out of reach.
         capacity = max(bound, goal) if attempt % 4 < 3 else (3 * best.height + max(bound, goal)) // 4
         capacity = min(capacity, best.height - 1)
-        outcome = search.run(capacity, nodes, attempt, deadline - time.monotonic())
+        outcome = search.run(capacity, nodes, attempt, seconds)
         if outcome is _Outcome.FOUND:
             best = Packing(dict(search.offsets), problem.height(search.offsets), best.lower_bound)
         elif outcome is _Outcome.IMPOSSIBLE:
@@ -53,11 +80,11 @@ def pack_exactly(problem: Problem, limit: int | None, seconds: float) -> Packing
     return best if problem.leads else Packing(best.offsets, best.height, min(bound, best.height))
 
 
-def _shuffled(problem: Problem, best: Packing, goal: int, deadline: float) -> Packing:
+def _shuffled(problem: Problem, best: Packing, goal: int, time_for: Callable[[float], float]) -> Packing:
     """First fit, which knows where blocks may overlap, on an order that changes one block at a time."""
     rng, order = random.Random(0), sorted(best.offsets, key=best.offsets.__getitem__)
     for _ in range(_SHUFFLES * len(order)):
-        if best.height <= goal or time.monotonic() >= deadline:
+        if best.height <= goal or time_for(_FIRST_FIT_SECONDS) <= 0:
             break
         changed = list(order)
         changed.insert(rng.randrange(len(order)), changed.pop(rng.randrange(len(order))))

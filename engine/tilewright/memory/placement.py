@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import UserError
 from tilewright.memory.assignment import assign, stall_seconds
-from tilewright.memory.exact import pack_exactly
+from tilewright.memory.exact import pack_exactly, pack_to_fit
 from tilewright.memory.packing import Block, Packing, Problem, pack_greedily
 from tilewright.memory.plan import Buffer, PoolUsage
 from tilewright.targets.pools import Pool
@@ -26,6 +26,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Budget:
+    """The exact planner's time."""
+
+    seconds: float
+    to_fit: bool = False
+    """Spend it only on pools that overflow, and in a way that always gives the same plan."""
+
+
+@dataclass(frozen=True)
 class Placed:
     pool: Pool
     offset: int
@@ -37,9 +46,10 @@ def place(
     pools: Sequence[Pool],
     target: Target,
     leads: Mapping[tuple[int, int], int],
-    deadline: float | None,
+    budget: Budget | None,
 ) -> tuple[list[Placed], list[PoolUsage]]:
-    """`pools` are all of one kind. With a deadline, the exact planner may search until then."""
+    """`pools` are all of one kind. Without a budget, the plan is the greedy one."""
+    started = time.monotonic()
     # Sizes are padded for the strictest pool, so that a block is the same in each.
     alignment = max(pool.alignment or 1 for pool in pools)
     buffers = [request.buffer for request in requests]
@@ -47,16 +57,19 @@ def place(
     problem = Problem(blocks, {pair: _rounded(lead, alignment) for pair, lead in leads.items()})
     pack = pack_greedily if pools[0].kind == "workspace" else _one_after_another
     costs = [_costs(request, pools, target) for request in requests]
-    effort = _GREEDY_EFFORT if deadline is None else _EXACT_EFFORT
+    effort = _GREEDY_EFFORT if budget is None else _EXACT_EFFORT
     choice = assign(blocks, costs, [p.limit for p in pools], lambda m: pack(problem.restricted_to(m)).height, effort)
     placed, usages = {}, []
     for number, pool in enumerate(pools):
         members = [n for n, chosen in enumerate(choice) if chosen == number]
         own, names = problem.restricted_to(members), [buffers[n].name for n in members]
-        if deadline is not None and pool.kind == "workspace":
-            packing = pack_exactly(own, pool.limit, (deadline - time.monotonic()) / (len(pools) - number))
-        else:
+        if budget is None or pool.kind != "workspace":
             packing = pack(own)
+        elif budget.to_fit:
+            packing = pack_to_fit(own, pool.limit, budget.seconds / len(pools))
+        else:
+            left = started + budget.seconds - time.monotonic()
+            packing = pack_exactly(own, pool.limit, left / (len(pools) - number))
         for position, n in enumerate(members):
             reason = _why_this_pool(requests[n], costs[n], pools, number)
             if pool.kind == "workspace":

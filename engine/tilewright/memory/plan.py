@@ -81,6 +81,11 @@ class MemoryPlan:
     def fits(self) -> bool:
         return not any(usage.excess for usage in self.pools)
 
+    @property
+    def may_yet_fit(self) -> bool:
+        """Whether a pool overflows that other offsets might bring within its limit."""
+        return any(usage.excess and usage.lower_bound <= usage.bytes - usage.excess for usage in self.pools)
+
     def bytes_of(self, kind: PoolKind) -> int:
         return sum(usage.bytes for usage in self.pools if usage.pool.kind == kind)
 

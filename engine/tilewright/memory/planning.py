@@ -11,7 +11,7 @@ from tilewright.graph.order import lowest_peak_order
 from tilewright.memory.copies import copied_runs
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.lifetimes import Lifetime, Timeline
-from tilewright.memory.placement import Request, place
+from tilewright.memory.placement import Budget, Request, place
 from tilewright.memory.plan import Buffer, MemoryPlan, Moment, Planner, PoolUsage
 from tilewright.memory.program import CompiledModel, Constants, Datum, Program
 from tilewright.targets.pools import Pool
@@ -30,7 +30,7 @@ def plan_memory(
     budget: float = 10.0,
 ) -> MemoryPlan:
     """The plan, whether or not it fits. `pins` gives a pool for a buffer, by the name of a value in it."""
-    return lay_out(models, target, threads, pins=pins, planner=planner, budget=budget).plan
+    return lay_out(models, target, threads, pins=pins, budget=Budget(budget) if planner == "exact" else None).plan
 
 
 def lay_out(
@@ -39,8 +39,7 @@ def lay_out(
     threads: int,
     *,
     pins: Mapping[str, str] = NO_PINS,
-    planner: Planner = "greedy",
-    budget: float = 10.0,
+    budget: Budget | None = None,
 ) -> MemoryLayout:
     """Where bytes are scarce, this also lets results overlap their arguments, and tries doing without views of parts,
     which keep the whole alive."""
@@ -56,19 +55,18 @@ def lay_out(
         if any(copied_runs(kernel.workload) for model in models for kernel in model.graph.kernels):
             attempts.append(attempt(as_views=False))
         layout, best = min(((each.layout(overlapping=True), each) for each in attempts), key=lambda x: _need(x[0].plan))
-    if planner == "exact":
-        layout = best.layout(overlapping=overlapping, deadline=started + budget)
-    return replace(layout, plan=replace(layout.plan, planner=planner, seconds=time.monotonic() - started))
+    if budget and not budget.to_fit:
+        layout = best.layout(overlapping=overlapping, budget=Budget(started + budget.seconds - time.monotonic()))
+    elif budget and layout.plan.may_yet_fit:
+        layout = best.layout(overlapping=overlapping, budget=budget)
+    return replace(layout, plan=replace(layout.plan, seconds=time.monotonic() - started))
 
 
 def lay_out_to_fit(
     models: Sequence[CompiledModel], target: Target, threads: int, pins: Mapping[str, str], seconds: float
 ) -> MemoryLayout:
     """The greedy plan, or if that is too large and another might not be, the exact planner's."""
-    layout = lay_out(models, target, threads, pins=pins)
-    if any(usage.excess and usage.lower_bound <= usage.bytes - usage.excess for usage in layout.plan.pools):
-        return lay_out(models, target, threads, pins=pins, planner="exact", budget=seconds)
-    return layout
+    return lay_out(models, target, threads, pins=pins, budget=Budget(seconds, to_fit=True))
 
 
 def _spills(plan: MemoryPlan) -> bool:
@@ -106,7 +104,7 @@ class _Attempt:
             if lifetime.root.bytes and lifetime.root.kind not in ("input", "output")
         }
 
-    def layout(self, *, overlapping: bool, deadline: float | None = None) -> MemoryLayout:
+    def layout(self, *, overlapping: bool, budget: Budget | None = None) -> MemoryLayout:
         leads = self.timeline.leads() if overlapping else {}
         buffers: list[Buffer] = []
         usages: list[PoolUsage] = []
@@ -114,14 +112,16 @@ class _Attempt:
         for roots, pools in self._groups():
             numbers = {root: number for number, root in enumerate(roots)}
             own = {(numbers[a], numbers[b]): lead for (a, b), lead in leads.items() if a in numbers and b in numbers}
-            placed, used = place([self.requests[root] for root in roots], pools, self.target, own, deadline)
+            placed, used = place([self.requests[root] for root in roots], pools, self.target, own, budget)
             usages += used
             for root, at in zip(roots, placed, strict=True):
                 places[root], buffer = (at.pool, at.offset), self.requests[root].buffer
                 reason = f"{at.reason} {buffer.reason}".strip()
                 buffers.append(replace(buffer, pool=at.pool.name, offset=at.offset, reason=reason))
         steps = tuple(Moment(step.name, step.nodes) for step in self.timeline.steps)
-        plan = MemoryPlan("greedy", 0.0, steps, tuple(usages), tuple(buffers), self._unused_pins())
+        plan = MemoryPlan(
+            "exact" if budget else "greedy", 0.0, steps, tuple(usages), tuple(buffers), self._unused_pins()
+        )
         return MemoryLayout(plan, self.programs, self.threads, self.timeline.nesting, places)
 
     def _groups(self) -> list[tuple[list[Datum], list[Pool]]]:

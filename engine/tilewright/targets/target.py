@@ -136,4 +136,5 @@ class Target:
         defaults: dict[PoolKind, str] = {"workspace": "workspace", "constant": "constants"}
         kinds = {pool.kind for pool in self.pools}
         pools = (*self.pools, *(Pool(name, kind) for kind, name in defaults.items() if kind not in kinds))
-        return tuple(replace(pool, alignment=pool.alignment or self.alignment) for pool in pools)
+        widest_access = 16 if self.gpu else 8
+        return tuple(replace(pool, alignment=max(pool.alignment or self.alignment, widest_access)) for pool in pools)

@@ -5,12 +5,13 @@ import onnx
 import onnxruntime
 import pytest
 
+from tests.engine.export.tools import run_fenced
 from tilewright_resources.examples.network import Network
-from tilewright_resources.loader import Library
 
 SHAPE = (1, 32, 24, 24)
 IMAGE = np.random.default_rng(0).normal(size=SHAPE).astype(np.float32)
 MAP_BYTES = IMAGE.nbytes
+TINY_LIMITS = {"kws": 16_000, "vww": 50_000, "resnet": 40_000, "ad": 2_000}
 
 
 @pytest.fixture
@@ -33,8 +34,7 @@ def sizes(plan):
 
 def assert_right(package, model):
     (expected,) = onnxruntime.InferenceSession(model).run(None, {"x": IMAGE})
-    with Library(package) as library:
-        (found,) = library.model().run_list([IMAGE])
+    (found,) = run_fenced(package, [IMAGE])
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 
@@ -56,8 +56,18 @@ def test_a_limit_that_nothing_meets_names_the_peak_and_exports_nothing(tilewrigh
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize(("name", "limit"), [("kws", 16_000), ("vww", 50_000), ("resnet", 40_000), ("ad", 2_000)])
-def test_a_model_of_mlperf_tiny_fits_a_small_workspace(name, limit, tilewright, shared, tmp_path):
+@pytest.mark.parametrize(("name", "limit"), TINY_LIMITS.items())
+def test_a_model_of_mlperf_tiny_runs_exactly_in_a_small_workspace(name, limit, tilewright, shared, tmp_path):
+    model = shared / "models" / f"mlperf_{name}_int8.tflite"
+    options = ["--target", profile(tmp_path, "host", workspace=limit), "--threads", 4]
+    assert 0 < sizes(tilewright.json("export", model, *options, "-o", tmp_path / "out"))["workspace"] <= limit
+    known = np.load(model.with_suffix(".tflm.npz"))
+    (found,) = run_fenced(tmp_path / "out", [known["inputs"][0]])
+    np.testing.assert_array_equal(found.ravel(), known["outputs"][0].ravel())
+
+
+@pytest.mark.parametrize(("name", "limit"), TINY_LIMITS.items())
+def test_a_model_of_mlperf_tiny_fits_a_small_microcontroller(name, limit, tilewright, shared, tmp_path):
     model = shared / "models" / f"mlperf_{name}_int8.tflite"
     plan = tilewright.json("plan", model, "--target", profile(tmp_path, "cortex-m4", workspace=limit))
     assert 0 < sizes(plan)["workspace"] <= limit

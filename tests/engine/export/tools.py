@@ -1,9 +1,12 @@
 """Building and running C programs as a user of an export would."""
 
+import io
+import json
 import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 PROGRAMS = Path(__file__).with_name("programs")
@@ -28,3 +31,18 @@ def build(source, output, *libraries, flags=(), compiler="cc"):
     paths = [flag for library in libraries for flag in ("-I", library.parent, f"-Wl,-rpath,{library.parent}")]
     run(compiler, *STRICT, *flags, source, *libraries, *paths, "-pthread", "-lm", "-o", output)
     return output
+
+
+def run_fenced(package, inputs):
+    """The first model's outputs, with pools of exactly the stated size that start as NaNs. See programs/fenced.c."""
+    manifest = json.loads((package / "manifest.json").read_bytes())
+    model, program = manifest["models"][0], build(PROGRAMS / "fenced.c", package.with_name("fenced"), flags=["-O1"])
+    outputs = [np.empty(tensor["shape"], tensor["dtype"]) for tensor in model["outputs"]]
+    words = [package / manifest["library"], f"{model['name']}_reset", f"{model['name']}_run"]
+    words += [f"{kind}{array.nbytes}" for kind, arrays in (("i", inputs), ("o", outputs)) for array in arrays]
+    words += [f"p{pool['bytes']}" for pool in manifest["pools"]]
+    given = b"".join(array.tobytes() for array in inputs)
+    printed = subprocess.run([program, *words], input=given, stdout=subprocess.PIPE, timeout=300, check=True).stdout
+    assert printed[: len(printed) // 2] == printed[len(printed) // 2 :]
+    stream = io.BytesIO(printed)
+    return [np.frombuffer(stream.read(array.nbytes), array.dtype).reshape(array.shape) for array in outputs]

@@ -1,12 +1,14 @@
 import itertools
 import random
+import time
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.benchmarks.allocation import FAMILIES, SIDE, generated
 from tilewright.memory.csv_problem import plan_csv, read_problem
-from tilewright.memory.exact import pack_exactly
+from tilewright.memory.exact import pack_exactly, pack_to_fit
 from tilewright.memory.packing import Block, Problem, pack_greedily
 
 CAPACITY = 1_048_576
@@ -72,6 +74,23 @@ def test_the_exact_planner_fits_a_hard_problem_that_greedy_does_not(name, shared
     assert_disjoint(read_problem(path)[1].blocks, [buffer.offset for buffer in plan.buffers])
     assert plan.fits
     assert max(buffer.offset + buffer.bytes for buffer in plan.buffers) <= CAPACITY
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_exact_planner_fits_a_generated_problem_that_greedy_does_not(family):
+    problem = generated(family, 1)
+    packing = pack_exactly(problem, SIDE, 60)
+    assert_disjoint(problem.blocks, [packing.offsets[n] for n in range(len(problem.blocks))])
+    assert problem.height(packing.offsets) <= SIDE < pack_greedily(problem).height
+
+
+def test_the_packing_for_an_export_does_not_depend_on_the_clock(monkeypatch):
+    problem = generated(FAMILIES[0], 1)
+    packing = pack_to_fit(problem, SIDE, 10)
+    assert packing.height <= SIDE < pack_to_fit(problem, SIDE, 0).height
+    monkeypatch.setattr(time, "monotonic", itertools.count(step=3600).__next__)
+    assert pack_to_fit(problem, SIDE, 10) == packing
+    assert pack_to_fit(problem, None, 10) == pack_to_fit(problem, SIDE // 2, 10) == pack_greedily(problem)
 
 
 def test_a_search_that_runs_out_of_time_reports_its_distance_from_the_bound(shared):

@@ -85,6 +85,15 @@ def test_a_buffer_goes_only_where_its_target_has_access():
         plan_memory([hot_and_cold()], with_pools(private), 1)
 
 
+def test_a_pool_is_aligned_for_any_element_whatever_its_profile_asks():
+    sketch = Sketch("model")
+    x = sketch.vector("x", 3)
+    flags, a = sketch.map("flags", lambda v: v > 0, x), sketch.map("a", lambda v: v + 1, x)
+    model = compiled(sketch.done(sketch.node("y", 3, lambda i, f, t: te.select(f[2 - i], t[2 - i], 0.0), flags, a)))
+    plan = plan_memory([model], with_pools(Pool("sram", alignment=1)), 1)
+    assert (plan.pools[0].pool.alignment, [buffer.offset % 8 for buffer in plan.buffers]) == (8, [0, 0])
+
+
 def test_a_pin_overrules_speed_and_a_stale_one_is_reported():
     plan = plan_memory([hot_and_cold()], with_pools(SLOW, FAST), 1, pins={"cold": "tcm", "gone": "tcm"})
     assert (pools_of(plan)["hot"], pools_of(plan)["cold"]) == ("dram", "tcm")
