@@ -9,6 +9,7 @@ from tilewright.devices.device import Peaks
 from tilewright.graph.variants import DIRECT
 from tilewright.records.entries import Key
 from tilewright.schedule.schedule import Schedule
+from tilewright.search.costs import costs_of, unit_of
 from tilewright.search.lab import Lab
 from tilewright.search.plan import ModelPlan
 from tilewright.search.roofline import floor, least_flops
@@ -80,13 +81,13 @@ class ModelFigures:
 
 
 def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> ModelFigures:
-    unit = _unit(lab, plan)
+    unit = unit_of(lab, plan)
     cycle = 1 / lab.target.clock_hz if unit == "seconds" else 1.0
     peaks = measured_peaks or _nominal_peaks(lab.target, lab.threads, cycle)
     names: dict[Workload, list[str]] = defaultdict(list)
     for kernel in plan.kernels.kernels:
         names[kernel.workload].append(kernel.name)
-    costs = {w: pick.measured or pick.predicted * lab.target.clock_hz * cycle for w, pick in plan.picks.items()}
+    costs = costs_of(lab, plan)
     total = sum(costs[workload] * len(calls) for workload, calls in names.items())
     rows = {}
     for workload, subject in subjects(plan.kernels).items():
@@ -128,13 +129,6 @@ def figures_of(lab: Lab, plan: ModelPlan, measured_peaks: Peaks | None) -> Model
         measured=bool(rows) and all(row.measured for row in rows.values()),
         latency=plan.whole or total,
     )
-
-
-def _unit(lab: Lab, plan: ModelPlan) -> str:
-    if lab.device:
-        return lab.device.unit
-    trials = (trial for workload in plan.picks for trial in lab.records.latest(workload, lab.key, 1))
-    return next((str(trial.details.get("unit", "seconds")) for trial in trials), "seconds")
 
 
 def _nominal_peaks(target: Target, threads: int, cycle: float) -> Peaks:

@@ -14,7 +14,7 @@ def default_patching(kernels: KernelGraph, target: Target) -> Patching | None:
     """On a microcontroller, the fastest that should fit the limits; without limits, the least RAM for little work."""
     if target.kind != "mcu":
         return None
-    options, room = patchings(kernels), _workspace_limit(target)
+    options, room = patchings(kernels), workspace_limit(target)
     if room is not None:
         return next((x for x in options if x.peak_bytes + _SCRATCH_BYTES <= room), None)
     most = options[0].peak_bytes - max(_WORTHWHILE_BYTES, _WORTHWHILE_SHARE * options[0].peak_bytes)
@@ -23,10 +23,10 @@ def default_patching(kernels: KernelGraph, target: Target) -> Patching | None:
 
 def promising(kernels: KernelGraph, target: Target) -> list[Patching]:
     """Those that may fit the limits, the fastest first; or else the one that comes nearest."""
-    options, room = patchings(kernels), _workspace_limit(target)
+    options, room = patchings(kernels), workspace_limit(target)
     return [x for x in options if room is None or x.peak_bytes <= room] or options[-1:]
 
 
-def _workspace_limit(target: Target) -> int | None:
+def workspace_limit(target: Target) -> int | None:
     limits = [pool.limit for pool in target.complete_pools if pool.kind == "workspace" and pool.access_by(target.names)]
     return None if None in limits else sum(limit or 0 for limit in limits)
