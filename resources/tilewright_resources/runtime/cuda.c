@@ -111,7 +111,7 @@ static int32_t start(tw_gpu_facts *facts) {
     TRY(cuDeviceGetAttribute, &facts->shared_bytes, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK, device);
     TRY(cuDeviceGetAttribute, &facts->kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE, device);
     TRY(cuDevicePrimaryCtxRetain, &context, device);
-    if (status == TW_OK) status = create_stream();
+    if (status == TW_OK && (status = create_stream()) != TW_OK) cuDevicePrimaryCtxRelease_v2(device);
     facts->is_gpu = 1;
     facts->capability = 10 * major + minor;
     facts->context = context;

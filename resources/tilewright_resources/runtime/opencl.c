@@ -121,7 +121,9 @@ static int32_t start(tw_gpu_facts *facts) {
     TRY(clGetDeviceInfo, device, CL_DEVICE_LOCAL_MEM_SIZE, sizeof local_bytes, &local_bytes, NULL);
     TRY(clGetDeviceInfo, device, CL_DEVICE_SINGLE_FP_CONFIG, sizeof arithmetic, &arithmetic, NULL);
     MAKE(context, clCreateContext, NULL, 1, &device, NULL, NULL)
+    if (status != TW_OK) return status;
     MAKE(own_queue, clCreateCommandQueue, context, device, CL_QUEUE_PROFILING_ENABLE)
+    if (status != TW_OK) clReleaseContext(context);
     build_options = arithmetic & CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT ? "-w -cl-fp32-correctly-rounded-divide-sqrt" : "-w";
     facts->multiprocessors = (int32_t)units;
     facts->max_threads = (int32_t)threads;

@@ -3,13 +3,11 @@
 Each takes the device's one block of memory, and the offsets in it of the kernel's arguments, the status and the guard.
 """
 
-from dataclasses import replace
-
 from tilewright.codegen.c.dialect import OPENCL
 from tilewright.codegen.c.statements import Statements
 from tilewright.codegen.launches import entry_name
 from tilewright.lowering.gpu.bindings import BLOCKS, THREADS
-from tilewright.lowering.ir import Barrier, Block, For, Function, If, Launch, Read, Statement, Store, statements
+from tilewright.lowering.ir import Barrier, For, Function, Launch, Read, Statement, Store, statements
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.loops import Annotation
 from tilewright.tensor.dtype import DType
@@ -24,16 +22,14 @@ def opencl_source(function: Function, symbol: str) -> str:
     return "\n\n".join([*[_DOUBLES][: any("double" in kernel for kernel in kernels)], *helpers, *kernels]) + "\n"
 
 
-def _closing(branch: Block) -> Block:
-    """A branch that has a barrier also ends in one. Otherwise PoCL lets the first thread decide its last conditions."""
-    return (Barrier(),) if any(isinstance(statement, Barrier) for statement in statements(branch)) else ()
-
-
 class _Launch(Statements):
     def __init__(self, function: Function, launch: Launch) -> None:
         super().__init__(OPENCL)
         self.function, self.launch = function, launch
         self.indices = dict(zip((*BLOCKS, *THREADS), (*launch.blocks, *launch.threads), strict=True))
+        self.has_barriers = any(isinstance(statement, Barrier) for statement in statements(launch.body))
+        """PoCL miscompiles a barrier that may be skipped, so such a launch always runs, and guards what it stores."""
+        self.guarded = {*function.parameters, *function.places} if self.has_barriers else set()
 
     def source(self, name: str) -> str:
         text, function, launch = self.text, self.function, self.launch
@@ -48,10 +44,11 @@ class _Launch(Statements):
             for dimension, axis in enumerate(axes):
                 text.line(f"const int {text.name(axis)} = {f'{question}({dimension})' if axis.extent > 1 else 0};")
         text.line("int status = 0;")
-        text.line("if (guard && !memory[guard]) return;")
+        text.line("const bool wanted = !guard || memory[guard];")
+        if not self.has_barriers:
+            text.line("if (!wanted) return;")
         self.block(launch.body)
-        text.line("if (status) *(global int *)(memory + failed) = 1;")
-        self.block(_closing(launch.body))
+        text.line("if (status && wanted) *(global int *)(memory + failed) = 1;")
         offsets = [*(f"at{number}" for number in range(len(function.parameters))), "scratch", "failed", "guard"]
         size = ", ".join(str(axis.extent) for axis in launch.threads)
         heading = f"void {name}(global char *memory, {', '.join(f'ulong {offset}' for offset in offsets)}) {{"
@@ -63,8 +60,6 @@ class _Launch(Statements):
             case Barrier():
                 # Only a lone block passes values between its threads through global memory.
                 text.line(f"barrier(CLK_LOCAL_MEM_FENCE{' | CLK_GLOBAL_MEM_FENCE' * (self.launch.block_count == 1)});")
-            case If(then=then):
-                super().statement(replace(statement, then=(*then, *_closing(then))))
             case For(var, annotation=annotation, body=body) if annotation in self.indices:
                 with text.braces():
                     text.line(f"const int {text.name(var)} = {text.name(self.indices[annotation])};")
@@ -72,7 +67,11 @@ class _Launch(Statements):
             case For(annotation=Annotation.VECTORIZE, body=(Store((target,), (Read() as source,)),)) if (
                 ends := self._vector_copy(statement, target, source)
             ):
-                text.line(f"vstore{statement.stop}(vload{statement.stop}(0, {ends[1]}), 0, {ends[0]});")
+                copy = f"vstore{statement.stop}(vload{statement.stop}(0, {ends[1]}), 0, {ends[0]});"
+                text.line("if (wanted) " * (target.buffer in self.guarded) + copy)
+            case Store(targets) if any(target.buffer in self.guarded for target in targets):
+                with text.braces("if (wanted)"):
+                    super().statement(statement)
             case _:
                 super().statement(statement)
 

@@ -56,11 +56,12 @@ class _Thread:
             self._is_set(self.expressions.status, "i32"), lambda: writer.do(f"store i32 1, {_GLOBAL} %failed"), _nothing
         )
         writer.do("ret void")
+        # What is written is not `noalias`: LLVM would take it that no other thread changes it during a barrier.
         arguments = [
-            f"{_GLOBAL} noalias {'readonly ' * (buffer.role != 'output')}align {VECTOR_BYTES} %at{number}"
+            f"{_GLOBAL} {'noalias readonly ' * (buffer.role != 'output')}align {VECTOR_BYTES} %at{number}"
             for number, buffer in enumerate(self.function.parameters)
         ]
-        arguments += [f"{_GLOBAL} noalias align {VECTOR_BYTES} %scratch", f"{_GLOBAL} %failed", f"{_GLOBAL} %guard"]
+        arguments += [f"{_GLOBAL} align {VECTOR_BYTES} %scratch", f"{_GLOBAL} %failed", f"{_GLOBAL} %guard"]
         size = ",".join(str(axis.extent) for axis in self.launch.threads)
         # Without the second attribute, ptxas spills registers to fit more blocks on a multiprocessor.
         attributes = f'convergent nounwind "nvvm.reqntid"="{size}" "nvvm.minctasm"="1"'

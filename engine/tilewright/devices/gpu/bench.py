@@ -38,7 +38,8 @@ class GpuBench:
         judge, dag = self._judged[1], case.workload.dag
         inputs = [t.storage.store(array) for t, array in zip(dag.inputs, case.inputs, strict=True) if not t.constant]
         unlike = [~raw(x) if x.dtype.kind in "biu" else np.full(x.nbytes, 0xFF, np.uint8) for x in judge.expected]
-        return _Loaded(Staged(self._driver, kernel, [*inputs, *blobs], unlike), judge)
+        with _surviving(self._driver):
+            return _Loaded(self._driver, Staged(self._driver, kernel, [*inputs, *blobs], unlike), judge)
 
     def load_program(self, program: Program) -> LoadedProgram:
         raise TypeError("a GPU does not run programs: a model costs the sum of its kernels")
@@ -48,18 +49,18 @@ class GpuBench:
 
 
 class _Loaded:
-    def __init__(self, staged: Staged, judge: Judge) -> None:
-        self._staged, self._judge, self._repeats = staged, judge, 0
+    def __init__(self, driver: Driver, staged: Staged, judge: Judge) -> None:
+        self._driver, self._staged, self._judge, self._repeats = driver, staged, judge, 0
 
     def check(self) -> Verdict:
-        with self._surviving():
+        with _surviving(self._driver):
             outputs, fault = self._staged.run()
         typed = [part.view(expected.dtype) for part, expected in zip(outputs, self._judge.expected, strict=True)]
         fault = fault or self._judge.fault(typed)
         return Verdict(fault, _SHORTEST if fault else self.time(0))  # a first run's time is mostly the driver's
 
     def time(self, footprint: int) -> float:
-        with self._surviving():
+        with _surviving(self._driver):
             if not self._repeats:
                 once = min(self._staged.seconds(1) for _ in range(2))
                 self._repeats = _MOST_REPEATS if once < _RUN_SECONDS / 4 else 4 if once < _RUN_SECONDS else 1
@@ -67,13 +68,14 @@ class _Loaded:
                     self._staged.seconds(self._repeats)  # a graph's first launch also uploads it
             return max(self._staged.seconds(self._repeats), _SHORTEST)
 
-    @contextmanager
-    def _surviving(self) -> Iterator[None]:
-        """A fault that ruins the context ends this worker, so that it costs no later trial."""
-        try:
-            yield
-        except GpuFailed as failure:
-            if self._staged.is_usable():
-                raise
-            print(f"the kernel faulted on the GPU: {failure}", file=sys.stderr, flush=True)
-            os._exit(1)
+
+@contextmanager
+def _surviving(driver: Driver) -> Iterator[None]:
+    """A fault that ruins the context ends this worker, so that it costs no later trial."""
+    try:
+        yield
+    except GpuFailed as failure:
+        if driver.is_usable():
+            raise
+        print(f"the kernel faulted on the GPU: {failure}", file=sys.stderr, flush=True)
+        os._exit(1)

@@ -120,6 +120,14 @@ class Driver:
         self._transfer(memory, offset, data, _DOWNLOAD)
         return data
 
+    def is_usable(self) -> bool:
+        """After some faults, every later call in the process fails."""
+        try:
+            self.write(self.allocate(4), 0, np.zeros(4, np.uint8))
+        except GpuFailed:
+            return False
+        return True
+
     def _transfer(self, memory: Handle, offset: int, data: Array, direction: int) -> None:
         if data.size:
             stream = self.facts.stream

@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.codegen.launches import FIRST_OFFSET, STATUS_OFFSET, aligned, commands
-from tilewright.devices.gpu.driver import Driver, GpuFailed, Handle
+from tilewright.devices.gpu.driver import Driver, Handle
 from tilewright.devices.native import raw
 from tilewright.tensor.dtype import Array
 
@@ -56,11 +56,3 @@ class Staged:
         if repeats not in self._sequences:
             self._sequences[repeats] = self._driver.record(self._memory, self._modules, self._commands * repeats)
         return self._driver.time(self._sequences[repeats]) / repeats
-
-    def is_usable(self) -> bool:
-        """After some faults, every later call in the process fails."""
-        try:
-            self._driver.read(self._memory, 0, 4)
-        except GpuFailed:
-            return False
-        return True

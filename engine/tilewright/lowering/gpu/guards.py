@@ -15,11 +15,15 @@ from tilewright.lowering.gpu.editing import loads, mapped, rewritten, stores, wi
 from tilewright.lowering.ir import Block, For, Holds, If, Statement, Store, statements, with_blocks
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.loops import Annotation, LoopKind
+from tilewright.targets.target import Gpu
 from tilewright.tensor.expr import Expr, Op, Opcode, Scatter
 
 
-def sink_guards(block: Block, launch: Bindings) -> Block:
-    """A stage's guard that differs between threads moves inwards, to where they work alone."""
+def sink_guards(block: Block, launch: Bindings, gpu: Gpu) -> Block:
+    """A stage's guard that differs between threads moves inwards, to where they work alone.
+
+    For OpenCL every guard does, as PoCL miscompiles a barrier that may be skipped.
+    """
 
     def sunk(guard: Affine, inner: Block) -> Block:
         result: list[Statement] = []
@@ -33,9 +37,9 @@ def sink_guards(block: Block, launch: Bindings) -> Block:
         return tuple(result)
 
     def rule(statement: Statement) -> Block:
-        diverges = isinstance(statement, If) and not statement.condition.axes.isdisjoint(launch.varying)
-        if isinstance(statement, If) and diverges and any(map(launch.meets, statement.then)):
-            return sunk(statement.condition, statement.then)
+        match statement:
+            case If(guard, then) if gpu.api == "opencl" or not guard.axes.isdisjoint(launch.varying):
+                return sunk(guard, then) if any(map(launch.meets, then)) else (statement,)
         return (statement,)
 
     return mapped(block, rule)

@@ -47,7 +47,7 @@ def _roots(block: Block, owners: dict[Buffer, Nest]) -> Iterator[Statement]:
 
 
 def _launch(launch: Bindings, gpu: Gpu) -> Launch:
-    body = sink_guards((launch.statement,), launch)
+    body = sink_guards((launch.statement,), launch, gpu)
     body = drop_guards(body, launch)
     body = choose_writers(body, launch)
     body = spread_fragments(body, launch)

@@ -1,0 +1,28 @@
+"""Running one kernel on a GPU, or on whatever stands in for one."""
+
+import numpy as np
+import pytest
+
+from tilewright.codegen.kernel import build_kernel
+from tilewright.devices.gpu.driver import NoGpu, driver
+from tilewright.devices.gpu.local import fitted_target
+from tilewright.devices.gpu.staging import Staged
+from tilewright.devices.native import raw
+
+
+def local_target(api):
+    try:
+        driver(api)
+    except NoGpu as error:
+        pytest.skip("there is no NVIDIA GPU" if api == "cuda" else str(error).partition(":")[0])
+    return fitted_target(api)
+
+
+def run_on_gpu(workload, schedule, inputs, target):
+    """The outputs in their logical shapes. Fails if the kernel reports an error, or writes where it should not."""
+    kernel, dag = build_kernel(workload, schedule, target, "kernel"), workload.dag
+    given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
+    poisoned = [np.full(tensor.bytes, 0xFF, np.uint8) for tensor in dag.outputs]
+    outputs, fault = Staged(driver(target.gpu.api), kernel, given + kernel.constants(inputs), poisoned).run()
+    assert not fault
+    return [t.storage.restore(raw(x).view(t.dtype.numpy), t.shape) for t, x in zip(dag.outputs, outputs, strict=True)]

@@ -1,0 +1,99 @@
+"""Any steps that the verifier accepts leave the result unchanged on a GPU, and the rule schedules any DAG.
+
+A long run: `python -m tests.engine.gpu.test_random_bindings opencl|cuda FIRST_SEED COUNT [--rules]`.
+"""
+
+import contextlib
+import random
+import sys
+import traceback
+
+import numpy as np
+
+from tests.engine.gpu.kit import local_target, run_on_gpu
+from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
+from tilewright.errors import IllegalStep
+from tilewright.graph.variants import variant_names
+from tilewright.lowering.pipeline import lower
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.steps import CacheRead, CacheWrite, ComputeAt
+from tilewright.search.space import Space
+from tilewright.tensor.dag import points
+from tilewright.tensor.evaluate import evaluate
+
+ANNOTATIONS = (
+    ("thread.x",) * 4 + ("thread.y", "block.x") * 2 + ("thread.z", "block.y", "vthread", "unroll", "vectorize")
+)
+
+
+def check(workload, schedule, target, seed):
+    inputs = random_inputs(workload, seed)
+    for found, expected in zip(
+        run_on_gpu(workload, schedule, inputs, target), evaluate(workload.dag, inputs), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}\n{schedule.to_python()}")
+
+
+def small_workload(rng):
+    """Random steps leave much to one thread, which the mock driver runs slowly."""
+    while sum(map(points, (workload := random_workload(rng)).dag.stages)) > 1000:
+        pass
+    return workload
+
+
+def with_shared_cache(state, rng):
+    stage = rng.choice([stage for stage in state.stages if stage.has_loops])
+    source = rng.choice([stage.name, *stage.sources, *stage.sources])
+    state = state.apply(
+        CacheWrite(source, "shared") if source == stage.name else CacheRead(source, (stage.name,), "shared")
+    )
+    return state.apply(ComputeAt(f"{source}.shared", stage.name, rng.choice(state[stage.name].loops).name))
+
+
+def stepped(seed, target):
+    """Of each run of random steps, as much is kept as the verifier accepts."""
+    rng = random.Random(seed)
+    workload = small_workload(rng)
+    state = Schedule().state(workload)
+    for _ in range(3):
+        with contextlib.suppress(IllegalStep, IndexError):
+            proposed = with_random_steps(
+                with_shared_cache(state, rng) if rng.random() < 0.5 else state, rng, ANNOTATIONS
+            )
+            for step in proposed.steps[len(state.steps) :]:
+                with contextlib.suppress(IllegalStep):
+                    lower(later := state.apply(step), target)
+                    state = later
+    return workload, Schedule(steps=state.steps), target
+
+
+def sketched(seed, target):
+    rng = random.Random(seed)
+    workload = random_workload(rng)
+    choices = {"variant": variant_names(workload, target)[-1]}
+    return workload, Space(workload, target, 1).realise(choices, rng if seed % 3 else None).schedule, target
+
+
+def test_random_bindings_keep_the_result(target):
+    annotations = set()
+    for seed in range(24):
+        check(*(case := stepped(seed, target)), seed)
+        annotations |= {loop.annotation for stage in case[1].state(case[0]).stages for loop in stage.loops}
+    assert annotations >= set(ANNOTATIONS)
+
+
+def test_the_rule_schedules_any_dag(target):
+    for seed in range(24):
+        check(*sketched(seed, target), seed)
+
+
+if __name__ == "__main__":
+    local, (first, count), failed = local_target(sys.argv[1]), map(int, sys.argv[2:4]), []
+    for seed in range(first, first + count):
+        try:
+            check(*(sketched if "--rules" in sys.argv else stepped)(seed, local), seed)
+        except Exception:
+            failed.append(seed)
+            print(f"seed {seed}:", traceback.format_exc(limit=-3), flush=True)
+    print(f"{count} programs, {len(failed)} wrong: {failed}")
+    sys.exit(bool(failed))
