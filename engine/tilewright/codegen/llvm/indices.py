@@ -59,7 +59,8 @@ class Indices:
             varying.append([x.const for x in each] * (max(self.lanes, 1) // count))
             same = all(x.terms == each[0].terms for x in each)
             bases = tuple(running + Affine(x.terms) for x in (each[:1] if same else each))
-        numbers = tuple([first + sum(column) for column in zip(*varying, strict=True)]) or (first,)
+        steps = varying[0] if len(varying) == 1 else map(sum, zip(*varying, strict=True))
+        numbers = tuple([first + step for step in steps]) or (first,)
         return Positions(bases, numbers if len(set(numbers)) > 1 else numbers[:1])
 
     def _split(self, affine: Affine) -> _Parts:

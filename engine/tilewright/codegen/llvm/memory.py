@@ -22,6 +22,7 @@ class Memory:
         self.pointers: dict[Buffer, Value] = {}
         self.on_stack: set[Buffer] = set()
         self._stores: Counter[Buffer] = Counter()
+        self._reached: dict[tuple[object, ...], Value] = {}
 
     def load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
         value = self._load(read, dynamic, mask)
@@ -146,7 +147,7 @@ class Memory:
         element = _stored(read.dtype)
         if len(bases) == 1:
             start, passed = self._start(read, bases[0], min(numbers))
-            starts, numbers = [start], tuple(number - passed for number in numbers)
+            starts, numbers = [start], tuple(number - passed for number in numbers) if passed else numbers
         else:
             starts = [self._pointer(read, base) for base in bases]
         if dynamic is not None:
@@ -160,9 +161,12 @@ class Memory:
 
     def _pointer(self, read: Read, base: Affine) -> Value:
         pointer = self.pointers[read.buffer]
-        for term in self.indices.terms(base):
-            pointer = self.step(pointer, _stored(read.dtype), term)
-        return pointer
+        key = (pointer, read.dtype, base, *map(self.indices.running.get, base.axes))
+        if key not in self._reached:
+            for term in self.indices.terms(base):
+                pointer = self.step(pointer, _stored(read.dtype), term)
+            self._reached[key] = pointer
+        return self._reached[key]
 
     def _offset(self, buffer: Buffer, start: Value, number: int) -> Value:
         return self.step(start, _stored(buffer.dtype), Value(str(number), self.indices.integer))
