@@ -14,7 +14,7 @@ from pathlib import Path
 from tests.kills import kill_and_check, start_tuning
 from tests.small_models import write_dense
 
-BUDGET = 4
+BUDGET = 5
 
 
 def assert_whole_or_absent(folder):
@@ -24,21 +24,25 @@ def assert_whole_or_absent(folder):
 
 
 def main(kills=100, seed=0):
-    rng, kept = random.Random(seed), set()
+    """The first run and the last are left to finish. The first tells how long a run takes on this machine."""
+    rng, kept, searching, length = random.Random(seed), set(), 0, BUDGET
     with tempfile.TemporaryDirectory() as name:
         db, out = Path(name) / "records.db", Path(name) / "out"
         model = write_dense(Path(name) / "dense.onnx", rows="rows")
-        for number in range(kills + 1):
-            shape = f"x={10 + number // 5}x48"
+        for number in range(kills + 2):
+            shape, started, killed = f"x={10 + number // 5}x48", time.monotonic(), 0 < number <= kills
             process = start_tuning(model, db, "--shape", shape, "--budget", BUDGET, "--export", out)
-            if number == kills:
-                assert process.wait() == 0, process.communicate()
+            if killed:
+                time.sleep(rng.uniform(0, length))
             else:
-                time.sleep(rng.uniform(0, BUDGET))
+                assert process.wait() == 0, process.communicate()
+                length = time.monotonic() - started
             earlier, kept = kept, kill_and_check(process, db)
             assert earlier <= kept
+            searching += killed and earlier < kept
             assert_whole_or_absent(out)
-    print(f"{kills} kills with seed {seed}: {len(kept)} trials kept, none lost, no orphan, and the next run exported")
+    print(f"{kills} kills with seed {seed}, {searching} of them after that run's first trial:", end=" ")
+    print(f"{len(kept)} trials kept, none lost, no orphan, and the next run exported")
 
 
 if __name__ == "__main__":

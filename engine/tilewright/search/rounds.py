@@ -145,7 +145,7 @@ class Rounds:
     def _search(self, lane: GovernedLane, station: Station, task: Task) -> None:
         self._adopt_record(lane, station, task)
         task.rounds += 1
-        chosen: list[Candidate] = []
+        chosen, count = list[Candidate](), max(_ROUND_TRIALS, lane.batch)
         if task.rounds == 1:
             task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
             self._find_floor(lane, task)
@@ -155,11 +155,11 @@ class Rounds:
                 return
         if self._guided:
             chosen = self._borrow(lane, task, self._scheduler.tasks)
-            chosen += _first_round(task)[: _ROUND_TRIALS - len(chosen)] if task.rounds == 1 else []
-        if len(chosen) < _ROUND_TRIALS // 2:
+            chosen += _first_round(task)[: count - len(chosen)] if task.rounds == 1 else []
+        if len(chosen) < count // 2:
             if self._guided:
                 self._learner.refresh(lane, self._scheduler.tasks.values())
-            chosen += self._job(lane, self._propose, self._request(task, _ROUND_TRIALS - len(chosen))) or []
+            chosen += self._job(lane, self._propose, self._request(task, count - len(chosen))) or []
         before = task.timed
         self._try(lane, station, task, chosen)
         task.barren_rounds = 0 if task.timed > before else task.barren_rounds + 1
@@ -265,8 +265,10 @@ class Rounds:
         if batch and task.best:
             with lane.working():
                 station.warm(task.best)
+        resuming = False
         while batch:
-            with lane.timing():
+            with lane.timing(urgent=resuming):  # Else this core would idle through another lane's next compilation.
+                resuming = True
                 until = time.monotonic() + 0.3
                 while batch and time.monotonic() < until:
                     candidate, compiled = batch.pop(0)
