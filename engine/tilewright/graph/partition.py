@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from tilewright.errors import UserError
+from tilewright.graph.dots.narrow import with_ranges_stated
 from tilewright.graph.fusion import fuse
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.layouts import LAYOUTS, output_layout
 from tilewright.graph.model import Graph, Node
+from tilewright.graph.reciprocals import with_reciprocals
 from tilewright.tensor.dag import Dag, is_heavy
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.evaluate import evaluate
@@ -18,6 +20,9 @@ from tilewright.tensor.layout import Layout
 from tilewright.tensor.workload import Workload
 
 __all__ = ["LAYOUTS", "partition"]
+
+_LARGEST_VIEW = 1 << 25
+"""In elements. A larger reshape is left as a copy, since the proof would take too much memory."""
 
 
 def partition(graph: Graph, layout: str = LAYOUTS[0]) -> KernelGraph:
@@ -35,6 +40,7 @@ def partition(graph: Graph, layout: str = LAYOUTS[0]) -> KernelGraph:
             continue
         if all(tensor.size == 1 for tensor in dag.outputs[1:]) and last.outputs[0] not in row_major:
             layouts[last.outputs[0]] = output_layout(dag, [layouts.get(name) for name in inputs], layout)
+        dag = with_reciprocals(with_ranges_stated(dag, [graph.values[name].data for name in inputs]))
         stored = dict(zip((*dag.inputs, *dag.outputs), map(layouts.get, (*inputs, *last.outputs)), strict=True))
         workload = Workload.of(_with_layouts(dag, stored))
         main = max(nodes, key=lambda node: (any(map(is_heavy, node.dag.stages)), node.dag.flops))
@@ -67,7 +73,7 @@ def _is_reshape(dag: Dag) -> bool:
     """Whether the output is the input's elements in the same order. Sending their positions through tells."""
     source, result = dag.inputs[0], dag.outputs[0]
     copies = all(isinstance(stage.body, Load) and len(stage.loads()) == 1 for stage in dag.stages)
-    if not copies or len(dag.outputs) > 1 or source.size != result.size or source.constant:
+    if not copies or len(dag.outputs) > 1 or not source.size == result.size <= _LARGEST_VIEW or source.constant:
         return False
     first = numbered = Tensor(source.name, source.shape, (DType.INT32,))
     for stage in dag.stages:

@@ -206,7 +206,7 @@ class Tiling(Draft):
         head, line = self.group.head, self.target.cache_line // self.group.head.dtype.bytes
         extent = self.extents.get(column, 1)
         rows = [axis.name for axis in head.axes if axis.name != column and self.extents[axis.name] > 1]
-        crowded = extent % (4 * line) == 0 and column in self.group.order and bool(self.target.caches)
+        crowded = bool(self.target.caches) and extent % (4 * line) == 0 and column in self.group.order
         if crowded and rows and not self.state.is_output(self.name) and self.choose.flag(f"{self.name}.padded", True):
             self.apply(
                 *(
