@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from tilewright.graph.dots.crossing import crossed
+from tilewright.graph.dots.narrow import in_byte_pairs
 from tilewright.graph.dots.product import Product
 from tilewright.graph.dots.retyping import retyped
 from tilewright.targets.target import Target
@@ -27,6 +28,11 @@ def _has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") or target.has("avxvnni")
 
 
+def _multiplies_bytes(target: Target) -> bool:
+    """Zen 1 and 2 have one vector multiplier, and `pmaddubsw` takes it twice as long as crossing does."""
+    return target.has("avx2") and not _has_vnni(target) and target.cpu not in ("znver1", "znver2")
+
+
 def _has_bf16(target: Target) -> bool:
     return target.precision == "bf16" and (target.has("avx512bf16") or target.has("bf16"))
 
@@ -39,17 +45,21 @@ _FORMS = {
     "dot s8 pairs": _Form(partial(retyped, _S8, _S8, 2), lambda t: t.has("neon") and not t.has("dotprod")),
     "dot s16": _Form(partial(retyped, _S16, _S16, 2), lambda target: target.has("sse2")),
     "dot s16 crossed": _Form(crossed, lambda target: target.has("sse2") and not _has_vnni(target)),
+    "dot u8s7": _Form(in_byte_pairs, _multiplies_bytes),
     "dot bf16": _Form(partial(retyped, _BF16, _BF16, 2), _has_bf16),
 }
 
 
 def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
     products = [found for stage in dag.stages if stage not in dag.within_scan and (found := Product.of(stage))]
-    return {
+    found = {
         name: partial(_rewritten, dag, form)
         for name, form in _FORMS.items()
         if (target is None or (target.kind == "cpu" and form.suits(target))) and any(map(form.rewrite, products))
     }
+    if target and "dot u8s7" in found:
+        found.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
+    return found
 
 
 def _rewritten(dag: Dag, form: _Form) -> Dag:

@@ -58,7 +58,7 @@ def retyped(data_type: DType, weight_type: DType, group: int, product: Product) 
             b = _from_words(weights, weight_type, q, axis, whole, part)
         over = (*(whole if other is axis else other for other in stage.reduce_axes), part)
     sums = replace(stage, body=te.sum(a.astype(total) * b.astype(total), over), layout=None)
-    return _without_offsets(product, sums, p, q) if p or q else sums
+    return without_offsets(product, sums, p, q) if p or q else sums
 
 
 def _is_in_order(data: Load, axis: Axis, group: int) -> bool:
@@ -125,7 +125,8 @@ def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, 
     return (words[indices] >> (part * dtype.bits).astype(wide)).astype(bits).bitcast(dtype)
 
 
-def _without_offsets(product: Product, sums: Tensor, p: int, q: int) -> Tensor:
+def without_offsets(product: Product, sums: Tensor, p: int, q: int) -> Tensor:
+    """The product, from the sums of its data plus `p` times its weights plus `q`."""
     value, over = sums[sums.axes], product.stage.reduce_axes
     if p:
         value -= product.summed((product.weights.astype(DType.INT32) + q) * p, over)

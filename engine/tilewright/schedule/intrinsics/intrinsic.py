@@ -1,5 +1,6 @@
 """An instruction that computes a whole tile, described by the tensor expression that it computes."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from tilewright.targets.target import Target
@@ -17,11 +18,16 @@ class Intrinsic:
     pattern: Tensor
     cycles: float
     """Between two of them, when nothing else holds them up."""
+    pace: Callable[[Target], float] = lambda _: 1.0
+    """How many times faster than that a target runs them."""
 
     @property
     def text(self) -> str:
         inputs = " and ".join(f"{load.tensor.name} {load.dtype}" for load in self.pattern.loads())
         return f"{stage_text(self.pattern)} with {inputs}"
+
+    def cycles_on(self, target: Target) -> float:
+        return self.cycles / self.pace(target)
 
     def runs_on(self, target: Target) -> bool:
         return all(target.has(feature) for feature in self.features)
@@ -36,16 +42,22 @@ class Intrinsic:
 
 def matched(pattern: Expr, node: Expr) -> tuple[Expr, ...] | None:
     """What stands for each of the pattern's loads in the node; None if it is other arithmetic."""
+    pairs = _paired(pattern, node)
+    found = dict(pairs or ())
+    return None if pairs is None or any(found[load] is not x for load, x in pairs) else tuple(found.values())
+
+
+def _paired(pattern: Expr, node: Expr) -> tuple[tuple[Load, Expr], ...] | None:
     if pattern.dtype is not node.dtype:
         return None
     if isinstance(pattern, Load):
-        return (node,)
+        return ((pattern, node),)
     if isinstance(pattern, Const):
         return () if isinstance(node, Const) and node.value == pattern.value else None
     if not (isinstance(pattern, Op) and isinstance(node, Op) and pattern.code is node.code):
         return None
     for args in [node.args, node.args[::-1]] if node.code in (Opcode.ADD, Opcode.MUL) else [node.args]:
-        parts = [matched(mine, theirs) for mine, theirs in zip(pattern.args, args, strict=True)]
+        parts = [_paired(mine, theirs) for mine, theirs in zip(pattern.args, args, strict=True)]
         if None not in parts:
             return tuple(operand for part in parts for operand in part or ())
     return None

@@ -9,7 +9,7 @@ def dot_instructions(group: Group, column: str, columns: int, target: Target) ->
     """Those that can load each lane's share of the sum as one word, the fastest for this many columns first."""
 
     def cycles(intrinsic: Intrinsic) -> float:
-        return intrinsic.cycles * -(-columns // intrinsic.pattern.size) / _depth(intrinsic)
+        return intrinsic.cycles_on(target) * -(-columns // intrinsic.pattern.size) / _depth(intrinsic)
 
     usable = (x for x in INTRINSICS.values() if x.pattern.rank == 1 and x.runs_on(target) and x.matches(group.work))
     return sorted((x for x in usable if column and _loads_words(group, column, _depth(x))), key=cycles)

@@ -11,19 +11,29 @@ from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Reorder, Split, Tensorize
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag
+from tilewright.tensor.expr import Load, rewrite
 from tilewright.tensor.workload import Workload
 
-each_intrinsic = pytest.mark.parametrize("intrinsic", [*x86.FAMILY, *neon.FAMILY], ids=lambda intrinsic: intrinsic.name)
+ALL = [*x86.FAMILY, *neon.FAMILY]
+SATURATING = [intrinsic for intrinsic in ALL if intrinsic.name.endswith("pmaddubsw")]
 ROWS, DEPTH, COLUMNS = 3, 11, 21
+
+
+def each_of(intrinsics):
+    return pytest.mark.parametrize("intrinsic", intrinsics, ids=lambda intrinsic: intrinsic.name)
 
 
 def tensorized(intrinsic, outer=("i", "j.0", "r.0")):
     pattern = intrinsic.pattern
-    left, right = (load.dtype for load in pattern.loads())
-    a, b, r = te.placeholder((ROWS, DEPTH), left), te.placeholder((DEPTH, COLUMNS), right), te.axis(DEPTH)
-    c = te.compute(
-        (ROWS, COLUMNS), lambda i, j: te.sum(a[i, r].astype(pattern.dtype) * b[r, j].astype(pattern.dtype), r)
-    )
+    left, right = pattern.loads()
+    a, b, r = te.placeholder((ROWS, DEPTH), left.dtype), te.placeholder((DEPTH, COLUMNS), right.dtype), te.axis(DEPTH)
+
+    def element(i, j):
+        operands = {left.tensor: a[i, r], right.tensor: b[r, j]}
+        (value,) = rewrite(pattern.expressions(), lambda x: operands[x.tensor] if isinstance(x, Load) else x)
+        return te.sum(value, r)
+
+    c = te.compute((ROWS, COLUMNS), element)
     steps = (
         Split("sum2", "j", (pattern.size,)),
         Split("sum2", "r", (pattern.reduce_axes[0].extent,)),
@@ -37,12 +47,12 @@ def cpu_with(intrinsic):
     return next(target for target in CPUS.values() if intrinsic.runs_on(target))
 
 
-@each_intrinsic
+@each_of(ALL)
 def test_the_instruction_is_selected(intrinsic):
     assert intrinsic.name.partition(".")[2] in listing(*tensorized(intrinsic), cpu_with(intrinsic)).assembly
 
 
-@each_intrinsic
+@each_of([intrinsic for intrinsic in ALL if intrinsic not in SATURATING])
 def test_extreme_values_do_not_saturate(intrinsic):
     workload, schedule = tensorized(intrinsic)
     rng, arrays = np.random.default_rng(0), []
@@ -54,6 +64,24 @@ def test_extreme_values_do_not_saturate(intrinsic):
     typed = [array.astype(tensor.dtype.numpy) for array, tensor in zip(arrays, workload.dag.inputs, strict=True)]
     (found,) = run_on(cpu_with(intrinsic), workload, schedule, typed)
     np.testing.assert_array_equal(found, (arrays[0] @ arrays[1]).astype(found.dtype))
+
+
+@each_of(SATURATING)
+def test_pairs_of_bytes_saturate_as_their_pattern_says(intrinsic):
+    rng = np.random.default_rng(0)
+    a, b = rng.integers(0, 256, (ROWS, DEPTH, 2), np.uint8), rng.integers(-128, 128, (DEPTH, COLUMNS, 2), np.int8)
+    pairs = np.einsum("irn,rjn->ijr", a.astype(np.int32), b)
+    assert pairs.min() < -(2**15) < 2**15 < pairs.max()
+    words = [a.view(np.uint16)[..., 0], b.view(np.int16)[..., 0]]
+    (found,) = run_on(cpu_with(intrinsic), *tensorized(intrinsic), words)
+    np.testing.assert_array_equal(found, pairs.clip(-(2**15), 2**15 - 1).sum(-1))
+
+
+def test_a_plain_sum_of_products_cannot_be_made_to_saturate():
+    workload, schedule = tensorized(INTRINSICS["avx2.pmaddwd"])
+    steps = (*schedule.steps[:-1], Tensorize("sum2", "j.1", "avx2.pmaddubsw"))
+    with pytest.raises(IllegalStep, match="and sum2 does not"):
+        Schedule(steps=steps).state(workload)
 
 
 def test_the_sums_may_leave_the_registers_between_instructions():

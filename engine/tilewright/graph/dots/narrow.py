@@ -1,0 +1,73 @@
+"""Weights of seven bits, which quantisers write for CPUs without VNNI.
+
+`pmaddubsw` adds two products of bytes in 16 bits, and saturates. With weights from -64 to 64 it cannot, since
+2 * 255 * 64 < 2**15. A workload holds no data, so it states that range by clipping its weights to it at build time.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tilewright.graph.dots.product import TOP_BIT, Product, converted, is_contiguous
+from tilewright.graph.dots.retyping import without_offsets
+from tilewright.graph.operators.elementwise import elementwise
+from tilewright.graph.operators.indexing import put
+from tilewright.tensor import te
+from tilewright.tensor.dag import Dag, is_constant
+from tilewright.tensor.dtype import Array, DType
+from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Tensor, substitute
+
+_LIMIT = 64
+
+
+def with_ranges_stated(dag: Dag, data: Sequence[Array | None]) -> Dag:
+    """`data` has that of each constant input. The result is the same for this data."""
+    weights = {product.weights.tensor for product in map(Product.of, dag.stages) if product}
+    narrow = [
+        tensor
+        for tensor, array in zip(dag.inputs, data, strict=True)
+        if array is not None and tensor in weights and tensor.dtype is DType.INT8
+        if array.min() >= -_LIMIT and array.max() <= _LIMIT
+    ]
+    if not narrow:
+        return dag
+    clipped = {x: elementwise(lambda w: te.clip(w, -_LIMIT, _LIMIT), x, name="narrow") for x in narrow}
+    return Dag(dag.inputs, tuple(dag.called_on([clipped.get(tensor, tensor) for tensor in dag.inputs])))
+
+
+def saturated_pair(unsigned: Expr, signed: Expr) -> Expr:
+    """The sum of the products of the bytes of a uint16 and an int16, held within 16 bits, as int32."""
+    a, b = unsigned.astype(DType.INT32), signed.astype(DType.INT32)
+    return te.clip((a & 0xFF) * (b << 24 >> 24) + (a >> 8) * (b >> 8), -(2**15), 2**15 - 1)
+
+
+def in_byte_pairs(product: Product) -> Tensor | None:
+    stage, data, weights = product.stage, product.data, product.weights
+    axes = [x for x in stage.reduce_axes if x.extent % 4 == 0 and is_contiguous(data, x)]
+    axes = [x for x in axes if x in data.indices and x in weights.indices]
+    if not (axes and data.dtype in (DType.UINT8, DType.INT8) and stage.dtype is DType.INT32 and _is_narrow(weights)):
+        return None
+    axis, half = axes[0], te.axis(axes[0].extent // 2)
+    offset = TOP_BIT if data.dtype is DType.INT8 else 0
+    a, b = _pairs(data, axis, half, DType.UINT16, offset), _pairs(weights, axis, half, DType.INT16, 0)
+    over = [half if other is axis else other for other in stage.reduce_axes]
+    sums = replace(stage, body=te.sum(saturated_pair(a, b), over), layout=None)
+    return without_offsets(product, sums, offset, 0) if offset else sums
+
+
+def _is_narrow(weights: Load) -> bool:
+    match weights.tensor.body:
+        case Op(Opcode.MIN, (Op(Opcode.MAX, (_, Const(low))), Const(high)), DType.INT8):
+            return low >= -_LIMIT and high <= _LIMIT and is_constant(weights.tensor)
+    return False
+
+
+def _pairs(load: Load, axis: Axis, half: Axis, dtype: DType, offset: int) -> Expr:
+    """Element `half` of a copy that holds each two neighbours along the axis in one word."""
+    source, d = load.tensor, load.indices.index(axis)
+
+    def word(*i: Expr) -> Expr:
+        both = (converted(source.load(put(i, d, i[d] * 2 + n), load.field), DType.UINT8, offset) for n in (0, 1))
+        low, high = (byte.astype(dtype) for byte in both)
+        return low | high << 8
+
+    return substitute([te.compute(put(source.shape, d, half.extent), word, "pairs")[load.indices]], {axis: half})[0]
