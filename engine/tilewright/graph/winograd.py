@@ -11,6 +11,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 
+from tilewright.graph.dilation import in_phases, interleaved
 from tilewright.targets.target import Target
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag, axes_in, is_constant
@@ -33,11 +34,16 @@ _MOST_TILES = 6
 
 @dataclass(frozen=True)
 class _Window:
-    """The data's dimension `place` is read at `axis + tap`."""
+    """The data's dimension `place` is read at `axis + tap * dilation`."""
 
     axis: Axis
     tap: Axis
     place: int
+    dilation: int = 1
+
+    def count(self, outputs: int) -> int:
+        """How many tiles of that many outputs it takes."""
+        return min(self.dilation, self.axis.extent) * -(-self.axis.extent // (self.dilation * outputs))
 
 
 @dataclass(frozen=True)
@@ -65,7 +71,7 @@ def _cycles(convolution: _Convolution, tile: tuple[int, ...], target: Target) ->
     """Roughly. Larger tiles save products, but cost more to transform and make larger filters to fetch."""
     stage, pairs = convolution.stage, list(zip(convolution.windows, tile, strict=True))
     growth = math.prod((m + w.tap.extent - 1) / w.tap.extent for w, m in pairs)
-    share = math.prod(-(-w.axis.extent // m) / w.axis.extent for w, m in pairs)
+    share = math.prod(w.count(m) / w.axis.extent for w, m in pairs)
     products = stage.size * math.prod(axis.extent for axis in stage.reduce_axes) * share * growth / target.fma_units
     fetching = convolution.weights.tensor.bytes * growth / target.memory_bytes_per_cycle * target.lanes(4)
     elements = (stage.size + convolution.data.tensor.size) * share * math.prod(m + w.tap.extent - 1 for w, m in pairs)
@@ -76,13 +82,14 @@ def _cycles(convolution: _Convolution, tile: tuple[int, ...], target: Target) ->
 def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
     """Tile shapes that save at least a third of the multiplications, overhang included."""
     most = 8 if len(windows) < 3 else 6
-    options = [[n - w.tap.extent + 1 for n in _POINTS if w.tap.extent < n <= most] for w in windows]
+    options = [
+        [n - w.tap.extent + 1 for n in _POINTS if w.tap.extent < n <= most and w.axis.extent > w.dilation]
+        for w in windows
+    ]
 
     def work(tile: tuple[int, ...]) -> float:
         pairs = zip(windows, tile, strict=True)
-        return math.prod(
-            -(-w.axis.extent // m) * (m + w.tap.extent - 1) / w.axis.extent / w.tap.extent for w, m in pairs
-        )
+        return math.prod(w.count(m) * (m + w.tap.extent - 1) / w.axis.extent / w.tap.extent for w, m in pairs)
 
     tiles = [tile for tile in itertools.product(*options) if work(tile) <= 0.67]
     # Rounding errors multiply across dimensions: 8 × 8 points would pass 1e-4 in a deep network.
@@ -101,11 +108,14 @@ def _convolution(stage: Tensor) -> _Convolution | None:
         return None
     if is_constant(data.tensor):
         data, weights = weights, data
-    windows = []
+    windows: list[_Window] = []
     for place, index in enumerate(data.indices):
         match _simplified(index):
             case Op(Opcode.ADD, (Axis() as axis, Axis() as tap)) if axis in stage.axes and tap in stage.reduce_axes:
                 windows.append(_Window(axis, tap, place))
+            case Op(Opcode.ADD, (Axis() as axis, Op(Opcode.MUL, (Axis() as tap, Const(int(dilation)))))):
+                if axis in stage.axes and tap in stage.reduce_axes and dilation > 0:
+                    windows.append(_Window(axis, tap, place, dilation))
     sliding = {axis for window in windows for axis in (window.axis, window.tap)}
     others = [index for place, index in enumerate(data.indices) if all(w.place != place for w in windows)]
     in_weights = set().union(*map(axes_in, weights.indices))
@@ -214,6 +224,16 @@ def _rewritten(dag: Dag, convolution: _Convolution, tile: tuple[int, ...]) -> Da
 
 
 def _winograd(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
+    stage, data, weights = convolution.stage, convolution.data, convolution.weights
+    dilated = {w.place: (w.axis, w.tap, w.dilation) for w in convolution.windows if w.dilation > 1}
+    if not dilated:
+        return _without_gaps(convolution, tile)
+    phased = in_phases(stage, data, weights, dilated)
+    plain = _convolution(phased)
+    return interleaved(stage, _without_gaps(plain, tile) if plain else phased, dilated)
+
+
+def _without_gaps(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
     """Every tensor here leads with a position in the tile for each window, and has a tile's number in its place."""
     stage, windows, count = convolution.stage, convolution.windows, len(tile)
     sets = [matrices(m, window.tap.extent) for window, m in zip(windows, tile, strict=True)]

@@ -242,7 +242,7 @@ def _distinct(steps: Sequence[tuple[int, int]]) -> float:
 def _traffic(streams: Sequence[_Stream], loops: Sequence[NestLoop], capacity: int) -> float:
     """The bytes that enter a cache: what fits in it is loaded once for each trip of the loops outside."""
     distinct = list({(x.offset.axes, x.resident, x.cold): x for x in streams}.values())
-    missing = [not 0 < x.resident <= capacity / 2 for x in distinct]
+    missing = [not 0 < x.resident <= capacity / 3 for x in distinct]
     if not any(missing):
         return 0.0
     sizes, first = [float(x.item) for x in distinct], len(loops)

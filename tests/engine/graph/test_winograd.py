@@ -32,18 +32,23 @@ def test_the_matrices_are_exact(outputs, taps):
 
 
 @pytest.mark.parametrize(
-    ("channels", "filters", "extents", "taps", "pad"),
+    ("channels", "filters", "extents", "taps", "pad", "dilations"),
     [
-        (9, 20, (13, 11), (3, 3), 1),
-        (8, 8, (9, 14), (5, 5), 0),
-        (12, 17, (37,), (7,), 3),
-        (8, 8, (4, 5, 6), (3,) * 3, 1),
+        (9, 20, (13, 11), (3, 3), 1, (1, 1)),
+        (8, 8, (9, 14), (5, 5), 0, (1, 1)),
+        (12, 17, (37,), (7,), 3, (1,)),
+        (8, 8, (4, 5, 6), (3,) * 3, 1, (1, 1, 1)),
+        (9, 20, (17, 23), (3, 3), 2, (2, 3)),
+        (8, 9, (12, 19), (3, 3), 0, (1, 2)),
+        (8, 16, (101,), (5,), 4, (5,)),
     ],
 )
-def test_compiled_variants_match_a_direct_sum(channels, filters, extents, taps, pad):
-    workload, x, w = convolution(channels, filters, extents, taps, pads=[pad] * 2 * len(taps))
+def test_compiled_variants_match_a_direct_sum(channels, filters, extents, taps, pad, dilations):
+    workload, x, w = convolution(channels, filters, extents, taps, pads=[pad] * 2 * len(taps), dilations=dilations)
     padded = np.pad(x[0].astype(float), [(0, 0), *[(pad, pad)] * len(taps)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, w.shape[1:])[0]
+    spans = [(n - 1) * d + 1 for n, d in zip(taps, dilations, strict=True)]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (channels, *spans))[0]
+    windows = windows[(..., *(slice(None, None, d) for d in dilations))]
     expected = np.tensordot(w, windows, (list(range(1, w.ndim)), list(range(-w.ndim + 1, 0))))
     _, *names = variant_names(workload, host_target())
     assert names
@@ -60,6 +65,6 @@ def test_a_variant_multiplies_less_and_transforms_its_filters_at_build_time():
     assert [tensor.shape for tensor in fast.dag.inputs if tensor.constant] == [(6, 6, 64, 64)]
 
 
-@pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [2, 2]}, {"group": 16}])
+@pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [6, 6], "pads": [1] * 4}, {"group": 16}])
 def test_other_convolutions_stay_direct(attributes):
     assert variant_names(convolution(16, 16, (12, 12), (3, 3), **attributes)[0], host_target()) == ("direct",)

@@ -83,8 +83,8 @@ def groups_of(state: State, lanes: int, left_alone: frozenset[str]) -> tuple[Gro
                 fused[reader.stage.name] = nest, names
                 absorbed.add(nest.stage.name)
     for nest in free:
-        reader, _ = _only_reader(bound, nest.stage.name, left_alone)
-        if reader and reader.stage.name not in fused and _is_transform(nest):
+        reader, loads = _only_reader(bound, nest.stage.name, left_alone)
+        if reader and reader.stage.name not in fused and _is_transform(nest) and _by_whole_tiles(nest, loads):
             transforms[reader.stage.name] = (nest.stage.name, *transforms.get(nest.stage.name, ()))
             absorbed.add(nest.stage.name)
     storage, groups = dict(bound.storage), []
@@ -109,6 +109,18 @@ def _only_reader(bound: Nests, name: str, left_alone: Set[str]) -> tuple[Nest | 
 
 def _is_transform(nest: Nest) -> bool:
     return isinstance(nest.stage.tensor.body, Expr) and bool(picked_axes(nest.stage.tensor))
+
+
+def _by_whole_tiles(transform: Nest, loads: Sequence[Access]) -> bool:
+    """Whether unrolling one of the reader's axes, or its remainder, takes it through all the transform's formulas."""
+    tensor = transform.stage.tensor
+    places = [tensor.axes.index(axis) for axis in picked_axes(tensor)]
+    indices = [load.indices[d] for load in loads for d in places]
+    atoms = [atom for index in indices if index is not None for atom in index.terms]
+    return all(
+        isinstance(atom, Axis) or (isinstance(atom, Remainder) and all(isinstance(x, Axis) for x in atom.inner.terms))
+        for atom in atoms
+    )
 
 
 def _group(
