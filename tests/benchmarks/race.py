@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from tests.benchmarks.avx2_only import keep_to_avx2
 from tests.benchmarks.models import FOLDER, model_file, model_inputs, shape_flags
 from tests.benchmarks.peers import RUNTIMES
 
@@ -32,9 +33,11 @@ SETTLING_SECONDS = 0.1
 """An idle thread pool spins for a while before it sleeps."""
 
 
-def serve(runtime, source, inputs, threads, pipe):
+def serve(runtime, source, inputs, threads, avx2_only, pipe):
     """Sends the outputs, and then the median time of one turn whenever it is asked."""
     try:
+        if avx2_only and runtime != OURS:
+            keep_to_avx2()
         run = RUNTIMES[runtime](source, inputs, threads)
         pipe.send([np.array(output) for output in run()])
     except Exception as error:
@@ -51,10 +54,11 @@ def serve(runtime, source, inputs, threads, pipe):
 
 
 @contextlib.contextmanager
-def contestant(runtime, source, inputs, threads):
+def contestant(runtime, source, inputs, threads, avx2_only):
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
-    process = context.Process(target=serve, args=(runtime, str(source), inputs, threads, theirs), daemon=True)
+    arguments = (runtime, str(source), inputs, threads, avx2_only, theirs)
+    process = context.Process(target=serve, args=arguments, daemon=True)
     process.start()
     theirs.close()
     try:
@@ -70,12 +74,12 @@ def error_between(outputs, expected):
     return max(float(np.abs(a - b).max() / max(np.abs(b).max(), 1e-30)) for a, b in pairs)
 
 
-def race(sources, inputs, threads, turns):
+def race(sources, inputs, threads, turns, *, avx2_only=False):
     """Each runtime's outputs, and its time in each turn. A peer that cannot run the model is left out."""
     with contextlib.ExitStack() as stack:
         pipes, outputs = {}, {}
         for name, (runtime, source) in sources.items():
-            pipe = stack.enter_context(contestant(runtime, source, inputs, threads))
+            pipe = stack.enter_context(contestant(runtime, source, inputs, threads, avx2_only))
             if isinstance(reply := pipe.recv(), list):
                 pipes[name], outputs[name] = pipe, reply
             elif runtime == OURS:
@@ -130,7 +134,7 @@ def contest(name, threads, options):
     with tempfile.TemporaryDirectory() as folder:
         took = export(path, inputs, threads, options, Path(folder))
         sources = {OURS: (OURS, Path(folder, "library")), **{peer: (peer, path) for peer in options.peers}}
-        outputs, times = race(sources, inputs, threads, options.turns)
+        outputs, times = race(sources, inputs, threads, options.turns, avx2_only=options.target == "x86-64-v3")
     peers = [peer for peer in times if peer != OURS]
     medians = {runtime: statistics.median(turns) for runtime, turns in times.items()}
     return {
@@ -183,7 +187,7 @@ def main():
     parser.add_argument("--peers", nargs="*", choices=list(RUNTIMES)[1:], help="errors are against the first")
     parser.add_argument("--precision", default="float32", choices=list(PEERS))
     parser.add_argument("--db", type=Path, help="records to start from and add to; by default there are none")
-    parser.add_argument("--target", default="host")
+    parser.add_argument("--target", default="host", help="with x86-64-v3, the peers too are kept to AVX2")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--tokens", type=int, default=128, help="the size of dynamic dimensions after the first")
     parser.add_argument("--tolerance", type=float, help="against the first peer; by default the precision's")
