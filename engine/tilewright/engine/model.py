@@ -50,9 +50,9 @@ class OpenModel:
     def __init__(self, graph: Graph, lab: Lab, machine: Machine, source: Source | None = None) -> None:
         self.graph, self.lab, self.machine, self.source = graph, lab, machine, source
 
-    def plan(self, report: Report = silent) -> ModelPlan:
+    def plan(self, report: Report = silent, pins: Mapping[str, str] = NO_PINS) -> ModelPlan:
         fastest = assemble(self.lab, self.graph, partial(report, "Scheduling kernels"))
-        return fitted(self.lab, fastest, partial(report, "Fitting the pools"), pins=self.buffer_pins)
+        return fitted(self.lab, fastest, partial(report, "Fitting the pools"), pins={**self.buffer_pins, **pins})
 
     def figures(self, plan: ModelPlan, *, measuring_peaks: bool = False) -> ModelFigures:
         return figures_of(self.lab, plan, self.lab.peaks() if measuring_peaks else None)

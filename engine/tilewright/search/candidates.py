@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from tilewright.errors import UserError
+from tilewright.graph.variants import DIRECT, variant_names
 from tilewright.schedule.schedule import Schedule
 from tilewright.search.neighbours import translated
 from tilewright.search.space import RULES, Candidate, Space
@@ -33,13 +34,9 @@ def digest_of_json(schedule: Any) -> str:
     return hashlib.blake2b(json.dumps(schedule, sort_keys=True).encode(), digest_size=8).hexdigest()
 
 
-def first(workload: Workload, target: Target, threads: int) -> Candidate:
-    return space_of(workload, target, threads).first()
-
-
 def starts(workload: Workload, target: Target, threads: int) -> list[Candidate]:
     """The analytic best of each variant and sketch, best first."""
-    return sorted(space_of(workload, target, threads).starts(), key=lambda candidate: candidate.predicted)
+    return space_of(workload, target, threads).starts()
 
 
 def realised(workload: Workload, target: Target, threads: int, choices: Mapping[str, Any]) -> Candidate | None:
@@ -54,6 +51,8 @@ def transferred(
     workload: Workload, target: Target, threads: int, origin: Workload, choices: Mapping[str, Any]
 ) -> Candidate | None:
     """The nearest thing here to the choices that were made for another workload."""
+    if choices.get("variant", DIRECT) not in variant_names(workload, target):
+        return None
     try:
         return realised(workload, target, threads, translated(choices, origin, workload))
     except _STALE:

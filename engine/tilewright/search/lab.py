@@ -56,8 +56,8 @@ class Lab:
             self.device = None
         identity = self.device.identity if self.device else last.device if last else ""
         self.key = Key(target.isa, identity, threads, target.precision)
-        self.firsts: dict[Workload, Candidate] = {}
-        """The analytic model's picks, which never change."""
+        self.starts: dict[Workload, list[Candidate]] = {}
+        """The analytic model's picks, best first, which never change."""
         self.replaying: set[tuple[Workload, str]] = set()
         """The digests of stored schedules that are known to apply."""
         self.compiles: deque[tuple[float, float]] = deque(maxlen=20)

@@ -151,10 +151,9 @@ def openings(lab: Lab, lane: Lane, workload: Workload) -> Iterator[Candidate]:
 
     def every() -> Iterator[Candidate]:
         try:
-            if workload not in lab.firsts:
-                lab.firsts[workload] = _job(lab, lane, candidates.first, workload)
-            yield lab.firsts[workload]
-            yield from _job(lab, lane, candidates.starts, workload)[:_FALLBACKS]
+            if workload not in lab.starts:
+                lab.starts[workload] = _job(lab, lane, candidates.starts, workload)
+            yield from lab.starts[workload][:_FALLBACKS]
         except Exception as error:
             if isinstance(error, WorkerLost) and error.status == "interrupted":
                 raise

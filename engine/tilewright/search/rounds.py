@@ -147,7 +147,8 @@ class Rounds:
         task.rounds += 1
         chosen, count = list[Candidate](), max(_ROUND_TRIALS, lane.batch)
         if task.rounds == 1:
-            task.starts = self._job(lane, candidates.starts, *self._place(task)) or []
+            known = self._lab.starts.get(task.workload)
+            task.starts = known or self._job(lane, candidates.starts, *self._place(task)) or []
             self._find_floor(lane, task)
             lost = {niche for twin in task.twins for niche in twin.lost_structures()}
             task.starts = [start for start in task.starts if evolution.structure_of(start.choices) not in lost]
