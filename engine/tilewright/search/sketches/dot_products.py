@@ -4,12 +4,18 @@ from tilewright.schedule.intrinsics import INTRINSICS, Intrinsic
 from tilewright.search.sketches.groups import Group, Operand
 from tilewright.targets.target import Target
 
+_PARTIAL = 1.0
+"""The cycles for shuffling the operands and sums of a last vector that is not full."""
+
 
 def dot_instructions(group: Group, column: str, columns: int, target: Target) -> list[Intrinsic]:
     """Those that can load each lane's share of the sum as one word, the fastest for this many columns first."""
 
     def cycles(intrinsic: Intrinsic) -> float:
-        return intrinsic.cycles_on(target) * -(-columns // intrinsic.pattern.size) / _depth(intrinsic)
+        lanes = intrinsic.pattern.size
+        return (intrinsic.cycles_on(target) * -(-columns // lanes) + _PARTIAL * bool(columns % lanes)) / _depth(
+            intrinsic
+        )
 
     usable = (x for x in INTRINSICS.values() if x.pattern.rank == 1 and x.runs_on(target) and x.matches(group.work))
     return sorted((x for x in usable if column and _loads_words(group, column, _depth(x))), key=cycles)
