@@ -31,10 +31,6 @@ def function_lines(function: Function) -> list[Line]:
     return [heading, *(launches or _lines(function.body, 1, "", None))]
 
 
-def function_text(function: Function) -> str:
-    return "\n".join("  " * line.depth + line.text for line in function_lines(function))
-
-
 def _launch_lines(launch: Launch) -> Iterator[Line]:
     blocks, threads = (" × ".join(str(axis.extent) for axis in axes) for axes in (launch.blocks, launch.threads))
     yield Line(1, launch.stage, None, f"launch {blocks} blocks of {threads} threads:")

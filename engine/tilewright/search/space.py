@@ -108,13 +108,6 @@ class Space:
                 return self.realise({key: changed[key] for key in ("variant", "fusion") if key in changed})
         return self.realise(changed)
 
-    def cross(self, a: Choices, b: Choices, rng: random.Random) -> Candidate:
-        """Each stage takes all its choices from one parent."""
-        stages = {stage: rng.choice((a, b)) for stage in dict.fromkeys(name.partition(".")[0] for name in (*a, *b))}
-        return self.realise(
-            {name: stages[name.partition(".")[0]].get(name, value) for name, value in {**b, **a}.items()}
-        )
-
     def _candidate(self, variant_name: str, state: State, choices: Choices) -> Candidate:
         cost = self._rule.estimate(state, self.target, self.threads)
         return Candidate(Schedule(variant_name, state.steps), self._rule.name, choices, cost.seconds, cost.features)

@@ -41,7 +41,21 @@ def pooled():
     return last_workload(lines, {"x": (1, 40, 7, 7)}, {"w": (36, 40, 1, 1)})
 
 
-@pytest.mark.parametrize("make", [product, block, attention, pooled])
+def grouped(groups, inputs, outputs):
+    lines = [("a", "Conv", "x u", {}), ("y", "Conv", "a w", {**SAME, "group": groups, "strides": [1, 2]})]
+    weights = {"u": (groups * inputs, 3, 1, 1), "w": (groups * outputs, inputs, 3, 3)}
+    return last_workload([*lines, ("z", "GlobalMaxPool", "y", {})], {"x": (1, 3, 6, 11)}, weights)
+
+
+def narrow_groups():
+    return grouped(8, 4, 4)
+
+
+def odd_groups():
+    return grouped(3, 5, 26)
+
+
+@pytest.mark.parametrize("make", [product, block, attention, pooled, narrow_groups, odd_groups])
 def test_any_choices_give_a_legal_schedule_and_the_right_result(make):
     workload, rng = make(), random.Random(0)
     inputs = [np.random.default_rng(n).standard_normal(t.shape, np.float32) for n, t in enumerate(workload.dag.inputs)]
@@ -70,6 +84,16 @@ def test_a_narrow_last_vector_shares_the_wide_broadcast():
     lines = listing(workload, Space(workload, AVX512, 1).first().schedule, AVX512).assembly.splitlines()
     assert any("vfmadd" in line and "ymm" in line for line in lines)
     assert not [line for line in lines if "vbroadcastss\t%xmm" in line]
+
+
+@pytest.mark.parametrize("outputs", [12, 24, 50, 160])
+def test_no_tile_straddles_two_groups_of_a_convolution(outputs):
+    workload = grouped(3, 40, outputs)
+    state = Space(workload, AVX512, 1).first().schedule.state(workload)
+    (sums,) = [stage for stage in state.stages if 40 in [axis.extent for axis in stage.tensor.reduce_axes]]
+    (width,) = [loop.extent for loop in nests(state).stages[sums.name].loops if loop.annotation == "vectorize"]
+    assert width > 8
+    assert outputs % width == 0
 
 
 def test_a_join_is_copied_row_by_row():

@@ -44,12 +44,22 @@ class Memory:
             places = zip(_each(starts, lanes), numbers, wanted, strict=True)
             return self.writer.gathered([self._run(buffer, p, n, 0, gate) if on else None for p, n, on in places])
         picks = [number - low if on else 0 for number, on in zip(numbers, wanted, strict=True)]
+        if span < lanes and dynamic is None and self._within_one_vector(read, low, span):
+            whole = self._run(buffer, starts[0], low - low % lanes, lanes, gate)
+            return self.writer.shuffle(whole, [pick + low % lanes for pick in picks])
         if span <= lanes:
             latest = self.indices.positions(read.offset).bases[0].bounds[1] + low if span & (span - 1) else 0
             room = buffer.size - latest if dynamic is None else 0
             return self.writer.shuffle(self._vector(buffer, starts[0], low, span, gate, room), picks)
         first, last = (self._run(buffer, starts[0], start, lanes, gate) for start in (low, low + span - lanes))
         return self.writer.shuffle(first, [pick if pick < lanes else pick + 2 * lanes - span for pick in picks], last)
+
+    def _within_one_vector(self, read: Read, low: int, span: int) -> bool:
+        """Whether an odd span lies in one of the whole vectors that make up its buffer. Its neighbours share that."""
+        lanes, base = self.indices.lanes, self.indices.positions(read.offset).bases[0]
+        aligned = not any(n % lanes for n in (read.buffer.size, *base.terms.values()))
+        plain = self.target.kind == "cpu" and read.buffer not in self.on_stack and read.dtype is read.buffer.dtype
+        return plain and aligned and span & (span - 1) > 0 and low % lanes + span <= lanes
 
     def _vector(self, buffer: Buffer, start: Value, number: int, count: int, gate: Value | None, room: int) -> Value:
         """At least `count` elements. An odd count is rounded up where that is safe, or can be masked."""

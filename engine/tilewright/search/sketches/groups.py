@@ -14,6 +14,9 @@ from tilewright.tensor.dag import axes_in, is_heavy, points
 from tilewright.tensor.dtype import INDEX
 from tilewright.tensor.expr import Axis, Expr, Op, Reduce, Scan, Tensor
 
+_IN_STEPS = 1.5
+"""Stands for the stride of an axis whose first neighbours read the same element."""
+
 
 @dataclass(frozen=True)
 class Operand:
@@ -53,6 +56,12 @@ class Group:
     def shares_rows(self, column: str) -> bool:
         """Whether some operand is the same in every column, as the left matrix of a product is."""
         return is_heavy(self.work) and any(x.strides and not self.depends(x, column) for x in self.operands)
+
+    def run_of(self, column: str) -> int:
+        """How many neighbouring columns read the same data, as the channels of one group of a convolution do."""
+        name = self.names.get(column, "")
+        stepping = [x for x in self.operands if x.strides.get(name) == _IN_STEPS and not x.tensor.constant]
+        return min((x.divisors.get(name, 1) for x in stepping), default=1) if is_heavy(self.work) else 1
 
     def transposes(self, column: str) -> bool:
         """Whether a plain map takes each column from a cache line of its own, which the next rows will use again."""
@@ -204,7 +213,7 @@ def _operand(
     for var in offset.axes & loops.keys():
         # The step between the first neighbours stands for all: a block's inner index moves by one.
         at = [offset.substituted({axis: Affine(const=n * (axis is var)) for axis in offset.axes}).const for n in (0, 1)]
-        strides[loops[var]] = abs(at[1] - at[0]) or 1.5
+        strides[loops[var]] = abs(at[1] - at[0]) or _IN_STEPS
     divisors = {
         loops[var]: atom.divisor
         for index in (offset, *filter(None, indices))

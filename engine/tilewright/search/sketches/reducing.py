@@ -12,6 +12,9 @@ from tilewright.search.sketches.draft import Draft
 from tilewright.search.sketches.groups import Group
 from tilewright.tensor.dag import is_heavy
 
+_SHORT_RUN = 8
+"""Groups this narrow share a vector, so their data takes a shuffle, which neighbouring taps can share."""
+
 
 def reduce_around(
     draft: Draft, group: Group, tile: list[str], row: str, column: str, intrinsic: Intrinsic | None, choose: Chooser
@@ -19,6 +22,8 @@ def reduce_around(
     """`tile` holds the working stage's innermost loops, which come from the head's `row` and `column`."""
     work, tap = group.work.name, group.tap_along(row)
     loops, extents = _in_memory_order(draft, group)
+    if intrinsic is None and tap is not None and tap.name in loops and 1 < group.run_of(column) <= _SHORT_RUN:
+        loops.sort(key=lambda name: name == tap.name)
     if intrinsic is not None:
         depth, whole = intrinsic.pattern.reduce_axes[0].extent, loops[-1]
         tile[-1], lanes = draft.split(work, tile[-1], intrinsic.pattern.size)

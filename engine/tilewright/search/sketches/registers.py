@@ -8,6 +8,12 @@ _MOST_UNSHARED = 16
 """Where rows share no load, a larger tile only makes more code."""
 
 
+def piece_of_run(run: int, lanes: int, registers: int) -> int:
+    """A width of tile that never straddles two runs of columns, or 0 if it would leave half the lanes idle."""
+    pieces = [n for n in range(lanes // 2 + 1, min(run, lanes * (registers // 5)) + 1) if run % n == 0 and n > 1]
+    return max(pieces, key=lambda n: (round(n / -(-n // lanes) / lanes, 1), n), default=0)
+
+
 @lru_cache(maxsize=1024)
 def register_tiles(
     rows: int, columns: int, lanes: int, registers: int, units: int, *, shared_rows: bool, taps: int, grain: int
@@ -15,7 +21,8 @@ def register_tiles(
     """`(rows, vectors)` that fit in the registers, the fastest first.
 
     With `shared_rows`, each step loads one value a row and one a vector, as a matrix product does; without, it loads
-    one for each result, and `taps` neighbouring rows share it. A tile's width must divide `grain`, or be a multiple.
+    one for each result, and `taps` neighbouring rows share it. A tile's width must divide `grain`, or be a multiple;
+    with a grain of 0, it takes all the columns.
     """
     vectors = -(-columns // lanes)
 
@@ -43,7 +50,7 @@ def register_tiles(
         and (height == 1 or height * width + width + 1 <= registers)
         and (shared_rows or height * width <= _MOST_UNSHARED)
         and (taps == 1 or height == 1 or (height + 2 * taps) * width <= registers)
-        and (width == vectors or grain % (width * lanes) == 0 or width * lanes % grain == 0)
+        and (width == vectors or (grain and (grain % (width * lanes) == 0 or width * lanes % grain == 0)))
     ] or [(1, 1)]
     tiles.sort(key=total)
     return [tile for tile in tiles if total(tile) <= 1.35 * total(tiles[0])][:10]

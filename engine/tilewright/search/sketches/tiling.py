@@ -24,7 +24,7 @@ from tilewright.search.sketches.dot_products import dot_instructions, spare_regi
 from tilewright.search.sketches.draft import Draft
 from tilewright.search.sketches.groups import Group
 from tilewright.search.sketches.reducing import factor_lanes, reduce_across, reduce_around
-from tilewright.search.sketches.registers import register_tiles
+from tilewright.search.sketches.registers import piece_of_run, register_tiles
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import is_heavy
 from tilewright.tensor.expr import Reduce, Scan
@@ -39,6 +39,8 @@ class Tiling(Draft):
         self.reduces, self.heavy = isinstance(group.work.body, Reduce), is_heavy(group.work)
         self.cache = target.caches[min(1, len(target.caches) - 1)].bytes if target.caches else 1 << 30
         self.intrinsic: Intrinsic | None = None
+        self.widest = 1 << 30
+        """The most columns that a register tile may have."""
         self.site: Site | None = None
         """The innermost loop of the outer band."""
 
@@ -141,6 +143,9 @@ class Tiling(Draft):
         grain = max(self.group.head.storage.block, *grains, 1)
         registers = (self.target.vector_registers or 10) - (spare_registers(self.group) if self.intrinsic else 0)
         registers //= max(sum(dtype.bytes for dtype in self.group.work.dtypes) // 4, 1)
+        piece = piece_of_run(self.group.run_of(column), self.lanes, registers)
+        if piece and self.intrinsic is None and self.group.head.storage.block == 1:
+            shares, columns, grain, self.widest = True, min(piece, columns), 0, piece
         if shares and columns > self.lanes and 0 < columns % self.lanes <= self.lanes // 2:
             registers -= registers // 6  # a narrower last vector takes its operand from a register, not from memory
         tap = None if shares else self.group.tap_along(row)
@@ -157,7 +162,7 @@ class Tiling(Draft):
         """Splits rows and columns twice, and returns the loops of the outer band, of the middle and of the tile."""
         above, row, column = axes
         span = (
-            min(width * self.lanes, max(self.extents.get(column, 1), 1))
+            min(width * self.lanes, self.widest, max(self.extents.get(column, 1), 1))
             if self.intrinsic is None
             else width * self.lanes
         )
