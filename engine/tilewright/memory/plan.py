@@ -7,7 +7,6 @@ from tilewright.errors import UserError
 from tilewright.targets.pools import Pool, PoolKind
 
 Planner = Literal["greedy", "exact"]
-PLANNERS: tuple[Planner, ...] = ("greedy", "exact")
 
 _NAMED_IN_A_MESSAGE = 6
 _ENDS_OF_A_NAME = 32

@@ -9,6 +9,7 @@ from typing import Literal
 import numpy as np
 
 from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.ptx.memory import VECTOR_BYTES
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.memory.copies import Run, copied_runs
 from tilewright.tensor.dtype import Array
@@ -204,6 +205,10 @@ class Program:
         runs = copied_runs(kernel.workload)
         if not runs or any(self._graph.values[name].data is not None for name in kernel.inputs):
             return False
+        built = self.model.kernels.get(kernel.workload)
+        misaligned = any(offset % VECTOR_BYTES for run in runs for offset in (run.offset, run.source_offset))
+        if built and built.function.launches and (misaligned or kernel.guard):
+            return False  # a GPU loads aligned vectors, and only its kernels heed a guard
         sources, result = [self._value(name) for name in kernel.inputs], self._value(kernel.outputs[0])
         if len(runs) == 1:
             self.views.put(result, sources[runs[0].source], runs[0].source_offset)

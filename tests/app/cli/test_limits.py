@@ -49,6 +49,16 @@ def test_a_tuned_export_keeps_to_limits_that_the_first_schedules_miss(tilewright
     assert_right(tmp_path / "out", convolutions)
 
 
+def test_schedules_make_room_for_a_pinned_input_and_a_pin_on_nothing_is_refused(tilewright, convolutions, tmp_path):
+    limit = sizes(tilewright.json("plan", convolutions, "--pin", "x=workspace"))["workspace"] - 64
+    command = ["export", convolutions, "--target", profile(tmp_path, "host", workspace=limit), "-o", tmp_path / "out"]
+    assert "no buffer 'z'" in tilewright.refusal(*command, "--pin", "z=workspace")
+    manifest = tilewright.json(*command, "--pin", "convolutions/x=workspace")
+    assert manifest["models"][0]["inputs"][0]["pool"] == "workspace"
+    assert sizes(manifest)["workspace"] <= limit
+    assert_right(tmp_path / "out", convolutions)
+
+
 def test_a_limit_that_nothing_meets_names_the_peak_and_exports_nothing(tilewright, convolutions, tmp_path):
     target = profile(tmp_path, "host", workspace=MAP_BYTES - 64)
     message = tilewright.refusal("export", convolutions, "--target", target, "-o", tmp_path / "out")
