@@ -12,6 +12,7 @@ import pytest
 import tilewright
 from tests.engine.export.models import Sketch, compiled, floats, perceptron, running_total
 from tests.engine.gpu.workloads import ROWS
+from tests.engine.importers.onnx.models import Case, parsed
 from tests.engine.search.tuning_kit import outputs_of, product, tune
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.devices import runner
@@ -21,6 +22,8 @@ from tilewright.devices.worker import Worker, WorkerLost
 from tilewright.devices.workers import Workers
 from tilewright.export.package import export_package, load_models
 from tilewright.records.database import Records
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.steps import Annotate, Split
 from tilewright.search.lab import Lab
 from tilewright.search.plan import assemble
 from tilewright.search.space import Space
@@ -61,6 +64,40 @@ def test_an_index_out_of_range_fails_that_run_alone(target):
         with pytest.raises(RunError, match="index"):
             library.model().run_list([floats(5), np.array([1, 1 << 40])])
         assert np.array_equal(library.model().run_list([floats(5), np.array([4, 0])])[0], floats(5)[[4, 0]])
+
+
+def test_a_branch_that_is_not_taken_writes_nothing(target):
+    model = parsed("""(float[2, 64] x, float[3] head, bool p) => (float[] y) {
+        first = Constant <value = int64[1] {1}> ()
+        last = Constant <value = int64[1] {65}> ()
+        flat = Constant <value = int64[1] {128}> ()
+        row = Reshape (x, flat)
+        y = If (p) <
+            then_branch = a () => (float[] r) { t = Softmax (row)  r = Concat <axis = 0> (t, row, head) },
+            else_branch = b () => (float[] r) {
+                part = Slice (row, first, last)  u = Softmax (part)  r = Concat <axis = 0> (head, u, part, row) }>
+    }""")
+    cases = [Case(model, {"x": floats(2, 64), "head": floats(3), "p": np.array(p)}) for p in (True, False)]
+    with load_models([for_gpu(cases[0].graph(), target)], target, 1) as library:
+        for case in cases:
+            case.check(library.model().run_list(case.inputs))
+
+
+def test_kernels_get_aligned_vectors_from_slices_and_concatenations(target):
+    sketch = Sketch("parts")
+    x, head = sketch.vector("x", 70), sketch.vector("head", 3)
+    doubled = sketch.map("doubled", lambda value: 2 * value, sketch.slice("part", x, 1, 65))
+    graph = sketch.done(sketch.concat("joined", head, doubled))
+    vectors = Schedule(
+        steps=(Split("map1", "i", (4,)), Annotate("map1", "i.0", "thread.x"), Annotate("map1", "i.1", "vectorize"))
+    )
+
+    def schedule(workload):
+        return vectors if workload.dag.outputs[0].name == "map1" else Schedule()
+
+    with load_models([compiled(graph, target, schedule=schedule)], target, 1) as library:
+        (found,) = library.model().run_list([floats(70), floats(3)])
+    assert np.array_equal(found, [*floats(3), *2 * floats(70)[1:65]])
 
 
 def test_a_run_can_take_the_devices_own_memory_and_a_stream(target, tmp_path):
@@ -111,9 +148,7 @@ def test_tuning_gives_a_model_that_is_right(target):
 
 
 FAULTS = {
-    "cuda": {
-        "crashed": (b"\tret;", b"\t{ .reg .b32 %x;\n\tmov.u32 %x, 0;\n\tst.shared.b32 [%x+1000001], %x; }\n\tret;")
-    },
+    "cuda": {"crashed": (b"\tret;", b"\t{ .reg .b64 %x;\n\tmov.u64 %x, 0;\n\tst.global.b64 [%x], %x; }\n\tret;")},
     "opencl": {"crashed": (b"if (status &&", b"*(global volatile int *)(memory + (1ul << 60)) = 0; if (status &&")},
 }
 FAULTS["cuda"]["timeout"] = (b"\tret;", b"$L__forever:\n\tbar.sync 0;\n\tbra.uni $L__forever;")
