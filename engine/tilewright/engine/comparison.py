@@ -60,6 +60,11 @@ class Comparison:
     def verdict(self) -> str:
         worst = max((output.error for output in self.outputs), default=0)
         if (first := self.first) is None:
+            if faint := ", ".join(f"'{output.tensor}'" for output in self.outputs if output.error > self.tolerance):
+                return (
+                    f"Agrees with {self.reference}, but in {faint} only to within {_NOISE:g}, since every value there "
+                    "is near zero. Inputs like the model's real ones would tell more."
+                )
             return f"Agrees with {self.reference}: the outputs differ by at most {worst:.2g} of their largest value."
         return (
             f"Differs from {self.reference} by {worst:.2g} of the largest output, where {self.tolerance:g} is allowed. "

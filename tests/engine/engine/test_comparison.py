@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 from tests.engine.importers.onnx.generated import Draw
-from tests.engine.importers.onnx.models import build
+from tests.engine.importers.onnx.models import build, parsed
 from tilewright import UserError
 from tilewright.engine.comparison import compare
 from tilewright.importers.load import load_graph
@@ -57,6 +57,13 @@ def test_a_kernel_that_is_compiled_wrongly_is_found(tmp_path):
     first = check(tmp_path / "model.onnx", graph, swapped).first
     (kernel,) = (kernel for kernel in right.graph.kernels if "activation" in kernel.nodes)
     assert first.node in kernel.nodes
+
+
+def test_an_output_too_faint_to_judge_is_named(tmp_path):
+    for name, factor in (("model", "1e-8"), ("other", "2e-8")):
+        text = f"(float[4] x) => (float[4] y) <float k = {{{factor}}}> {{ y = Mul (x, k) }}"
+        onnx.save(parsed(text), tmp_path / f"{name}.onnx")
+    assert "in 'y' only to within 1e-06" in check(tmp_path / "model.onnx", load_graph(tmp_path / "other.onnx")).verdict
 
 
 def test_a_cut_model_is_checked_on_the_users_inputs_and_nan_equals_nan(tmp_path):
