@@ -123,6 +123,7 @@ def public(name):
 def test_the_public_python_names_are_those_listed():
     listed = [*CALLS, *NAMES.split()]
     assert {name.partition(".")[0] for name in listed} == {*tilewright.__all__, "onnx_backend"}
+    assert {name[3:] for name in listed if name.startswith("te.")} == set(tilewright.te.__all__)
     assert all(public(name) is not None for name in listed)
 
 

@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 from tilewright.errors import IllegalStep, UnsupportedModel, UserError
 
 if TYPE_CHECKING:
+    from tilewright.engine import te
     from tilewright.engine.api import Kernel, Model, from_tensors, load
     from tilewright.schedule.schedule import Schedule
     from tilewright.schedule.state import State
     from tilewright.schedule.steps import *  # noqa: F403
     from tilewright.search.rules import register_rule
     from tilewright.targets.target import Target
-    from tilewright.tensor import te
 
 __all__ = [
     "Annotate",
@@ -61,7 +61,7 @@ _HOMES = {
 
 def __getattr__(name: str) -> Any:
     if name == "te":
-        return importlib.import_module("tilewright.tensor.te")
+        return importlib.import_module("tilewright.engine.te")
     if name in __all__:
         return getattr(importlib.import_module(f"tilewright.{_HOMES.get(name, 'schedule.steps')}"), name)
     raise AttributeError(f"module 'tilewright' has no attribute '{name}'")

@@ -39,26 +39,11 @@ def check_bounds(dag: Dag, constants: Mapping[Tensor, Array]) -> None:
     }
     with np.errstate(all="ignore"):
         for stage in dag.stages:
-            _check_axes(dag, stage)
             if stage.size:
                 _check_stage(stage, tables)
             if stage.size and isinstance(stage.body, Expr):
                 whole = {axis: (0.0, axis.extent - 1.0) for axis in axes_in(stage.body)}
                 tables[stage] = _spans([stage.body], whole, tables)[stage.body]
-
-
-def _check_axes(dag: Dag, stage: Tensor) -> None:
-    own, scan = {*stage.axes, *stage.reduce_axes}, dag.within_scan.get(stage)
-    own.update(stage.body.axes if isinstance(stage.body, Scatter) else ())
-    while scan:
-        own.add(scan.axes[0])
-        scan = dag.within_scan.get(scan)
-    for node in walk(stage.expressions()):
-        if isinstance(node, Axis) and node not in own:
-            raise UserError(
-                f"'{stage.name}' uses the axis '{node.name}' without reducing over it; "
-                "name it in the reduction, as in te.sum(value, axes)"
-            )
 
 
 def _check_stage(stage: Tensor, tables: Mapping[Tensor, Span]) -> None:

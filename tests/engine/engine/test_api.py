@@ -109,3 +109,32 @@ def test_a_malformed_expression_is_explained(arguments, cause):
     inputs, outputs, constants = arguments(*distances())
     with pytest.raises(UserError, match=cause):
         from_tensors(inputs, outputs, constants=constants)
+
+
+X, R = te.placeholder((8, 4), name="x"), te.axis(4)
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (lambda i: te.select(i == 0, X[i, 0], 1), r"write a.equal\(b\)"),
+        (lambda i, j: X[i, j], "a function that takes 1 indices"),
+        (lambda i: te.exp(i), "applies exp to int32, but it takes floats"),
+        (lambda i: X[i, 0] // 2, "applies floordiv to float32"),
+        (lambda i: X[i, 0] & X[i, 1], "takes integers or bool"),
+        (lambda i: te.sum(X[i, R] > 0, R), "applies add to bool"),
+        (lambda i: te.sum(X[i, R], [R, R]), "each named once"),
+        (lambda i: te.sum(X[i, 0], i), "axes from te.axis"),
+        (lambda i: te.placeholder((8,), "float")[i], "use one of bool, int8"),
+        (lambda i: te.placeholder(8)[i], "give a tuple"),
+        (lambda i: te.sum(X[i, 0], te.axis(-1)), "none below 0"),
+        (lambda i: te.compute((10**6, 10**6), lambda j, k: 0.0)[i, i], "2147483647 elements"),
+    ],
+)
+def test_a_slip_in_an_expression_is_explained(value, cause):
+    with pytest.raises(UserError, match=cause):
+        from_tensors([X], [te.compute((8,), value)])
+
+
+def test_a_type_may_be_given_as_numpy_has_it():
+    assert [te.placeholder((1,), dtype).dtype for dtype in (np.float32, np.dtype("i1"))] == ["float32", "int8"]
