@@ -267,15 +267,13 @@ def _digest(text: str) -> int:
 
 
 def _condition(matching: TrialFilter) -> tuple[str, tuple[Any, ...]]:
-    status = (
-        (f"(status < ? OR status > '{OK}')", OK) if matching.status == "failed" else ("status = ?", matching.status)
-    )
+    """A plus keeps SQLite from the indexes that lack the order, for which it would read every matching row."""
     tests = [
         ("run = ?", matching.run),
         ("run IN (SELECT id FROM runs WHERE instr(lower(model), lower(?)))", matching.model),
-        ("workload IN (SELECT id FROM workloads WHERE instr(hash, lower(?)) = 1)", matching.workload),
-        ("key IN (SELECT id FROM keys WHERE instr(lower(device), lower(?)))", matching.device),
-        status,
+        ("+workload IN (SELECT id FROM workloads WHERE instr(hash, lower(?)) = 1)", matching.workload),
+        ("+key IN (SELECT id FROM keys WHERE instr(lower(device), lower(?)))", matching.device),
+        ("status != ?", OK) if matching.status == "failed" else ("status = ?", matching.status),
     ]
     given = [(test, value) for test, value in tests if value not in (None, "")]
     return " AND ".join(test for test, _ in given) or "1", tuple(value for _, value in given)

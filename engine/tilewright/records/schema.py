@@ -25,9 +25,9 @@ _FORMAT_1 = (
         UNIQUE (workload, key, digest, created))""",
     "CREATE INDEX trials_fastest ON trials (key, workload, status, seconds, scratch_bytes)",
     "CREATE INDEX trials_latest ON trials (key, workload)",
-    "CREATE INDEX trials_by_run ON trials (run, status)",
-    "CREATE INDEX trials_by_status ON trials (status)",
-    "CREATE INDEX trials_by_time ON trials (seconds IS NULL, seconds)",
+    # These two hold all that a filter reads, so that browsing never touches the large rows that it leaves out.
+    "CREATE INDEX trials_by_age ON trials (id, run, workload, key, status)",
+    "CREATE INDEX trials_by_time ON trials (seconds IS NULL, seconds, id, run, workload, key, status)",
     """CREATE TABLE plans (
         id INTEGER PRIMARY KEY, model TEXT NOT NULL, key INTEGER NOT NULL REFERENCES keys, seconds REAL,
         created REAL NOT NULL, document TEXT NOT NULL, UNIQUE (model, key, created))""",
