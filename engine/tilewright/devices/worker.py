@@ -159,12 +159,14 @@ class Worker:
         """A job that is late only because other programs have its core gets more time: a time-out is on record."""
         with contextlib.suppress(psutil.Error):
             watched = psutil.Process(process.pid)
-            before = sum(watched.cpu_times()[:2])
+            first = used = sum(watched.cpu_times()[:2])
             for _ in range(_MOST_TIMEOUTS):
                 if answered.wait(timeout):
                     return
-                wants_core = watched.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
-                if not wants_core or sum(watched.cpu_times()[:2]) - before > timeout / 2:
+                before, used = used, sum(watched.cpu_times()[:2])
+                # The status is only the main thread's, which may be waiting for a driver's.
+                running = watched.status() in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP)
+                if not (running or used - before > timeout / 50) or used - first > timeout / 2:
                     break
         if not answered.is_set():
             self._kill(process, WorkerLost("timeout", f"no result after {timeout:.3g} s"))
