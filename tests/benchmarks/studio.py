@@ -18,7 +18,7 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 import tilewright
-from tests.app.studio.driver import LEFT, PLAIN, click, click_row, drag, pause, pick, scratch_studio, wait_until
+from tests.app.studio.driver import LEFT, PLAIN, click, click_row, drag, look_around, pick, scratch_studio, wait_until
 from tests.benchmarks.million_records import COPIES, TRIALS
 from tests.benchmarks.models import FOLDER, model_file, model_inputs
 from tests.processes import TILEWRIGHT, run
@@ -104,21 +104,32 @@ def graphs(options, folder):
 
 
 def tuning(options, folder):
-    path, dbs = model_file(options.model, options.folder), [folder / "window.db", folder / "command.db"]
-    with scratch_studio(db=dbs[0]) as studio:
-        workspace = studio.open(path)
+    """Two searches never end quite alike, so each way is tried more than once."""
+    path, gaps, dbs = model_file(options.model, options.folder), [], []
+    for number in range(options.rounds):
+        dbs += [folder / f"window{number}.db", folder / f"command{number}.db"]
+        gaps += tune_in_the_window(path, options.budget, dbs[-2])
+        result = run(
+            *TILEWRIGHT, "tune", path, "--budget", options.budget, "--threads", 1, "--db", dbs[-1], timeout=None
+        )
+        assert result.returncode == 0, result.stderr
+    say("The longest stall while tuning, with views and kernels picked in turn", f"{1000 * max(gaps):.0f} ms", "100 ms")
+    times = latencies(path, dbs)
+    window, command = (", ".join(f"{1000 * seconds:.2f}" for seconds in times[side::2]) for side in (0, 1))
+    figure = f"{window} ms against {command} ms, {sum(times[::2]) / sum(times[1::2]) - 1:+.1%}"
+    say(f"Latency after {options.budget} s of tuning in the window, and by the command", figure, "5%")
+
+
+def tune_in_the_window(path, budget, db):
+    """Gives the event loop's gaps."""
+    with scratch_studio(db=db) as studio:
+        workspace = studio.open_with_usual_shapes(path)
         with stalls() as gaps:
-            studio.start_tuning(options.budget)
-            for panel in itertools.takewhile(lambda _: workspace.tuning.running, itertools.cycle(workspace.panels)):
-                workspace.docks.bring_forward(panel.title)
-                pause(SECONDS_A_VIEW)
+            studio.start_tuning(budget)
+            for turn in itertools.takewhile(lambda _: workspace.tuning.running, itertools.count()):
+                look_around(workspace, turn, SECONDS_A_VIEW)
             studio.settle(600)
-        say("The longest stall while tuning, with each view shown in turn", f"{1000 * max(gaps):.0f} ms", "100 ms")
-    result = run(*TILEWRIGHT, "tune", path, "--budget", options.budget, "--threads", 1, "--db", dbs[1], timeout=None)
-    assert result.returncode == 0, result.stderr
-    window, command = latencies(path, dbs)
-    times = f"{1000 * window:.2f} ms against {1000 * command:.2f} ms, {window / command - 1:+.1%}"
-    say(f"Latency after {options.budget} s of tuning in the window, and by the command", times, "5%")
+    return gaps
 
 
 def latencies(path, dbs):
@@ -150,8 +161,8 @@ def neighbours(workspace):
 
 def edits(options, folder):
     """Each is the first edit of its kernel, which also has to work out the expected results."""
-    with scratch_studio(db=folder / "window.db") as studio:
-        workspace, times = studio.open(model_file(options.model, options.folder)), []
+    with scratch_studio(db=folder / "window0.db") as studio:
+        workspace, times = studio.open_with_usual_shapes(model_file(options.model, options.folder)), []
         table, tree, editing = workspace.kernels.table, studio.show(workspace.loops).tree, workspace.editing
         for figures in [figures for figures in table.rows if figures.label.startswith("Conv")]:
             click_row(table, [row.workload for row in table.rows].index(figures.workload))
@@ -194,9 +205,10 @@ PARTS = {part.__name__: part for part in (graphs, tuning, edits, records)}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=["graphs", "tuning", "edits"])
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
     parser.add_argument("--model", default="resnet18", help="the one to tune and edit, by name or as a file")
+    parser.add_argument("--rounds", type=int, default=2, help="how often to tune each way")
     parser.add_argument("--budget", type=int, default=45, help="seconds of tuning, in the window and without it")
     options = parser.parse_args()
     print("| What | Measured | Aim |\n|---|--:|--:|")

@@ -11,7 +11,7 @@ import time
 import psutil
 from PySide6.QtWidgets import QApplication
 
-from tests.app.studio.driver import click_row, pause, scratch_studio
+from tests.app.studio.driver import look_around, scratch_studio
 from tilewright.engine.examples import example_path
 from tilewright.records.database import Records
 
@@ -53,10 +53,7 @@ def soak(studio, model, minutes, db):
             return
         if not workspace.tuning.running:
             studio.start_tuning(round(60 * (minutes - minute)) + 60)
-        workspace.docks.bring_forward(workspace.panels[turn % len(workspace.panels)].title)
-        table = workspace.kernels.table
-        click_row(table, turn // 3 % len(table.rows))
-        pause(SECONDS_A_VIEW)
+        look_around(workspace, turn, SECONDS_A_VIEW)
 
 
 def main(minutes="60", model=None):

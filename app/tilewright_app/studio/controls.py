@@ -34,12 +34,13 @@ class Controls(QToolBar):
         self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1))
         self.threads.setKeyboardTracking(False)
         self.seconds = QSpinBox(minimum=1, maximum=WEEK, suffix=" s", singleStep=10)
-        self.seconds.setValue(int(Preferences().text("seconds", "60")))
+        usual = Preferences().text("seconds")
+        self.seconds.setValue(min(WEEK, int(usual)) if usual.isdecimal() else 60)
         self.tune = button("Tune", self.toggle_tuning, "play", primary=True)
-        self.stop = button("Stop", tuning.stop, "stop")
+        self.stop = button("Stop", self._stop, "stop")
         self.export = button("Export…", self.export_asked.emit, "package-variant-closed")
         self.progress = QProgressBar(textVisible=False, maximum=1000)
-        self.progress.setFixedWidth(90)
+        self.progress.setFixedWidth(96)
         self.activity, self.latency = Line(role="muted"), label(role="heading")
         self._settle = QTimer(self, singleShot=True, interval=400)
         self._arrange()
@@ -97,6 +98,13 @@ class Controls(QToolBar):
             self.tuning.toggle_pause()
         else:
             self.start()
+
+    def _stop(self) -> None:
+        """Whichever the bar is telling of."""
+        if self.tuning.running:
+            self.tuning.stop()
+        else:
+            self.document.stop_work()
 
     def start(self, only: tuple[str, ...] = ()) -> None:
         if self._settle.isActive():
@@ -175,7 +183,7 @@ class Controls(QToolBar):
             set_symbol(self.tune, symbol, "on_accent")
         self.tune.setEnabled(self.document.is_open and not tuning.stopping)
         self.export.setEnabled(self.document.is_open)
-        self._stop_place.setVisible(tuning.running)
+        self._stop_place.setVisible(tuning.running or bool(self.document.stoppable))
         for field in self._places:
             field.setEnabled(not tuning.running)
         latency = tuning.latencies[-1][1] if tuning.running and tuning.latencies else figures and figures.latency

@@ -76,10 +76,10 @@ class Docks(QMainWindow):
                 self.tabifyDockWidget(first, dock)
                 dock.show()
             first.raise_()
-        share = 0.2 if right else 0.26
+        share = 0.25 if right else 0.26
         self.resizeDocks([graph, upper], [round(width * share), round(width * (1 - share))], across)
         for pair in zip((upper, lower), right, strict=False):
-            self.resizeDocks(list(pair), [round(width * 0.4)] * 2, across)
+            self.resizeDocks(list(pair), [round(width * 0.39), round(width * 0.36)], across)
         share = 0.55 if right else 0.64
         self.resizeDocks([upper, lower], [round(height * share), round(height * (1 - share))], down)
 

@@ -1,6 +1,7 @@
 """One open model: what the engine last said of it, the selection, and the user's drafts. Views only read it."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, Signal
@@ -15,7 +16,7 @@ from tilewright.schedule.schedule import Schedule
 from tilewright.targets.target import Target
 from tilewright_app.studio.client import Client, Listener
 from tilewright_app.studio.selection import Links, Selection
-from tilewright_app.units import Rates, cost, rates, shape_text
+from tilewright_app.units import Rates, cost, counted, figure, rates, shape_text
 
 
 class Document(QObject):
@@ -47,11 +48,19 @@ class Document(QObject):
         self.is_open = False
         """Whether the figures are those of the source and machine that were last asked for."""
         self.last_good: tuple[Source, Machine] | None = None
+        self._version: int | None = None
 
     @property
     def title(self) -> str:
         """With the shapes that were given, since a file may be open more than once."""
         return " ".join([self.source.path.name, *dict.fromkeys(map(shape_text, self.source.shapes.values()))])
+
+    @property
+    def machine_text(self) -> str:
+        if self.target is None or self.figures is None:
+            return ""
+        threads = [counted(self.figures.key.threads, "thread")] if self.target.kind == "cpu" else []
+        return ", ".join([self.target.name, self.target.precision, *threads])
 
     @property
     def kernel(self) -> Kernel | None:
@@ -65,19 +74,34 @@ class Document(QObject):
         kernel = self.links.kernels.get(name or "") if self.links else None
         return self.figures.workloads.get(kernel.workload.hash) if kernel and self.figures else None
 
+    def unit(self) -> str:
+        """What the device counts."""
+        return self.figures.unit if self.figures else "seconds"
+
     def time(self, amount: float) -> str:
-        """A time, in the unit that the device measures."""
-        return cost(amount, self.figures.unit if self.figures else "seconds")
+        return cost(amount, self.unit())
+
+    def brief_time(self, amount: float) -> str:
+        """For a cell, a card or an axis."""
+        if self.unit() == "seconds":
+            return self.time(amount)
+        count = next((f"{figure(amount / n)}{x}" for x, n in (("M", 1e6), ("k", 1e3)) if amount >= n), f"{amount:.0f}")
+        return f"{count} {self.unit().replace('instructions', 'instr.')}"
 
     @property
     def rates(self) -> Rates:
-        return rates(self.figures.unit if self.figures else "seconds")
+        return rates(self.unit())
 
     def open(self, source: Source | None = None, machine: Machine | None = None) -> None:
         self.source, self.machine = source or self.source, machine or self.machine
-        self.plans, self.is_open = {}, False
+        self.plans, self.is_open, self._version = {}, False, _version(self.source.path)
         self.opening.emit()
         self.send(commands.Open(self.number, self.source, self.machine), activity="Reading the model")
+
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the file has changed since it was read."""
+        return self._version != _version(self.source.path)
 
     def change_machine(self, **changes: Any) -> None:
         self.open(machine=replace(self.machine, **changes))
@@ -97,6 +121,15 @@ class Document(QObject):
         if activity:
             self._receive(events.Progress(command, activity))
         self.client.send(command, self, receive)
+
+    @property
+    def stoppable(self) -> list[commands.Command]:
+        """The long jobs, other than tuning, that are under way."""
+        return [event.command for event in self.activities.values() if _is_long(event.command)]
+
+    def stop_work(self) -> None:
+        for command in self.stoppable:
+            self.send(commands.Cancel(command))
 
     def plan_memory(self, seconds: float = 0) -> None:
         activity = "Searching for the best memory plan" if seconds else ""
@@ -186,3 +219,16 @@ class Document(QObject):
         if self.kernel is None and self.figures.workloads:
             self.select_kernel(max(self.figures.workloads.values(), key=lambda figures: figures.share).kernels[0])
         self.figures_changed.emit()
+
+
+def _is_long(command: commands.Command) -> bool:
+    if isinstance(command, commands.PlanMemory):
+        return bool(command.seconds)
+    return isinstance(command, commands.FindTradeoffs | commands.Check)
+
+
+def _version(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None

@@ -54,6 +54,12 @@ class Editing(QObject):
         figures = self.document.kernel_figures
         return figures is not None and figures.pinned and figures.schedule == self.schedule
 
+    def absence(self, subject: str) -> str:
+        """Why a view has no schedule to show."""
+        if self.document.figures is None or self.document.kernel:
+            return "Preparing…"
+        return f"Select a kernel to see {subject}."
+
     def apply(self, step: Step) -> bool:
         """Adds a step to the schedule on show."""
         shown = self.inspection.schedule if self.inspection else self.schedule

@@ -99,12 +99,15 @@ class Window(QMainWindow):
         self.open(Source(path))
 
     def open(self, source: Source) -> None:
-        """Opens a model, imports records, or takes a profile as the target."""
+        """Opens a model, imports records, takes a profile as the target, or checks the model on arrays."""
         path = source.path.absolute()
         if path.suffix.lower() in RECORDS_SUFFIXES:
             self.show_records().import_file(path)
         elif path.suffix.lower() == ".toml":
             self.client.background.run(self, "profile", partial(load_target, path), partial(self._take_profile, path))
+        elif path.suffix.lower() == ".npz" and (workspace := self.workspace):
+            workspace.docks.bring_forward(workspace.check.title)
+            workspace.check.check(path)
         else:
             self._open_model(replace(source, path=path))
 
@@ -147,6 +150,8 @@ class Window(QMainWindow):
         for workspace in self.workspaces:
             if workspace.document.source == source:
                 self.tabs.setCurrentWidget(workspace)
+                if workspace.document.is_outdated:
+                    workspace.document.open()
                 return
         document = Document(self, self.client, next(self._numbers), source, self.machine)
         document.graph_changed.connect(partial(Preferences().remember, "recent", str(source.path)))

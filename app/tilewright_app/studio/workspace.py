@@ -80,7 +80,7 @@ class Workspace(QWidget):
 
     def _add_actions(self) -> None:
         self.tune = action(self, "Tune, or pause", self.controls.tune.click, "play", "F5")
-        self.stop = action(self, "Stop tuning", self.tuning.stop, "stop", "Shift+F5")
+        self.stop = action(self, "Stop", self.controls.stop.click, "stop", "Shift+F5")
         self.export = action(self, "Export a library…", self.controls.export.click, "package-variant-closed", "Ctrl+E")
         self.find_node = action(self, "Find a node", self._find, "magnify", "Ctrl+F")
         self.reload = action(self, "Read the file again", self.document.open, "refresh", "Ctrl+R")
@@ -133,7 +133,9 @@ class Workspace(QWidget):
         menu.addAction(action(menu, "End the model at this node…", partial(self.ask_where_to_cut, outputs)))
 
     def ask_to_export(self) -> None:
-        ExportDialog(self, self.document, [d for d in self._others() if d is not self.document], self._export).open()
+        dialog = ExportDialog(self, self.document, [d for d in self._others() if d is not self.document], self._export)
+        dialog.compiler.setEnabled(not self.tuning.running)  # a change opens the model anew, which would end the run
+        dialog.open()
 
     def ask_for_rule(self) -> None:
         RuleDialog(self, self.document).open()
@@ -228,7 +230,7 @@ class Workspace(QWidget):
             case DoesNotFit(), _:
                 ways |= self._ways_to_fit()
             case UserError(), commands.Export():
-                ways["Export elsewhere…"] = self.ask_to_export
+                ways["Change the export…"] = self.ask_to_export
             case UserError(), commands.Tune():
                 ways["Choose a device…"] = self.controls.device.showPopup
                 ways["See all devices"] = self.devices_asked.emit

@@ -16,6 +16,13 @@ class Command:
 
 
 @dataclass(frozen=True)
+class Cancel(Command):
+    """Abandons an earlier command, which then ends in a cancelled `Done`."""
+
+    command: Command
+
+
+@dataclass(frozen=True)
 class ModelCommand(Command):
     model: int
     """A number that the client chose when it opened the model."""

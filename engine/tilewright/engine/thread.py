@@ -69,6 +69,9 @@ class Engine:
         elif isinstance(command, commands.Pause | commands.Resume | commands.Stop):
             self._steer(command)
             self._listener(Done(command))
+        elif isinstance(command, commands.Cancel):
+            self._cancel([job for job in self._jobs if job.command is command.command])
+            self._listener(Done(command))
         else:
             self._cancel([job for job in self._jobs if _outdates(command, job)])
             self._jobs.append(Job(command, self._listener, self._inbox.put))

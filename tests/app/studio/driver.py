@@ -74,6 +74,15 @@ def entries(menu):
     return {action.text(): action for action in menu.actions()}
 
 
+def look_around(workspace, turn, seconds):
+    """Shows the next view, and on every third turn selects the next kernel."""
+    workspace.docks.bring_forward(workspace.panels[turn % len(workspace.panels)].title)
+    pause(seconds / 2)
+    table = workspace.kernels.table
+    click_row(table, turn // 3 % len(table.rows))
+    pause(seconds / 2)
+
+
 class Studio:
     def __init__(self, size=(1366, 768), threads=1, db=None):
         self.db, self.machine = db, Machine(threads=threads)

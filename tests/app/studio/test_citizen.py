@@ -31,8 +31,12 @@ def test_every_view_saves_and_a_name_stays_text_in_each(studio, tmp_path):
                 with path.open(encoding="utf-8-sig", newline="") as file:
                     texts[title] = list(csv.DictReader(file))
     (kernel,) = texts["Save kernels as CSV…"]
-    assert kernel["At node"] == f"'{HOSTILE}" and float(kernel["Best (s)"]) == workspace.kernels.table.rows[0].seconds
-    assert HOSTILE[:9] in texts["Save graph as SVG…"]
+    assert (
+        kernel["At node"] == f"'{HOSTILE}"
+        and float(kernel["Best (seconds)"]) == workspace.kernels.table.rows[0].seconds
+    )
+    assert HOSTILE[-9:] in texts["Save graph as SVG…"]
+    assert all(line.text in texts["Save loop nest as SVG…"] for line, _ in workspace.loops.tree.lines if not line.loop)
 
     assert any(HOSTILE in label.text() for label in workspace.findChildren(QLabel))
     for label in workspace.findChildren(QLabel):

@@ -64,7 +64,7 @@ def test_a_wrong_cut_leads_back(studio, dense):
     assert workspace.document.graph.outputs == ("y",) and workspace.docks.isVisible()
 
 
-def test_an_export_into_a_file_offers_another_place(studio, dense):
+def test_an_export_that_fails_names_the_cause_and_can_be_changed(studio, dense):
     workspace = studio.open(dense)
     before = dense.read_bytes()
     click(workspace.controls.export)
@@ -73,7 +73,14 @@ def test_an_export_into_a_file_offers_another_place(studio, dense):
     click(dialog.confirm)
     studio.settle()
     assert dense.name in complaint(workspace) and dense.read_bytes() == before
-    assert "Export elsewhere…" in workspace.notice.buttons
+
+    click(workspace.notice.buttons["Change the export…"])
+    dialog = studio.dialog(ExportDialog)
+    type_into(dialog.folder, str(dense.with_name("library")))
+    type_into(dialog.compiler, "no-such-compiler")
+    click(dialog.confirm)
+    studio.settle()
+    assert "no-such-compiler" in complaint(workspace) and not dense.with_name("library").exists()
 
 
 def test_a_target_that_cannot_run_here_is_shown_but_not_tuned(studio, dense):

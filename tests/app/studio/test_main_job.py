@@ -71,6 +71,12 @@ def test_a_dynamic_shape_is_asked_for_until_it_is_sound(studio, tmp_path):
     assert not workspace.notice.isVisible()
 
 
+def test_a_file_that_has_changed_is_read_again_when_it_is_dropped_again(studio, tmp_path):
+    workspace = studio.open(write_dense(tmp_path / "changing.onnx", 2))
+    assert studio.open(write_dense(tmp_path / "changing.onnx", 3)) is workspace
+    assert workspace.kernels.table.rows[0].shape == "3×40"
+
+
 def test_a_run_pauses_resumes_and_stops_with_its_trials_kept(studio, convolutions):
     workspace = studio.open(convolutions)
     tuning = workspace.tuning

@@ -4,13 +4,14 @@ import json
 import shutil
 from importlib.resources import files
 
+import numpy as np
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 from tests.app.studio.driver import CONTROL, click, click_row, drag, entries, pick, type_into
 from tests.app.studio.models import write_padded
-from tests.small_models import write_dense
+from tests.small_models import dense_input, write_dense
 from tilewright.schedule.schedule import Schedule
 from tilewright.targets.profiles import load_target
 from tilewright_app.studio.dialogs.compare import CompareDialog
@@ -105,6 +106,11 @@ def test_a_point_of_latency_against_ram_is_picked(studio, tmp_path):
     workspace = studio.open(write_padded(tmp_path / "padded.onnx"))
     panel = studio.show(workspace.tradeoff)
     click(panel.find_plans)
+    click(workspace.controls.stop)
+    studio.settle()
+    assert not panel.points and panel.find_plans.isEnabled() and not workspace.controls.stop.isVisible()
+
+    click(panel.find_plans)
     studio.settle()
     fastest, *_, smallest = panel.table.rows
     assert smallest.bytes < fastest.bytes and smallest.latency > fastest.latency
@@ -179,6 +185,7 @@ def test_a_device_brings_its_target_and_times_in_its_own_unit(studio, dense):
     workspace.editing.change(Schedule())
     studio.settle()
     assert "instructions" in workspace.loops.verdict.text()
+    assert "Best (instructions)" in next(workspace.kernels.table.cells())
 
     for box, choice, machine in (
         (workspace.controls.target, "host", ("host", None)),
@@ -189,13 +196,14 @@ def test_a_device_brings_its_target_and_times_in_its_own_unit(studio, dense):
         assert (workspace.document.target.name, workspace.document.machine.device) == machine
 
 
-def test_a_check_agrees_and_then_points_to_the_node_that_differs(studio, dense):
+def test_a_check_agrees_and_then_points_to_the_node_that_differs(studio, dense, tmp_path):
     pytest.importorskip("onnxruntime")
     workspace = studio.open(dense)
-    check = studio.show(workspace.check)
-    click(check.random)
+    check = workspace.check
+    np.savez(tmp_path / "mine.npz", x=dense_input(workspace.document.graph.values["x"].shape[0]))
+    studio.drop(tmp_path / "mine.npz")
     studio.settle()
-    assert check.verdict.text().startswith("Agrees with")
+    assert check.is_shown and check.verdict.text().startswith("Agrees with")
 
     # The reference reads the file anew, so that it now runs another model than the one that is open.
     dense.write_bytes(dense.read_bytes().replace(b'"\x04Relu', b'"\x04Tanh'))

@@ -38,7 +38,11 @@ class CompareDialog(QDialog):
 
 def trial_time(trial: Trial) -> str:
     is_timed = trial.status == OK and trial.seconds is not None
-    return cost(trial.seconds or 0, str(trial.details.get("unit", "seconds"))) if is_timed else trial.status
+    return cost(trial.seconds or 0, trial_unit(trial)) if is_timed else trial.status
+
+
+def trial_unit(trial: Trial) -> str:
+    return str(trial.details.get("unit", "seconds"))
 
 
 def aligned(left: list[str], right: list[str]) -> tuple[tuple[list[str], list[str]], list[int]]:

@@ -11,7 +11,7 @@ from tilewright_app.studio.dialogs.files import ask_for_folder
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.preferences import Preferences
-from tilewright_app.studio.widgets.controls import button, plain_title, row
+from tilewright_app.studio.widgets.controls import button, label, plain_title, row
 
 
 class ExportDialog(Form):
@@ -29,9 +29,12 @@ class ExportDialog(Form):
         choose = button(
             "Choose…", lambda: ask_for_folder(self, "Export to", lambda path: self.folder.setText(str(path)))
         )
+        self.fields.addRow("For", label(document.machine_text))
         self.fields.addRow("&Name", self.name)
         self.fields.addRow("Folder", row(self.folder, choose))
         self.folder.setAccessibleName("Folder")
+        self.compiler = QLineEdit(document.machine.cc or "", placeholderText="The bundled compiler; or name your own")
+        self.fields.addRow("&Link with", self.compiler)
         self.others = {other.number: QCheckBox(plain_title(other.title)) for other in others}
         for position, box in enumerate(self.others.values()):
             self.fields.addRow("" if position else "Also include", box)
@@ -41,5 +44,7 @@ class ExportDialog(Form):
             raise UserError("Name a folder for the library.")
         folder = Path(self.folder.text().strip()).expanduser().absolute()
         Preferences().set("exports", str(folder.parent))
+        if (cc := self.compiler.text().strip() or None) != self._document.machine.cc:
+            self._document.change_machine(cc=cc)
         others = tuple(number for number, box in self.others.items() if box.isChecked())
         self._send(commands.Export(self._document.number, folder, self.name.text().strip() or None, others))

@@ -17,6 +17,7 @@ class Field:
     hint: str
     read: Callable[[str], Any]
     write: Callable[[Any], str] = str
+    unit: str = ""
 
     def value(self, text: str) -> Any:
         try:
@@ -44,13 +45,13 @@ def _access_text(entries: list[dict[str, Any]]) -> str:
 _figure = "{:.12g}".format
 FIELDS = (
     Field("name", "Name", "a name", str),
-    Field("limit", "Size limit", "bytes, such as 256 KiB; empty for none", _bytes),
-    Field("clock_hz", "Clock", "hertz, such as 400e6", float, _figure),
-    Field("read_bytes_per_cycle", "Read bandwidth", "bytes a cycle", float, _figure),
-    Field("write_bytes_per_cycle", "Write bandwidth", "bytes a cycle", float, _figure),
-    Field("read_latency_cycles", "Read latency", "cycles", float, _figure),
-    Field("write_latency_cycles", "Write latency", "cycles", float, _figure),
+    Field("limit", "Size limit", "a size such as 256 KiB; empty for none", _bytes, unit="bytes"),
+    Field("clock_hz", "Clock", "a number such as 400e6", float, _figure, "hertz"),
+    Field("read_bytes_per_cycle", "Read bandwidth", "a number", float, _figure, "bytes a cycle"),
+    Field("write_bytes_per_cycle", "Write bandwidth", "a number", float, _figure, "bytes a cycle"),
+    Field("read_latency_cycles", "Read latency", "a number", float, _figure, "cycles"),
+    Field("write_latency_cycles", "Write latency", "a number", float, _figure, "cycles"),
     Field("access", "Access", "target:burst bytes, …; empty for all", _access, _access_text),
-    Field("alignment", "Alignment", "bytes, a power of two", _bytes),
+    Field("alignment", "Alignment", "a power of two", _bytes, unit="bytes"),
     Field("section", "Linker section", "a name such as .dtcm", str),
 )

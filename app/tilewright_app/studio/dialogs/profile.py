@@ -26,7 +26,7 @@ from tilewright_app.studio.dialogs.files import ask_to_save
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.dialogs.pool_fields import FIELDS
 from tilewright_app.studio.theme import code_font
-from tilewright_app.studio.widgets.controls import button, column, holding, row
+from tilewright_app.studio.widgets.controls import button, column, holding, label, row
 
 
 class ProfileDialog(Form):
@@ -62,7 +62,10 @@ class ProfileDialog(Form):
         self.pools.setMaximumWidth(190)
         form = QFormLayout()
         for field in FIELDS:
-            form.addRow(field.title, self.entries[field.key])
+            unit = label(field.unit, "muted")
+            unit.setFixedWidth(max(self.fontMetrics().horizontalAdvance(other.unit) for other in FIELDS) + 2)
+            self.entries[field.key].setAccessibleName(field.title)
+            form.addRow(field.title, row(self.entries[field.key], unit))
         form.insertRow(1, "Kind", self.kind)
         form.addRow("Internal", self.internal)
         self._form = holding(form)

@@ -126,6 +126,7 @@ def _bounds(points: list[Point]) -> tuple[float, float, float, float]:
 
 def _touching(bounds: npt.NDArray[np.float64], area: Box) -> list[int]:
     left, top, width, height = area
-    inside = (bounds[:, :2] <= (left + width, top + height)).all(1) & (bounds[:, 2:] >= (left, top)).all(1)
+    lefts, tops, rights, bottoms = bounds.T
+    inside = (lefts <= left + width) & (tops <= top + height) & (rights >= left) & (bottoms >= top)
     numbers: list[int] = np.flatnonzero(inside).tolist()
     return numbers

@@ -6,6 +6,7 @@ from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram
 from tilewright_app.studio.graph.repeats import find_repeats
+from tilewright_app.studio.names import brief_name, place_name
 from tilewright_app.units import counted, shape_text
 
 Step = tuple[Card, Sequence[str], Sequence[str]]
@@ -17,7 +18,7 @@ def node_diagram(graph: Graph) -> Diagram:
     for node in graph.nodes:
         chips, shapes = (Chip(node.op_type, node.name),), _shapes(graph, node.outputs)
         work = node.op_type, shapes, _shapes(graph, node.inputs)
-        card = Card("box", node.name, node.name, shapes, chips, work=work)
+        card = Card("box", node.name, place_name(node.name), shapes, chips, work=work)
         steps.append((card, (*node.inputs, node.guard or ""), node.outputs))
     return _connected(graph, steps, {})
 
@@ -31,7 +32,7 @@ def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
             Chip("Layout change"),
         )
         shapes = _shapes(kernels.graph, kernel.outputs)
-        card = Card("box", kernel.name, kernel.name, shapes, chips, work=kernel.workload.hash)
+        card = Card("box", kernel.name, place_name(kernel.name), shapes, chips, work=kernel.workload.hash)
         steps.append((card, (*kernel.inputs, kernel.guard or ""), kernel.outputs))
     return _connected(kernels.graph, steps, kernels.views)
 
@@ -58,7 +59,7 @@ def _shapes(graph: Graph, values: Sequence[str]) -> str:
 
 def _connected(graph: Graph, steps: Iterable[Step], views: Mapping[str, str]) -> Diagram:
     def port(name: str) -> Card:
-        return Card("port", name, name, f"{graph.values[name].dtype} {_shapes(graph, [name])}")
+        return Card("port", name, brief_name(name), f"{graph.values[name].dtype} {_shapes(graph, [name])}")
 
     sources = (*graph.inputs, *(state.current for state in graph.states))
     sinks = (*graph.outputs, *(state.updated for state in graph.states))

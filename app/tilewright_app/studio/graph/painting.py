@@ -56,9 +56,14 @@ def overview(scene: Scene, marks: Marks, area: Box, width: int, height: int) -> 
     scale = np.array([width / area[2], height / area[3]] * 2)
     corners = ((scene.card_bounds[numbers] - (*area[:2], *area[:2])) * scale).astype(int)
     corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1)
-    rows = np.column_stack([1 + (heat * 15).astype(int), corners.clip(0, [width, height] * 2)])
+    fields, sizes = (
+        (1 + (heat * 15).astype(int), *corners.clip(0, [width, height] * 2).T),
+        (17, *[width + 1, height + 1] * 2),
+    )
+    # As single numbers, since rows take many times as long to sort.
+    blocks = np.unravel_index(np.unique(np.ravel_multi_index(fields, sizes)), sizes)
     pixels = np.zeros((height, width), np.uint8)
-    for level, left, top, right, bottom in np.unique(rows, axis=0).tolist():
+    for level, left, top, right, bottom in np.column_stack(blocks).tolist():
         pixels[top:bottom, left:right] = level
     image = QImage(pixels.data, width, height, width, QImage.Format.Format_Indexed8)
     cold, hot = colours().border, blend(colours().heat, colours().nth(1), 0.3)
@@ -125,7 +130,7 @@ class _CardWriter:
         painter.drawText(bottom, align, elide(card.caption, Qt.TextElideMode.ElideRight, room - 4))
         if not card.chips:
             painter.setPen(self.colours.text)
-        painter.drawText(top, align, elide(card.title.replace("\n", " "), Qt.TextElideMode.ElideMiddle, top.width()))
+        painter.drawText(top, align, elide(card.title.replace("\n", " "), Qt.TextElideMode.ElideLeft, top.width()))
         painter.setPen(self.colours.text)
         painter.drawText(bottom, RIGHT, figure)
         self._write_chips(number, x, y)

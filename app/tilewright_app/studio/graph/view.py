@@ -31,7 +31,7 @@ from tilewright_app.studio.widgets.controls import plain_tip
 
 ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 LARGEST_ZOOM = 3
-READABLE_ZOOM = 0.75
+READABLE_ZOOM = 0.7
 EDGE = 12
 """Pixels by which outlines and arrowheads may reach beyond their bounds."""
 

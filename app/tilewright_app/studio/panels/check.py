@@ -25,10 +25,15 @@ class CheckPanel(Panel):
         self.document = document
         self.comparison: Comparison | None = None
         columns: list[Column[Difference]] = [
-            Column("Node", lambda d: d.node),
+            Column("Node", lambda d: d.node, is_name=True),
             Column("Operator", lambda d: d.op_type),
-            Column("Tensor", lambda d: d.tensor),
-            Column("Error", lambda d: d.error, "{:.1e}".format, "As a share of the reference's largest value"),
+            Column("Tensor", lambda d: d.tensor, is_name=True),
+            Column(
+                "Error",
+                lambda d: d.error,
+                lambda error: f"{error:.1e}" if error else "0",
+                "As a share of the reference's largest value",
+            ),
             Column(
                 "Result",
                 lambda d: "✓ agrees" if d.agrees else "✗ differs",
@@ -59,6 +64,8 @@ class CheckPanel(Panel):
         if isinstance(event, events.Failed):
             self.show_placeholder(INVITATION)
             self.notice.warn(event.message)
+        elif isinstance(event, events.Done) and event.cancelled:
+            self.show_placeholder(INVITATION)
         elif isinstance(event, events.Checked):
             self.comparison = event.comparison
             self.show_body()

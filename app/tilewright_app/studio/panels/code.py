@@ -1,5 +1,7 @@
 """The code that a schedule gives: loop IR, LLVM IR and assembly, linked to the loops."""
 
+import re
+
 from PySide6.QtWidgets import QTabBar
 
 from tilewright.codegen.annotation import CodeLine
@@ -12,6 +14,13 @@ from tilewright_app.studio.widgets.controls import Line, action, column, holding
 from tilewright_app.units import counted
 
 LEXERS = {"Loop IR": "python", "LLVM IR": "llvm", "Assembly": "gas", "PTX": "ptx"}
+INSTRUCTION = re.compile(r"\s+((?:@\S+\s+)?[a-z]\S*)\s*(.*?)\s*((?:#|//|@) .*)?")
+
+
+def in_columns(line: str) -> str:
+    """LLVM parts the fields of an instruction by tabs, which long mnemonics overrun."""
+    found = INSTRUCTION.fullmatch(line)
+    return f"    {found[1].expandtabs(1):<17} {found[2]:<34} {found[3] or ''}".rstrip() if found else line.expandtabs(4)
 
 
 class CodePanel(Panel):
@@ -45,7 +54,7 @@ class CodePanel(Panel):
     def _fill(self) -> None:
         listing = self.listing
         if self.editing.inspection is None:
-            self.show_placeholder("Select a kernel to see its code.")
+            self.show_placeholder(self.editing.absence("its code"))
         elif listing.problem:
             self.show_placeholder(f"This schedule does not compile: {listing.problem}\nUndo goes back to the last one.")
         elif listing.forms:
@@ -78,7 +87,8 @@ class CodePanel(Panel):
 
     def _show(self) -> None:
         c, lines, selection = colours(), self.lines, self.document.selection
-        self.text.set_code("\n".join(x.text for x in lines), LEXERS.get(self.language, "c"))
+        texts = (in_columns(x.text) if self.language in ("Assembly", "PTX") else x.text for x in lines)
+        self.text.set_code("\n".join(texts), LEXERS.get(self.language, "c"))
         sites = dict.fromkeys(line.site for line in lines if line.site)
         tints = {site: blend(c.surface, c.nth(1 + number % 3), 0.07) for number, site in enumerate(sites)}
         wanted = {site for site in sites if self._is_selected(site)}

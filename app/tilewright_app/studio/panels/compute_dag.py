@@ -11,6 +11,7 @@ from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram, Scene
 from tilewright_app.studio.graph.painting import Marks, chip_width
 from tilewright_app.studio.graph.view import GraphView
+from tilewright_app.studio.names import brief_name, stage_title
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.code import CodeView
@@ -40,7 +41,7 @@ class ComputeDagPanel(Panel):
     def _fill(self) -> None:
         inspection, figures = self.editing.inspection, self.document.kernel_figures
         if inspection is None or figures is None:
-            self.show_placeholder("Select a kernel to see what it computes.")
+            self.show_placeholder(self.editing.absence("what it computes"))
             return
         self.show_body()
         rules = self.document.source.schedule_rules
@@ -61,8 +62,9 @@ class ComputeDagPanel(Panel):
         if current is not None:
             self.view.reveal(current)
         lines = [number for number, name in enumerate(self._stage_of_line) if name == stage]
+        lines = [number for number in lines if self.text.document().findBlockByNumber(number).text()]
         self.text.shade(dict.fromkeys(lines, colours().selected))
-        self.text.reveal(lines)
+        self.text.reveal(lines[-1:], margin=3)
 
     def _describe(self, card: Card, _: Chip | None) -> str:
         inspection = self.editing.inspection
@@ -77,7 +79,7 @@ def stage_diagram(state: State) -> Diagram:
             stage.name,
             " · ".join(_placement(state, stage)),
             f"{stage.tensor.dtype} {shape_text(stage.tensor.shape)}",
-            (Chip(stage.name),),
+            (Chip(stage_title(stage.tensor)),),
         )
         for stage in state.stages
     ]
@@ -100,7 +102,8 @@ def _placement(state: State, stage: Stage) -> Iterator[str]:
 
 def _definition(state: State, stage: Stage) -> Iterator[str]:
     tensor = stage.tensor
-    facts = [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
+    facts = [brief_name(tensor.label)] * bool(tensor.label)
+    facts += [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
     facts += [f"layout {tensor.storage}"] * (not tensor.storage.is_plain) + [f"rule {tensor.rule}"] * bool(tensor.rule)
     if stage.is_placeholder:
         yield f"{stage.name}  # {', '.join(facts)}"

@@ -44,7 +44,7 @@ class Coverage(QWidget):
                 hint = "Select a loop to see how its tile covers each tensor."
                 painter.drawText(self.rect().adjusted(12, 0, -12, 0), flags, hint)
             step = min(TALLEST_ROW, self.height() // max(1, len(self.tiles)))
-            width, text = min(2 * step, self.width() // 3), 2 * self.fontMetrics().height() + 2
+            width, text = min(2 * step, self.width() // 4), 2 * self.fontMetrics().height() + 2
             for number, (tile, sweep) in enumerate(self.tiles):
                 frame = QRectF(8, number * step + 4, width, step - 8)
                 _draw_tensor(painter, frame, tile, sweep)
@@ -54,7 +54,8 @@ class Coverage(QWidget):
 
     def _write(self, painter: QPainter, box: QRectF, tile: Footprint) -> None:
         first = f"{tile.tensor} · {size(tile.bytes)} {'written' if tile.written else 'read'}"
-        second = f"{shape_text(tile.box)} of {shape_text(tile.shape)}"
+        real = [number for number, extent in enumerate(tile.shape) if extent > 1]
+        second = " of ".join(shape_text([extents[number] for number in real]) for extents in (tile.box, tile.shape))
         rows = (
             (first, colours().text, Qt.AlignmentFlag.AlignTop),
             (second, colours().muted, Qt.AlignmentFlag.AlignBottom),

@@ -4,12 +4,20 @@ from PySide6.QtCore import QPoint, Qt, Signal
 
 from tilewright.engine.figures import KernelFigures
 from tilewright_app.studio.document import Document
+from tilewright_app.studio.names import place_name
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import Line
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import brief_label, figure, percent
 
 SHARE_COLUMN, SPEED_COLUMN = 4, 7
+PLACE: Column[KernelFigures] = Column(
+    "At node",
+    lambda f: f.kernels[0],
+    tip="The first of the model's kernels that is this computation",
+    is_name=True,
+    brief=lambda f: place_name(f.kernels[0]),
+)
 
 
 class KernelsPanel(Panel):
@@ -19,20 +27,20 @@ class KernelsPanel(Panel):
 
     def __init__(self, document: Document) -> None:
         super().__init__()
-        self.document = document
+        self.document, time = document, document.brief_time
         columns: list[Column[KernelFigures]] = [
-            Column("Kernel", lambda f: f.label, brief=lambda f: brief_label(f.label), whole=True),
-            Column("At node", lambda f: f.kernels[0], tip="The first of the model's kernels that is this computation"),
+            Column("Kernel", lambda f: f.label, brief=lambda f: brief_label(f.label)),
+            PLACE,
             Column("Shape", lambda f: f.shape, whole=True),
             Column("Count", lambda f: f.count, str, "How many of the model's kernels are this very computation"),
             Column("Share", lambda f: f.share, percent, "Of the model's time, all calls together", bar=True),
-            Column("First", lambda f: f.first_seconds, document.time, "The first schedule's time", unit="s"),
+            Column("First", lambda f: f.first_seconds, time, "The first schedule's time", document.unit),
             Column(
                 "Best",
                 lambda f: f.seconds,
-                document.time,
+                time,
                 "One call with the schedule that an export would use. Grey is an estimate, not yet timed",
-                unit="s",
+                unit=document.unit,
                 tint=lambda f: "text" if f.measured else "muted",
             ),
             Column("GFLOP/s", self._speed, figure, "Of the plain algorithm's operations, whichever algorithm runs"),

@@ -47,7 +47,7 @@ class LoopNestPanel(Panel):
         self.set_body(body, self.tree, {"loop nest": self.tree, "tiles": self.coverage})
         self.launches.picked.connect(lambda launch: editing.select_stage(launch.stage))
         self.tree.picked.connect(editing.select_stage)
-        self.tree.pressed.connect(editing.warm_up)
+        self.tree.approached.connect(editing.warm_up)
         self.tree.dragged.connect(self._reorder)
         self.tree.customContextMenuRequested.connect(lambda at: self.offer_steps(self.tree.viewport().mapToGlobal(at)))
         self.tree.itemActivated.connect(self._offer_steps_at_item)
@@ -73,6 +73,7 @@ class LoopNestPanel(Panel):
         self.commands = [self.undo, self.redo, self.best, self.pin, self.seed, self.copy]
         self.step_menu = QMenu(self)
         self.step_menu.aboutToShow.connect(self._fill_menu)
+        self.step_menu.aboutToShow.connect(editing.warm_up)
         change = menu_button(self.step_menu, "Change")
         change.setToolTip("Apply a step to the selected loop or stage (Enter)")
         self.tools.addWidget(self.subject)
@@ -134,7 +135,7 @@ class LoopNestPanel(Panel):
     def _fill(self) -> None:
         inspection, target = self.editing.inspection, self.document.target
         if inspection is None or target is None:
-            self.show_placeholder("Select a kernel to see its loops.")
+            self.show_placeholder(self.editing.absence("its loops"))
             return
         self.show_body()
         self.tree.show_nest(inspection, target, with_single=self.single.isChecked())

@@ -1,7 +1,7 @@
 """A loop nest as foldable, annotated text, in which a loop can be dragged to another's place."""
 
 from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, QRect, QSignalBlocker, QSize, Qt, Signal
-from PySide6.QtGui import QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
+from PySide6.QtGui import QEnterEvent, QFontMetrics, QKeyEvent, QMouseEvent, QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tilewright.schedule.footprints import holder
@@ -10,6 +10,7 @@ from tilewright.schedule.printing import Line
 from tilewright.schedule.stage import Site
 from tilewright.targets.target import Target
 from tilewright_app.studio.draft import Inspection, without_single_loops
+from tilewright_app.studio.names import stage_title
 from tilewright_app.studio.theme import code_font, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.studio.widgets.table import RIGHT
@@ -23,6 +24,8 @@ MARK_TINTS = {Annotation.NONE: "muted", Annotation.UNROLL: "keyword", Annotation
 class LoopTree(QTreeWidget):
     picked = Signal(str, object)
     """A stage, and its loop or None."""
+    approached = Signal()
+    """The pointer or the keyboard has come to the tree, so an edit may follow."""
     dragged = Signal(str, str, str)
     """A stage, its loop, and the loop whose place it should take."""
 
@@ -78,10 +81,31 @@ class LoopTree(QTreeWidget):
                 self.setCurrentItem(item)
                 self.scrollToItem(item, self.ScrollHint.PositionAtCenter)
 
+    def picture_size(self) -> QSize:
+        measure = QFontMetrics(code_font()).horizontalAdvance
+        text = max((self.indentation() * line.depth + measure(line.text) for line, _ in self.lines), default=0)
+        return QSize(text + 120 + sum(map(self.columnWidth, (1, 2, 3))), self._row_height * len(self.lines) + 8)
+
+    def draw_picture(self, painter: QPainter) -> None:
+        """Every line in full, also those that are folded or scrolled out of sight."""
+        width = self.picture_size().width()
+        for number, (line, item) in enumerate(self.lines):
+            box = QRect(0, 4 + number * self._row_height, width, self._row_height)
+            _draw_spans(painter, box.adjusted(8 + self.indentation() * line.depth, 0, 0, 0), item.data(0, SPANS))
+            painter.setFont(self.font())
+            painter.setPen(colours().muted)
+            for column in (3, 2, 1):
+                painter.drawText(box.adjusted(0, 0, -8, 0), RIGHT, item.text(column))
+                box.setRight(box.right() - self.columnWidth(column))
+
+    @property
+    def _row_height(self) -> int:
+        return self.fontMetrics().height() + 4
+
     def _fill(self, item: QTreeWidgetItem, line: Line, inspection: Inspection, target: Target) -> None:
         item.setText(0, line.text)
         item.setData(0, LINE, len(self.lines))
-        item.setSizeHint(0, QSize(0, self.fontMetrics().height() + 4))
+        item.setSizeHint(0, QSize(0, self._row_height))
         self.lines.append((line, item))
         if line.loop is None:
             item.setData(0, SPANS, [line.text, "text"])
@@ -97,6 +121,7 @@ class LoopTree(QTreeWidget):
         level = holder(touched, target, static=loop.annotation.is_static)
         for column, text in enumerate((line.stage, f"{size(touched)} ", f" {level}"), 1):
             item.setText(column, text)
+        item.setToolTip(1, plain_tip(stage_title(nest.stage.tensor)))
         item.setTextAlignment(2, RIGHT)
         item.setForeground(1, colours().muted)
         item.setForeground(3, colours().warning if level == "memory" and target.caches else colours().muted)
@@ -109,8 +134,13 @@ class LoopTree(QTreeWidget):
         if line := self._line(item):
             self.picked.emit(line.stage, line.loop)
 
+    def enterEvent(self, event: QEnterEvent) -> None:
+        super().enterEvent(event)
+        self.approached.emit()
+
     def mousePressEvent(self, event: QMouseEvent) -> None:
         super().mousePressEvent(event)
+        self.approached.emit()
         point = event.position().toPoint()
         line = self._line(self.itemAt(point))
         self._grip = (line, point) if line and line.loop and event.button() == Qt.MouseButton.LeftButton else None
@@ -138,6 +168,7 @@ class LoopTree(QTreeWidget):
             super().mouseReleaseEvent(event)
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
+        self.approached.emit()
         line = self._line(self.currentItem())
         step = {Qt.Key.Key_Up: -1, Qt.Key.Key_Down: 1}.get(Qt.Key(event.key()))
         if step and line and line.loop and event.modifiers() & Qt.KeyboardModifier.AltModifier:
@@ -158,18 +189,20 @@ class LoopTree(QTreeWidget):
 
 
 class _Spans(QStyledItemDelegate):
-    """Draws a list of texts and colour roles, in turn."""
-
     def paint(
         self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
     ) -> None:
-        box, spans, font = QRect(option.rect), index.data(SPANS), code_font()
         if option.state & option.state.State_Selected:
-            painter.fillRect(box, colours().selected)
-        metrics = QFontMetrics(font)
-        painter.setFont(font)
-        for text, tint in zip(spans[::2], spans[1::2], strict=True):
-            painter.setPen(colours().named(tint))
-            shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, box.width())
-            painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
-            box.setLeft(box.left() + metrics.horizontalAdvance(text))
+            painter.fillRect(option.rect, colours().selected)
+        _draw_spans(painter, QRect(option.rect), index.data(SPANS))
+
+
+def _draw_spans(painter: QPainter, box: QRect, spans: list[str]) -> None:
+    """`spans` has texts and colour roles, in turn."""
+    painter.setFont(code_font())
+    metrics = painter.fontMetrics()
+    for text, tint in zip(spans[::2], spans[1::2], strict=True):
+        painter.setPen(colours().named(tint))
+        shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, box.width())
+        painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
+        box.setLeft(box.left() + metrics.horizontalAdvance(text))

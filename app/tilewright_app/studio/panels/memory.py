@@ -1,6 +1,5 @@
 """The memory plan: its map, what is live at the cursor, why each buffer is where it is, and planners compared."""
 
-import re
 from functools import partial
 
 from PySide6.QtCore import QPoint, Qt, Signal
@@ -9,6 +8,7 @@ from PySide6.QtWidgets import QMenu
 from tilewright.engine import commands
 from tilewright.memory.plan import Buffer, MemoryPlan
 from tilewright_app.studio.document import Document
+from tilewright_app.studio.names import brief_name, place_name, with_brief_names
 from tilewright_app.studio.panels.memory_map import MemoryMap
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import (
@@ -26,7 +26,6 @@ from tilewright_app.units import duration, size
 
 EXACT_BUDGETS = (2, 10, 60)
 BUFFERS_LISTED = 300
-LONG_NAME = re.compile(r"(?<!\S)'[^'\s][^']{8,}?([^']{32})'")
 
 
 class MemoryPanel(Panel):
@@ -44,7 +43,7 @@ class MemoryPanel(Panel):
         self.why = label(wrap=True)
         self.why.setMinimumWidth(60)
         columns: list[Column[Buffer]] = [
-            Column("Buffer", lambda b: b.name),
+            Column("Buffer", lambda b: b.name, is_name=True, brief=lambda b: brief_name(b.name)),
             Column("Pool", lambda b: f"{b.pool}, pinned" if b.pinned else b.pool),
             Column("Size", lambda b: b.bytes, size, unit="bytes"),
         ]
@@ -141,7 +140,7 @@ class MemoryPanel(Panel):
         else:
             listed = [b for b in plan.buffers if b.lower <= self._step < b.upper and b.kind != "constant"]
             live = size(sum(buffer.bytes for buffer in listed))
-            self.cursor_title.say(f"{live} live in kernel {self._step + 1}, {plan.steps[self._step].name}")
+            self.cursor_title.say(f"{live} live in kernel {self._step + 1}, {place_name(plan.steps[self._step].name)}")
         self.table.set_rows(sorted(listed, key=lambda buffer: -buffer.bytes)[:BUFFERS_LISTED])
         self.table.choose(selection.buffer)
         buffer = self._selected()
@@ -188,5 +187,5 @@ def _explanation(buffer: Buffer) -> str:
     life = (
         f"kernels {buffer.lower + 1} to {buffer.upper}" if buffer.upper - buffer.lower > 1 else f"kernel {buffer.upper}"
     )
-    reason = LONG_NAME.sub(r"'…\1'", buffer.reason[:1].upper() + buffer.reason[1:])
+    reason = with_brief_names(buffer.reason[:1].upper() + buffer.reason[1:])
     return f"{buffer.bytes:,} bytes at offset {buffer.offset:,}, live in {life}{sharing}. {reason}"

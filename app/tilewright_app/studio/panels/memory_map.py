@@ -7,6 +7,7 @@ from PySide6.QtGui import QHelpEvent, QKeyEvent, QMouseEvent, QPainter, QPaintEv
 from PySide6.QtWidgets import QToolTip, QWidget
 
 from tilewright.memory.plan import Buffer, MemoryPlan, PoolUsage
+from tilewright_app.studio.names import brief_name
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.units import percent, size
@@ -131,7 +132,8 @@ class MemoryMap(QWidget):
                     painter.fillRect(inset, Qt.BrushStyle.BDiagPattern)
                 if inset.height() > self.fontMetrics().height() and inset.width() > NARROWEST_NAMED:
                     painter.setPen(c.on_accent if is_live and self.matches(buffer) else c.text)
-                    name = self.fontMetrics().elidedText(buffer.name, Qt.TextElideMode.ElideLeft, int(box.width()) - 8)
+                    name, room = brief_name(buffer.name), int(box.width()) - 8
+                    name = self.fontMetrics().elidedText(name, Qt.TextElideMode.ElideLeft, room)
                     painter.drawText(inset, Qt.AlignmentFlag.AlignCenter, name)
                 if buffer.name == self.selected:
                     outlined.append(box)

@@ -111,7 +111,9 @@ class ModelGraphPanel(Panel):
             return [0 if s is None else 1 - s for s in shares], ["" if s is None else percent(s) for s in shares]
         amounts = [[f.seconds if choice == "Time" else f.bytes for f in group] for group in groups]
         most = max(max(group, default=0) for group in amounts) or 1
-        texts = [(self.document.time if choice == "Time" else size)(sum(group)) if group else "" for group in amounts]
+        texts = [
+            (self.document.brief_time if choice == "Time" else size)(sum(group)) if group else "" for group in amounts
+        ]
         return [max(group, default=0) / most for group in amounts], texts
 
     def _colour(self) -> None:
@@ -194,4 +196,4 @@ class ModelGraphPanel(Panel):
         if card.kind == "stack":
             return f"{len(card.members)} more like those above. Double-click to unfold them."
         facts = (f"{self.document.time(f.seconds)}, {f.finding}" for f in self._figures_of(card))
-        return "\n".join([card.title, card.caption, *facts])
+        return "\n".join([card.key, card.caption, *facts])

@@ -1,6 +1,6 @@
 """Every stored trial, a page at a time: filter, compare, import and export."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from functools import partial
 from pathlib import Path
@@ -12,7 +12,7 @@ from tilewright.engine import commands, events
 from tilewright.records.database import Order
 from tilewright.records.entries import OK, Run, Trial, TrialFilter
 from tilewright_app.studio.client import Client
-from tilewright_app.studio.dialogs.compare import CompareDialog, trial_time
+from tilewright_app.studio.dialogs.compare import CompareDialog, trial_time, trial_unit
 from tilewright_app.studio.dialogs.files import ask_to_open, ask_to_save
 from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.panels.panel import Panel
@@ -64,8 +64,9 @@ class RecordsPanel(Panel):
             Column("Trial", lambda t: t.id, str),
             Column("When", lambda t: _when(t.created), whole=True),
             Column("Model", lambda t: self._runs[t.run].model if t.run in self._runs else None),
-            Column("Kernel", self._kernel, whole=True, brief=partial(self._kernel, cut=brief_label)),
-            Column("Time", lambda t: t.seconds, self._time, unit="s"),
+            Column("Kernel", self._kernel, brief=lambda t: brief_label(self._kernel(t))),
+            Column("Shape", lambda t: ", ".join(shape_text(x.shape) for x in t.workload.dag.outputs), whole=True),
+            Column("Time", lambda t: t.seconds, self._time, unit=self._units),
             Column(
                 "Result",
                 lambda t: "correct" if t.status == OK else f"{t.status}: {t.error}",
@@ -76,9 +77,11 @@ class RecordsPanel(Panel):
             Column("Device", lambda t: t.key.device, brief=lambda t: t.key.device.partition(" (")[0]),
         ]
 
-    def _kernel(self, trial: Trial, cut: Callable[[str], str] = str) -> str:
-        shapes = ", ".join(shape_text(output.shape) for output in trial.workload.dag.outputs)
-        return f"{cut(self._labels.get(trial.workload.hash) or trial.workload.hash[:8])} {shapes}"
+    def _kernel(self, trial: Trial) -> str:
+        return self._labels.get(trial.workload.hash) or trial.workload.hash[:8]
+
+    def _units(self) -> str:
+        return " or ".join(dict.fromkeys(map(trial_unit, self.table.rows)))
 
     def _time(self, seconds: float) -> str:
         return next((trial_time(trial) for trial in self.table.rows if trial.seconds == seconds), duration(seconds))

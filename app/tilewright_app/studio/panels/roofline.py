@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from tilewright.engine.figures import KernelFigures, ModelFigures
 from tilewright_app.studio.document import Document
+from tilewright_app.studio.panels.kernels import PLACE
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import Line, plain_tip, split
@@ -26,7 +27,7 @@ class RooflinePanel(Panel):
         self.peaks = Line(indent=6)
         self.plot = Plot(self.title, "{:g}".format, "{:g}".format, logarithmic=True)
         columns: list[Column[KernelFigures]] = [
-            Column("At node", lambda f: f.kernels[0]),
+            PLACE,
             Column("Share", lambda f: f.share, percent, "Of the model's time"),
             Column("Finding", lambda f: f.finding, whole=True),
         ]

@@ -1,19 +1,21 @@
 """The search as it runs: latency, the cost model's aim, trials, the budget by kernel, and failures."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from tilewright.engine.figures import KernelFigures
 from tilewright.records.entries import OK, Trial
 from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.names import place_name
+from tilewright_app.studio.panels.kernels import PLACE
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import Line, split
 from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
-from tilewright_app.units import brief_label, percent, shape_text
+from tilewright_app.units import percent, shape_text
 
 TRIALS_LISTED = 100
 
@@ -24,7 +26,7 @@ class SearchPanel(Panel):
     def __init__(self, tuning: Tuning, editing: Editing) -> None:
         super().__init__()
         self.tuning, self.document = tuning, tuning.document
-        time = self.document.time
+        time = self.document.brief_time
         self.summary = Line(indent=6)
         self.latency = Plot("The model's latency as the search goes on: the sum of its kernels", "{:g} s".format, time)
         self.accuracy = Plot("Measured against predicted; the selected kernel in blue", time, time, logarithmic=True)
@@ -41,19 +43,26 @@ class SearchPanel(Panel):
         self.watch(self._list, tuning.advanced, self.document.selection_changed, self.tables.currentChanged)
 
     def _add_tables(self) -> None:
-        time = self.document.time
+        time, unit = self.document.brief_time, self.document.unit
         number: Column[Trial] = Column("Trial", lambda t: t.id, str)
-        kernel: Column[Trial] = Column("Kernel", self._label, whole=True)
+        kernel: Column[Trial] = Column(
+            "At node",
+            self._label,
+            tip="Grey is a kernel in a layout that the model does not have now",
+            is_name=True,
+            tint=lambda t: "text" if t.workload.hash in self._known else "muted",
+            brief=lambda t: place_name(figures.kernels[0]) if (figures := self._kernel(t)) else _shape(t),
+        )
         measured: list[Column[Trial]] = [
-            Column("Time", lambda t: t.seconds if t.status == OK else None, time, unit="s"),
-            Column("Predicted", lambda t: t.predicted, time, unit="s"),
+            Column("Time", lambda t: t.seconds if t.status == OK else None, time, unit=unit),
+            Column("Predicted", lambda t: t.predicted, time, unit=unit),
             Column("Rule", lambda t: t.rule, tip="What proposed the schedule"),
         ]
         self.trials = Table("Trials", [number, kernel, *measured], lambda t: t.id, "No trial has ended yet.")
         reason: Column[Trial] = Column("Reason", lambda t: f"{t.status}: {t.error}")
         self.failures = Table("Failures", [number, kernel, reason], lambda t: t.id, "No trial has failed.")
         spending: list[Column[KernelFigures]] = [
-            Column("Kernel", _name),
+            PLACE,
             Column("Budget", self._share_of_budget, percent, "Of the time that the search has spent", bar=True),
             Column("Trials", lambda f: f.trials, "{:,}".format),
             Column("Gain", lambda f: f.first_seconds and f.first_seconds / f.seconds, "{:.2f}×".format),
@@ -64,14 +73,20 @@ class SearchPanel(Panel):
         for table in (self.trials, self.budget, self.failures):
             self.tables.addTab(table, table.accessibleName())
 
+    @property
+    def _known(self) -> Mapping[str, KernelFigures]:
+        return self.document.figures.workloads if self.document.figures else {}
+
+    def _kernel(self, trial: Trial) -> KernelFigures | None:
+        """The trial's kernel, or its twin if the trial was in another layout."""
+        if figures := self._known.get(trial.workload.hash):
+            return figures
+        work = _shape(trial), trial.workload.dag.flops
+        return next((f for f in self._known.values() if (f.shape, f.flops) == work), None)
+
     def _label(self, trial: Trial) -> str:
-        """The search also tries kernels in layouts that the model does not have now."""
-        known, dag = self.document.figures.workloads if self.document.figures else {}, trial.workload.dag
-        if figures := known.get(trial.workload.hash):
-            return _name(figures)
-        shape = ", ".join(shape_text(output.shape) for output in dag.outputs)
-        twin = next((f for f in known.values() if (f.shape, f.flops) == (shape, dag.flops)), None)
-        return f"{_name(twin) if twin else shape}, other layout"
+        figures, other = self._kernel(trial), "" if trial.workload.hash in self._known else ", in another layout"
+        return (f"{figures.kernels[0]}: {figures.label} {figures.shape}" if figures else _shape(trial)) + other
 
     def _share_of_budget(self, figures: KernelFigures) -> float:
         spent = self.tuning.progress.spent if self.tuning.progress else {}
@@ -122,7 +137,7 @@ class SearchPanel(Panel):
         failures, figures = self.tuning.failures, self.document.kernel_figures
         self.tables.setTabText(2, f"Failures ({len(failures)})" if failures else "Failures")
         if self.tables.currentWidget() is self.budget:
-            self.budget.set_rows(list(self.document.figures.workloads.values()) if self.document.figures else [])
+            self.budget.set_rows(list(self._known.values()))
             self.budget.choose(figures and figures.workload.hash)
             return
         table, trials = (
@@ -132,5 +147,5 @@ class SearchPanel(Panel):
         table.choose(self.document.selection.trial)
 
 
-def _name(figures: KernelFigures) -> str:
-    return f"{brief_label(figures.label)} {figures.shape}"
+def _shape(trial: Trial) -> str:
+    return ", ".join(shape_text(output.shape) for output in trial.workload.dag.outputs)

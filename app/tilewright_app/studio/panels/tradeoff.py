@@ -20,7 +20,7 @@ INVITATION = (
 
 def _round_size(count: float) -> str:
     """In decimal units, since that is where the ticks fall."""
-    return f"{count / 1e6:g} MB" if count >= 1e6 else f"{count / 1e3:g} kB"
+    return f"{count / 1e6:g} MB" if count >= 1e6 else f"{count / 1e3:g} kB" if count else "0"
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class TradeoffPanel(Panel):
         self.plot = Plot(
             "Latency against workspace; the plan in use in blue",
             _round_size,
-            lambda time: document.time(time) if time else "0",
+            lambda time: document.brief_time(time) if time else "0",
         )
         columns: list[Column[Point]] = [
             Column("Workspace", lambda p: p.bytes, exact_size, unit="bytes"),
@@ -53,6 +53,7 @@ class TradeoffPanel(Panel):
                 lambda p: p.latency,
                 document.time,
                 "Grey is an estimate, for kernels that are not yet timed",
+                unit=document.unit,
                 tint=lambda p: "text" if p.measured else "muted",
             ),
             Column("Slower by", lambda p: p.latency / self.points[0].latency - 1, percent, "Than the fastest plan"),

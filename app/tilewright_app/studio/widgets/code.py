@@ -52,10 +52,12 @@ class CodeView(QPlainTextEdit):
         self._shades, self._shaded = shades, None
         self.viewport().update()
 
-    def reveal(self, lines: Collection[int]) -> None:
-        """Scrolls to the first of `lines`, unless one of them is in sight."""
-        if lines and not any(block.blockNumber() in lines for block in self._in_sight()):
-            self.verticalScrollBar().setValue(self.document().findBlockByNumber(min(lines)).firstLineNumber() - 2)
+    def reveal(self, lines: Collection[int], margin: int = 2) -> None:
+        """Scrolls to `margin` lines above the first of `lines`, unless one of them is in sight."""
+        seen = self._in_sight()
+        whole = seen[:-1] if seen[-1].next().isValid() else seen
+        if lines and not any(block.blockNumber() in lines for block in whole):
+            self.verticalScrollBar().setValue(self.document().findBlockByNumber(min(lines)).firstLineNumber() - margin)
 
     def go_to(self, line: int) -> None:
         self.setTextCursor(QTextCursor(self.document().findBlockByNumber(line)))
@@ -63,10 +65,11 @@ class CodeView(QPlainTextEdit):
 
     def _in_sight(self) -> list[QTextBlock]:
         blocks, block = [], self.firstVisibleBlock()
-        for _ in range(self.viewport().height() // self.fontMetrics().lineSpacing() + 1):
-            if block.isValid():
-                blocks.append(block)
-                block = block.next()
+        room = float(self.viewport().height())
+        while block.isValid() and (room > 0 or not blocks):
+            blocks.append(block)
+            room -= self.blockBoundingRect(block).height()
+            block = block.next()
         return blocks
 
     def _highlight(self, block: QTextBlock) -> None:

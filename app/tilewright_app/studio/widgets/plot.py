@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import pyqtgraph
@@ -38,7 +39,7 @@ class Plot(QWidget):
             axis.setTickDensity(0.8)
             axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
             if logarithmic:
-                axis.tickValues = _decades
+                axis.tickValues = partial(_decades, 1 if side == "bottom" else 2)
         self.message = label(role="muted", wrap=True)
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._pages = QStackedWidget()
@@ -129,10 +130,10 @@ class Plot(QWidget):
             self.picked.emit(points[0].data())
 
 
-def _decades(low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
+def _decades(density: float, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
     """Ticks for a logarithmic axis: at powers of ten, and at 2 and 5 times those where there is room."""
     low, high = sorted((max(low, -30), min(high, 30)))
-    room = pixels / max(high - low, 1e-9)
+    room = density * pixels / max(high - low, 1e-9)
     parts = (1, 2, 5) if room > 230 else (1, 3) if room > 130 else (1,)
-    powers = range(math.floor(low), math.ceil(high) + 1, max(1, math.ceil(30 / max(room, 1))))
+    powers = range(math.floor(low), math.ceil(high) + 1, max(1, math.ceil(60 / max(room, 1))))
     return [(1, [tick for power in powers for part in parts if low <= (tick := power + math.log10(part)) <= high])]

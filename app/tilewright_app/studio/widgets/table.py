@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from PySide6.QtCore import QEvent, QRectF, QSignalBlocker, QSize, Qt, Signal
+from PySide6.QtCore import QEvent, QModelIndex, QPersistentModelIndex, QRectF, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QIcon, QPainter, QPaintEvent, QPixmap, QResizeEvent
-from PySide6.QtWidgets import QTreeWidget, QTreeWidgetItem
+from PySide6.QtWidgets import QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import plain_tip
@@ -31,14 +31,21 @@ class Column(Generic[Row]):
     value: Callable[[Row], Cell]
     text: Callable[[Any], str] | None = None
     tip: str = ""
-    unit: str = ""
+    unit: Callable[[], str] | str = ""
     """Joins the title in a saved table, where figures have no units of their own."""
     bar: bool = False
     whole: bool = False
     """Where room is short, this text is the last to be cut."""
+    is_name: bool = False
+    """A name from the model, of which the end tells most. It is cut at its start."""
     tint: Callable[[Row], str] | None = None
     brief: Callable[[Row], str] | None = None
     """What the cell shows, if that is not the whole value. Its tooltip has the whole."""
+
+    @property
+    def saved_title(self) -> str:
+        unit = self.unit if isinstance(self.unit, str) else self.unit()
+        return f"{self.title} ({unit})" if unit else self.title
 
     def shown(self, row: Row) -> str:
         value = (self.brief or self.value)(row)
@@ -65,12 +72,13 @@ class Table(QTreeWidget, Generic[Row]):
         self.setAlternatingRowColors(True)
         self.setAllColumnsShowFocus(True)
         self.setIconSize(BAR)
-        self.setTextElideMode(Qt.TextElideMode.ElideMiddle)
         self.setHeaderLabels([column.title for column in columns])
         for number, column in enumerate(columns):
             self.headerItem().setToolTip(number, plain_tip(column.tip))
             if column.text and not column.bar:
                 self.headerItem().setTextAlignment(number, RIGHT)
+            if column.is_name:
+                self.setItemDelegateForColumn(number, _KeepingTheEnd(self))
         header = self.header()
         header.setStretchLastSection(False)
         header.setSectionsClickable(True)
@@ -120,7 +128,7 @@ class Table(QTreeWidget, Generic[Row]):
             self._sort_changed(self.header().sortIndicatorSection(), self.header().sortIndicatorOrder())
 
     def cells(self) -> Iterator[list[Cell]]:
-        yield [f"{column.title} ({column.unit})" if column.unit else column.title for column in self.columns]
+        yield [column.saved_title for column in self.columns]
         for row in self.rows:
             yield [column.value(row) for column in self.columns]
 
@@ -144,6 +152,7 @@ class Table(QTreeWidget, Generic[Row]):
 
     def _fill(self, position: int, row: Row) -> None:
         texts, item = [column.shown(row) for column in self.columns], self.topLevelItem(position)
+        texts += [column.tint(row) for column in self.columns if column.tint]
         if item is None or texts == self._texts[position]:
             return
         self._texts[position] = texts
@@ -214,6 +223,12 @@ class Table(QTreeWidget, Generic[Row]):
                 painter.setPen(colours().muted)
                 flags = Qt.AlignmentFlag.AlignCenter | Qt.TextFlag.TextWordWrap
                 painter.drawText(self.viewport().rect().adjusted(12, 0, -12, 0), flags, self.empty)
+
+
+class _KeepingTheEnd(QStyledItemDelegate):
+    def initStyleOption(self, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex) -> None:
+        super().initStyleOption(option, index)
+        option.textElideMode = Qt.TextElideMode.ElideLeft
 
 
 @cache
