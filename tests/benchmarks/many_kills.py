@@ -1,4 +1,4 @@
-"""Kills a tuning with an export at random moments, from its first instant to its last.
+"""Kills a tuning with an export at random moments: half from its first instant to its last, half amid its search.
 
 python -m tests.benchmarks.many_kills [KILLS] [SEED]
 """
@@ -11,7 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.kills import kill_and_check, start_tuning
+from tests.kills import kill_and_check, start_tuning, wait_for_a_trial
 from tests.small_models import write_dense
 
 BUDGET = 5
@@ -31,8 +31,12 @@ def main(kills=100, seed=0):
         model = write_dense(Path(name) / "dense.onnx", rows="rows")
         for number in range(kills + 2):
             shape, started, killed = f"x={10 + number // 5}x48", time.monotonic(), 0 < number <= kills
-            process = start_tuning(model, db, "--shape", shape, "--budget", BUDGET, "--export", out)
-            if killed:
+            budget = 600 if killed and number % 2 else BUDGET
+            process = start_tuning(model, db, "--shape", shape, "--budget", budget, "--export", out)
+            if budget > BUDGET:
+                wait_for_a_trial(process, db, len(kept))
+                time.sleep(rng.uniform(0, 3))
+            elif killed:
                 time.sleep(rng.uniform(0, length))
             else:
                 assert process.wait() == 0, process.communicate()
