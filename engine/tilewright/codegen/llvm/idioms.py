@@ -1,4 +1,4 @@
-"""What small cores do in one instruction, where LLVM would not find it."""
+"""What a core does in an instruction or a few, where LLVM would not find them."""
 
 from collections.abc import Sequence
 
@@ -40,8 +40,31 @@ def _widens_bytes(node: Expr) -> bool:
 
 def expressions_for(target: Target) -> type[Expressions]:
     if target.kind != "mcu":
-        return Expressions
+        return _Avx if target.has("avx2") else Expressions
     return _Helium if target.has("mve") else _Dsp if target.has("dsp") else _Bare
+
+
+class _Avx(Expressions):
+    """Fixed-point scaling multiplies the even lanes and then the odd ones where they lie, and widens no vector."""
+
+    def _compute(self, node: Expr, mask: Value | None) -> Value:
+        if self.indices.lanes in (4, 8, 16) and (factors := _high_product_factors(node)):
+            a, b = (self._value(factor, mask) for factor in factors)
+            if lanes := a.lanes or b.lanes:
+                even, odd = (self._rounded_products(a, b, lanes, shift) for shift in (32, 0))
+                return self.writer.shuffle(even, [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)], odd)
+        return super()._compute(node, mask)
+
+    def _rounded_products(self, a: Value, b: Value, lanes: int, shift: int) -> Value:
+        """Those of the lanes that `shift` moves to the top of each pair, as their low and high words."""
+        writer, halves = self.writer, []
+        for factor in (a, b):
+            pairs = writer.convert("bitcast", writer.spread(factor, lanes), "i64", lanes // 2)
+            halves.append(
+                writer.binary("ashr", writer.binary("shl", pairs, constant("i64", shift)), constant("i64", 32))
+            )
+        rounded = writer.binary("add", writer.binary("mul", *halves), constant("i64", 2**31))
+        return writer.convert("bitcast", rounded, "i32", lanes)
 
 
 class _Bare(Expressions):

@@ -9,7 +9,9 @@ import pytest
 from tests.engine.cpus import CPUS
 from tests.engine.graph.dots.products import convolution, drawn, matrices
 from tests.engine.graph.dots.test_integers import S8, U8S8, check, instructions
+from tests.engine.importers.onnx.models import Constant, one_node
 from tilewright.graph.dots.narrow import with_ranges_stated
+from tilewright.graph.partition import partition
 from tilewright.graph.variants import variant_names
 from tilewright.search.space import Space
 from tilewright.tensor.workload import Workload
@@ -22,10 +24,10 @@ LAYERS = {
 }
 
 
-def with_weights(product, low=-64, high=64, seed=0):
+def with_weights(product, seed=0):
     """The product as a model with such weights has it, and its inputs."""
     data, weights = product.inputs(np.random.default_rng(seed))
-    weights, dag = weights.clip(low, high), product.workload.dag
+    weights, dag = weights.clip(-64, 64), product.workload.dag
     stated = with_ranges_stated(dag, [None, weights if dag.inputs[1].constant else None])
     return replace(product, workload=Workload.of(stated)), [data, weights]
 
@@ -39,10 +41,12 @@ def test_the_first_schedule_multiplies_bytes_and_is_exact(layer, cpu):
     check(product, CPUS[cpu], schedule, inputs)
 
 
-@pytest.mark.parametrize(("low", "high"), [(-65, 64), (-64, 65)])
-def test_weights_that_could_saturate_are_not_offered_it(low, high):
-    product, _ = with_weights(LAYERS["dense"], low, high)
-    assert "dot u8s7" not in variant_names(product.workload)
+@pytest.mark.parametrize(("low", "high", "offered"), [(-64, 64, True), (-65, 64, False), (-64, 65, False)])
+def test_a_model_is_offered_it_only_if_no_weight_could_saturate(low, high, offered):
+    weights = np.zeros((64, 32), np.int8)
+    weights[5, 7], weights[63, 31] = low, high
+    (kernel,) = partition(one_node("MatMulInteger", np.zeros((32, 64), np.uint8), Constant(weights)).graph()).kernels
+    assert ("dot u8s7" in variant_names(kernel.workload, CPUS["avx2"])) is offered
 
 
 @pytest.mark.parametrize("seed", range(10))
