@@ -35,8 +35,11 @@ class _Group:
     sealed: bool = False
 
 
-def fuse(graph: Graph) -> list[list[Node]]:
-    """Groups in an order in which they can run. Only a group's last node is read from outside it."""
+def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
+    """Groups in an order in which they can run. Only a group's last node is read from outside it.
+
+    With `chains`, products that pass much data share a group. That pays only where there is a cache to keep it in.
+    """
     readers: dict[str, list[Node]] = {}
     for node in graph.nodes:
         for name in node.inputs:
@@ -80,7 +83,7 @@ def fuse(graph: Graph) -> list[list[Node]]:
         if stepped or not joins:
             in_step.add(node)
 
-    ends = [node for node in graph.nodes if groups[node].nodes[0] is node and groups[node].heavy]
+    ends = [node for node in graph.nodes if chains and groups[node].nodes[0] is node and groups[node].heavy]
     for node in sorted(ends, key=lambda node: -node.dag.outputs[0].bytes):
         producer, consumer = groups[node], only_group(node)
         if consumer is not None and _worth_chaining(producer, consumer, node.dag.outputs[0]):

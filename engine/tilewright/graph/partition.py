@@ -25,14 +25,14 @@ _LARGEST_VIEW = 1 << 25
 """In elements. A larger reshape is left as a copy, since the proof would take too much memory."""
 
 
-def partition(graph: Graph, layout: str = LAYOUTS[0]) -> KernelGraph:
+def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True) -> KernelGraph:
     if layout not in LAYOUTS:
         raise UserError(f"'{layout}' is not a layout policy; choose one of {', '.join(LAYOUTS)}")
     row_major = {*graph.outputs, *(state.updated for state in graph.states)}
     layouts: dict[str, Layout | None] = {}
     kernels, views = [], dict[str, str]()
     workloads: dict[Workload, Workload] = {}
-    for nodes in fuse(graph):
+    for nodes in fuse(graph, chains=chains):
         last = nodes[-1]
         dag, inputs = _composed(graph, nodes)
         if len(inputs) == 1 and layouts.get(inputs[0]) is None and _is_reshape(dag):

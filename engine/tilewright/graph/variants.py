@@ -8,6 +8,7 @@ from tilewright.errors import IllegalStep
 from tilewright.graph.dots import dot_rewrites
 from tilewright.graph.gathering import gathering_rewrites
 from tilewright.graph.matrices import matrix_rewrites
+from tilewright.graph.separable import separable_rewrites
 from tilewright.graph.winograd import winograd_rewrites
 from tilewright.targets.target import Target
 from tilewright.tensor.dag import Dag, producers
@@ -21,7 +22,13 @@ DIRECT = "direct"
 Rewrites = Callable[[Dag, Target | None], Mapping[str, Callable[[], Dag]]]
 """The variants that one family has for a DAG, by name: those worth trying on a target, or with None all of them."""
 
-FAMILIES: tuple[Rewrites, ...] = (gathering_rewrites, winograd_rewrites, dot_rewrites, matrix_rewrites)
+FAMILIES: tuple[Rewrites, ...] = (
+    gathering_rewrites,
+    winograd_rewrites,
+    separable_rewrites,
+    dot_rewrites,
+    matrix_rewrites,
+)
 
 
 @dataclass(frozen=True, eq=False)

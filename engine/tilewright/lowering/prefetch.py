@@ -12,6 +12,8 @@ from tilewright.schedule.loops import Annotation, joined
 from tilewright.schedule.nests import NestLoop
 
 _MOST_LINES = 8
+_LEAST_BYTES = 3
+"""A panel that needs less for each iteration is reused so often that the hints cost more than the wait."""
 
 
 def prefetches(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
@@ -29,6 +31,8 @@ def prefetches(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
     panel = (high - low + 1) * read.dtype.bytes
     extents = [loop.extent for loop in running[first:]]
     step = -(-panel // math.prod(extents))
+    if step < _LEAST_BYTES:
+        return ()
     iteration = joined([Affine.of(loop.var) for loop in running[first:]], extents)
     ahead = (start + low) * read.dtype.bytes + panel + iteration * step
     lines = -(-step // line_bytes)

@@ -121,7 +121,7 @@ def _stage(bound: Nests, nest: Nest, target: Target, threads: int) -> tuple[floa
         coldest = max((x for x in streams if x.cold), key=lambda x: _footprint(x, {loop.var for loop in loops}))
         passes, split = _passes(coldest, running)
         first, wait = cycles / max(passes / (1 if split else workers), 1), fetching / (workers if split else 1)
-        cycles += max(wait - 0.9 * first, 0) + min(sum(time * exposed for time, exposed in cold) / workers, wait, first)
+        cycles += max(wait - 0.7 * first, 0) + min(sum(time * exposed for time, exposed in cold) / workers, wait, first)
     if any(x.annotation is Annotation.PARALLEL for x in nest.loops):
         cycles += _FORK_CYCLES * nest.runs * (threads > 1)
     redone = (

@@ -55,7 +55,13 @@ def odd_groups():
     return grouped(3, 5, 26)
 
 
-@pytest.mark.parametrize("make", [product, block, attention, pooled, narrow_groups, odd_groups])
+def mirrored_colours():
+    lines = [("a", "Conv", "x u", {}), ("b", "Pad", "a p", {"mode": "reflect"}), ("y", "Conv", "b w", {})]
+    constants = {"u": (40, 2, 1, 1), "p": np.int64([0, 0, 2, 2] * 2), "w": (3, 40, 5, 5)}
+    return last_workload(lines, {"x": (1, 2, 9, 11)}, constants)
+
+
+@pytest.mark.parametrize("make", [product, block, attention, pooled, narrow_groups, odd_groups, mirrored_colours])
 def test_any_choices_give_a_legal_schedule_and_the_right_result(make):
     workload, rng = make(), random.Random(0)
     inputs = [np.random.default_rng(n).standard_normal(t.shape, np.float32) for n, t in enumerate(workload.dag.inputs)]

@@ -48,11 +48,13 @@ def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
 
 @lru_cache(maxsize=256)
 def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
-    """Each guarded copy that a window reads, and whether its elements are reused enough to be worth storing."""
+    """Each guarded or mirrored copy that a window reads, and whether it is reused enough to be worth storing."""
     after, found = inlined(state, fixed), []
     for stage in state.stages:
         body = stage.tensor.body
-        if after[stage.name].inlined and isinstance(body, Op) and body.code is Opcode.SELECT:
+        guarded = isinstance(body, Op) and body.code is Opcode.SELECT
+        mirrored = isinstance(body, Load) and None in map(AffineForms({}), body.indices)
+        if after[stage.name].inlined and (guarded or mirrored):
             readers = [after[name].tensor for name in after.readers[stage.name]]
             if stage.name not in fixed and any(map(is_heavy, readers)):
                 found.append((stage.name, sum(map(points, readers)) > 30 * stage.tensor.size))

@@ -98,11 +98,14 @@ def factor_lanes(draft: Draft, group: Group, axis: str, lanes: int, choose: Choo
     return f"{work.name}.rf"
 
 
-def reduce_across(draft: Draft, group: Group, partial: str, site: Site | None, rows: Sequence[str]) -> None:
+def reduce_across(
+    draft: Draft, group: Group, partial: str, site: Site | None, rows: Sequence[str], filters: Sequence[str]
+) -> None:
     """Both halves of a factored reduction, for each tile of the head."""
     work, tensor = group.work, draft.state[partial].tensor
     draft.attach([work.name, partial], site)
-    tile = [*([draft.fused(partial, rows)] if rows and site is not None else []), tensor.axes[-1].name]
+    tile = [*([draft.fused(partial, rows)] if rows else []), *filters] if site is not None else []
+    tile.append(tensor.axes[-1].name)
     strides = dict(zip((axis.name for axis in tensor.reduce_axes), _strides(group).values(), strict=True))
     draft.reorder(partial, [*sorted(strides, key=lambda name: -strides[name]), *tile])
     draft.unroll(partial, tile, vectorize_last=True)

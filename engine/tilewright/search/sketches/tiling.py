@@ -29,6 +29,8 @@ from tilewright.targets.target import Target
 from tilewright.tensor.dag import is_heavy
 from tilewright.tensor.expr import Reduce, Scan
 
+_FEW_FILTERS = 6
+
 
 class Tiling(Draft):
     def __init__(self, state: State, group: Group, setting: Setting, target: Target, choose: Chooser) -> None:
@@ -55,10 +57,12 @@ class Tiling(Draft):
         if group.is_flat and column and not self.setting.guests and self.state[self.name].site is None:
             column = self._merged(axes)
             axes = [column]
-        batch, rows = self._batch_and_rows([axis for axis in axes if axis != column], column)
+        filters = self._few_filters(axes) if across and self.heavy else []
+        unrolled += filters
+        batch, rows = self._batch_and_rows([axis for axis in axes if axis not in (column, *filters)], column)
         flat = len(rows) > 1 and self.choose.flag(f"{self.name}.flat", self._favours_flat(rows))
         row = self._merged(rows) if flat else rows[-1] if rows else ""
-        height, width = self._register_tile(row, column, across)
+        height, width = self._rows_across(row, filters) if across else self._register_tile(row, column)
         above = rows[-2] if len(rows) > 1 and not flat else ""
         batch += [] if flat else rows[:-2]
         outer, middle, tile = self._blocks(batch, (above, row, column), height, width)
@@ -68,7 +72,7 @@ class Tiling(Draft):
         inside = Site(self.name, middle[-1]) if middle else self.site
         tiled = [group.names.get(axis, axis) for axis in (rows if flat else rows[-1:])]
         if partial:
-            reduce_across(self, group, partial, inside, tiled)
+            reduce_across(self, group, partial, inside, tiled, [group.names[axis] for axis in filters])
         elif group.work is not group.head:
             self.attach([group.work.name], inside)
             tile = [
@@ -124,16 +128,24 @@ class Tiling(Draft):
         even = all(x.strides.get(names[0], 0) == x.strides.get(names[1], 0) * width for x in self.group.operands)
         return even and (self.setting.guests != "rows" or self.state[self.name].site is not None)
 
-    def _register_tile(self, row: str, column: str, across: str) -> tuple[int, int]:
+    def _few_filters(self, axes: Sequence[str]) -> list[str]:
+        """An axis too short for a vector, as an image's colours are, can still share each load of the data."""
+        sharing = [axis for axis in axes if not all(self.group.depends(x, axis) for x in self.group.operands)]
+        return [axis for axis in sharing if 1 < self.extents[axis] <= _FEW_FILTERS][-1:]
+
+    def _rows_across(self, row: str, filters: Sequence[str]) -> tuple[int, int]:
+        """The tile of a reduction that is vectorized along its depth."""
+        each = math.prod(self.extents[axis] for axis in filters)
+        most = min(self.extents.get(row, 1), max(((self.target.vector_registers or 10) - 1) // each - 1, 1))
+        heights = (4, 2, 1) if self.heavy else (1, 2, 4)
+        return self.choose(f"{self.name}.rows", [n for n in heights if n <= most]), 1
+
+    def _register_tile(self, row: str, column: str) -> tuple[int, int]:
         rows, columns = self.extents.get(row, 1), self.extents.get(column, 1)
         if not self.reduces:
             most = max(1, 16 // self.lanes) if self.group.transforms or self.group.transposes(column) else 4
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [-(-columns // self.lanes)]
             return 1, self.choose(f"{self.name}.vectors", widths if self.lanes > 1 else [1, 2, 4])
-        if across:
-            return self.choose(
-                f"{self.name}.rows", [n for n in ((4, 2, 1) if self.heavy else (1, 2, 4)) if n <= rows]
-            ), 1
         shares = self.group.shares_rows(column)
         names = [x.name for x in dot_instructions(self.group, column, columns, self.target)]
         self.intrinsic = INTRINSICS.get(self.choose(f"{self.name}.intrinsic", names or [""]))
