@@ -65,7 +65,8 @@ def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
 def inlined(state: State, kept: frozenset[str]) -> State:
     after_heavy: set[str] = set()
     for stage in state.stages:
-        if is_heavy(stage.tensor) or (isinstance(stage.tensor.body, Expr) and after_heavy.intersection(stage.sources)):
+        sources = [x for x in stage.sources if x in after_heavy and len(state.readers[x]) == 1]  # others are stored
+        if is_heavy(stage.tensor) or (isinstance(stage.tensor.body, Expr) and sources):
             after_heavy.add(stage.name)
     for stage in reversed(state.stages):
         movable = isinstance(stage.tensor.body, Expr) and stage.has_loops and not state.is_output(stage.name)
