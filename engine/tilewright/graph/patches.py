@@ -104,7 +104,10 @@ class _Builder:
 
     def _rows(self, reader: Kernel, tensor: Tensor, wanted: Band | None, name: str, stored: Band | None) -> str:
         """A value with just the wanted rows of one that has the stored ones."""
-        if wanted is None or wanted == (stored := stored or Band(wanted.dimension, 0, tensor.shape[wanted.dimension])):
+        if wanted is None:
+            return name
+        stored = stored or Band(wanted.dimension, 0, tensor.shape[wanted.dimension])
+        if wanted == stored:
             return name
         source = replace(tensor, shape=put(tensor.shape, stored.dimension, stored.rows))
         rows = range(wanted.start - stored.start, wanted.stop - stored.start)
