@@ -6,16 +6,24 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.small_models import WEIGHTS, dense_input
+from tests.small_models import WEIGHTS, dense_input, write_dense
 from tilewright.engine.workbench import precisions
 from tilewright.targets.host import host_target
 
 needs_bf16 = pytest.mark.skipif("bf16" not in precisions(host_target()), reason="the CPU lacks bf16")
+ROWS = 2
+"""So few that the kernel waits for its weights, and bf16 is the faster on every CPU."""
+
+
+@pytest.fixture
+def dense(tmp_path):
+    write_dense(tmp_path / "dense.onnx", ROWS)
+    return tmp_path / "dense.onnx"
 
 
 @pytest.fixture
 def files(tmp_path):
-    np.savez(tmp_path / "in.npz", x=dense_input())
+    np.savez(tmp_path / "in.npz", x=dense_input(ROWS))
     return "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz"
 
 
@@ -33,8 +41,8 @@ def test_a_target_without_the_instructions_refuses_bf16(tilewright, dense):
 @needs_bf16
 def test_run_rounds_the_factors_and_reports_the_error_on_the_given_inputs(tilewright, dense, files):
     result = tilewright.json("run", dense, *files, "--precision", "bf16")
-    x, weights = (array.astype(ml_dtypes.bfloat16).astype(np.float64) for array in (dense_input(), WEIGHTS))
-    rounded, exact = np.maximum(x @ weights, 0), np.maximum(dense_input() @ WEIGHTS, 0)
+    x, weights = (array.astype(ml_dtypes.bfloat16).astype(np.float64) for array in (dense_input(ROWS), WEIGHTS))
+    rounded, exact = np.maximum(x @ weights, 0), np.maximum(dense_input(ROWS) @ WEIGHTS, 0)
     np.testing.assert_allclose(np.load(files[-1])["y"], rounded, atol=1e-4)
     assert result["added_error"] == pytest.approx(np.abs(rounded - exact).max() / exact.max(), rel=0.01)
 

@@ -63,7 +63,7 @@ class _Avx(Expressions):
             halves.append(
                 writer.binary("ashr", writer.binary("shl", pairs, constant("i64", shift)), constant("i64", 32))
             )
-        rounded = writer.binary("add", writer.binary("mul", *halves), constant("i64", 2**31))
+        rounded = writer.binary("add", writer.binary("mul", halves[0], halves[1]), constant("i64", 2**31))
         return writer.convert("bitcast", rounded, "i32", lanes)
 
 

@@ -52,14 +52,14 @@ _FORMS = {
 
 def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
     products = [found for stage in dag.stages if stage not in dag.within_scan and (found := Product.of(stage))]
-    found = {
+    offered = {
         name: partial(_rewritten, dag, form)
         for name, form in _FORMS.items()
         if (target is None or (target.kind == "cpu" and form.suits(target))) and any(map(form.rewrite, products))
     }
-    if target and "dot u8s7" in found:
-        found.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
-    return found
+    if target and "dot u8s7" in offered:
+        offered.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
+    return offered
 
 
 def _rewritten(dag: Dag, form: _Form) -> Dag:
