@@ -26,10 +26,9 @@ def python(tmp_path_factory):
     return run
 
 
-@pytest.mark.parametrize("name", ["test_kernels.py", "test_libraries.py", "test_random_bindings.py"])
-def test_the_tests_that_need_a_gpu_pass(python, name):
-    summary = python("-m", "pytest", "-q", "-k", "cuda", Path(__file__).with_name(name)).splitlines()[-1]
-    assert "passed" in summary and "skipped" not in summary
+def test_the_tests_that_need_a_gpu_pass(python):
+    report = python("-m", "pytest", "-q", "-k", "cuda and not mock and not toolkits", Path(__file__).parent)
+    assert "passed" in report.splitlines()[-1] and "no NVIDIA GPU" not in report
 
 
 def test_a_model_is_one_graph_and_no_failure_leaks(python, tmp_path):

@@ -14,6 +14,7 @@ from tests.engine.gpu.kit import local_target, run_on_gpu
 from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
 from tilewright.errors import IllegalStep
 from tilewright.graph.variants import variant_names
+from tilewright.lowering.ir import For
 from tilewright.lowering.pipeline import lower
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import CacheRead, CacheWrite, ComputeAt
@@ -24,6 +25,8 @@ from tilewright.tensor.evaluate import evaluate
 ANNOTATIONS = (
     ("thread.x",) * 4 + ("thread.y", "block.x") * 2 + ("thread.z", "block.y", "vthread", "unroll", "vectorize")
 )
+MOST_TRIPS = 3000
+"""Random steps leave much to one thread, which the mock driver runs slowly."""
 
 
 def check(workload, schedule, target, seed):
@@ -35,10 +38,19 @@ def check(workload, schedule, target, seed):
 
 
 def small_workload(rng):
-    """Random steps leave much to one thread, which the mock driver runs slowly."""
     while sum(map(points, (workload := random_workload(rng)).dag.stages)) > 1000:
         pass
     return workload
+
+
+def trips(block):
+    """How many statements one thread runs."""
+    total = 0
+    for statement in block:
+        inner = trips(getattr(statement, "body", getattr(statement, "then", ()))) or 1
+        alone = isinstance(statement, For) and not statement.annotation.is_binding
+        total += inner * statement.stop if alone else inner
+    return total
 
 
 def with_shared_cache(state, rng):
@@ -62,8 +74,8 @@ def stepped(seed, target):
             )
             for step in proposed.steps[len(state.steps) :]:
                 with contextlib.suppress(IllegalStep):
-                    lower(later := state.apply(step), target)
-                    state = later
+                    if trips(lower(later := state.apply(step), target).function.body) <= MOST_TRIPS:
+                        state = later
     return workload, Schedule(steps=state.steps), target
 
 
