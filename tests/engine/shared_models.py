@@ -1,4 +1,4 @@
-"""Runs the models in ../shared through exported libraries: untuned, after a short tune, and scheduled at random.
+"""Runs the models and edge cases in ../shared as libraries: untuned, after a short tune, and scheduled at random.
 
 python -m tests.engine.shared_models [--budget SECONDS] [PATTERN]
 """
@@ -82,7 +82,8 @@ def main():
     parser.add_argument("--budget", type=float, default=10, help="seconds of tuning for each model")
     parser.add_argument("pattern", nargs="?", default="")
     options, failures = parser.parse_args(), 0
-    for path in (path for path in model_files(SHARED / "models") if re.search(options.pattern, path.name)):
+    paths = [*model_files(SHARED / "models"), *model_files(SHARED / "edge")]
+    for path in (path for path in paths if re.search(options.pattern, path.as_posix())):
         with (
             tempfile.TemporaryDirectory() as name,
             tilewright.load(path, shapes=shapes_of(path), db=Path(name, "db")) as model,

@@ -109,6 +109,7 @@ def page(results):
         "they store the rounding noise of a float32 FFT where the exact result is 0.",
         "",
         "A *function* is expanded into other operators, as the specification defines it.",
+        "Compress and NonZero work only where constants decide their shape.",
         "[Models](models.md) explains what is refused, and why.",
         "",
         "| Operator | Form | Cases passed | Refused |",
