@@ -142,8 +142,8 @@ def _spans(roots: Sequence[Expr], box: Mapping[Axis, Span], tables: Mapping[Tens
                 if code in OPERATIONS or code is Opcode.SELECT:
                     exact = functools.reduce(np.logical_and, [np.equal(*span) for span in given])
                     points = [np.asarray(s[0]).astype(arg.dtype.numpy) for s, arg in zip(given, args, strict=True)]
-                    value = np.asarray(OPERATIONS.get(code, np.where)(*points)).astype(node.dtype.numpy)
-                    low, high = (np.where(exact, value.astype(np.float64), end) for end in (low, high))
+                    result = np.asarray(OPERATIONS.get(code, np.where)(*points)).astype(node.dtype.numpy)
+                    low, high = (np.where(exact, result.astype(np.float64), end) for end in (low, high))
                 spans[node] = low, high
     return spans
 

@@ -7,7 +7,7 @@ import json
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from tilewright.devices.catalogue import kind_of, list_devices
 from tilewright.errors import UserError
@@ -73,7 +73,7 @@ def forget(name: str) -> None:
 def note_test(name: str, target: str, works: bool, log: str, **facts: str) -> None:
     """`facts` are the description, identity and unit of a device that answered."""
     entry, text = entry_for(name), f"{time.strftime('%Y-%m-%d %H:%M:%S')}, target {target}\n{log}"
-    known = {key: facts.get(key, getattr(entry, key)) for key in ("description", "identity", "unit")}
+    known: dict[str, Any] = {key: facts.get(key, getattr(entry, key)) for key in ("description", "identity", "unit")}
     target = _lasting(target) if works else entry.target
     log_now = (*entry.log, text)[-_TESTS_KEPT:]
     _store(replace(entry, target=target, state="works" if works else "failed", log=log_now, **known))

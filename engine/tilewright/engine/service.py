@@ -61,6 +61,8 @@ class Service:
     def _open(self, command: commands.Open, job: Job) -> None:
         source, earlier = command.source, self._slots.pop(command.model, None)
         origin = replace(source, schedule_rules={}), source.path.stat().st_mtime_ns if source.path.exists() else 0
+        if earlier and earlier.origin != origin:
+            self._workbench.forget(earlier.graph)
         graph = earlier.graph if earlier and earlier.origin == origin else read_graph(source)
         slot = self._slots[command.model] = _Slot(origin, graph)
         job.emit(events.GraphLoaded, graph)
@@ -79,7 +81,8 @@ class Service:
 
     @_serve.register
     def _close(self, command: commands.Close, job: Job) -> None:
-        self._slots.pop(command.model, None)
+        if slot := self._slots.pop(command.model, None):
+            self._workbench.forget(slot.graph)
 
     @_serve.register
     def _tune(self, command: commands.Tune, job: Job) -> None:

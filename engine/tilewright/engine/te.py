@@ -62,7 +62,7 @@ def placeholder(shape: Sequence[int], dtype: Any = "float32", name: str = "input
 
 def axis(extent: int, name: str = "r") -> Axis:
     """A variable to reduce over."""
-    return te.axis(*_shape([extent], name), name)
+    return te.axis(_shape([extent], name)[0], name)
 
 
 def compute(

@@ -61,13 +61,15 @@ class GovernedLane:
     lane: Lane
     clock: Clock
     over: Callable[[], bool]
+    late: Callable[[], bool] = lambda: False
+    """Whether a whole batch might be compiled only to be dropped."""
     is_claiming: bool = False
     """Whether its thread holds cores, or waits for them."""
     _calling: bool = False
 
     @property
     def batch(self) -> int:
-        return self.lane.batch
+        return 1 if self.late() else self.lane.batch
 
     def working(self, *, urgent: bool = False) -> AbstractContextManager[None]:
         return self._claiming(self.lane.working(urgent=urgent))

@@ -4,7 +4,6 @@ import threading
 from collections import deque
 from collections.abc import Sequence
 from typing import Self
-from weakref import WeakKeyDictionary
 
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices import runner
@@ -63,7 +62,7 @@ class Lab:
         self.compiles: deque[tuple[float, float]] = deque(maxlen=20)
         """The wall-clock and the CPU seconds of the latest."""
         self._built: dict[Workload, list[tuple[Schedule, BuiltKernel]]] = {}
-        self._partitions: WeakKeyDictionary[Graph, dict[tuple[str, Patching | None], KernelGraph]] = WeakKeyDictionary()
+        self._partitions: dict[Graph, dict[tuple[str, Patching | None], KernelGraph]] = {}
         self._peaks: list[Peaks | None] = []
         self._lock, self._probing = threading.Lock(), threading.Lock()
 
@@ -103,16 +102,20 @@ class Lab:
         return self._peaks[0] if self._peaks else None
 
     def kernels(self, graph: Graph, layout: str, patching: Patching | None = None) -> KernelGraph:
-        """The same object for as long as the graph lives. Unless it is given, the target decides on patches."""
+        """The same object until the graph is forgotten. Unless it is given, the target decides on patches."""
         with self._lock:
             known = self._partitions.setdefault(graph, {})
             if (layout, None) not in known:
-                whole = partition(graph, layout)
+                whole = partition(graph, layout, chains=self.target.kind != "mcu")
                 default = default_patching(whole, self.target)
                 known[layout, None] = known[layout, default] = in_patches(whole, default) if default else whole
             if patching and (layout, patching) not in known:
                 known[layout, patching] = in_patches(known[layout, None].whole or known[layout, None], patching)
             return known[layout, patching]
+
+    def forget(self, graph: Graph) -> None:
+        with self._lock:
+            self._partitions.pop(graph, None)
 
     def partitions(self, graph: Graph) -> list[KernelGraph]:
         """The graph under each layout that has been asked for."""

@@ -223,8 +223,8 @@ class Rounds:
             least = min((entry.trial.predicted for entry in task.entries if entry.trial.predicted), default=1.0)
             seen = frozenset(task.seen)
         task.starts = [start for start in task.starts if candidates.digest(start.schedule) not in seen]
-        known = (seen, task.elites(_ELITES), task.starts, self._learner.trees, least)
-        return evolution.Request(*self._place(task), count, _BREEDING_SECONDS, self._rng.getrandbits(64), *known)
+        wanted = (*self._place(task), count, _BREEDING_SECONDS, self._rng.getrandbits(64))
+        return evolution.Request(*wanted, seen, task.elites(_ELITES), task.starts, self._learner.trees, least)
 
     def _try(
         self, lane: GovernedLane, station: Station, task: Task, chosen: Iterable[Candidate], *, again: bool = False

@@ -4,7 +4,7 @@ import contextlib
 import queue
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field, replace
 
 from tilewright.devices.worker import DeviceLost, WorkerLost
@@ -36,6 +36,9 @@ from tilewright.search.trials import subjects
 _TICK_SECONDS = 0.1
 _GRACE_SECONDS = 0.5
 """How long a job may run on after the search's time is up."""
+
+_BATCH_SECONDS = 0.8
+"""How long it takes to time what the lanes have compiled."""
 
 _FINALS_OVERRUN = 0.02
 """Finals that are later than this share of the budget are given up."""
@@ -74,7 +77,7 @@ class Tuning:
             raise UserError(f"there is no search policy '{options.policy}'; use {' or '.join(POLICIES)}")
         self._lab, self._graph, self._options = lab, graph, options
         self._clock = Clock(options.started)
-        self._lanes = [GovernedLane(lane, self._clock, self._is_over) for lane in lab.lanes()]
+        self._lanes = [GovernedLane(lane, self._clock, self._is_over, self._is_late) for lane in lab.lanes()]
         self._scheduler = Scheduler()
         self._events: queue.SimpleQueue[Event | BaseException | None] = queue.SimpleQueue()
         self._deadline = options.budget
@@ -95,7 +98,7 @@ class Tuning:
         for lane in self._lanes:
             lane.interrupt()
 
-    def events(self) -> Iterator[Event]:
+    def events(self) -> Generator[Event]:
         """Runs the tuning. Closing the iterator ends it at once, with every trial kept."""
         director = self._thread(self._direct)
         told, shown, last_shown = 0.0, None, 0.0
@@ -149,6 +152,9 @@ class Tuning:
     def _is_over(self) -> bool:
         """However short the budget, a run makes one trial."""
         return self._clock.elapsed > self._deadline and bool(self._trials or self._leader())
+
+    def _is_late(self) -> bool:
+        return self._clock.elapsed > self._deadline - _BATCH_SECONDS * self._lab.slowdown
 
     def _report(self, message: str) -> None:
         if message not in self._notices:

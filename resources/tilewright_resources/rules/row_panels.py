@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from tilewright import Annotate, Reorder, Split, State, register_rule
-from tilewright.targets.target import Target
+from tilewright import Annotate, Reorder, Split, State, Target, register_rule
 
 
 @register_rule("cpu.row_panels")
