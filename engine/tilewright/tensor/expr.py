@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import TypeAlias
+from typing import NoReturn, TypeAlias
 
 import numpy as np
 
@@ -97,6 +97,7 @@ class Expr:
     __rshift__, __rrshift__ = _operator(Opcode.SHR), _operator(Opcode.SHR, swap=True)
     __lt__, __gt__ = _operator(Opcode.LT), _operator(Opcode.LT, swap=True)
     __le__, __ge__ = _operator(Opcode.LE), _operator(Opcode.LE, swap=True)
+    __pow__, __rpow__ = _operator(Opcode.POW), _operator(Opcode.POW, swap=True)
     equal, not_equal = _operator(Opcode.EQ), _operator(Opcode.NE)
 
     def __neg__(self) -> Expr:
@@ -183,6 +184,12 @@ class Reduce:
     values: tuple[Expr, ...]
     identity: tuple[Const, ...]
     combine: tuple[Expr, ...]
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise UserError("a reduction must be the whole value of a compute; read its result in a second compute")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __rtruediv__ = _refuse
+    __pow__ = __neg__ = __abs__ = __lt__ = __gt__ = astype = _refuse
 
     @property
     def code(self) -> Opcode | None:
@@ -311,6 +318,10 @@ def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
     """An expression as it is, or a number as a constant of `dtype` (by default bool, int32 or float32)."""
     if isinstance(value, Expr):
         return value
+    if isinstance(value, Reduce):
+        value._refuse()
+    if not hasattr(value, "__float__"):
+        raise UserError(f"{value!r} is neither a number nor an expression, such as the element x[i, j]")
     if dtype is None:
         whole = isinstance(value, int | np.integer)
         dtype = DType.BOOL if isinstance(value, bool | np.bool_) else INDEX if whole else DType.FLOAT32

@@ -119,6 +119,10 @@ X, R = te.placeholder((8, 4), name="x"), te.axis(4)
     [
         (lambda i: te.select(i == 0, X[i, 0], 1), r"write a.equal\(b\)"),
         (lambda i, j: X[i, j], "a function that takes 1 indices"),
+        (lambda i: te.sum(X[i, R], R) / 4, "in a second compute"),
+        (lambda i: te.sqrt(te.sum(X[i, R] ** 2, R)), "in a second compute"),
+        (lambda i: X[i, :], "neither a number nor an expression"),
+        (lambda i: None, "neither a number nor an expression"),
         (lambda i: te.exp(i), "applies exp to int32, but it takes floats"),
         (lambda i: X[i, 0] // 2, "applies floordiv to float32"),
         (lambda i: X[i, 0] & X[i, 1], "takes integers or bool"),
