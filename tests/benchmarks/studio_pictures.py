@@ -76,8 +76,13 @@ def tour(studio, options):
 def every_view(studio, options):
     for name in options.models:
         workspace = tuned(studio, model_file(name, options.folder), options.budget)
-        click(studio.show(workspace.check).random)
-        click(studio.show(workspace.tradeoff).find_plans)
+        for panel, start in (
+            (workspace.check, workspace.check.random),
+            (workspace.tradeoff, workspace.tradeoff.find_plans),
+        ):
+            studio.show(panel)
+            click(start)
+            studio.settle(600)
         for size, theme in itertools.product(SIZES, ("light", "dark")):
             arrange(studio, size, theme)
             for panel in workspace.panels[1:]:

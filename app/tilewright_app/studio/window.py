@@ -135,7 +135,7 @@ class Window(QMainWindow):
         if isinstance(page, Workspace):
             self.client.send(commands.Close(page.document.number), self, lambda _: self._collecting.start())
         self.tabs.removeTab(self.tabs.indexOf(page))
-        if page is self._latest:
+        if self._latest is page:
             self._latest = next(reversed(self.workspaces), None)
         page.deleteLater()
 

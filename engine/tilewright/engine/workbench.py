@@ -11,6 +11,7 @@ from tilewright.devices.gpu.local import fitted_target
 from tilewright.devices.workers import Workers
 from tilewright.engine.options import Machine
 from tilewright.errors import UserError
+from tilewright.graph.model import Graph
 from tilewright.records.database import Records
 from tilewright.schedule.intrinsics import INTRINSICS
 from tilewright.schedule.intrinsics.gpu import PRECISIONS
@@ -63,6 +64,12 @@ class Workbench:
             if (key := (target, threads, machine.device, recalling)) not in self._labs:
                 self._labs[key] = Lab(self.workers, self.records, target, threads, machine.device, recalling=recalling)
             return self._labs[key]
+
+    def forget(self, graph: Graph) -> None:
+        """Frees what the labs keep of a graph, which holds all its weights."""
+        with self._lock:
+            for lab in self._labs.values():
+                lab.forget(graph)
 
     def _usual_threads(self, target: Target, device: str | None, model: str | None) -> int:
         for run in self.records.runs() if model else ():

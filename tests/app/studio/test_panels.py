@@ -227,7 +227,7 @@ def test_a_marked_stage_is_tuned_by_a_rule_from_a_file(studio, tmp_path):
     studio.tune_until(lambda: "cpu.row_panels" in {trial.rule for trial in workspace.search.trials.rows})
 
 
-def test_devices_are_listed_added_and_tested(studio):
+def test_devices_are_listed_added_and_tested(studio, tmp_path):
     studio.press(Qt.Key.Key_D, CONTROL)
     studio.settle()
     panel = studio.window.tabs.currentWidget()
@@ -238,6 +238,10 @@ def test_devices_are_listed_added_and_tested(studio):
 
     type_into(panel.address, "abacus")
     QTest.keyClick(panel.address, Qt.Key.Key_Return)
+    assert "abacus" in panel.notice.message.text() and "abacus" not in panel.entries
+
+    type_into(panel.address, f"serial:{tmp_path / 'unplugged'}")
+    QTest.keyClick(panel.address, Qt.Key.Key_Return)
     click(panel.test)
     studio.settle()
-    assert panel.table.chosen()[0].state == "failed" and "abacus" in panel.log.toPlainText()
+    assert panel.table.chosen()[0].state == "failed" and "unplugged" in panel.log.toPlainText()

@@ -1,6 +1,7 @@
 """The code that a schedule gives: loop IR, LLVM IR and assembly, linked to the loops."""
 
 import re
+from functools import partial
 
 from PySide6.QtWidgets import QTabBar
 
@@ -9,7 +10,7 @@ from tilewright.schedule.stage import Site
 from tilewright_app.studio.listing import Listing
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import blend, colours
-from tilewright_app.studio.widgets.code import CodeView
+from tilewright_app.studio.widgets.code import CodeView, load_lexers
 from tilewright_app.studio.widgets.controls import Line, action, column, holding
 from tilewright_app.units import counted
 
@@ -39,6 +40,7 @@ class CodePanel(Panel):
         self.tools.addAction(self.next_spill)
         self.set_body(holding(column(self.text, self.place, spacing=0)), self.text, {"code": self.text})
         self.text.picked.connect(self._pick)
+        self.document.target_changed.connect(self._load_lexers)
         self.watch(listing.ask, self.editing.inspected, self.document.figures_changed)
         self.watch(self._fill, listing.changed, self.editing.inspected)
         self.watch(self._show, listing.changed, self.document.selection_changed, self.forms.currentChanged)
@@ -50,6 +52,9 @@ class CodePanel(Panel):
     @property
     def lines(self) -> list[CodeLine]:
         return self.listing.forms.get(self.language, [])
+
+    def _load_lexers(self) -> None:
+        self.document.client.background.run(self, "lexers", partial(load_lexers, LEXERS.values()), lambda _: None)
 
     def _fill(self) -> None:
         listing = self.listing

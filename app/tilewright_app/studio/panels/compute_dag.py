@@ -68,7 +68,10 @@ class ComputeDagPanel(Panel):
 
     def _describe(self, card: Card, _: Chip | None) -> str:
         inspection = self.editing.inspection
-        return stage_text(inspection.state[card.key].tensor) if inspection and card.key in inspection.state else ""
+        if inspection is None or card.key not in inspection.state:
+            return ""
+        stage = inspection.state[card.key]
+        return stage.tensor.label if stage.is_placeholder else stage_text(stage.tensor)
 
 
 def stage_diagram(state: State) -> Diagram:
@@ -79,7 +82,7 @@ def stage_diagram(state: State) -> Diagram:
             stage.name,
             " · ".join(_placement(state, stage)),
             f"{stage.tensor.dtype} {shape_text(stage.tensor.shape)}",
-            (Chip(stage_title(stage.tensor)),),
+            (Chip(stage.name if stage.is_placeholder else stage_title(stage.tensor)),),
         )
         for stage in state.stages
     ]
@@ -102,7 +105,7 @@ def _placement(state: State, stage: Stage) -> Iterator[str]:
 
 def _definition(state: State, stage: Stage) -> Iterator[str]:
     tensor = stage.tensor
-    facts = [brief_name(tensor.label)] * bool(tensor.label)
+    facts = [brief_name(tensor.label)] if tensor.label and not stage.is_placeholder else []
     facts += [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
     facts += [f"layout {tensor.storage}"] * (not tensor.storage.is_plain) + [f"rule {tensor.rule}"] * bool(tensor.rule)
     if stage.is_placeholder:

@@ -54,7 +54,8 @@ class RecordsPanel(Panel):
         self.table.itemSelectionChanged.connect(lambda: self.compare.setEnabled(len(self.table.chosen()) == 2))
         for signal in (self.scope.activated, self.status.activated, self.order.activated, self.model.textChanged):
             signal.connect(self._refilter)
-        self.watch(self._browse, client.records_changed)
+        self.watch(self._browse)
+        client.records_changed.connect(self._outdate)
         if editing:
             self.table.picked.connect(editing.show_trial)
             editing.document.selection_changed.connect(self._follow)
@@ -130,6 +131,10 @@ class RecordsPanel(Panel):
 
     def _refilter(self) -> None:
         self._offset = 0
+        self._outdate()
+
+    def _outdate(self) -> None:
+        """A method, since the client outlives this panel and would keep a function, with the model, for ever."""
         self.invalidate(self._browse)
 
     def _turn(self, by: int) -> None:

@@ -73,7 +73,7 @@ class RooflinePanel(Panel):
         self.findings.choose(selected and selected.workload.hash)
 
     def _draw_roofs(self, model: ModelFigures, points: Sequence[tuple[float, float]]) -> None:
-        """The roof of memory, and a dashed slope for each cache."""
+        """The roof of memory, and a dashed slope for each cache that is faster."""
         peak, *caches, memory = (rate / self.document.rates.scale for rate in (model.peak_flops, *model.bandwidths))
         across = [*(peak / bandwidth for bandwidth in (*caches, memory)), *(x for x, _ in points)]
         left, right = min(across) / 3, max(across) * 2
@@ -83,6 +83,8 @@ class RooflinePanel(Panel):
         self.plot.draw_text("peak", roof[-1], "peak", (1, 1))
         self.plot.erase("cache")
         for level, bandwidth in enumerate(caches, 1):
+            if bandwidth < 1.1 * memory:
+                continue
             slope = [(left, left * bandwidth), (peak / bandwidth, peak), roof[1]]
             self.plot.draw_line(f"cache slope {level}", slope, colours().line, dashed=True)
             # Each name is further up its slope, so that those of equally fast caches stay apart.

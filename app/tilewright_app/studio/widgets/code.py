@@ -1,6 +1,6 @@
 """Read-only code whose lines belong to things: a click picks the line's owner, and an owner's lines light up."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from functools import cache
 
 from pygments.lexers import get_lexer_by_name
@@ -64,7 +64,7 @@ class CodeView(QPlainTextEdit):
         self.centerCursor()
 
     def _in_sight(self) -> list[QTextBlock]:
-        blocks, block = [], self.firstVisibleBlock()
+        blocks, block = list[QTextBlock](), self.firstVisibleBlock()
         room = float(self.viewport().height())
         while block.isValid() and (room > 0 or not blocks):
             blocks.append(block)
@@ -113,3 +113,9 @@ class CodeView(QPlainTextEdit):
 
 
 _lexer = cache(get_lexer_by_name)
+
+
+def load_lexers(languages: Iterable[str]) -> None:
+    """For another thread to call, since a lexer's first use compiles its patterns, which would stall the window."""
+    for language in languages:
+        _lexer(language)
