@@ -130,8 +130,8 @@ class _Thread:
             running[loop.var] = running[self.grid[loop.annotation]]
             self.write(loop.body)
         elif not loop.annotation.is_static:
-            ends = (constant("i32", end) for end in (loop.start, loop.stop))
-            with self.writer.loop(*ends, f"{loop.stage}.{loop.loop}") as running[loop.var]:
+            start, stop = constant("i32", loop.start), constant("i32", loop.stop)
+            with self.writer.loop(start, stop, f"{loop.stage}.{loop.loop}") as running[loop.var]:
                 self.write(loop.body)
         elif store := _vector_store(loop):
             self.memory.start_statement()

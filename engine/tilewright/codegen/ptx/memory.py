@@ -36,7 +36,7 @@ class ThreadMemory(Memory):
         (base,), (number,) = self.indices.positions(read.offset)
         width = 1 if dynamic is not None else self._width(read, base, self._neighbours(read.offset))
         first, lanes = number - number % width, width if width > 1 else 0
-        pointer = self._pointer(read.buffer, base, first, dynamic)
+        pointer = self._address(read.buffer, base, first, dynamic)
         text = f"load {vector_type(element, lanes)}, {pointer.typed}, align {width * read.dtype.bytes}"
         if mask is None or mask.known == (True,):
             loaded = writer.here(element, lanes, text, self._versions[read.buffer] + 1)
@@ -58,7 +58,7 @@ class ThreadMemory(Memory):
         width = math.gcd(self._width(first, base, len(values)), number, len(values))
         for start in range(0, len(values), width):
             value = self.writer.gathered(values[start : start + width]) if width > 1 else values[start]
-            pointer = self._pointer(first.buffer, base, number + start, dynamic)
+            pointer = self._address(first.buffer, base, number + start, dynamic)
             self.writer.do(f"store {value.typed}, {pointer.typed}, align {width * first.dtype.bytes}")
         self._versions[first.buffer] += 1
 
@@ -77,7 +77,7 @@ class ThreadMemory(Memory):
         widest = min(VECTOR_BYTES // read.dtype.bytes, 1 << wanted.bit_length() - 1)
         return math.gcd(widest, read.buffer.size, *base.terms.values())
 
-    def _pointer(self, buffer: Buffer, base: Affine, number: int, dynamic: Value | None) -> Value:
+    def _address(self, buffer: Buffer, base: Affine, number: int, dynamic: Value | None) -> Value:
         """The constant comes last, so that it ends up in the instruction."""
         pointer = self.pointers[buffer]
         for count in (self.indices.value(base), dynamic, constant("i32", number)):
