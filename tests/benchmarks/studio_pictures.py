@@ -9,7 +9,9 @@ import argparse
 import itertools
 from pathlib import Path
 
+import numpy as np
 from PySide6.QtCore import QPoint, QRect
+from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication
 
 from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio
@@ -28,7 +30,21 @@ def take(studio, path, widget=None):
     widget = widget or studio.window
     area = QRect(widget.mapToGlobal(QPoint()), widget.size())
     path.parent.mkdir(parents=True, exist_ok=True)
-    assert QApplication.primaryScreen().grabWindow(0, *area.getRect()).save(str(path)), "this needs a display"
+    picture = QApplication.primaryScreen().grabWindow(0, *area.getRect()).toImage()
+    assert not picture.isNull(), "this needs a display"
+    with_palette(picture).save(str(path))
+
+
+def with_palette(picture):
+    """In 256 colours, which makes a file a third of the size: the commonest, and then those that they match worst."""
+    picture = picture.convertToFormat(QImage.Format.Format_ARGB32)
+    colours, counts = np.unique(np.frombuffer(picture.constBits(), np.uint32), return_counts=True)
+    channels, distances, palette = colours.view(np.uint8).reshape(-1, 4).astype(float), 1.0e9, []
+    for _ in range(256):
+        chosen = np.argmax(counts * distances)
+        palette.append(int(colours[chosen]))
+        distances = np.minimum(distances, ((channels - channels[chosen]) ** 2).sum(1))
+    return picture.convertToFormat(QImage.Format.Format_Indexed8, palette)
 
 
 def arrange(studio, size, theme):
@@ -43,7 +59,9 @@ def tuned(studio, path, seconds):
     workspace = studio.open_with_usual_shapes(path)
     studio.start_tuning(seconds)
     studio.settle(seconds + 600)
-    click_row(workspace.kernels.table, 0)
+    for row in (1, 0):  # the graph goes to a kernel when the selection changes
+        click_row(workspace.kernels.table, row)
+        studio.settle(600)
     return workspace
 
 
