@@ -1,13 +1,22 @@
 """Messages on a pipe between the engine and a worker, each led by its length."""
 
+import pickle
+from types import SimpleNamespace
 from typing import IO
 
 _LENGTH_BYTES = 8
 
 
-def write_frame(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(len(message).to_bytes(_LENGTH_BYTES, "little"))
-    pipe.write(message)
+def pickled(value: object) -> list[bytes | memoryview]:
+    """In parts, with arrays left where they lie: copying a model's weights would hold up the window's thread."""
+    parts: list[bytes | pickle.PickleBuffer] = []
+    pickle.dump(value, SimpleNamespace(write=parts.append), pickle.HIGHEST_PROTOCOL)
+    return [part.raw() if isinstance(part, pickle.PickleBuffer) else part for part in parts]
+
+
+def write_frame(pipe: IO[bytes], *parts: bytes | memoryview) -> None:
+    pipe.write(sum(map(len, parts)).to_bytes(_LENGTH_BYTES, "little"))
+    pipe.writelines(parts)
     pipe.flush()
 
 

@@ -17,7 +17,7 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
-from tilewright.devices.frames import read_frame, write_frame
+from tilewright.devices.frames import pickled, read_frame, write_frame
 from tilewright.devices.serve import FOLDER_VARIABLE
 
 Result = TypeVar("Result")
@@ -69,7 +69,7 @@ class Worker:
         return None if process is None else process.pid
 
     def call(self, function: Callable[..., Result], *arguments: Any, timeout: float) -> Result:
-        request = pickle.dumps((function, arguments), pickle.HIGHEST_PROTOCOL)
+        request = pickled((function, arguments))
         with self._turn:
             reply = self._exchange(self.start(), request, timeout)
         result: Result
@@ -138,12 +138,12 @@ class Worker:
             write_frame(process.stdin, pickle.dumps((sys.path, preloaded)))
         return process
 
-    def _exchange(self, process: "subprocess.Popen[bytes]", request: bytes, timeout: float) -> bytes:
+    def _exchange(self, process: "subprocess.Popen[bytes]", request: list[bytes | memoryview], timeout: float) -> bytes:
         assert process.stdin is not None and process.stdout is not None
         answered = threading.Event()
         threading.Thread(target=self._watch, args=(process, timeout, answered), daemon=True).start()
         try:
-            write_frame(process.stdin, request)
+            write_frame(process.stdin, *request)
             return read_frame(process.stdout)
         except (EOFError, OSError):
             lost = self._killed or WorkerLost("crashed", self._last_words(process))

@@ -5,6 +5,7 @@ import threading
 import time
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -163,3 +164,11 @@ def test_an_urgent_claim_jumps_the_queue():
     for waiter in waiters:
         waiter.join()
     assert order == ["urgent", "patient"]
+
+
+def test_large_arrays_reach_a_worker_whole_in_any_order_of_storage():
+    table = np.arange(1 << 18, dtype=np.float32).reshape(512, 512)
+    arrays = [table, table.T, table[::2, ::3]]
+    with Workers(1) as workers:
+        for sent, received in zip(arrays, workers.call(list, arrays), strict=True):
+            np.testing.assert_array_equal(received, sent)
