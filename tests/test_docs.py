@@ -33,7 +33,7 @@ def examples(page):
 def parse(arguments):
     command, context = cli.tilewright, None
     arguments = arguments if arguments[:1] and arguments[0] in cli.COMMANDS else ["studio", *arguments]
-    while isinstance(command, click.Group):
+    while isinstance(command, click.Group) and arguments and not arguments[0].startswith("-"):
         name, command, arguments = command.resolve_command(context or click.Context(command), arguments)
     command.make_context(name, arguments)
 

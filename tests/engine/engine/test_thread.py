@@ -200,7 +200,8 @@ def test_closing_in_mid_run_ends_every_command_thread_and_process_and_loses_noth
 
 
 @pytest.mark.skipif("bf16" not in precisions(host_target()), reason="the CPU lacks bf16")
-def test_opening_at_a_narrow_precision_tells_the_added_error(client, dense):
-    opening = commands.Open(-1, Source(dense), Machine(threads=1, precision="bf16"))
+def test_opening_at_a_narrow_precision_tells_the_added_error(client, tmp_path):
+    narrow = write_dense(tmp_path / "narrow.onnx", rows=2)  # It waits for its weights, so bf16 pays on every CPU.
+    opening = commands.Open(-1, Source(narrow), Machine(threads=1, precision="bf16"))
     assert "bf16 changes the outputs by up to 0.00" in client.ask(opening, events.Notice).message
     client.wait(opening)
