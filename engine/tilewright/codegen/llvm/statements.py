@@ -95,7 +95,7 @@ class _Body:
         parts = [writer.spread(term, lanes) for term in expressions.values(fold.terms, mask)]
         if mask is not None:
             parts = [writer.select(mask, part, unit) for part, unit in zip(parts, units, strict=True)]
-        while lanes > 1:
+        while lanes > 2:
             half = 1 << (lanes - 1).bit_length() - 1
             low, high = (
                 [writer.shuffle(x, picks, writer.spread(unit, lanes)) for x, unit in zip(parts, units, strict=True)]
@@ -103,8 +103,11 @@ class _Body:
             )
             parts, lanes = [writer.spread(x, half) for x in expressions.combined(fold.combine, low, high)], half
         with self.indices.in_lanes({axis: values[:1] for axis, values in self.indices.laned.items()}):
-            before = expressions.values(store.targets, None)
-            totals = expressions.combined(fold.combine, before, [writer.lane(part, 0) for part in parts])
+            # The last pair is combined as scalars: x86 takes halving that ends in one lane for a finished dot product.
+            last = [writer.lane(part, 0) for part in parts]
+            if lanes == 2:
+                last = expressions.combined(fold.combine, last, [writer.lane(part, 1) for part in parts])
+            totals = expressions.combined(fold.combine, expressions.values(store.targets, None), last)
             for target, total in zip(store.targets, totals, strict=True):
                 self.memory.store(target, None, total, None)
 

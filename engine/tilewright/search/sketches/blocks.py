@@ -86,6 +86,6 @@ def _columns_for_guests(acrosses: int, vectors: int, threads: int, caches: float
     def cost(across: int) -> float:
         blocks = -(-acrosses // across)
         uneven = -(-blocks // threads) * threads * across / acrosses
-        return (1 + 0.25 / (across * vectors)) * (1 + 0.03 * max(across * caches - 1, 0)) * uneven**0.5
+        return (1 + 0.25 / (across * vectors)) * (1 + 0.03 * max(across * caches - 1, 0)) * math.sqrt(uneven)
 
     return min(range(1, min(max(4 // vectors, 1), acrosses) + 1), key=cost)

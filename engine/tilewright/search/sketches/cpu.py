@@ -64,7 +64,7 @@ def sketch(state: State, target: Target, threads: int, choose: Chooser, left_alo
 
 def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
     """Operands that arrive at run time and are much reused by the columns, and whether they lie badly for that."""
-    column = group.names.get(group.vectors[0]) if group.vectors else None
+    column = group.names.get(group.vectors[0], "") if group.vectors else ""
     loads, reducing = group.work.loads(), [axis.name for axis in group.work.reduce_axes]
     if not is_heavy(group.work) or len(loads) != len(group.operands):
         return []
