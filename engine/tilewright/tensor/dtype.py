@@ -38,7 +38,8 @@ class DType(StrEnum):
             return np.dtype(self.value)
         import ml_dtypes  # It takes a second to load, which every worker process would pay.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
+        return bfloat16
 
     @cached_property
     def bytes(self) -> int:
