@@ -135,9 +135,9 @@ class Window(QMainWindow):
         if isinstance(page, Workspace):
             self.client.send(commands.Close(page.document.number), self, lambda _: self._collecting.start())
         self.tabs.removeTab(self.tabs.indexOf(page))
-        if self._latest is page:
-            self._latest = next(reversed(self.workspaces), None)
         page.deleteLater()
+        if page is self._latest:
+            self._latest = next(reversed(self.workspaces), None)
 
     def _collect(self) -> None:
         """Frees what closed models held, once no run would be disturbed."""
