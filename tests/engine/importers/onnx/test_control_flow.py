@@ -48,7 +48,8 @@ def test_a_branch_that_shapes_rule_out_may_hold_anything():
                         else_branch = b () => (float[3] r) { r = RandomNormalLike (x) }>
     }""")
     assert [node.op_type for node in Case(model, {"x": X}).graph().nodes if node.op_type != "Identity"] == ["Neg"]
-    check_each(model, {"x": X})
+    case = Case(model, {"x": X}, [-X])
+    case.check(case.compiled())
 
 
 DOUBLING = """(float[3] x, float limit) => (float[3] y, int64 count) {
