@@ -36,7 +36,7 @@ def read_tflite(
         value = builder.input(tensor.name, fixed[tensor.name], tensor.encoding.dtype, _quantization(tensor))
         scope.bindings[index] = builder.read(value)
     translator.run(scope, needed)
-    results = {main.tensors[index].name: value for index in ends if (value := _output(translator, scope, index))}
+    results = {main.tensors[index].name: made for index in ends if (made := _output(translator, scope, index))}
     translator.refusals.cut.update((name, None) for name, value in results.items() if value.data is None)
     translator.refusals.check()
     translator.variables.finish()

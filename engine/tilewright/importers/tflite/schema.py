@@ -194,7 +194,7 @@ class _Parser:
             return {}
         table = kind()
         table.Init(union.Bytes, union.Pos)
-        options = {}
+        options: dict[str, Any] = {}
         for name, field in _fields(kind).items():
             if hasattr(kind, f"{field}AsNumpy"):
                 options[name] = self._integers(table, field, range(-(2**31), 2**31))

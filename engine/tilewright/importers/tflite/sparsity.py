@@ -49,6 +49,7 @@ class Sparsity:
     def _coordinates(self, most: int) -> list[Array]:
         """For each level, every stored value's index in it."""
         columns: list[Array] = []
+        repeats: Array
         count = 1
         for level in self.levels:
             if isinstance(level, Level):

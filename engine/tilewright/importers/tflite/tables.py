@@ -37,7 +37,7 @@ def _real(function: Function, points: Array) -> Array:
 def byte_table(function: Function, source: Encoding, result: Encoding) -> Array:
     points = np.float32(source.scale) * (every_byte(source.dtype).astype(np.float32) - source.zero_point)
     steps = round_away(_real(function, points) * (1 / np.float32(result.scale))) + result.zero_point
-    return np.clip(steps, result.dtype.lowest, result.dtype.highest).astype(result.dtype.numpy)
+    return np.asarray(np.clip(steps, result.dtype.lowest, result.dtype.highest), result.dtype.numpy)
 
 
 def segment_table(function: Function, source: Encoding, result: Encoding) -> Array:
@@ -55,7 +55,7 @@ def segment_table(function: Function, source: Encoding, result: Encoding) -> Arr
     entries = np.append(
         starts - np.nan_to_num(round_away(errors / 2)), round_away(_real(function, span(source))[1:] * factor)
     )
-    return np.clip(np.nan_to_num(entries), -32768, 32767).astype(np.int16)
+    return np.asarray(np.clip(np.nan_to_num(entries), -32768, 32767), np.int16)
 
 
 def interpolated(table: Tensor, x: Expr) -> Expr:

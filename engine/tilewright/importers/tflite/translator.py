@@ -278,4 +278,4 @@ def _name(scope: Scope, operator: Operator) -> str:
 
 def _at_rest(variable: FileTensor) -> Array:
     """A variable tensor starts at real zero."""
-    return variable.zeros() + variable.encoding.dtype.numpy.type(variable.encoding.zero_point)
+    return np.full_like(variable.zeros(), variable.encoding.zero_point)

@@ -16,7 +16,7 @@ from tilewright.importers.tflite.operators.layers import SAME, transposed
 from tilewright.importers.tflite.operators.pooling import activated, pooling_windows
 from tilewright.tensor import te
 from tilewright.tensor.dtype import INDEX, DType
-from tilewright.tensor.expr import Axis, Expr, Reduce, Tensor
+from tilewright.tensor.expr import Axis, Expr, Operand, Reduce, Tensor
 
 _FLOAT, _IMAGE, _MATRIX, _SIZES = DType.FLOAT32, (None,) * 4, (1, 4, 4), range(1, 2**16)
 _STRIDES = ("padding", "stride_w", "stride_h")
@@ -109,7 +109,7 @@ def _crop_matrix(call: Call) -> Tensor:
     low, high = (reduction.reduce(turned, [0], fold, keep=False) for fold in (te.min, te.max))
     size_x, size_y = (high[0] - low[0]) * stretch_x, (high[1] - low[1]) * stretch_y
     corner_x, corner_y = (low[0] + high[0] - size_x) * 0.5, (low[1] + high[1] - size_y) * 0.5
-    entries = [cos * size_x / width, -sin * size_y / height, 0, cos * corner_x - sin * corner_y]
+    entries: list[Operand] = [cos * size_x / width, -sin * size_y / height, 0, cos * corner_x - sin * corner_y]
     entries += [sin * size_x / width, cos * size_y / height, 0, sin * corner_x + cos * corner_y, 0, 0, 1, 0, 0, 0, 0, 1]
     return te.compute(_MATRIX, lambda _, row, column: te.pick(row * 4 + column, entries), "matrix")
 

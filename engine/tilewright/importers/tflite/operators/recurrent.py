@@ -18,7 +18,7 @@ from tilewright.importers.tflite.operators.conversions import dequantized
 from tilewright.importers.tflite.operators.layers import dense
 from tilewright.tensor import te
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Axis, Expr, Reduce, Tensor
+from tilewright.tensor.expr import Axis, Expr, Operand, Reduce, Tensor
 
 _TANH = 4
 # Where an LSTM's inputs lie. Each group of gates is ordered input, forget, cell, output; the cell has no peephole.
@@ -63,7 +63,8 @@ class _Sequence:
             self.call.assigned[position] = reshape(_last(history, field, widths[field]), variables[field].shape)
 
         def output(*i: Expr) -> Expr:
-            return history[*(0, *i[:-1])[-2:][:: 1 if self.time_major else -1], i[-1]]
+            outer: list[Operand] = [0, *i[:-1]]
+            return history[*outer[-2:][:: 1 if self.time_major else -1], i[-1]]
 
         return te.compute((*self.outer, widths[0]), output, "sequence")
 

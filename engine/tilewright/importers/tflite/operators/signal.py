@@ -43,7 +43,7 @@ def _rounded(product: Expr) -> Expr:
 
 
 def _twiddles(angles: Array) -> Array:
-    return np.floor(0.5 + 32767 * np.stack([np.cos(angles), np.sin(angles)], axis=-1)).astype(np.int32)
+    return np.asarray(np.floor(0.5 + 32767 * np.stack([np.cos(angles), np.sin(angles)], axis=-1)), np.int32)
 
 
 def _turned(real: Expr, imaginary: Expr, cos: Expr, sin: Expr, part: Expr) -> Expr:
