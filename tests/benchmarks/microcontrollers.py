@@ -3,7 +3,7 @@
 python -m tests.benchmarks.microcontrollers [--budget SECONDS] [--targets T...] [--models M...] [--keep DIR]
 
 Each model is tuned and exported by the command line. The library is linked into a separate firmware, which runs the
-eight inputs of the model's *.tflm.npz from flash. A budget of 0 takes no trial. The exit status is 1 if a bar is missed.
+eight inputs of the model's *.tflm.npz from flash. A budget of 0 takes no trial. It exits with 1 if a bar is missed.
 """
 
 import argparse
