@@ -4,14 +4,18 @@ A long run: `python -m tests.engine.gpu.test_random_bindings opencl|cuda FIRST_S
 """
 
 import contextlib
+import os
 import random
+import subprocess
 import sys
 import traceback
 
 import numpy as np
+import pytest
 
 from tests.engine.gpu.kit import local_target, run_on_gpu
 from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
+from tests.processes import ROOT
 from tilewright.errors import IllegalStep
 from tilewright.graph.variants import variant_names
 from tilewright.lowering.ir import For
@@ -25,8 +29,8 @@ from tilewright.tensor.evaluate import evaluate
 ANNOTATIONS = (
     ("thread.x",) * 4 + ("thread.y", "block.x") * 2 + ("thread.z", "block.y", "vthread", "unroll", "vectorize")
 )
-FAILING_ON_POCL = {8, 25}
-"""Known failures: on PoCL 3.1 the first never ends and the second is wrong. Both pass in the CUDA half."""
+MISCOMPILED_BY_POCL = {8, 25}
+"""PoCL 3.1 gets these wrong when it loops over a block's threads, but not when it copies the code for each."""
 MOST_TRIPS = 3000
 """Random steps leave much to one thread, which the mock driver runs slowly."""
 
@@ -90,10 +94,17 @@ def sketched(seed, target):
 
 def test_random_bindings_keep_the_result(target):
     annotations = set()
-    for seed in sorted(set(range(29)) - (FAILING_ON_POCL if target.gpu.api == "opencl" else set())):
+    for seed in sorted(set(range(29)) - (MISCOMPILED_BY_POCL if target.gpu.api == "opencl" else set())):
         check(*(case := stepped(seed, target)), seed)
         annotations |= {loop.annotation for stage in case[1].state(case[0]).stages for loop in stage.loops}
     assert annotations >= set(ANNOTATIONS)
+
+
+@pytest.mark.parametrize("seed", sorted(MISCOMPILED_BY_POCL))
+def test_the_other_seeds_are_right_when_pocl_copies_threads(seed):
+    local_target("opencl")
+    command = [sys.executable, "-m", "tests.engine.gpu.test_random_bindings", "opencl", str(seed), "1"]
+    subprocess.run(command, cwd=ROOT, env=os.environ | {"POCL_WORK_GROUP_METHOD": "repl"}, check=True, timeout=120)
 
 
 def test_the_rule_schedules_any_dag(target):

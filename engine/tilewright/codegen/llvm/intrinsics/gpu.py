@@ -1,5 +1,0 @@
-"""The matrix products of tensor cores, in LLVM."""
-
-from tilewright.codegen.llvm.intrinsics.spelling import Spelling
-
-SPELLINGS: dict[str, Spelling] = {}
