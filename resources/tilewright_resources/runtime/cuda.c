@@ -6,6 +6,7 @@
 #include "loading.h"
 
 #ifdef TW_CHECK_AGAINST_CUDA_H
+#define __CUDA_API_VERSION_INTERNAL /* or its macros would swap the names looked up here for their newest versions */
 #include <cuda.h>
 #else
 typedef int CUresult, CUdevice, CUdevice_attribute, CUjit_option, CUstreamCaptureMode;
@@ -30,12 +31,14 @@ typedef void *CUcontext, *CUmodule, *CUfunction, *CUstream, *CUevent, *CUgraph, 
     F(CUresult, cuDevicePrimaryCtxRelease_v2, CUdevice)                                                 \
     F(CUresult, cuCtxPushCurrent_v2, CUcontext)                                                         \
     F(CUresult, cuCtxPopCurrent_v2, CUcontext *)                                                        \
+    F(CUresult, cuCtxSynchronize, void)                                                                 \
     F(CUresult, cuStreamCreate, CUstream *, unsigned)                                                   \
     F(CUresult, cuStreamDestroy_v2, CUstream)                                                           \
     F(CUresult, cuStreamSynchronize, CUstream)                                                          \
     F(CUresult, cuStreamBeginCapture_v2, CUstream, CUstreamCaptureMode)                                 \
     F(CUresult, cuStreamEndCapture, CUstream, CUgraph *)                                                \
     F(CUresult, cuGraphInstantiateWithFlags, CUgraphExec *, CUgraph, unsigned long long)                \
+    F(CUresult, cuGraphUpload, CUgraphExec, CUstream)                                                   \
     F(CUresult, cuGraphLaunch, CUgraphExec, CUstream)                                                   \
     F(CUresult, cuGraphDestroy, CUgraph)                                                                \
     F(CUresult, cuGraphExecDestroy, CUgraphExec)                                                        \
@@ -69,6 +72,7 @@ FUNCTIONS(DECLARE)
 static CUdevice device;
 static CUcontext context;
 static CUstream own_stream;
+static atomic_bool used_callers_stream;
 
 /* Keeps the first failure in `*status`, and says whether there has been none. */
 static int went_well(int32_t *status, const char *call, CUresult result) {
@@ -137,12 +141,14 @@ static int32_t load(const char *source, void **module) {
     LEAVE();
 }
 
-/* These can fail only once the context has, which the next call reports. */
-#define DISPOSAL(name, call)                      \
-    static void name(void *thing) {               \
-        if (cuCtxPushCurrent_v2(context)) return; \
-        call;                                     \
-        cuCtxPopCurrent_v2(&(CUcontext){0});      \
+/* These can fail only once the context has, which the next call reports. Neither cuModuleUnload nor cuMemFree promises
+   to wait for work that is still queued on a caller's stream, and that stream may be gone, so the context is awaited. */
+#define DISPOSAL(name, call)                                              \
+    static void name(void *thing) {                                       \
+        if (cuCtxPushCurrent_v2(context)) return;                         \
+        if (atomic_exchange(&used_callers_stream, 0)) cuCtxSynchronize(); \
+        call;                                                             \
+        cuCtxPopCurrent_v2(&(CUcontext){0});                              \
     }
 DISPOSAL(release, cuMemFree_v2((uintptr_t)thing))
 DISPOSAL(unload, cuModuleUnload(thing))
@@ -198,6 +204,7 @@ static int32_t record(void *memory, void *const *modules, const tw_command *comm
 
 static int32_t play(void *sequence, void *stream) {
     ENTER();
+    if (stream != own_stream) used_callers_stream = 1;
     TRY(cuGraphLaunch, sequence, stream);
     LEAVE();
 }
@@ -208,6 +215,7 @@ static int32_t time_sequence(void *sequence, double *seconds) {
     ENTER();
     TRY(cuEventCreate, &before, CU_EVENT_DEFAULT);
     TRY(cuEventCreate, &after, CU_EVENT_DEFAULT);
+    TRY(cuGraphUpload, sequence, own_stream); /* or a first launch would do it between the events */
     TRY(cuEventRecord, before, own_stream);
     TRY(cuGraphLaunch, sequence, own_stream);
     TRY(cuEventRecord, after, own_stream);
@@ -222,6 +230,7 @@ static int32_t time_sequence(void *sequence, double *seconds) {
 static int32_t transfer(void *memory, uint64_t offset, void *other, uint64_t bytes, int32_t direction, void *stream) {
     CUdeviceptr place = (uintptr_t)memory + offset;
     ENTER();
+    if (stream != own_stream) used_callers_stream = 1;
     if (direction == TW_UPLOAD) TRY(cuMemcpyHtoDAsync_v2, place, other, bytes, stream);
     if (direction == TW_DOWNLOAD) TRY(cuMemcpyDtoHAsync_v2, other, place, bytes, stream);
     if (direction == TW_COPY_IN) TRY(cuMemcpyDtoDAsync_v2, place, (uintptr_t)other, bytes, stream);

@@ -2,7 +2,7 @@
 
 It refuses what the real driver refuses: a call with no current context, a stale handle, a copy beyond an allocation,
 an unsafe call during a capture, and every call after a kernel has faulted. Work on a stream is put off until something
-waits for it, so a missing wait gives stale results. Its times mean nothing.
+waits for it, so a missing wait gives stale results. Its clock counts pieces of work, a graph's upload among them.
 """
 
 import ctypes
@@ -29,8 +29,9 @@ ERRORS |= {201: b"CUDA_ERROR_INVALID_CONTEXT", 400: b"CUDA_ERROR_INVALID_HANDLE"
 ERRORS |= {700: b"CUDA_ERROR_ILLEGAL_ADDRESS", 900: b"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED"}
 _ATTRIBUTES = {1: 1024, 8: 49152, 13: 1_980_000, 16: 132, 75: 9, 76: 0}
 _CONTEXT, _SPACING, _INT = 0xC0, 1 << 48, 0xFFFFFFFF  # the host cannot follow a device's address
-_NEEDING_NO_CONTEXT = ("cuInit", "cuGetErrorName", "cuDevice", "cuCtx")
+_NEEDING_NO_CONTEXT = ("cuInit", "cuGetErrorName", "cuDevice", "cuCtxPush", "cuCtxPop")
 _UNSAFE_IN_CAPTURE = ("cuMemAlloc", "cuMemFree", "cuModule", "cuStreamSynchronize", "cuEventSynchronize")
+_UNSAFE_IN_CAPTURE += ("cuCtxSynchronize",)
 
 
 class Refused(Exception):
@@ -58,7 +59,7 @@ class Driver:
     def __init__(self):
         self.started, self.retained, self.ruined, self.clock = False, 0, False, 0
         self.things, self.numbers, self.thread = {}, itertools.count(1), _Thread()
-        self.default_stream, self.calls = [], []
+        self.default_stream, self.calls, self.uploaded = [], [], set()
 
     def call(self, name, words):
         function = getattr(self, name)
@@ -129,6 +130,10 @@ class Driver:
         self.thread.depth -= 1
         put(context, _CONTEXT)
 
+    def cuCtxSynchronize(self):
+        for stream in [0, *(handle for kind, handle in self.things if kind == "stream")]:
+            self.cuStreamSynchronize(stream)
+
     def cuStreamCreate(self, stream):
         self.new(stream, "stream", [])
 
@@ -159,7 +164,14 @@ class Driver:
     def cuGraphInstantiateWithFlags(self, executable, graph):
         self.new(executable, "executable", self.get("graph", graph))
 
+    def cuGraphUpload(self, executable, stream):
+        self.get("executable", executable)
+        if executable not in self.uploaded:
+            self.uploaded.add(executable)
+            self.queue(stream).append(lambda: None)
+
     def cuGraphLaunch(self, executable, stream):
+        self.cuGraphUpload(executable, stream)
         self.queue(stream).extend(self.get("executable", executable))
 
     def cuGraphDestroy(self, graph):

@@ -1,5 +1,6 @@
 """The CUDA path without a GPU: its own tests against a mock of the driver, and what only a mock can show."""
 
+import ctypes
 import subprocess
 import sys
 from pathlib import Path
@@ -9,9 +10,13 @@ import pytest
 from tests.engine.export.models import floats, perceptron
 from tests.engine.gpu import mock_cuda
 from tests.engine.gpu.test_libraries import for_gpu
+from tilewright.codegen.launches import Command
+from tilewright.devices.gpu.driver import Driver
 from tilewright.export.package import export_package
 from tilewright.targets.profiles import load_target
 from tilewright_resources.loader import Library, RunError
+
+COPY = Command("", "", (1, 1, 1), (1, 1, 1), (0, 4, 4))
 
 
 @pytest.fixture(scope="module")
@@ -37,6 +42,17 @@ def test_a_model_is_one_graph_and_no_failure_leaks(python, tmp_path):
     python("-c", f"import sys, {__name__} as tests; tests.exercise(sys.argv[1])", tmp_path)
 
 
+def test_a_time_leaves_out_the_upload_of_the_graph(python):
+    python("-c", f"import {__name__} as tests; tests.time_one_copy()")
+
+
+def time_one_copy():
+    """In a process that has the mock."""
+    driver = Driver("cuda")
+    sequence = driver.record(driver.allocate(8), {"": driver.load(b"")}, [COPY])
+    assert driver.time(sequence) == driver.time(sequence) > 0
+
+
 def exercise(folder):
     """In a process that has the mock."""
     driver, x = mock_cuda.DRIVER, floats(24)
@@ -57,3 +73,10 @@ def exercise(folder):
                 model.run_list([x])
             patch.delenv(mock_cuda.FAILING)
             assert (model.run_list([x])[0] == y).all()
+        gpu = Driver("cuda")
+        given, result = gpu.allocate(x.nbytes), gpu.allocate(y.nbytes)
+        gpu.write(given, 0, x)
+        pointers = ctypes.byref(given.address), ctypes.byref(result.address)
+        assert library._native.perceptron_run_device(*pointers, None, None) == 0
+        stop()  # with that run still queued
+        assert gpu.read(result, 0, y.nbytes).tobytes() == y.tobytes()

@@ -97,7 +97,7 @@ class Driver:
     def record(self, memory: Handle, modules: Mapping[str, Handle], commands: Sequence[Command]) -> Handle:
         """`modules` are by the symbols of their kernels."""
         rows = [
-            _Command(c.entry.encode(), (c_uint64 * len(c.offsets))(*c.offsets), list(modules).index(c.symbol))
+            _Command(c.entry.encode() or None, (c_uint64 * len(c.offsets))(*c.offsets), list(modules).index(c.symbol))
             for c in commands
         ]
         for row, command in zip(rows, commands, strict=True):
