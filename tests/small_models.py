@@ -16,6 +16,16 @@ def write_dense(path, rows=24):
     return path
 
 
+def write_long_running(path, rows=24):
+    """Most of its time goes to work that the roofline does not count, so tuning it never ends early."""
+    net = Network("waves")
+    y = net.node("MatMul", net.input("x", (rows, 48)), net.constant(WEIGHTS))
+    for operator in ("Tanh", "Exp", "Erf"):
+        y = net.node(operator, y)
+    onnx.save(net.finish("y", (rows, 40)), path)
+    return path
+
+
 def dense_input(rows=24):
     return np.random.default_rng(2).normal(size=(rows, 48)).astype(np.float32)
 

@@ -12,7 +12,7 @@ import time
 from pathlib import Path
 
 from tests.kills import kill_and_check, start_tuning, wait_for_a_trial
-from tests.small_models import write_dense
+from tests.small_models import write_long_running
 
 BUDGET = 5
 
@@ -28,7 +28,7 @@ def main(kills=100, seed=0):
     rng, kept, searching, length = random.Random(seed), set(), 0, BUDGET
     with tempfile.TemporaryDirectory() as name:
         db, out = Path(name) / "records.db", Path(name) / "out"
-        model = write_dense(Path(name) / "dense.onnx", rows="rows")
+        model = write_long_running(Path(name) / "waves.onnx", rows="rows")
         for number in range(kills + 2):
             shape, started, killed = f"x={10 + number // 5}x48", time.monotonic(), 0 < number <= kills
             budget = 600 if killed and number % 2 else BUDGET

@@ -10,7 +10,7 @@ import pytest
 
 from tests.kills import assert_all_end, descendants, kill_and_check, start_tuning, stored_trials, wait_for_a_trial
 from tests.processes import TILEWRIGHT, WITHOUT_PRIVILEGE, limited, run
-from tests.small_models import write_dense
+from tests.small_models import write_long_running
 
 
 @pytest.fixture
@@ -19,9 +19,14 @@ def db(tmp_path):
 
 
 @pytest.fixture
-def tuning(tmp_path, db):
+def model(tmp_path):
+    return write_long_running(tmp_path / "waves.onnx")
+
+
+@pytest.fixture
+def tuning(model, db):
     """Starts runs that would go on for long, and leaves none behind."""
-    model, started = write_dense(tmp_path / "dense.onnx", rows=197), []
+    started = []
 
     def start():
         before = len(stored_trials(db))
@@ -57,8 +62,8 @@ def test_ctrl_c_reports_and_keeps_the_results_while_another_command_reads_them(t
     assert_all_end(workers)
 
 
-def test_a_full_disk_ends_a_tuning_with_a_message_and_the_next_one_resumes(tilewright, dense, db):
-    arguments = ["tune", dense, "--db", db, "--threads", 1]
+def test_a_full_disk_ends_a_tuning_with_a_message_and_the_next_one_resumes(tilewright, model, db):
+    arguments = ["tune", model, "--db", db, "--threads", 1]
     tilewright(*arguments, "--budget", 1)  # This also fills the cache of the C runtime, which needs room of its own.
     before = stored_trials(db)
     result = run(*limited(fsize=db.stat().st_size + 50_000), *TILEWRIGHT, *arguments, "--budget", 100)

@@ -7,7 +7,7 @@ import threading
 import psutil
 import pytest
 
-from tests.small_models import assert_is_dense_of, dense_input, write_dense
+from tests.small_models import assert_is_dense_of, dense_input, write_dense, write_long_running
 from tilewright.engine import commands, events
 from tilewright.engine.options import Machine, Source
 from tilewright.engine.thread import Engine
@@ -71,6 +71,11 @@ def dense(tmp_path):
     return write_dense(tmp_path / "dense.onnx", next(_ROWS))
 
 
+@pytest.fixture
+def long_running(tmp_path):
+    return write_long_running(tmp_path / "waves.onnx", next(_ROWS))
+
+
 def edit(kernel, limit):
     stage = next(stage.name for stage in Schedule().state(kernel.workload).stages if stage.has_loops)
     return Schedule(steps=(Pragma(stage, "auto_unroll", limit),))
@@ -99,8 +104,8 @@ def test_a_dynamic_shape_is_asked_for_and_a_change_of_machine_keeps_the_graph(cl
     assert again.graph is client.said(wrong, events.GraphLoaded)[0].graph
 
 
-def test_a_tuning_pauses_serves_a_hand_edit_resumes_and_stops(client, dense):
-    number, kernel = client.open(dense)
+def test_a_tuning_pauses_serves_a_hand_edit_resumes_and_stops(client, long_running):
+    number, kernel = client.open(long_running)
     tune = client.send(commands.Tune(number, 600))
     client.wait(tune, events.TrialEnded)
     client.ask(commands.Pause(number))
@@ -117,8 +122,8 @@ def test_a_tuning_pauses_serves_a_hand_edit_resumes_and_stops(client, dense):
     assert client.said(tune, events.KernelsPlanned)[-1].figures.workloads[kernel.workload.hash].trials > 2
 
 
-def test_models_take_turns_to_tune_and_closing_one_lets_the_next_start(client, dense):
-    (one, _), (two, _) = client.open(dense), client.open(dense)
+def test_models_take_turns_to_tune_and_closing_one_lets_the_next_start(client, long_running):
+    (one, _), (two, _) = client.open(long_running), client.open(long_running)
     first, stopped, second = (client.send(commands.Tune(number, 600)) for number in (one, two, two))
     client.wait(first, events.TrialEnded)
     assert not client.said(stopped)
@@ -180,12 +185,12 @@ def test_a_device_that_cannot_run_the_target_is_reported(client):
     assert "cannot run here" in tried.log
 
 
-def test_closing_in_mid_run_ends_every_command_thread_and_process_and_loses_nothing(dense, tmp_path):
+def test_closing_in_mid_run_ends_every_command_thread_and_process_and_loses_nothing(long_running, tmp_path):
     def alive():
         return {*psutil.Process().children(recursive=True), *(t for t in threading.enumerate() if "tile" in t.name)}
 
     before, client = alive(), Client(tmp_path / "records.db")
-    number, kernel = client.open(dense)
+    number, kernel = client.open(long_running)
     tune = client.send(commands.Tune(number, 600))
     client.wait(tune, events.TrialEnded)
     last = [commands.PlanMemory(number, 600), commands.PinSchedule(number, kernel.workload, Schedule())]

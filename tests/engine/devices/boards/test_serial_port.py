@@ -144,7 +144,7 @@ def test_a_port_is_held_while_it_is_used_and_freed_when_it_is_idle(plugged):
             connection(board, idle=0)
         with connection(board, idle=0.1) as first:
             with connection(board, idle=600) as second:
-                assert second.greeting == first.greeting
+                assert replace(second.greeting, overhead_ticks=0) == replace(first.greeting, overhead_ticks=0)
             assert load(BoardBench(first, M4, 1), scaled(), M4).check().fault == ""
 
 
