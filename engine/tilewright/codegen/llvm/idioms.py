@@ -48,7 +48,7 @@ class _Avx(Expressions):
     """Fixed-point scaling multiplies the even lanes and then the odd ones where they lie, and widens no vector."""
 
     def _compute(self, node: Expr, mask: Value | None) -> Value:
-        if self.indices.lanes in (4, 8, 16) and (factors := _high_product_factors(node)):
+        if node.dtype is DType.INT32 and self.indices.lanes in (4, 8, 16) and (factors := _high_product_factors(node)):
             a, b = (self._value(factor, mask) for factor in factors)
             if lanes := a.lanes or b.lanes:
                 even, odd = (self._rounded_products(a, b, lanes, shift) for shift in (32, 0))

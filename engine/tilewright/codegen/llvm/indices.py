@@ -12,11 +12,11 @@ from tilewright.tensor.expr import Axis
 class Positions(NamedTuple):
     """An affine value in each lane: a base that only running loops change, plus a number.
 
-    Either tuple has one entry if all lanes agree on it.
+    Either has one entry if all lanes agree on it.
     """
 
     bases: tuple[Affine, ...]
-    numbers: tuple[int, ...]
+    numbers: Sequence[int]
 
 
 class _Parts(NamedTuple):
@@ -46,13 +46,19 @@ class Indices:
 
     def positions(self, affine: Affine) -> Positions:
         running, static, tangled = self._parts.get(affine) or self._split(affine)
-        first, varying = affine.const, []
+        first, laned = affine.const, []
         for axis, factor in static:
             if axis in self.laned:
-                varying.append([value * factor for value in self.laned[axis]])
+                laned.append((self.laned[axis], factor))
             else:
                 first += self.fixed[axis] * factor
         bases: tuple[Affine, ...] = (running,)
+        match laned:  # Nearly every address is one of these, and the search waits on each.
+            case [] if not tangled.terms:
+                return Positions(bases, (first,))
+            case [(range(start=start, stop=stop, step=step), n)] if not tangled.terms:
+                return Positions(bases, range(first + start * n, first + stop * n, step * n))
+        varying = [[value * factor for value in values] for values, factor in laned]
         if tangled.terms:
             count = 1 if tangled.axes.isdisjoint(self.laned) else max(self.lanes, 1)
             each = [self._untangle(tangled, lane) for lane in range(count)]

@@ -1,5 +1,6 @@
 """Loads and stores, each in the cheapest form that its lanes' addresses allow."""
 
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import TypeVar
@@ -35,6 +36,8 @@ class Memory:
             return self._masked_load(buffer, starts, numbers, mask)
         if len(starts) == len(numbers) == 1:
             return self._run(buffer, starts[0], numbers[0], 0, None if mask is None or mask.lanes else mask)
+        if mask is None and not lanes & (lanes - 1) and _adjacent(starts, numbers, lanes):
+            return self._run(buffer, starts[0], numbers[0], lanes, None)
         numbers = _each(numbers, lanes)
         wanted = [True] * lanes if mask is None or mask.known is None else _each(mask.known, lanes)
         gate = None if mask is None or mask.lanes else mask
@@ -154,7 +157,6 @@ class Memory:
     def _places(self, read: Read, dynamic: Value | None) -> tuple[Sequence[Value], Sequence[int]]:
         """Pointers, and element counts to add to them: one of each for all lanes, or one for each lane."""
         bases, numbers = self.indices.positions(read.offset)
-        element = _stored(read.dtype)
         if len(bases) == 1:
             start, passed = self._start(read, bases[0], min(numbers))
             starts, numbers = [start], tuple(number - passed for number in numbers) if passed else numbers
@@ -162,7 +164,7 @@ class Memory:
             starts = [self._pointer(read, base) for base in bases]
         if dynamic is not None:
             each = enumerate(_each(starts, dynamic.lanes or len(starts)))
-            starts = [self.step(start, element, self.writer.lane(dynamic, lane)) for lane, start in each]
+            starts = [self.step(start, _stored(read.dtype), self.writer.lane(dynamic, lane)) for lane, start in each]
         return starts, numbers
 
     def _start(self, read: Read, base: Affine, number: int) -> tuple[Value, int]:
@@ -188,6 +190,7 @@ class Memory:
         return self.writer.gathered([self._offset(buffer, start, number) for start, number in places])
 
 
+@functools.cache
 def _stored(dtype: DType) -> str:
     return "i8" if dtype is DType.BOOL else element_type(dtype)
 

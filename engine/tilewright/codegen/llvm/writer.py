@@ -42,7 +42,7 @@ class Value(NamedTuple):
 
     @property
     def typed(self) -> str:
-        return f"{self.type} {self.text}"
+        return f"{vector_type(self.element, self.lanes)} {self.text}"
 
     @property
     def suffix(self) -> str:
@@ -103,7 +103,10 @@ class Writer:
 
     def pure(self, element: str, lanes: int, text: str, *operands: Value) -> Value:
         """An instruction that may run anywhere, any number of times."""
-        return self._write(max([operand.depth for operand in operands], default=0), element, lanes, text, text)
+        depth = 0
+        for operand in operands:
+            depth = operand.depth if operand.depth > depth else depth
+        return self._write(depth, element, lanes, text, text)
 
     def here(self, element: str, lanes: int, text: str, version: object = None) -> Value:
         """An instruction that stays in place. It is shared only with an equal one of the same `version`."""
@@ -164,6 +167,8 @@ class Writer:
         if a.known is not None:
             return Value(f"splat ({a.typed})", a.element, lanes, known=a.known)
         wide = self._spread.get(a)
+        if wide is not None and wide.lanes == lanes:
+            return wide
         if wide is not None and wide.lanes > lanes and a.element == "float":
             # The low half of a register is free, but LLVM would spread the scalar again unless it cannot see it.
             return self.shuffle(
