@@ -27,8 +27,8 @@ SPACIOUS = (
 
 
 class Docks(QMainWindow):
-    def __init__(self, panels: Sequence[Panel]) -> None:
-        super().__init__()
+    def __init__(self, parent: QWidget, panels: Sequence[Panel]) -> None:
+        super().__init__(parent)
         self.setWindowFlags(Qt.WindowType.Widget)
         self.setContentsMargins(5, 2, 5, 5)
         self.setDockOptions(

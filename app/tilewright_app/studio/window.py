@@ -10,7 +10,7 @@ from types import TracebackType
 
 from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
-from PySide6.QtWidgets import QMainWindow, QTabBar, QTabWidget, QToolButton, QWidget
+from PySide6.QtWidgets import QMainWindow, QStackedWidget, QTabBar, QTabWidget, QToolButton, QWidget
 
 from tilewright.engine import commands
 from tilewright.engine.examples import example_path
@@ -21,7 +21,7 @@ from tilewright_app.studio.client import Client
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.document import Document
-from tilewright_app.studio.interpreter import collect_everything
+from tilewright_app.studio.interpreter import collect_everything, spare_what_exists
 from tilewright_app.studio.menus import Menus
 from tilewright_app.studio.panels.devices import DevicesPanel
 from tilewright_app.studio.panels.panel import Panel
@@ -155,8 +155,10 @@ class Window(QMainWindow):
                 return
         document = Document(self, self.client, next(self._numbers), source, self.machine)
         document.graph_changed.connect(partial(Preferences().remember, "recent", str(source.path)))
+        document.graph_changed.connect(spare_what_exists)
         document.open()
-        workspace = Workspace(document, lambda: [w.document for w in self.workspaces if w.document.figures])
+        stack = self.tabs.findChild(QStackedWidget, options=Qt.FindChildOption.FindDirectChildrenOnly)
+        workspace = Workspace(stack, document, lambda: [w.document for w in self.workspaces if w.document.figures])
         workspace.open_asked.connect(self.browse)
         workspace.devices_asked.connect(self.show_devices)
         document.opening.connect(

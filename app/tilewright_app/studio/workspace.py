@@ -43,8 +43,10 @@ class Workspace(QWidget):
     open_asked = Signal()
     devices_asked = Signal()
 
-    def __init__(self, document: Document, others: Callable[[], Sequence[Document]]) -> None:
-        super().__init__()
+    def __init__(self, parent: QWidget | None, document: Document, others: Callable[[], Sequence[Document]]) -> None:
+        # Qt styles every widget anew whenever an ancestor gets a parent, so the containers are given theirs first.
+        super().__init__(parent)
+        self._pages = QStackedWidget(self)
         self.document, self._others = document, others
         document.setParent(self)
         self.tuning, self.editing = Tuning(document), Editing(document)
@@ -68,10 +70,9 @@ class Workspace(QWidget):
             self.records,
             self.check,
         ]
-        self.docks = Docks(self.panels)
+        self.docks = Docks(self._pages, self.panels)
         self._closed_page = label(f"{document.source.path.name} is not open.", "muted")
         self._closed_page.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._pages = QStackedWidget()
         self._pages.addWidget(self.docks)
         self._pages.addWidget(self._closed_page)
         self.setLayout(column(self.controls, self.notice, self._pages, spacing=0))

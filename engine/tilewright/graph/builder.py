@@ -230,6 +230,8 @@ def _under(outputs: Iterable[Tensor]) -> list[Tensor]:
 
 def _groups(outputs: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
     """One group for each output if no two share a stage, and otherwise one for all."""
+    if len(outputs) == 1:
+        return [outputs]
     stages = [stage for tensor in outputs.values() for stage in _under([tensor]) if stage.body is not None]
     return [outputs] if len(set(stages)) < len(stages) else [{label: tensor} for label, tensor in outputs.items()]
 

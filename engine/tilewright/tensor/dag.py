@@ -92,6 +92,8 @@ class Dag:
 
 def producers(tensor: Tensor) -> list[Tensor]:
     """The tensors that `tensor` reads, each once."""
+    if tensor.body is None:
+        return []
     own = [tensor.body.earlier] if isinstance(tensor.body, Scan) else []
     return list(dict.fromkeys([*own, *(load.tensor for load in tensor.loads())]))
 

@@ -82,10 +82,13 @@ class Scene:
         }
 
     def cards_in(self, area: Box) -> list[int]:
-        return _touching(self.card_bounds, area)
+        return _numbers(_touching(self.card_bounds, area))
+
+    def count_in(self, area: Box) -> int:
+        return int(np.count_nonzero(_touching(self.card_bounds, area)))
 
     def routes_in(self, area: Box) -> list[int]:
-        return _touching(self._route_bounds, area)
+        return _numbers(_touching(self._route_bounds, area))
 
     def hit(self, x: float, y: float) -> tuple[int, Chip | None] | None:
         """The card at a point, and the chip on it."""
@@ -124,9 +127,14 @@ def _bounds(points: list[Point]) -> tuple[float, float, float, float]:
     return min(across), points[0][1], max(across), points[-1][1]
 
 
-def _touching(bounds: npt.NDArray[np.float64], area: Box) -> list[int]:
+def _touching(bounds: npt.NDArray[np.float64], area: Box) -> npt.NDArray[np.bool_]:
     left, top, width, height = area
     lefts, tops, rights, bottoms = bounds.T
-    inside = (lefts <= left + width) & (tops <= top + height) & (rights >= left) & (bottoms >= top)
-    numbers: list[int] = np.flatnonzero(inside).tolist()
+    inside: npt.NDArray[np.bool_] = (lefts <= left + width) & (rights >= left)
+    inside &= (tops <= top + height) & (bottoms >= top)
+    return inside
+
+
+def _numbers(chosen: npt.NDArray[np.bool_]) -> list[int]:
+    numbers: list[int] = np.flatnonzero(chosen).tolist()
     return numbers

@@ -51,19 +51,14 @@ def draw_scene(painter: QPainter, scene: Scene, marks: Marks, area: Box, zoom: f
 
 def overview(scene: Scene, marks: Marks, area: Box, width: int, height: int) -> QImage:
     """The cards in `area` as plain blocks of pixels. Where several share a pixel, the hottest shows."""
-    numbers = np.array(scene.cards_in(area), int)
-    heat = np.asarray(marks.heat, float)[numbers] if marks.heat else np.zeros(len(numbers))
+    numbers = scene.cards_in(area)
+    levels = [1 + int(marks.heat[number] * 15) if marks.heat else 1 for number in numbers]
     scale = np.array([width / area[2], height / area[3]] * 2)
-    corners = ((scene.card_bounds[numbers] - (*area[:2], *area[:2])) * scale).astype(int)
+    corners = np.floor((scene.card_bounds[numbers] - (*area[:2], *area[:2])) * scale + 1e-6).astype(int)
     corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1)
-    fields, sizes = (
-        (1 + (heat * 15).astype(int), *corners.clip(0, [width, height] * 2).T),
-        (17, *[width + 1, height + 1] * 2),
-    )
-    # As single numbers, since rows take many times as long to sort.
-    blocks = np.unravel_index(np.unique(np.ravel_multi_index(fields, sizes)), sizes)
+    edges = corners.clip(0, [width, height] * 2).T.tolist()
     pixels = np.zeros((height, width), np.uint8)
-    for level, left, top, right, bottom in np.column_stack(blocks).tolist():
+    for level, left, top, right, bottom in sorted(set(zip(levels, *edges, strict=True))):
         pixels[top:bottom, left:right] = level
     image = QImage(pixels.data, width, height, width, QImage.Format.Format_Indexed8)
     cold, hot = colours().border, blend(colours().heat, colours().nth(1), 0.3)

@@ -84,7 +84,7 @@ class GraphView(QWidget):
         was_crowded, self.untouched = self._is_crowded(), False
         pixels = ((self.centre - self._within_scene(self.centre - QPointF(pixels) / self.zoom)) * self.zoom).toPoint()
         self.centre -= QPointF(pixels) / self.zoom
-        if was_crowded or self._is_crowded():
+        if was_crowded != self._is_crowded():
             self.update()
         else:
             self.scroll(pixels.x(), pixels.y())
@@ -135,7 +135,7 @@ class GraphView(QWidget):
         return QPointF(min(left + width, max(left, point.x())), min(top + height, max(top, point.y())))
 
     def _is_crowded(self) -> bool:
-        return len(self.scene.cards_in(self.area)) > MOST_CARDS_DRAWN_SINGLY
+        return self.scene.count_in(self.area) > MOST_CARDS_DRAWN_SINGLY
 
     def _fitting_zoom(self) -> float:
         return min(self.width() / self.scene.extent[2], self.height() / self.scene.extent[3])
@@ -163,14 +163,15 @@ class GraphView(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), colours().canvas)
+            exposed = event.rect().adjusted(-EDGE, -EDGE, EDGE, EDGE)
+            corner = self.to_scene(QPointF(exposed.topLeft()))
+            area = corner.x(), corner.y(), exposed.width() / self.zoom, exposed.height() / self.zoom
             if self._is_crowded():
-                painter.drawImage(0, 0, overview(self.scene, self.marks, self.area, self.width(), self.height()))
+                painter.drawImage(exposed, overview(self.scene, self.marks, area, exposed.width(), exposed.height()))
                 return
             painter.scale(self.zoom, self.zoom)
             painter.translate(-self.area[0], -self.area[1])
-            exposed = QRectF(event.rect().adjusted(-EDGE, -EDGE, EDGE, EDGE))
-            area = QRectF(self.to_scene(exposed.topLeft()), self.to_scene(exposed.bottomRight()))
-            draw_scene(painter, self.scene, self.marks, (area.x(), area.y(), area.width(), area.height()), self.zoom)
+            draw_scene(painter, self.scene, self.marks, area, self.zoom)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._frame()

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from PySide6.QtCore import QPoint, Signal
 from PySide6.QtWidgets import QComboBox, QMenu
 
 from tilewright.engine.figures import KernelFigures
+from tilewright.graph.model import Graph
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.graph.cards import Card, Chip, Scene
 from tilewright_app.studio.graph.diagrams import folded, kernel_diagram, node_diagram
@@ -43,6 +45,7 @@ class ModelGraphPanel(Panel):
         self.status = Line(role="muted", indent=8)
         self._unfolded: set[str] = set()
         self._shows_kernels = False
+        self._graph: Graph | None = None
         self._revealed = document.selection.node
         self._add_tools()
         body = holding(column(row(self.view, Minimap(self.view), spacing=0), self.status, spacing=0))
@@ -52,7 +55,7 @@ class ModelGraphPanel(Panel):
         self.view.menu_asked.connect(self.menu_asked)
         self.search.textChanged.connect(lambda: self._find(0))
         self.search.returnPressed.connect(lambda: self._find(1))
-        document.graph_changed.connect(self._lay_out)
+        document.graph_changed.connect(self._follow)
         self.watch(self._colour, document.figures_changed, self.colouring.currentIndexChanged)
         self.watch(self._mark, document.selection_changed)
 
@@ -73,8 +76,14 @@ class ModelGraphPanel(Panel):
         self._unfolded.clear()
         self._lay_out()
 
+    def _follow(self) -> None:
+        """A picture of nodes stays as it is when only the kernels change."""
+        if self.fused.isChecked() or self.document.graph is not self._graph:
+            self._lay_out()
+
     def _lay_out(self) -> None:
-        graph, kernels = self.document.graph, self.document.kernels if self.fused.isChecked() else None
+        graph = self._graph = self.document.graph
+        kernels = self.document.kernels if self.fused.isChecked() else None
         unfolded = set(self._unfolded) if self.folding.isChecked() else None
 
         def work() -> Scene:
@@ -111,9 +120,8 @@ class ModelGraphPanel(Panel):
             return [0 if s is None else 1 - s for s in shares], ["" if s is None else percent(s) for s in shares]
         amounts = [[f.seconds if choice == "Time" else f.bytes for f in group] for group in groups]
         most = max(max(group, default=0) for group in amounts) or 1
-        texts = [
-            (self.document.brief_time if choice == "Time" else size)(sum(group)) if group else "" for group in amounts
-        ]
+        text = cache(self.document.brief_time if choice == "Time" else size)
+        texts = [text(sum(group)) if group else "" for group in amounts]
         return [max(group, default=0) / most for group in amounts], texts
 
     def _colour(self) -> None:

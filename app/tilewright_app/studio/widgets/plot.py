@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import pyqtgraph
@@ -25,29 +25,25 @@ class Plot(QWidget):
         super().__init__()
         self.title = Line(title, "muted")
         self.title.setContentsMargins(8, 4, 4, 0)
-        self.canvas: Any = pyqtgraph.PlotWidget(enableMenu=False)
-        self.canvas.setAccessibleName(title)
-        self.canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.canvas.plotItem.setContentsMargins(4, 6, 14, 0)
         self.items: dict[str, Any] = {}
         self._scale: Callable[[float], float] = math.log10 if logarithmic else float
-        for side, text in (("bottom", x), ("left", y)):
-            axis = self.canvas.getAxis(side)
-            axis.setStyle(maxTickLevel=0, tickLength=-4, tickTextOffset=6, hideOverlappingLabels=False)
-            axis.setGrid(130)
-            axis.setZValue(-1000)
-            axis.setTickDensity(0.8)
-            axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
-            if logarithmic:
-                axis.tickValues = partial(_decades, 1 if side == "bottom" else 2)
+        self._make_canvas = partial(_canvas, title, x, y, logarithmic)
         self.message = label(role="muted", wrap=True)
         self.message.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._pages = QStackedWidget()
-        for page in (self.canvas, self.message):
-            self._pages.addWidget(page)
+        self._pages.addWidget(self.message)
         self.setLayout(column(self.title, self._pages, spacing=0))
         self.setMinimumSize(120, 90)
         self._theme: object = None
+
+    @cached_property
+    def canvas(self) -> Any:
+        """Made when it is first drawn on, since that takes long enough to delay a model's opening."""
+        canvas = self._make_canvas()
+        self._pages.addWidget(canvas)
+        if not self.message.text():
+            self._pages.setCurrentWidget(canvas)
+        return canvas
 
     def explain(self, reason: str) -> None:
         """Says why there is nothing to plot, in the plot's place. Without a reason the plot shows."""
@@ -128,6 +124,23 @@ class Plot(QWidget):
     def _clicked(self, _item: Any, points: Any, _event: Any) -> None:
         if points[0].data() is not None:
             self.picked.emit(points[0].data())
+
+
+def _canvas(title: str, x: Format, y: Format, logarithmic: bool) -> Any:
+    canvas = pyqtgraph.PlotWidget(enableMenu=False)
+    canvas.setAccessibleName(title)
+    canvas.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    canvas.plotItem.setContentsMargins(4, 6, 14, 0)
+    for side, text in (("bottom", x), ("left", y)):
+        axis = canvas.getAxis(side)
+        axis.setStyle(maxTickLevel=0, tickLength=-4, tickTextOffset=6, hideOverlappingLabels=False)
+        axis.setGrid(130)
+        axis.setZValue(-1000)
+        axis.setTickDensity(0.8)
+        axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
+        if logarithmic:
+            axis.tickValues = partial(_decades, 1 if side == "bottom" else 2)
+    return canvas
 
 
 def _decades(density: float, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:
