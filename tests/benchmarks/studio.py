@@ -86,6 +86,14 @@ def frames_a_second(view):
     return FRAMES / (time.perf_counter() - start)
 
 
+def slowest_rate(view):
+    rates = []
+    for zoom in (1, 0.41, 0.15, 0.07, 0.001):
+        view.move_to(view.centre, zoom)
+        rates.append(frames_a_second(view))
+    return f"{min(rates):.0f} frames/s"
+
+
 def graphs(options, folder):
     path = model_file("resnet50", options.folder)
     with scratch_studio() as studio:
@@ -93,14 +101,13 @@ def graphs(options, folder):
     path = write_large(folder / "large.onnx")
     with scratch_studio((2560, 1440)) as studio:
         say(f"A graph of {NODES:,} nodes appears", f"{seconds_to_graph(studio, path):.2f} s", "5 s")
-        graph, rates = studio.window.workspace.graph, []
+        graph = studio.window.workspace.graph
         graph.fused.trigger()
         graph.folding.trigger()
         wait_until(lambda: len(graph.view.scene.cards) >= NODES)
-        for zoom in (1, 0.41, 0.15, 0.07, 0.001):
-            graph.view.move_to(graph.view.centre, zoom)
-            rates.append(frames_a_second(graph.view))
-        say("Panning it unfolded at 2560×1440, at the slowest of five zooms", f"{min(rates):.0f} frames/s", "30")
+        say("Panning it unfolded at 2560×1440, while the engine plans its kernels", slowest_rate(graph.view), "30")
+        studio.settle()
+        say("Panning it after that", slowest_rate(graph.view), "30")
 
 
 def tuning(options, folder):

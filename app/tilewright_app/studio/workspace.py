@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QPoint, Qt, QUrl, Signal
+from PySide6.QtCore import QPoint, Qt, QTimer, QUrl, Signal
 from PySide6.QtGui import QDesktopServices, QGuiApplication
 from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
@@ -37,6 +37,7 @@ from tilewright_app.studio.panels.tradeoff import TradeoffPanel
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import action, column, label
 from tilewright_app.studio.widgets.notice import Notice
+from tilewright_app.studio.widgets.plot import Plot
 
 
 class Workspace(QWidget):
@@ -94,6 +95,7 @@ class Workspace(QWidget):
     def _connect(self) -> None:
         document = self.document
         document.failed.connect(self._failed)
+        document.target_changed.connect(self._prepare_a_plot)
         document.warned.connect(self.notice.tell)
         document.opening.connect(self._opening)
         document.memory_changed.connect(self._check_fit)
@@ -150,6 +152,11 @@ class Workspace(QWidget):
 
     def load_rules(self, path: Path) -> None:
         self.document.change_machine(rule_files=(*self.document.machine.rule_files, path))
+
+    def _prepare_a_plot(self) -> None:
+        """One at a time once the model is on show: together they would delay it, or stall the first run."""
+        if any(plot.prepare() for plot in self.findChildren(Plot)):
+            QTimer.singleShot(50, self, self._prepare_a_plot)
 
     def _find(self) -> None:
         self.docks.bring_forward(self.graph.title)

@@ -28,6 +28,9 @@ MOST_RESIDENT_BYTES = 650 << 20
 _MOST_TIMEOUTS = 20
 """How many times its time-out a job may take on a busy machine."""
 
+_NICER = 7
+"""It leaves a window five sixths of a shared core, and the worker a sixth of one that another program keeps busy."""
+
 _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
@@ -55,8 +58,9 @@ class DeviceLost(WorkerLost):
 class Worker:
     """Runs one call at a time. Functions must be importable, and arguments and results must pickle."""
 
-    def __init__(self, folder: Path, cores: Collection[int] = ()) -> None:
-        self._folder, self._cores = folder, tuple(cores)
+    def __init__(self, folder: Path, cores: Collection[int] = (), *, yielding: bool = False) -> None:
+        """A `yielding` worker has a lower priority, so that a window on its core is not kept waiting."""
+        self._folder, self._cores, self._yielding = folder, tuple(cores), yielding
         self._turn = threading.RLock()
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] | None = None
@@ -134,6 +138,8 @@ class Worker:
             creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         assert process.stdin is not None
+        if self._yielding:
+            _lower_priority(process.pid)
         with contextlib.suppress(BrokenPipeError):
             write_frame(process.stdin, pickle.dumps((sys.path, preloaded)))
         return process
@@ -193,6 +199,12 @@ class Worker:
                 with contextlib.suppress(OSError):
                     file.close()
         self._killed = None
+
+
+def _lower_priority(pid: int) -> None:
+    with contextlib.suppress(psutil.Error):
+        process = psutil.Process(pid)
+        process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else process.nice() + _NICER)
 
 
 def shared_folder() -> Path | None:

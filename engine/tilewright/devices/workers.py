@@ -22,11 +22,12 @@ MOST_WORKERS = 4
 class Workers:
     """Any thread may use them. No process starts before it is needed."""
 
-    def __init__(self, count: int | None = None) -> None:
+    def __init__(self, count: int | None = None, *, yielding: bool = False) -> None:
         self.cores = usable_cores()
         self._folder = Path(tempfile.mkdtemp(prefix="tilewright-"))
         self.claims = Claims()
-        self._workers = {core: Worker(self._folder, [core]) for core in self.cores[: count or MOST_WORKERS]}
+        used = self.cores[: count or MOST_WORKERS]
+        self._workers = {core: Worker(self._folder, [core], yielding=yielding) for core in used}
 
     def __enter__(self) -> Self:
         return self

@@ -236,5 +236,5 @@ def _function_name(graph: Graph, graphs: list[Graph], library: str) -> str:
 
 def _apart(job: Job, work: Callable[[], Result], timeout: float) -> Result:
     """Long work goes to a process of its own, which holds up no hand edit and ends when the job is cancelled."""
-    with Workers(1) as workers, job.steering(lambda: workers.close() if job.stopped else None):
+    with Workers(1, yielding=True) as workers, job.steering(lambda: workers.close() if job.stopped else None):
         return workers.call(work, timeout=timeout)

@@ -28,7 +28,7 @@ class Engine:
 
     def __init__(self, listener: Listener, db: Path | str | None = None) -> None:
         self._listener = listener
-        self._workbench = Workbench(db)
+        self._workbench = Workbench(db, yielding=True)
         self._service = Service(self._workbench)
         self._inbox: queue.SimpleQueue[Command | Job | None] = queue.SimpleQueue()
         self._jobs: list[Job] = []

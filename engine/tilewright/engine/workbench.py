@@ -26,8 +26,8 @@ MOST_THREADS = 1024
 class Workbench:
     """The database is opened when it is first needed. Any thread may use a workbench."""
 
-    def __init__(self, db: Path | str | None = None, *, create: bool = True) -> None:
-        self.workers = Workers()
+    def __init__(self, db: Path | str | None = None, *, create: bool = True, yielding: bool = False) -> None:
+        self.workers = Workers(yielding=yielding)
         self._db, self._create = db, create
         self._records: Records | None = None
         self._labs: dict[tuple[Target, int, str | None, bool], Lab] = {}

@@ -72,6 +72,12 @@ def test_a_worker_ignores_ctrl_c_and_has_one_blas_thread(worker, monkeypatch):
     assert worker.pid == pid
 
 
+@pytest.mark.parametrize("yielding", [False, True])
+def test_only_a_yielding_worker_has_a_lower_priority(yielding):
+    with Workers(1, yielding=yielding) as workers:
+        assert workers.call(os.nice, 0) == min(19, os.nice(0) + 7 * yielding)
+
+
 def test_only_a_worker_that_has_grown_is_recycled(worker):
     pid = worker.call(os.getpid, timeout=20)
     worker.recycle(most_bytes=100 << 20)

@@ -38,12 +38,15 @@ class Plot(QWidget):
 
     @cached_property
     def canvas(self) -> Any:
-        """Made when it is first drawn on, since that takes long enough to delay a model's opening."""
         canvas = self._make_canvas()
         self._pages.addWidget(canvas)
         if not self.message.text():
             self._pages.setCurrentWidget(canvas)
         return canvas
+
+    def prepare(self) -> bool:
+        """Makes the canvas, which takes long, ahead of its first use. False if that has been done."""
+        return self._pages.count() == 1 and self.canvas is not None
 
     def explain(self, reason: str) -> None:
         """Says why there is nothing to plot, in the plot's place. Without a reason the plot shows."""
