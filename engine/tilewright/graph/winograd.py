@@ -1,7 +1,7 @@
 """Winograd's minimal filtering, as a rewrite of any sum that slides a constant filter over a tensor.
 
-For tiles of m outputs under a filter of r taps, y = A·((G·w) ⊙ (B·x)) takes m + r - 1 multiplications, not m·r.
-The matrices come from interpolation at 0, at pairs ±p, and at infinity (the Toom-Cook construction).
+On 8-bit integers it is exact. The transformed operands fit in 16 bits, and the sums give a multiple of the result
+modulo 2**32. An odd factor has an inverse there, so only the multiple's powers of two take room from the result.
 """
 
 import functools
@@ -9,25 +9,26 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from fractions import Fraction
 
 from tilewright.graph.dilation import in_phases, interleaved
+from tilewright.graph.dots import has_vnni
+from tilewright.graph.toom_cook import (
+    POINTS,
+    WHOLE_POINTS,
+    Matrix,
+    Transforms,
+    by_paired_columns,
+    by_paired_rows,
+    growth,
+    matrices,
+    whole_matrices,
+)
 from tilewright.targets.target import Target
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag, axes_in, is_constant
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor, substitute
 
-Matrix = list[list[Fraction]]
-
-# By the number of multiplications along one dimension. Points near 1 and their reciprocals keep the error lowest.
-_POINTS = {
-    4: ("0", "1", "-1"),
-    5: ("0", "1", "-1", "1/2"),
-    6: ("0", "2/3", "-2/3", "3/2", "-3/2"),
-    7: ("0", "1", "-1", "2", "-2", "1/2"),
-    8: ("0", "1", "-1", "2", "-2", "1/2", "-1/2"),
-}
 _FEWEST_CHANNELS = 8
 _MOST_TILES = 6
 
@@ -53,13 +54,27 @@ class _Convolution:
     weights: Load
     windows: tuple[_Window, ...]
 
+    @property
+    def is_whole(self) -> bool:
+        return self.stage.dtype.is_integer
+
+    @property
+    def operand_type(self) -> DType:
+        return DType.INT16 if self.is_whole else DType.FLOAT32
+
+    def transforms(self, tile: tuple[int, ...]) -> list[Transforms]:
+        make = whole_matrices if self.is_whole else matrices
+        return [make(m, window.tap.extent) for window, m in zip(self.windows, tile, strict=True)]
+
 
 def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
     found = [match for stage in dag.stages if stage not in dag.within_scan and (match := _convolution(stage))]
     found.sort(key=lambda match: -match.stage.size * match.weights.tensor.size)
     if not found or (target is not None and target.kind != "cpu"):
         return {}
-    tiles = _tiles(found[0].windows)
+    if found[0].is_whole and target is not None and (has_vnni(target) or not target.has("sse2")):
+        return {}  # it takes dot products of 16 bits, and saves little beside ones of 8
+    tiles = _tiles(found[0])
     if target is not None:
         tiles = sorted(tiles, key=lambda tile: _cycles(found[0], tile, target))[:_MOST_TILES]
     return {
@@ -70,20 +85,21 @@ def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[
 def _cycles(convolution: _Convolution, tile: tuple[int, ...], target: Target) -> float:
     """Roughly. Larger tiles save products, but cost more to transform and make larger filters to fetch."""
     stage, pairs = convolution.stage, list(zip(convolution.windows, tile, strict=True))
-    growth = math.prod((m + w.tap.extent - 1) / w.tap.extent for w, m in pairs)
+    enlarged = math.prod((m + w.tap.extent - 1) / w.tap.extent for w, m in pairs)
     share = math.prod(w.count(m) / w.axis.extent for w, m in pairs)
-    products = stage.size * math.prod(axis.extent for axis in stage.reduce_axes) * share * growth / target.fma_units
-    fetching = convolution.weights.tensor.bytes * growth / target.memory_bytes_per_cycle * target.lanes(4)
+    products = stage.size * math.prod(axis.extent for axis in stage.reduce_axes) * share * enlarged / target.fma_units
+    fetching = convolution.weights.tensor.bytes * enlarged / target.memory_bytes_per_cycle * target.lanes(4)
     elements = (stage.size + convolution.data.tensor.size) * share * math.prod(m + w.tap.extent - 1 for w, m in pairs)
     transforms = elements * sum(0.6 + 0.2 * (m + w.tap.extent - 1) for w, m in pairs)
     return max(products, fetching) + 0.2 * min(products, fetching) + transforms
 
 
-def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
+def _tiles(convolution: _Convolution) -> list[tuple[int, ...]]:
     """Tile shapes that save at least a third of the multiplications, overhang included."""
-    most = 8 if len(windows) < 3 else 6
+    windows = convolution.windows
+    most = len(WHOLE_POINTS) + 1 if convolution.is_whole else 8 if len(windows) < 3 else 6
     options = [
-        [n - w.tap.extent + 1 for n in _POINTS if w.tap.extent < n <= most and w.axis.extent > w.dilation]
+        [n - w.tap.extent + 1 for n in POINTS if w.tap.extent < n <= most and w.axis.extent > w.dilation]
         for w in windows
     ]
 
@@ -92,15 +108,36 @@ def _tiles(windows: Sequence[_Window]) -> list[tuple[int, ...]]:
         return math.prod(w.count(m) * (m + w.tap.extent - 1) / w.axis.extent / w.tap.extent for w, m in pairs)
 
     tiles = [tile for tile in itertools.product(*options) if work(tile) <= 0.67]
+    if convolution.is_whole:
+        return [tile for tile in tiles if _cannot_overflow(convolution, convolution.transforms(tile))]
     # Rounding errors multiply across dimensions: 8 × 8 points would pass 1e-4 in a deep network.
     return [
         t for t in tiles if math.prod(m + w.tap.extent - 1 for w, m in zip(windows, t, strict=True)) not in (56, 64)
     ]
 
 
+def _cannot_overflow(convolution: _Convolution, sets: Sequence[Transforms]) -> bool:
+    """Whatever values the operands' types hold."""
+    x, w = (int(max(-load.dtype.lowest, load.dtype.highest)) for load in (convolution.data, convolution.weights))
+    operand = max(x * math.prod(growth(each.b) for each in sets), w * math.prod(growth(each.g) for each in sets))
+    result = x * w * math.prod(axis.extent for axis in convolution.stage.reduce_axes)
+    return operand <= DType.INT16.highest and result << _twos(sets) <= DType.INT32.highest
+
+
+def _twos(sets: Sequence[Transforms]) -> int:
+    """The power of two in their scale."""
+    return sum((each.scale & -each.scale).bit_length() - 1 for each in sets)
+
+
+def _unscaled(value: Expr, sets: Sequence[Transforms]) -> Expr:
+    odd = math.prod(each.scale for each in sets) >> _twos(sets)
+    inverse = (pow(odd, -1, 2**32) + 2**31) % 2**32 - 2**31
+    return (value * inverse if odd > 1 else value) >> _twos(sets)
+
+
 def _convolution(stage: Tensor) -> _Convolution | None:
     match stage.body:
-        case Reduce(values=(Op(Opcode.MUL, factors, DType.FLOAT32),), code=Opcode.ADD):
+        case Reduce(values=(Op(Opcode.MUL, factors, DType.FLOAT32 | DType.INT32),), code=Opcode.ADD):
             data, weights = map(_before_widening, factors)
         case _:
             return None
@@ -128,13 +165,15 @@ def _convolution(stage: Tensor) -> _Convolution | None:
         or min(channels, filters) < _FEWEST_CHANNELS
         or any(axes_in(index) & sliding for index in others)
         or any(window.axis in in_weights for window in windows)
+        or (stage.dtype.is_integer and (channels % 2 or any(window.dilation > 1 for window in windows)))
     ):
         return None
     return _Convolution(stage, data, weights, tuple(windows))
 
 
 def _before_widening(factor: Expr) -> Expr:
-    widens = isinstance(factor, Op) and factor.code is Opcode.CAST and factor.args[0].dtype is DType.FLOAT16
+    narrow = (DType.INT8, DType.UINT8) if factor.dtype.is_integer else (DType.FLOAT16,)
+    widens = isinstance(factor, Op) and factor.code is Opcode.CAST and factor.args[0].dtype in narrow
     return factor.children()[0] if widens else factor
 
 
@@ -150,59 +189,6 @@ def _simplified(index: Expr) -> Expr:
         case _, args:
             return index.with_children(args)
     return index
-
-
-def matrices(outputs: int, taps: int) -> tuple[Matrix, Matrix, Matrix]:
-    """A (outputs × n), G (n × taps) and B (n × n), for n = outputs + taps - 1."""
-    n = outputs + taps - 1
-    points = [Fraction(point) for point in _POINTS[n]]
-
-    def polynomial(roots: Sequence[Fraction]) -> list[Fraction]:
-        zero, coefficients = Fraction(0), [Fraction(1)]
-        for root in roots:
-            coefficients = [a - root * b for a, b in zip([zero, *coefficients], [*coefficients, zero], strict=True)]
-        return coefficients + [zero] * (n - len(coefficients))
-
-    a = [[p**i for p in points] + [Fraction(i == outputs - 1)] for i in range(outputs)]
-    g = [[p**k / math.prod(p - q for q in points if q != p) for k in range(taps)] for p in points]
-    b = [polynomial([q for q in points if q != p]) for p in points]
-    return a, [*g, [Fraction(k == taps - 1) for k in range(taps)]], [*b, polynomial(points)]
-
-
-def _dot(row: Sequence[Fraction], values: Sequence[Expr]) -> Expr:
-    """Led by a term that needs no multiplication, so that each of the others is one multiply-add."""
-    terms = sorted(((c, value) for c, value in zip(row, values, strict=True) if c), key=lambda term: term[0] != 1)
-    total = terms[0][1] if terms[0][0] == 1 else terms[0][1] * float(terms[0][0])
-    for c, value in terms[1:]:
-        total = total + value if c == 1 else total - value if c == -1 else total + value * float(c)
-    return total
-
-
-def _by_paired_rows(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
-    """`matrix · values`. The rows of ±p differ only in the signs of alternate entries, so they share two sums."""
-    results: list[Expr] = []
-    while len(results) < len(matrix):
-        row, *rest = matrix[len(results) :]
-        same = [a if a == b else Fraction(0) for a, b in zip(row, rest[0], strict=True)] if rest else []
-        opposite = [a - b for a, b in zip(row, same, strict=False)]
-        if any(same) and any(opposite) and rest[0] == [a - b for a, b in zip(same, opposite, strict=True)]:
-            scale = next(c for c in reversed(opposite) if c)
-            shared = [_dot(same, values), _dot([c / scale for c in opposite], values)]
-            results += [_dot([Fraction(1), sign * scale], shared) for sign in (1, -1)]
-        else:
-            results.append(_dot(row, values))
-    return results
-
-
-def _by_paired_columns(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
-    """`matrix · values`. The columns of ±p enter even rows as a sum, and odd rows as a difference."""
-    rows, sums, differences = [list(row) for row in matrix], list(values), list(values)
-    for k in range(1, len(values) - 2):
-        if matrix[1][k] == -matrix[1][k + 1] != 0:
-            sums[k], differences[k] = values[k] + values[k + 1], values[k] - values[k + 1]
-            for row in rows:
-                row[k + 1] = Fraction(0)
-    return [_dot(row, differences if i % 2 else sums) for i, row in enumerate(rows)]
 
 
 def _transformed(
@@ -236,13 +222,13 @@ def _winograd(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
 def _without_gaps(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
     """Every tensor here leads with a position in the tile for each window, and has a tile's number in its place."""
     stage, windows, count = convolution.stage, convolution.windows, len(tile)
-    sets = [matrices(m, window.tap.extent) for window, m in zip(windows, tile, strict=True)]
-    points = tuple(len(b) for _, _, b in sets)
+    sets = convolution.transforms(tile)
+    points = tuple(len(each.b) for each in sets)
     tiles = {window.axis: -(-window.axis.extent // m) for window, m in zip(windows, tile, strict=True)}
     data = _input_tiles(convolution, tile, points)
-    for place, (_, _, b) in enumerate(sets):
-        data = _transformed(data, place, b, _by_paired_rows, "input transform")
-    filter_axes, filters = _filters(convolution, [g for _, g, _ in sets])
+    for place, each in enumerate(sets):
+        data = _transformed(data, place, each.b, by_paired_rows, "input transform")
+    filter_axes, filters = _filters(convolution, [each.g for each in sets])
     channels = {a: te.axis(a.extent) for a in stage.reduce_axes if all(a is not w.tap for w in windows)}
 
     def product(*index: Axis) -> Reduce:
@@ -250,17 +236,18 @@ def _without_gaps(convolution: _Convolution, tile: tuple[int, ...]) -> Tensor:
         where = list(substitute(convolution.data.indices, axes))
         for window in windows:
             where[window.place] = axes[window.axis]
-        value = data[(*index[:count], *where)] * filters[(*index[:count], *(axes[a] for a in filter_axes))]
-        return te.sum(value, list(channels.values()))
+        x, w = data[(*index[:count], *where)], filters[(*index[:count], *(axes[a] for a in filter_axes))]
+        return te.sum(x.astype(stage.dtype) * w.astype(stage.dtype), list(channels.values()))
 
     result = te.compute((*points, *(tiles.get(axis, axis.extent) for axis in stage.axes)), product, stage.label)
-    for place, (a, _, _) in enumerate(sets):
-        result = _transformed(result, place, a, _by_paired_columns, "output transform")
+    for place, each in enumerate(sets):
+        result = _transformed(result, place, each.a, by_paired_columns, "output transform")
 
     def untiled(*index: Axis) -> Expr:
         sizes = {stage.axes.index(window.axis): m for window, m in zip(windows, tile, strict=True)}
         within = [index[d] % m for d, m in sizes.items()]
-        return result[(*within, *(i // sizes[d] if d in sizes else i for d, i in enumerate(index)))]
+        value = result[(*within, *(i // sizes[d] if d in sizes else i for d, i in enumerate(index)))]
+        return _unscaled(value, sets) if convolution.is_whole else value
 
     return te.compute(stage.shape, untiled, stage.label)
 
@@ -278,7 +265,8 @@ def _input_tiles(convolution: _Convolution, tile: tuple[int, ...], points: tuple
             where[window.place] = where[window.place] * m + within
             if window.axis.extent % m:
                 inside.append(where[window.place] < window.axis.extent + window.tap.extent - 1)
-        return te.select(te.all_of(inside), source.load(where, convolution.data.field).astype(DType.FLOAT32), 0.0)
+        element = source.load(where, convolution.data.field).astype(convolution.operand_type)
+        return te.select(te.all_of(inside), element, 0.0)
 
     return te.compute((*points, *shape), value, "input tiles")
 
@@ -295,7 +283,7 @@ def _filters(convolution: _Convolution, transforms: Sequence[Matrix]) -> tuple[l
             te.pick(point, [te.pick(tap, [float(c) for c in row]) for row in g])
             for g, point, tap in zip(transforms, index, index[len(taps) :], strict=False)
         )
-        return functools.reduce(Expr.__mul__, factors)
+        return functools.reduce(Expr.__mul__, factors).astype(stage.dtype)
 
     table = te.compute([*map(len, transforms), *(tap.extent for tap in taps)], coefficient, "filter transform")
 
@@ -303,6 +291,9 @@ def _filters(convolution: _Convolution, transforms: Sequence[Matrix]) -> tuple[l
         (weight,) = substitute(
             [convolution.weights], dict(zip([*axes, *taps], [*index[len(taps) :], *over], strict=True))
         )
-        return te.sum(table[(*index[: len(taps)], *over)] * weight.astype(DType.FLOAT32), over)
+        return te.sum(table[(*index[: len(taps)], *over)] * weight.astype(stage.dtype), over)
 
-    return axes, te.compute([*map(len, transforms), *(axis.extent for axis in axes)], value, "filters")
+    filters = te.compute([*map(len, transforms), *(axis.extent for axis in axes)], value, "filters")
+    if convolution.is_whole:
+        return axes, te.compute(filters.shape, lambda *i: filters[i].astype(convolution.operand_type), "filters")
+    return axes, filters

@@ -6,13 +6,15 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+from tests.engine.cpus import CPUS
 from tests.engine.importers.onnx.models import Constant, one_node
 from tests.engine.kernels import run_kernel, vector_widths
 from tilewright.graph.partition import partition
+from tilewright.graph.toom_cook import matrices, whole_matrices
 from tilewright.graph.variants import variant, variant_names
-from tilewright.graph.winograd import matrices
 from tilewright.search.space import Space
 from tilewright.targets.host import host_target
+from tilewright.tensor.evaluate import evaluate
 
 RNG = np.random.default_rng(0)
 
@@ -24,11 +26,21 @@ def convolution(channels, filters, extents, taps, **attributes):
     return kernel.workload, x, w
 
 
-@pytest.mark.parametrize(("outputs", "taps"), [(n - taps + 1, taps) for n in range(4, 9) for taps in range(2, n)])
-def test_the_matrices_are_exact(outputs, taps):
-    a, g, b = (np.array(matrix, object) for matrix in matrices(outputs, taps))
+@pytest.mark.parametrize(
+    ("make", "outputs", "taps"),
+    [
+        (make, n - taps + 1, taps)
+        for make, most in ((matrices, 8), (whole_matrices, 6))
+        for n in range(4, most + 1)
+        for taps in range(2, n)
+    ],
+)
+def test_the_matrices_are_exact(make, outputs, taps):
+    *three, scale = make(outputs, taps)
+    a, g, b = (np.array(matrix, object) for matrix in three)
+    assert make is matrices or all(c.denominator == 1 for matrix in (a, g, b) for c in matrix.flat)
     x, w = (np.array([Fraction(int(n)) for n in RNG.integers(-99, 99, size)]) for size in (outputs + taps - 1, taps))
-    assert list(a @ ((g @ w) * (b @ x))) == [sum(x[i : i + taps] * w) for i in range(outputs)]
+    assert list(a @ ((g @ w) * (b @ x))) == [scale * sum(x[i : i + taps] * w) for i in range(outputs)]
 
 
 @pytest.mark.parametrize(
@@ -68,3 +80,56 @@ def test_a_variant_multiplies_less_and_transforms_its_filters_at_build_time():
 @pytest.mark.parametrize("attributes", [{"strides": [2, 2]}, {"dilations": [6, 6], "pads": [1] * 4}, {"group": 16}])
 def test_other_convolutions_stay_direct(attributes):
     assert variant_names(convolution(16, 16, (12, 12), (3, 3), **attributes)[0], host_target()) == ("direct",)
+
+
+def integer_convolution(x, w, **attributes):
+    (kernel,) = partition(one_node("ConvInteger", x, Constant(w), **attributes).graph()).kernels
+    return kernel.workload
+
+
+def integer_tiles(workload, cpu):
+    return [name for name in variant_names(workload, cpu and CPUS[cpu]) if name.startswith("winograd")]
+
+
+@pytest.mark.parametrize(
+    ("types", "channels", "extents", "taps"),
+    [
+        ((np.uint8, np.int8), 112, (9, 8), (3, 3)),
+        ((np.uint8, np.int8), 456, (6, 12), (3, 3)),
+        ((np.int8, np.int8), 10, (13, 11), (3, 3)),
+        ((np.uint8, np.uint8), 8, (37,), (4,)),
+        ((np.int8, np.uint8), 8, (4, 6, 4), (3, 3, 3)),
+    ],
+)
+def test_integer_variants_are_exact_at_the_ends_of_their_types(types, channels, extents, taps):
+    """Half of the data and two filters hold one extreme throughout, which gives the largest sums there can be."""
+    x, w = (
+        RNG.choice([np.iinfo(kind).min, np.iinfo(kind).max], shape).astype(kind)
+        for kind, shape in zip(types, [(1, channels, *extents), (9, channels, *taps)], strict=True)
+    )
+    x[..., : extents[-1] // 2 + 1], w[0], w[1] = x.max(), w.min(), w.max()
+    workload = integer_convolution(x, w, pads=[1] * 2 * len(taps))
+    padded = np.pad(x[0].astype(np.int64), [(0, 0), *[(1, 1)] * len(taps)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (channels, *taps))[0]
+    expected = np.tensordot(w.astype(np.int64), windows, (list(range(1, w.ndim)), list(range(-w.ndim + 1, 0))))
+    names = integer_tiles(workload, None)
+    assert names
+    for name in names:
+        made = variant(workload, name)
+        np.testing.assert_array_equal(evaluate(made.dag, [x, *made.constants([w])])[0][0], expected, name)
+    if not host_target().has("avx2"):
+        pytest.skip("this CPU lacks AVX2")
+    for name, threads in zip(integer_tiles(workload, "avx2"), (1, 2, 1), strict=False):
+        schedule = Space(workload, CPUS["avx2"], threads).realise({"variant": name}).schedule
+        assert schedule.variant == name
+        np.testing.assert_array_equal(run_kernel(workload, schedule, [x, w], CPUS["avx2"])[0][0], expected, name)
+
+
+def test_an_integer_tile_whose_sums_could_overflow_is_not_offered():
+    def tiles(channels, cpu="avx2"):
+        x, w = np.zeros((1, channels, 14, 14), np.uint8), np.full((8, channels, 3, 3), 127, np.int8)
+        return integer_tiles(integer_convolution(x, w), cpu)
+
+    assert "winograd 4x4" in tiles(114, None) and "winograd 4x4" not in tiles(116, None)
+    assert tiles(1800) and not tiles(1830)
+    assert not tiles(64, "neon") and not tiles(64, "vnni")

@@ -24,13 +24,13 @@ class _Form:
     suits: Callable[[Target], bool]
 
 
-def _has_vnni(target: Target) -> bool:
+def has_vnni(target: Target) -> bool:
     return target.has("avx512vnni") or target.has("avxvnni")
 
 
 def _multiplies_bytes(target: Target) -> bool:
     """Zen 1 and 2 have one vector multiplier, and `pmaddubsw` takes it twice as long as crossing does."""
-    return target.has("avx2") and not _has_vnni(target) and target.cpu not in ("znver1", "znver2")
+    return target.has("avx2") and not has_vnni(target) and target.cpu not in ("znver1", "znver2")
 
 
 def _has_bf16(target: Target) -> bool:
@@ -40,11 +40,11 @@ def _has_bf16(target: Target) -> bool:
 _S8, _U8, _S16, _BF16 = DType.INT8, DType.UINT8, DType.INT16, DType.BFLOAT16
 
 _FORMS = {
-    "dot u8s8": _Form(partial(retyped, _U8, _S8, 4), _has_vnni),
+    "dot u8s8": _Form(partial(retyped, _U8, _S8, 4), has_vnni),
     "dot s8": _Form(partial(retyped, _S8, _S8, 4), lambda target: target.has("dotprod")),
     "dot s8 pairs": _Form(partial(retyped, _S8, _S8, 2), lambda t: t.has("neon") and not t.has("dotprod")),
     "dot s16": _Form(partial(retyped, _S16, _S16, 2), lambda target: target.has("sse2")),
-    "dot s16 crossed": _Form(crossed, lambda target: target.has("sse2") and not _has_vnni(target)),
+    "dot s16 crossed": _Form(crossed, lambda target: target.has("sse2") and not has_vnni(target)),
     "dot u8s7": _Form(in_byte_pairs, _multiplies_bytes),
     "dot bf16": _Form(partial(retyped, _BF16, _BF16, 2), _has_bf16),
 }
