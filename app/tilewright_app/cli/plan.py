@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -50,7 +49,7 @@ def command(
     else:
         request = Request(**given)
         if capacity is not None:
-            request = replace(request, target=target_of(request.machine).with_workspace_limit(capacity))
+            request = Request(**given | {"target": target_of(request.machine).with_workspace_limit(capacity)})
         with request.opened(request.one(path)) as ((model,), progress):
             made = model.plan(progress, pins)
             plan = _planned(lambda left: model.exact_planner(made, left)().plan if left else made.memory, deadline)

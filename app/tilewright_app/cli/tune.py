@@ -49,7 +49,7 @@ def command(
         require_exportable(folder, name or sources[0].path.stem, target_of(request.machine))
     with request.opened(*sources, tuning=True) as (models, progress):
         budget -= min(sum(measuring_seconds(model.graph) for model in models if model.is_rounded), budget / 2)
-        search = Search(models, budget, request.schedule_rules, started, exporting=bool(folder))
+        search = Search(models, budget, {}, started, exporting=bool(folder))
         statuses = _follow(search, progress)
         ends = search.ends
         stopped = ends[-1].reason == "stopped"

@@ -17,6 +17,7 @@ class Search:
     models: Sequence[OpenModel]
     budget: float
     rules: Mapping[str, str | None]
+    """Beside those that each model's source asks for."""
     started: float = field(default_factory=time.monotonic)
     only: Collection[str] = ()
     exporting: bool = False
@@ -36,7 +37,8 @@ class Search:
     def events(self) -> Generator[Event]:
         for number, model in enumerate(self.models, 1):
             until = self.budget * number / len(self.models) - sum(end.reserved for end in self.ends)
-            share = Options(until, self.started, self.exporting, frozenset(self.only), self.rules)
+            rules = {**(model.source.schedule_rules if model.source else {}), **self.rules}
+            share = Options(until, self.started, self.exporting, frozenset(self.only), rules)
             with self._lock:
                 self._tuning = Tuning(model.context, model.graph, share)
                 self.steer(paused=self._paused, stopped=self._stopped)

@@ -1,0 +1,109 @@
+"""The options that say what a library holds, each stated once: as a flag, and as the key of that name in a project.
+
+A new option is a line in `FLAGS`, and the field that it names in `Source` or `Machine`.
+"""
+
+import math
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+Settings = Mapping[str, Any]
+"""The options that were given, by field."""
+
+
+def seconds(text: str | float) -> float:
+    """A number of seconds, or of minutes or hours as 3m or 8h."""
+    found = re.fullmatch(r"(.*?)\s*([smh]?)", str(text).strip().lower())
+    try:
+        value = float(found[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[found[2]] if found else math.nan
+    except ValueError:
+        value = math.nan
+    if not 0 < value < math.inf:
+        raise ValueError(f"'{text}' is not a time above 0; write seconds as 60 or 0.5, or use 3m or 8h")
+    return value
+
+
+def count(text: str) -> int:
+    if not (text.strip().isdecimal() and len(text) < 19 and int(text)):
+        raise ValueError(f"{text} is not a whole number above 0")
+    return int(text)
+
+
+def parse_shapes(listed: str) -> list[tuple[int, ...]]:
+    sizes = [re.split(r"\s*[xX×]\s*", shape.strip()) for shape in listed.split(",")]
+    if not all(size.isdecimal() and len(size) < 19 for shape in sizes for size in shape):
+        raise ValueError(f"'{listed}' is not a shape; join whole numbers with x, as in 1x128")
+    return [tuple(map(int, shape)) for shape in sizes]
+
+
+def shapes_text(shapes: Sequence[Sequence[int]]) -> str:
+    return ",".join("x".join(map(str, shape)) for shape in shapes)
+
+
+@dataclass(frozen=True)
+class Flag:
+    key: str
+    field: str
+    metavar: str
+    help: str
+    of: Literal["model", "machine", "library"]
+    form: Literal["one", "list", "pairs"] = "one"
+    """A list or pairs come from repeating the flag."""
+    parse: Callable[[str], Any] = str
+    """Of one value. It raises ValueError."""
+    show: Callable[[Any], str] = str
+
+    def value_of(self, texts: Sequence[str]) -> Any:
+        """From the text after each use of the flag."""
+        if self.form == "pairs":
+            return {name: self.parse(text) for name, text in self._pairs(texts).items()}
+        return tuple(map(self.parse, texts)) if self.form == "list" else self.parse(texts[-1])
+
+    def texts_of(self, value: Any) -> list[str]:
+        if self.form == "pairs":
+            return [f"{name}={self.show(own)}" for name, own in value.items()]
+        return list(map(self.show, value)) if self.form == "list" else [self.show(value)]
+
+    def _pairs(self, texts: Iterable[str]) -> dict[str, str]:
+        """`NAME=VALUE`, where the name may hold anything."""
+        found: dict[str, str] = {}
+        for text in texts:
+            name, _, value = (part.strip() for part in text.rpartition("="))
+            if not name or not value:
+                raise ValueError(f"'{text}' must have the form {self.metavar}")
+            if found.setdefault(name, value) != value:
+                raise ValueError(f"'{name}' is given twice, as {found[name]} and as {value}; give it once")
+        return found
+
+
+_ALL = (
+    Flag("name", "name", "NAME", "The library's name. [default: the first model's]", "library"),
+    Flag("target", "target", "NAME|FILE.toml", "What to compile for. [default: host]", "machine"),
+    Flag("device", "device", "NAME", "Where trials run; see `tilewright devices`.", "machine"),
+    Flag("threads", "threads", "N", "Threads for one inference.", "machine", parse=count),
+    Flag("precision", "precision", "NAME", "float32, or a narrower type that the target has.", "machine"),
+    Flag("rules", "rule_files", "FILE.py", "Run a file that registers schedule rules.", "machine", "list", Path),
+    Flag("cc", "cc", "COMMAND", "Link with this C compiler, not the bundled one.", "machine"),
+    Flag("output", "folder", "DIR", "The library's folder.", "library", parse=Path),
+    Flag("budget", "budget", "SECONDS", "Tune for this long first.", "library", parse=seconds),
+    Flag("db", "db", "FILE", "The records database, if not the user's own.", "library", parse=Path),
+    Flag("shape", "shapes", "INPUT=1x128", "Fix a dynamic input's shape.", "model", "pairs", parse_shapes, shapes_text),
+    Flag("cut-input", "cut_inputs", "TENSOR", "Start the graph at this tensor.", "model", "list"),
+    Flag("cut-output", "cut_outputs", "TENSOR", "End the graph at this tensor.", "model", "list"),
+    Flag("signature", "signatures", "KEY", "Take only this signature of a TFLite file.", "model", "list"),
+    Flag("schedule-rule", "schedule_rules", "KERNEL[:STAGE]=NAME", "Ask for a custom rule.", "model", "pairs"),
+    Flag("pin", "pins", "BUFFER=POOL", "Keep a buffer in a pool.", "model", "pairs"),
+)
+FLAGS = {flag.key: flag for flag in _ALL}
+SEARCH_ONLY = ("rules", "schedule-rule", "budget")
+"""They steer a search, and change nothing in an export."""
+
+
+def arguments(settings: Settings, without: Sequence[str] = ()) -> list[str]:
+    """The words of a command line that give these settings."""
+    given = [flag for flag in _ALL if settings.get(flag.field) is not None and flag.key not in without]
+    uses = [(f"--{flag.key}", text) for flag in given for text in flag.texts_of(settings[flag.field])]
+    return [word for use in uses for word in use]

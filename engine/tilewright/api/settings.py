@@ -1,0 +1,80 @@
+"""From options, of a command line or a project, to a machine and the sources of a library's functions; and back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from tilewright.api.flags import FLAGS, Settings
+from tilewright.api.options import Machine, Source
+from tilewright.api.sources import declared_inputs, further_graphs, signatures_of
+from tilewright.errors import UserError
+
+Warn = Callable[[str], object]
+
+
+def machine_of(settings: Settings) -> Machine:
+    return Machine(**_given(Machine, settings))
+
+
+def settings_of(value: Source | Machine) -> dict[str, Any]:
+    """Those that differ from the defaults."""
+    usual, known = Source(Path()) if isinstance(value, Source) else Machine(), [flag.field for flag in FLAGS.values()]
+    found = {name: own for name, own in vars(value).items() if name in known and own != getattr(usual, name)}
+    if isinstance(value, Source):
+        found |= {"shapes": {name: [shape] for name, shape in value.shapes.items()}} if value.shapes else {}
+        found |= {"signatures": (value.signature,)} if value.signature else {}
+    return found
+
+
+def functions_of(models: Sequence[tuple[Path, Settings]], shared: Settings, warn: Warn | None) -> list[list[Source]]:
+    """For each model, each signature at each of its shapes. A model's own options replace the shared ones.
+
+    Without `warn` no file is read for further signatures.
+    """
+    signed = [_signatures(path, own, shared, len(models) == 1, warn) for path, own in models]
+    every = [source for sources in signed for source in sources]
+    if any("signatures" not in own for _, own in models):
+        for key in set(shared.get("signatures", ())) - {source.signature for source in every}:
+            raise UserError(f"no model has a signature '{key}'")
+    shapes = iter(_shapes_by_source(every, shared.get("shapes", {})))
+    found = []
+    for (_, own), sources in zip(models, signed, strict=True):
+        dealt = [next(shapes) for _ in sources]
+        dealt = _shapes_by_source(sources, own["shapes"]) if "shapes" in own else dealt
+        found.append([x for pair in zip(sources, dealt, strict=True) for x in _paired(*pair)])
+    return found
+
+
+def _given(kind: Any, settings: Settings) -> dict[str, Any]:
+    return {field.name: settings[field.name] for field in fields(kind) if settings.get(field.name) is not None}
+
+
+def _signatures(path: Path, own: Settings, shared: Settings, is_alone: bool, warn: Warn | None) -> list[Source]:
+    """A shared signature holds for the models that have it. The others bring all of theirs that compile."""
+    settings = {**shared, **own, "shapes": {}}
+    whole, keys = Source(path, **_given(Source, settings)), dict.fromkeys(settings.get("signatures", ()))
+    if asked := [key for key in keys if is_alone or "signatures" in own or key in signatures_of(path)]:
+        return [replace(whole, signature=key) for key in asked]
+    return [whole, *(source for source, _ in (further_graphs(whole, warn) if warn else ()))]
+
+
+def _shapes_by_source(sources: Sequence[Source], shapes: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+    """Each shape holds for the models that have that input."""
+    if len(sources) == 1 or not shapes:
+        return [shapes] * len(sources)
+    inputs = [{*x.cut_inputs, *(item.name for item in declared_inputs(x.path, x.signature, shapes))} for x in sources]
+    for name in shapes.keys() - set().union(*inputs):
+        raise UserError(f"no model has an input '{name}'; their inputs are {sorted(set().union(*inputs))}")
+    return [{name: listed for name, listed in shapes.items() if name in own} for own in inputs]
+
+
+def _paired(source: Source, shapes: Mapping[str, Any]) -> list[Source]:
+    """Lists pair up by position, and a single shape goes with all."""
+    lists = {name: listed for name, listed in shapes.items() if len(listed) > 1}
+    if len(counts := {len(listed) for listed in lists.values()}) > 1:
+        lengths = " and ".join(f"'{name}' has {len(listed)}" for name, listed in lists.items())
+        raise UserError(f"lists of shapes pair up by position, but {lengths}; make them equally long")
+    places = range(max(counts, default=1))
+    paired = dict.fromkeys(tuple(listed[place % len(listed)] for listed in shapes.values()) for place in places)
+    return [replace(source, shapes=dict(zip(shapes, own, strict=True)), listed=tuple(lists)) for own in paired]
