@@ -40,6 +40,8 @@ class GraphBuilder:
         self.name = name
         self.guard: Tensor | None = None
         """The boolean scalar under which nodes are being added."""
+        self.origin: int | None = None
+        """The file's node that is being read."""
         self.values: dict[str, Value] = {}
         self.nodes: dict[str, Node] = {}
         self.inputs: list[str] = []
@@ -155,7 +157,8 @@ class GraphBuilder:
         name = self._free(name, self.nodes)
         inputs = tuple(self._sources[tensor].name for tensor in dag.inputs)
         guard = self.guard.name if self.guard else None
-        self.nodes[name] = Node(name, op_type, inputs, tuple(v.name for v in values), dag, guard, attributes)
+        made = tuple(value.name for value in values)
+        self.nodes[name] = Node(name, op_type, inputs, made, dag, guard, attributes, self.origin)
         return values
 
     def _folded_value(self, name: str, tensor: Tensor, data: Array) -> Value:

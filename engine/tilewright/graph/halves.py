@@ -39,7 +39,7 @@ def with_halves_widened(graph: Graph) -> Graph:
                 if name in leaving:
                     source = te.placeholder(result.shape, result.dtype, own)
                     narrowing = Dag((source,), (cast(source, stored),))
-                    conversions.append(Node(own, "Cast", (own,), (name,), narrowing, node.guard))
+                    conversions.append(Node(own, "Cast", (own,), (name,), narrowing, node.guard, origin=node.origin))
         outputs = tuple(renamed.get(name, name) for name in node.outputs)
         nodes += [replace(node, inputs=inputs, outputs=outputs, dag=dag), *conversions]
     return replace(graph, values=values, nodes=tuple(nodes))

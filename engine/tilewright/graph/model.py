@@ -53,6 +53,8 @@ class Node:
     guard: str | None = None
     attributes: Mapping[str, str] = field(default_factory=dict)
     """For display only."""
+    origin: int | None = None
+    """The number of the file's own node that this was made from, as the file's description counts them."""
 
 
 @dataclass(frozen=True, eq=False)

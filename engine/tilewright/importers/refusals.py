@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -46,11 +46,16 @@ def check_cut_names(wanted: Sequence[str], names: Collection[str]) -> None:
 
 
 class UnsupportedNodes(UnsupportedModel):
-    """`cut_outputs` are tensors at which the model can be cut so that it compiles."""
+    """`cut_outputs` are the last tensors before what is refused.
 
-    def __init__(self, message: str, cut_outputs: Sequence[str] = ()) -> None:
+    `causes` has the reason for each node, by its number in the file, and for each input and output, by its name.
+    """
+
+    def __init__(
+        self, message: str, cut_outputs: Sequence[str] = (), causes: Mapping[int | str, str] | None = None
+    ) -> None:
         super().__init__(message)
-        self.cut_outputs = tuple(cut_outputs)
+        self.cut_outputs, self.causes = tuple(cut_outputs), dict(causes or {})
 
 
 class AlreadyRefused(Exception):
@@ -71,8 +76,14 @@ class Refusals:
     cut: dict[str, None] = field(default_factory=dict)
     """The last tensors that can be computed before the refused nodes."""
     misfits: list[Misfit] = field(default_factory=list)
+    subjects: dict[int | str, str] = field(default_factory=dict)
+    """The first cause for each node's number, or tensor's name."""
 
-    def add(self, kind: str, name: str, cause: str, place: str = "", *, misfit: bool = False) -> None:
+    def add(
+        self, kind: str, name: str, cause: str, place: str = "", *, misfit: bool = False, origin: int | None = None
+    ) -> None:
+        """A node has an `origin`; an input or an output has none."""
+        self.subjects.setdefault(name if origin is None else origin, cause)
         self.places[kind, cause].setdefault(name, place + name)
         if misfit:
             self.misfits.append(Misfit(f"{kind} '{_short(name, _LONGEST_NAME)}': {cause}"))
@@ -83,6 +94,7 @@ class Refusals:
     def of_branch(self, branch: Callable[[], Result]) -> Result | Misfit:
         """What a branch gives. If it does not fit the shapes, nothing in it counts against the model."""
         outer, known, self.places = self.places, len(self.misfits), defaultdict(dict)
+        subjects = len(self.subjects)
         try:
             return branch()
         except AlreadyRefused:
@@ -90,6 +102,7 @@ class Refusals:
                 raise
             misfit, self.misfits[known:] = self.misfits[known], []
             self.places.clear()
+            self.subjects = dict(list(self.subjects.items())[:subjects])
             return misfit
         finally:
             for key, names in self.places.items():
@@ -112,7 +125,7 @@ class Refusals:
         if self.cut:
             cuts = _some(list(self.cut), _MOST_CUTS, _WIDTH)
             lines.append(f"To compile what comes before, cut the model with its outputs at {cuts}.")
-        raise UnsupportedNodes("\n".join(["cannot compile this model:", *lines]), list(self.cut))
+        raise UnsupportedNodes("\n".join(["cannot compile this model:", *lines]), list(self.cut), self.subjects)
 
     def _grouped(self) -> dict[tuple[str, str], list[str]]:
         """Causes that differ only in the names and numbers that they quote go under the first of them."""

@@ -52,6 +52,13 @@ class ModelFile:
             raise DamagedModel(f"tensor '{tensor.name}' is damaged ({error}); export the model again") from error
 
     def _external(self, tensor: TensorProto) -> bytes:
+        source, offset, length = self.place(tensor)
+        with source.open("rb") as file:
+            file.seek(offset)
+            return file.read(length)
+
+    def place(self, tensor: TensorProto) -> tuple[Path, int, int]:
+        """The file, offset and length of external data."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
         source = self._beside(entries.get("location", ""))
         try:
@@ -63,8 +70,7 @@ class ModelFile:
                 raise DamagedModel(f"its external data '{source.name}' is a Git LFS pointer; run 'git lfs pull'")
             if min(offset, length) < 0 or offset + length > source.stat().st_size:
                 raise DamagedModel(f"its external data '{source.name}' is truncated; download it again")
-            file.seek(offset)
-            return file.read(length)
+        return source, offset, length
 
     def _beside(self, location: str) -> Path:
         if self.path is None:

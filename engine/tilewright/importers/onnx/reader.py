@@ -212,5 +212,5 @@ def with_lengths(file: ModelFile, lengths: Mapping[str, int | None]) -> ModelFil
         member_type = element_type(item.type).sequence_type.elem_type
         model.graph.input.extend(ValueInfoProto(name=name, type=member_type) for name in members)
         op_type = "SequenceConstruct" if members else "Optional" if lengths[item.name] is None else "SequenceEmpty"
-        model.graph.node.insert(0, helper.make_node(op_type, members, [item.name]))
+        model.graph.node.append(helper.make_node(op_type, members, [item.name]))
     return replace(file, model=model)

@@ -22,6 +22,14 @@ def subgraphs(node: NodeProto) -> list[GraphProto]:
     return [attribute.g for attribute in node.attribute if attribute.HasField("g")]
 
 
+def every_node(graph: GraphProto) -> Iterator[NodeProto]:
+    """In the file's order, each before those of its subgraphs. A node's place here is its number."""
+    for node in graph.node:
+        yield node
+        for inner in subgraphs(node):
+            yield from every_node(inner)
+
+
 def reads(node: NodeProto) -> Iterator[str]:
     """The names that a node reads, those that its subgraphs take from outside included."""
     yield from filter(None, node.input)

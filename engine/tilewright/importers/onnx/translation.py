@@ -16,6 +16,7 @@ from tilewright.graph import MAX_NODES, Graph, GraphBuilder, LimitExceeded, eval
 from tilewright.graph.operators import Quantized
 from tilewright.importers.branches import Branches
 from tilewright.importers.onnx.file import DTYPES, ModelFile
+from tilewright.importers.onnx.structure import every_node
 from tilewright.importers.refusals import DATA_DEPENDENT, AlreadyRefused, Refusals
 from tilewright.tensor import Array, Tensor
 
@@ -115,6 +116,8 @@ class Translation:
         self.file, self.samples = file, samples or {}
         self.builder = GraphBuilder(name)
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
+        self._file_nodes = list(every_node(file.model.graph))  # protobuf keeps an object's identity while it is held
+        self.numbers = {id(node): number for number, node in enumerate(self._file_nodes)}
         self.refusals = Refusals()
         self.branches = Branches(self.builder, self.refusals)
         self.outputs: dict[str, Held] = {}

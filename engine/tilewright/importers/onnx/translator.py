@@ -63,12 +63,15 @@ class Translator(Translation):
         """Binds the outputs, translating only the nodes that they need."""
         if scope.depth > MAX_NESTING:
             raise LimitExceeded(f"functions and subgraphs nest deeper than the limit of {MAX_NESTING}")
+        caller = self.builder.origin
         for node in structure.needed_nodes(nodes, outputs, set(scope.bindings.maps[0])):
+            self.builder.origin = self.numbers.get(id(node), caller)
             self.translated += 1
             if self.translated > MAX_NODES:
                 raise structure.too_many_nodes()
             for name, result in zip(node.output, self._attempt(node, scope), strict=False):
                 scope.bindings.maps[0].setdefault(name, result)
+        self.builder.origin = caller
 
     def _subgraph(self, graph: GraphProto, outer: Scope, label: str, arguments: Sequence[Held]) -> list[Held]:
         given = {item.name: tensor for item, tensor in zip(graph.input, arguments, strict=False)}
@@ -99,13 +102,15 @@ class Translator(Translation):
 
     def _refuse(self, node: NodeProto, scope: Scope, cause: str, *, misfit: bool = False) -> None:
         kind = f"{node.domain}.{node.op_type}".removeprefix(".")
-        self.refusals.add(kind, structure.node_name(node), cause, scope.prefix, misfit=misfit)
+        origin = self.numbers.get(id(node), self.builder.origin)
+        self.refusals.add(kind, structure.node_name(node), cause, scope.prefix, misfit=misfit, origin=origin)
 
     def survey(self, node: NodeProto, scope: Scope, seen: set[structure.FunctionKey], *, doubtful: bool = True) -> bool:
         """Lists what can be told of a node without its inputs, and says whether there was any such thing.
 
         Branches, and operators that need constants, are `doubtful`: with shapes known, they may be folded away.
         """
+        self.builder.origin = self.numbers.get(id(node), self.builder.origin)
         inner, cause = [item for graph in structure.subgraphs(node) for item in graph.node if doubtful], None
         if (key := structure.function_key(node)) in self.functions:
             inner += [] if key in seen else self.functions[key].node

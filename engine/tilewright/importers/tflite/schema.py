@@ -1,5 +1,6 @@
 """A TFLite file as plain values. Every offset, length and index in it is checked here."""
 
+import itertools
 import re
 import struct
 from collections.abc import Callable, Mapping
@@ -93,6 +94,8 @@ class Operator:
     options: Mapping[str, Any]
     """The fields of its options table, under their names in the schema."""
     custom_options: bytes
+    number: int
+    """Its place among all the file's operators, subgraph after subgraph."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +125,7 @@ class _Parser:
     def __init__(self, data: bytes) -> None:
         self.bytes = np.frombuffer(data, np.uint8)
         self.model = tflite.Model.GetRootAs(data)
-        self._bytes_left = 8 * len(data)
+        self._bytes_left, self._numbers = 8 * len(data), itertools.count()
         self.codes = [self._code(code) for code in self._tables(self.model, "OperatorCodes")]
         self.buffers = [self._buffer(buffer) for buffer in self._tables(self.model, "Buffers")]
 
@@ -188,7 +191,8 @@ class _Parser:
         outputs = self._integers(table, "Outputs", range(tensor_count))
         custom = _vector(table, "CustomOptions")
         self._charge(custom.size)
-        return Operator(self.codes[table.OpcodeIndex()], inputs, outputs, self._options(table), custom.tobytes())
+        name, number = self.codes[table.OpcodeIndex()], next(self._numbers)
+        return Operator(name, inputs, outputs, self._options(table), custom.tobytes(), number)
 
     def _options(self, operator: Any) -> dict[str, Any]:
         kind = getattr(tflite, _OPTIONS.get(operator.BuiltinOptionsType(), "NONE"), None)

@@ -66,7 +66,9 @@ class Translator:
         }
 
     def run(self, scope: Scope, needed: Sequence[Operator]) -> None:
+        caller = self.builder.origin
         for operator in needed:
+            self.builder.origin = operator.number
             self._steps += 1
             if self._steps > 2 * MAX_NODES:
                 raise LimitExceeded(f"the model runs more than {2 * MAX_NODES:,} operators, which is the limit")
@@ -82,10 +84,12 @@ class Translator:
             except UserError as error:
                 results = [None] * len(operator.outputs)
                 misfit = not isinstance(error, UnsupportedModel)
-                self.refusals.add(f"{operator.name} node", _name(scope, operator), str(error), misfit=misfit)
+                kind = f"{operator.name} node"
+                self.refusals.add(kind, _name(scope, operator), str(error), misfit=misfit, origin=operator.number)
                 self._cut_before(scope, operator)
             for index, result in zip(operator.outputs, results, strict=True):
                 scope.bindings.setdefault(index, result)  # a tensor that the model is cut at stays an input
+        self.builder.origin = caller
 
     def binding(self, scope: Scope, index: int) -> Binding:
         if index == ABSENT:
