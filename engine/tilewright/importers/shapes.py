@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import UserError
+from tilewright.importers.usual_shapes import usual_shapes
 from tilewright.tensor import DType, Shape
 
 Shapes = Mapping[str, Sequence[int]]
@@ -46,8 +47,15 @@ def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Sh
             shapes.setdefault(item.name, tuple(d if isinstance(d, int) else sizes[d] for d in item.dimensions))
     missing = [item for item in inputs if item.name not in shapes]
     if missing:
-        raise MissingShapes("\n".join(map(_request, missing)), missing)
+        usual = proposed_shapes(inputs, given)
+        raise MissingShapes("\n".join(_request(item, usual[item.name]) for item in missing), missing)
     return shapes
+
+
+def proposed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
+    """Usual ones, which agree with each other and with those that are given."""
+    declared = {item.name: item.dimensions for item in inputs if item.dimensions is not None}
+    return {item.name: tuple(given.get(item.name, (1, 128))) for item in inputs} | usual_shapes(declared, given)
 
 
 def _check(item: DeclaredInput, shape: Sequence[int]) -> None:
@@ -59,7 +67,6 @@ def _check(item: DeclaredInput, shape: Sequence[int]) -> None:
         raise UserError(f"input '{item.name}' has shape {item.describe()}, so it cannot be {tuple(map(int, shape))}")
 
 
-def _request(item: DeclaredInput) -> str:
-    dimensions = item.dimensions or (1, 128)
-    example = "x".join(str(d if isinstance(d, int) else 128 if k else 1) for k, d in enumerate(dimensions))
+def _request(item: DeclaredInput, usual: Shape) -> str:
+    example = "x".join(map(str, usual))
     return f"input '{item.name}' has dynamic shape {item.describe()}; give --shape {item.name}={example}"
