@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.api.figures import KernelFigures, ModelFigures
 from tilewright.api.model import OpenModel
-from tilewright.api.precision import error_text
+from tilewright.api.precision import error_text, precision_name
 from tilewright.graph.model import Value
 from tilewright.memory.plan import MemoryPlan
 from tilewright_app.cli.output import say, show_table
@@ -27,7 +27,7 @@ def machine_text(model: OpenModel) -> str:
     parts = [
         f"target {model.target.name}",
         counted(model.key.threads, "thread"),
-        model.key.precision,
+        precision_name(model.graph, model.key.precision),
         model.key.device,
     ]
     return ", ".join(filter(None, parts))

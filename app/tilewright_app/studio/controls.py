@@ -8,6 +8,7 @@ from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
 from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
 
 from tilewright.api import device_list
+from tilewright.api.precision import precision_name
 from tilewright.api.session import precisions
 from tilewright.errors import UserError
 from tilewright.targets.profiles import load_target, target_names
@@ -42,10 +43,12 @@ class Controls(QToolBar):
         self.progress.setFixedWidth(96)
         self.activity, self.latency = Line(role="muted"), label(role="heading")
         self._settle = QTimer(self, singleShot=True, interval=400)
+        self._edited: dict[str, Target] = {}
+        """The latest edit of each profile, so that trying another target loses none."""
         self._arrange()
         self.target.activated.connect(lambda: self.use_target(self._targets[self.target.currentIndex()]))
         self.device.activated.connect(self._use_device)
-        self.precision.textActivated.connect(lambda name: self.document.change_machine(precision=name))
+        self.precision.activated.connect(lambda: self.document.change_machine(precision=self.precision.currentData()))
         self.threads.valueChanged.connect(lambda: self._settle.start())
         self._settle.timeout.connect(self._use_threads)
         self.document.opening.connect(self.list_machines)
@@ -122,11 +125,14 @@ class Controls(QToolBar):
         self.document.open(machine=machine)
 
     def use_device(self, name: str, target: str) -> None:
-        self.document.change_machine(device=name, target=target, precision=None, threads=None)
+        self.document.open(machine=device_list.moved_to(self.document.machine, name, target))
 
     def list_machines(self) -> None:
         machine = self.document.machine
-        self._targets = list(dict.fromkeys([*target_names(), *Preferences().texts("profiles"), machine.target]))
+        if isinstance(machine.target, Target):
+            self._edited[machine.target.name] = machine.target
+        offered: list[Target | str] = [*target_names(), *Preferences().texts("profiles"), *self._edited.values()]
+        self._targets = list(dict.fromkeys([*offered, machine.target]))
         self.target.clear()
         self.target.addItems([Path(t).name if isinstance(t, str) else f"{t.name}, edited" for t in self._targets])
         self.target.setCurrentIndex(self._targets.index(machine.target))
@@ -157,18 +163,20 @@ class Controls(QToolBar):
 
     def _show_machine(self) -> None:
         """What the engine made of the choices that were left to it."""
-        figures, target = self.document.figures, self.document.target
-        if figures is None or target is None or self.tuning.running:
+        figures, target, graph = self.document.figures, self.document.target, self.document.graph
+        if figures is None or target is None or graph is None or self.tuning.running:
             return
         if not self._settle.isActive():
             with QSignalBlocker(self.threads):
                 self.threads.setValue(figures.key.threads)
         self.device.setToolTip(plain_tip(figures.key.device))
-        if [self.precision.itemText(n) for n in range(self.precision.count())] != precisions(target):
+        titles = {precision_name(graph, precision): precision for precision in precisions(target)}
+        if [self.precision.itemText(n) for n in range(self.precision.count())] != list(titles):
             self.precision.clear()
-            self.precision.addItems(precisions(target))
-        self.precision.setCurrentText(target.precision)
-        self._offer(self.precision, self.precision.count() > 1)
+            for title, precision in titles.items():
+                self.precision.addItem(title, precision)
+        self.precision.setCurrentIndex(self.precision.findData(target.precision))
+        self._offer(self.precision, list(titles) != ["float32"])
         self._offer(self.threads, target.backend.in_process)
 
     def _update(self) -> None:

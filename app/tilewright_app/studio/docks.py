@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from PySide6.QtCore import QByteArray, Qt, QTimer
 from PySide6.QtGui import QHideEvent, QShowEvent
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QTabBar, QTabWidget, QWidget
+from shiboken6 import isValid
 
 from tilewright_app.studio.panels.panel import Panel
 
@@ -36,7 +37,8 @@ class Docks(QMainWindow):
         )
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
         self.docks: dict[str, QDockWidget] = {}
-        self._floating: list[QDockWidget] = []
+        self._floating: list[QWidget] = []
+        self._state_on_show = QByteArray()
         self._retitling = QTimer(self, singleShot=True)
         self._retitling.timeout.connect(self._retitle)
         for panel in panels:
@@ -49,7 +51,7 @@ class Docks(QMainWindow):
             self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
 
     def layout_state(self) -> QByteArray:
-        return self.saveState(LAYOUT_VERSION)
+        return self._state_on_show if self._floating else self.saveState(LAYOUT_VERSION)
 
     def restore(self, state: QByteArray) -> None:
         self._hide_tab_bars()
@@ -104,10 +106,13 @@ class Docks(QMainWindow):
                 dock.setTitleBarWidget(QWidget(dock) if is_tab else None)  # type: ignore[arg-type]
 
     def hideEvent(self, event: QHideEvent) -> None:
-        self._floating = [dock for dock in self.docks.values() if dock.isFloating() and dock.isVisible()]
-        for dock in self._floating:
-            dock.hide()
+        """Floating docks go with their page: alone, or in the windows that Qt makes for groups of them."""
+        self._state_on_show = self.layout_state()
+        self._floating += list({dock.window() for dock in self.docks.values() if dock.isVisible()} - {self.window()})
+        for window in self._floating:
+            window.hide()
 
     def showEvent(self, event: QShowEvent) -> None:
-        for dock in self._floating:
-            dock.show()
+        for window in filter(isValid, self._floating):
+            window.show()
+        self._floating = []

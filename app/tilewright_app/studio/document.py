@@ -8,9 +8,11 @@ from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.figures import KernelFigures, ModelFigures
 from tilewright.api.options import Machine, Source
+from tilewright.api.precision import precision_name
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.memory.plan import Buffer, MemoryPlan
+from tilewright.records.entries import Trial
 from tilewright.schedule.schedule import Schedule
 from tilewright.service import commands, events
 from tilewright.targets.target import Target
@@ -58,10 +60,10 @@ class Document(QObject):
 
     @property
     def machine_text(self) -> str:
-        if self.target is None or self.figures is None:
+        if self.target is None or self.figures is None or self.graph is None:
             return ""
         threads = [counted(self.figures.key.threads, "thread")] if self.target.backend.in_process else []
-        return ", ".join([self.target.name, self.target.precision, *threads])
+        return ", ".join([self.target.name, precision_name(self.graph, self.target.precision), *threads])
 
     @property
     def kernel(self) -> Kernel | None:
@@ -81,6 +83,11 @@ class Document(QObject):
 
     def time(self, amount: float) -> str:
         return cost(amount, self.unit())
+
+    def predicted(self, trial: Trial) -> float | None:
+        """In the device's unit. The analytic model gives seconds, and takes an instruction for a cycle."""
+        per_second = self.target.clock_hz if self.target and self.unit() != "seconds" else 1
+        return trial.predicted and trial.predicted * per_second
 
     def brief_time(self, amount: float) -> str:
         """For a cell, a card or an axis."""

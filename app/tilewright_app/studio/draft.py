@@ -17,6 +17,8 @@ class Draft:
     trials: dict[Schedule, Trial] = field(default_factory=dict)
     rivals: dict[Schedule, float | None] = field(default_factory=dict)
     """The best time when each hand edit was measured."""
+    rules: dict[Schedule, str] = field(default_factory=dict)
+    """What proposed each schedule that was shown and is no edit."""
     obstacles: dict[Schedule, str] = field(default_factory=dict)
     """Why an edit could not be timed, such as that no device runs the target."""
 

@@ -101,6 +101,7 @@ class Editing(QObject):
             return
         if self.document.figures and trial.key == self.document.figures.key and not trial.is_stale:
             self.draft.trials[schedule] = trial
+        self.draft.rules.setdefault(schedule, trial.rule)
         self.draft.push(schedule, self.schedule)
         self._moved(trial.id)
 
@@ -109,7 +110,7 @@ class Editing(QObject):
         figures = self.document.kernel_figures
         if figures and self._timing is None and self._warm != (figures.workload, figures.schedule):
             self._warm = figures.workload, figures.schedule
-            self.document.send(commands.Measure(self.document.number, *self._warm), lambda event: None)
+            self.document.send(self._measuring(*self._warm), lambda event: None)
 
     def select_stage(self, stage: str, loop: str | None = None) -> None:
         document, buffer = self.document, self.document.selection.buffer
@@ -155,14 +156,19 @@ class Editing(QObject):
     def _moved(self, trial: int | None = None) -> None:
         kernel, schedule = self.document.kernel, self.draft.schedule
         if kernel and schedule is not None and schedule not in self.draft.trials:
-            self._timing = commands.Measure(self.document.number, kernel.workload, schedule)
+            self._timing = self._measuring(kernel.workload, schedule)
             self.document.send(self._timing, self._receive)
         self.document.select(trial=trial)
         self._follow()
 
+    def _measuring(self, workload: Workload, schedule: Schedule) -> commands.Measure:
+        return commands.Measure(self.document.number, workload, schedule, self.draft.rules.get(schedule))
+
     def _follow(self) -> None:
-        kernel = self.document.kernel
-        wanted = (kernel.workload, self.schedule) if kernel and self.document.kernel_figures else None
+        kernel, figures = self.document.kernel, self.document.kernel_figures
+        wanted = (kernel.workload, self.schedule) if kernel and figures else None
+        if figures and figures.schedule not in self.draft.history:
+            self.draft.rules.setdefault(figures.schedule, figures.rule)
         if wanted != self._wanted:
             self._wanted = wanted
             work = (lambda: Inspection.of(*wanted)) if wanted else (lambda: None)

@@ -41,6 +41,7 @@ class Pages(Protocol):
     def open_path(self, path: Path) -> None: ...
     def open_example(self, name: str) -> None: ...
     def close_current_page(self) -> None: ...
+    def turn_page(self, by: int) -> None: ...
     def show_devices(self) -> object: ...
     def show_records(self) -> object: ...
 
@@ -53,11 +54,18 @@ class Menus:
         self.quit = action(window, "Quit", window.close, keys="Ctrl+Q")
         self.devices = action(window, "Devices", pages.show_devices, "chip", "Ctrl+D")
         self.keys = action(window, "Keyboard and mouse", self._show_keys, "keyboard-outline", "F1")
+        for keys, by in (("Ctrl+Tab", 1), ("Ctrl+Shift+Tab", -1)):
+            action(window, "Turn the page", partial(pages.turn_page, by), keys=keys)
         fillers = {"&File": self._file, "&Model": self._model, "&Kernel": self._kernel, "&View": self._view}
         self.menus = {title: window.menuBar().addMenu(title) for title in fillers}
         for title, fill in fillers.items():
             self.menus[title].aboutToShow.connect(partial(_refill, self.menus[title], fill))
         window.menuBar().addMenu("&Help").addActions([self.keys, action(window, "About Tilewright", self._show_about)])
+
+    def empty(self) -> None:
+        """A shortcut works while any menu holds its action, so the last page's would clash with the next one's."""
+        for menu in self.menus.values():
+            _refill(menu, lambda _: None)
 
     def _file(self, menu: QMenu) -> None:
         pages = self.pages

@@ -12,6 +12,7 @@ from PySide6.QtCore import Qt, QTimer
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication
 from PySide6.QtWidgets import QMainWindow, QStackedWidget, QTabBar, QTabWidget, QToolButton, QWidget
 
+from tilewright.api import device_list
 from tilewright.api.examples import example_path
 from tilewright.api.options import Machine, Source
 from tilewright.api.sources import further_sources
@@ -143,6 +144,9 @@ class Window(QMainWindow):
     def close_current_page(self) -> None:
         self.close_page(self.tabs.currentWidget())
 
+    def turn_page(self, by: int) -> None:
+        self.tabs.setCurrentIndex((self.tabs.currentIndex() + by) % self.tabs.count())
+
     def _collect(self) -> None:
         """Frees what closed models held, once no run would be disturbed."""
         if self.client.idle:
@@ -186,7 +190,7 @@ class Window(QMainWindow):
             self.tabs.setCurrentWidget(self._latest)
             self._latest.controls.use_device(name, target)
         else:
-            self.machine = replace(self.machine, device=name, target=target, precision=None, threads=None)
+            self.machine = device_list.moved_to(self.machine, name, target)
             self.tabs.setCurrentWidget(self.welcome)
             self.welcome.notice.tell(f"Models that you open now are compiled for {target}, and tuned on {name}.")
 
@@ -219,6 +223,7 @@ class Window(QMainWindow):
 
     def _page_changed(self) -> None:
         """All models share one arrangement of panels."""
+        self.menus.empty()
         self._remember_layout()
         self._arranged = self.workspace
         if self._arranged:

@@ -10,10 +10,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from tilewright.api.options import Machine
 from tilewright.devices.catalogue import KINDS, kind_of, list_devices
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
-from tilewright.targets import load_target, read_table, target_names
+from tilewright.targets import Target, load_target, read_table, target_names
 from tilewright.whole_file import whole_file
 
 FORMAT = 1
@@ -57,6 +58,27 @@ def names() -> list[str]:
 def entry_for(name: str) -> Entry:
     """That of a device that is not listed is blank."""
     return _stored().get(name) or Entry(name, kind_of(name).target)
+
+
+def moved_to(machine: Machine, device: str, target: str) -> Machine:
+    """The machine on another device, which runs `target`. A profile of the user's own stays, or else its pools do."""
+    chosen: Target | str = target
+    if machine.target not in target_names() and target in target_names():
+        with suppress(UserError):  # A profile that cannot be read has nothing to keep.
+            own = machine.target if isinstance(machine.target, Target) else load_target(machine.target)
+            new = load_target(target)
+            chosen = machine.target if own.isa == new.isa else _with_pools_of(own, new) if own.pools else target
+    return replace(machine, device=device, target=chosen, precision=None, threads=None)
+
+
+def _with_pools_of(old: Target, new: Target) -> Target:
+    """The new processor reaches what the old one did."""
+    renamed = dict.fromkeys(set(old.names) - set(new.names), new.name)
+    pools = (
+        replace(pool, access=tuple(replace(way, target=renamed.get(way.target, way.target)) for way in pool.access))
+        for pool in old.pools
+    )
+    return replace(new, pools=tuple(pools))
 
 
 def add(name: str, target: str | None = None) -> Entry:

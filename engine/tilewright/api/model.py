@@ -114,7 +114,9 @@ class OpenModel:
         if schedule is None:
             unpin(self.context, workload, seed=seed)
         elif schedule.state(workload).is_complete:
-            self.context.records.pin(Pin(workload, self.key, schedule.to_json(), seed))
+            if self.context.pin_key != self.key and not seed:
+                self.context.records.unpin(workload, self.key)
+            self.context.records.pin(Pin(workload, self.context.pin_key, schedule.to_json(), seed))
         else:
             raise UserError("the schedule is a sketch, with tile sizes left open; give every split its factors")
 

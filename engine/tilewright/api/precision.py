@@ -1,7 +1,9 @@
-"""The error that a precision below float32 adds to a model's outputs."""
+"""The arithmetic that a model runs in, and the error that a precision below float32 adds to its outputs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +17,21 @@ _EVALUATED_FLOPS_PER_SECOND = 4e9
 _LINKING_SECONDS = 1.0
 _OVERFLOW = float(np.finfo(np.float32).max)
 """The size of a difference that is not finite."""
+_QUANTISED = (DType.INT8, DType.UINT8, DType.INT16, DType.UINT16)
+_own_types = WeakKeyDictionary[Graph, str]()
+
+
+def precision_name(graph: Graph, precision: str) -> str:
+    """A machine's precision is that of floats. A quantised model goes by the integers that do most of its work."""
+    if graph not in _own_types:
+        work = Counter[str]()
+        for node in graph.nodes:
+            types = [value.dtype for value in map(graph.values.__getitem__, node.inputs) if value.data is None]
+            work[next((str(dtype) for dtype in _QUANTISED if dtype in types), "")] += node.dag.flops
+        _own_types[graph] = max(work, key=work.__getitem__, default="")
+    if own := _own_types[graph]:
+        return own if precision == "float32" else f"{own} and {precision}"
+    return precision
 
 
 def added_error(graph: Graph, contents: Contents, cc: str | None, inputs: Sequence[Array]) -> float | None:

@@ -3,8 +3,8 @@
 import threading
 from collections import deque
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, suppress
+from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -55,8 +55,18 @@ def home_identity(target: Target) -> str:
     return device.identity if device else ""
 
 
+def emulator(target: Target) -> Device | None:
+    """QEMU, if it is installed and has a board for the target."""
+    if target.system == "none":
+        with suppress(UserError):
+            return find_device("qemu", target)
+    return None
+
+
 class Context(AbstractContextManager["Context"]):
     """Without a `device`, trials run on this computer if it can run the target. Any thread may use a context.
+
+    A microcontroller's run on QEMU, unless the target was last tuned on a board, whose records must not be passed over.
 
     With `recalling` and no `device`, the records are those of the device on which `model`, or else the target, was
     last tuned.
@@ -80,8 +90,13 @@ class Context(AbstractContextManager["Context"]):
         last = None if device else records.last_run(target.isa, target.precision, model, self.home)
         if recalling and last and last.key.device != self.home:
             self.device = None
+        stand_in = None if self.device or recalling else emulator(target)
+        if stand_in and (last is None or last.key.device == stand_in.identity):
+            self.device = stand_in
         identity = self.device.identity if self.device else last.key.device if last else ""
         self.key = Key(target.isa, identity, threads, target.precision)
+        self.pin_key = replace(self.key, device=self.home) if stand_in and not last else self.key
+        """A pin that was made with no device named holds on every device."""
         self.ruled_out: dict[Workload, dict[Schedule, Fault]] = {}
         """What has failed on its way into a library. The records may be read-only, and hold no compiler's fault."""
         self.compiles: deque[tuple[float, float]] = deque(maxlen=20)

@@ -166,7 +166,8 @@ def _pin_pick(context: Context, slot: Slot, workload: Workload, schedule: Any) -
         return None
     if trial and trial.status == OK:
         return Pick.of(trial, "pin")
-    candidate = _job(context, slot, described, workload, Schedule.from_json(schedule), "hand")
+    rule = next((other.rule for other in context.records.history(workload, context.key, schedule) if other.rule), "pin")
+    candidate = _job(context, slot, described, workload, Schedule.from_json(schedule), rule)
     return Pick(candidate.schedule, candidate.rule, "pin", candidate.predicted)
 
 

@@ -64,6 +64,8 @@ class Measure(ModelCommand):
 
     workload: Workload
     schedule: Schedule
+    rule: str | None = None
+    """What proposed the schedule, if no person did."""
 
 
 class ListCode(ModelCommand):

@@ -70,7 +70,7 @@ class Service:
         self._show(job, opened, model.planner.schedule(job.report))
         job.release()
         job.emit(events.MemoryPlanned, model.plan(job.report).memory, model.buffer_pins)
-        if context.device:
+        if context.device and (command.machine.device or not context.device.exact):
             job.report("Measuring the device's peaks")
             opened.has_peaks = context.peaks() is not None
             self._show(job, opened)
@@ -105,7 +105,7 @@ class Service:
     @_serve.register
     def _measure(self, command: commands.Measure, job: Job) -> None:
         model, opened = self._model(command.model), self._models[command.model]
-        result = measure(model.context, model.graph, command.workload, command.schedule)
+        result = measure(model.context, model.graph, command.workload, command.schedule, command.rule)
         job.emit(events.Measured, result.trial, result.best.seconds if result.best else None)
         job.release()
         if not opened.is_tuning and result.is_news:

@@ -24,13 +24,20 @@ class HandResult:
     """Whether any trial was made."""
 
 
-def measure(context: Context, graph: Graph, workload: Workload, schedule: Schedule) -> HandResult:
-    """Compiles, checks, times and records. Raises IllegalStep for a schedule that does not apply."""
+def measure(
+    context: Context, graph: Graph, workload: Workload, schedule: Schedule, rule: str | None = None
+) -> HandResult:
+    """Compiles, checks, times and records, under the `rule` that proposed it if no person did.
+
+    Raises IllegalStep for a schedule that does not apply.
+    """
     task, slot, made = Task(_subject(context, graph, workload)), context.slots()[0], list[Trial]()
     trials, records = Trials(context, slot, task, None, lambda _, trial: made.append(trial)), context.records
     with slot.timing(urgent=True):
-        job = (candidates.described, workload, context.target, context.threads, schedule, candidates.HAND)
-        candidate = slot.call(*job, timeout=JOB_SECONDS)
+        place = workload, context.target, context.threads
+        first = next((x for x in candidates.starts.known(*place) or () if x.schedule == schedule), None)
+        job = (candidates.described, *place, schedule, rule or candidates.HAND)
+        candidate = first or slot.call(*job, timeout=JOB_SECONDS)
         trials.adopt_record()
         best, failure = task.best, records.failure(workload, context.key, schedule.to_json())
         if failure and failure.status == "wrong" and not failure.is_stale:

@@ -81,7 +81,7 @@ def test_run_never_writes_over_what_it_reads(tilewright, dense, tmp_path):
 
 
 def test_a_target_that_cannot_run_here_is_refused_before_any_work(tilewright, dense):
-    assert "--device" in tilewright.refusal("tune", dense, "--target", "cortex-m4")
+    assert "--device" in tilewright.refusal("tune", dense, "--target", "aarch64-linux")
     assert "export it" in tilewright.refusal("bench", dense, "--target", "cortex-m4")
 
 

@@ -68,6 +68,12 @@ def pick(box, text):
     QTest.keyClick(box.view(), Qt.Key.Key_Return)
 
 
+def press(key, modifiers=PLAIN):
+    """Wherever the keyboard is."""
+    pause(0.01)
+    QTest.keyClick(QApplication.focusWidget() or QApplication.activeWindow(), key, modifiers)
+
+
 def entries(menu):
     """A menu's actions by their text, as it shows them when opened."""
     if isinstance(menu, QMenu):

@@ -1,5 +1,6 @@
 """Small models with something for each view to show."""
 
+import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
@@ -46,4 +47,23 @@ def write_detector(path):
     model = net.finish("found", (2, "count"))
     model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
     onnx.save(model, path)
+    return path
+
+
+def write_inputs(path, **shapes):
+    """Adds up the means of inputs that have these shapes."""
+    net = Network("inputs")
+    net.node("Sum", *(net.node("ReduceMean", net.input(name, shape), keepdims=0) for name, shape in shapes.items()))
+    onnx.save(net.finish("y", ()), path)
+    return path
+
+
+def write_quantised(path):
+    """A product of int8 values, between float32 ends."""
+    net = Network("quantised")
+    scale = net.constant(0.1), net.constant(0, np.int8)
+    x = net.node("DequantizeLinear", net.node("QuantizeLinear", net.input("x", (4, 32)), *scale), *scale)
+    weights = net.node("DequantizeLinear", net.constant(np.arange(512).reshape(32, 16) % 7, np.int8), *scale)
+    net.node("DequantizeLinear", net.node("QuantizeLinear", net.node("MatMul", x, weights), *scale), *scale)
+    onnx.save(net.finish("y", (4, 16)), path)
     return path

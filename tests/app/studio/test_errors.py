@@ -83,7 +83,8 @@ def test_an_export_that_fails_names_the_cause_and_can_be_changed(studio, dense):
     assert "no-such-compiler" in complaint(workspace) and not dense.with_name("library").exists()
 
 
-def test_a_target_that_cannot_run_here_is_shown_but_not_tuned(studio, dense):
+def test_a_target_that_cannot_run_here_is_shown_but_not_tuned(studio, dense, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # and so no emulator
     workspace = studio.open(dense)
     pick(workspace.controls.target, "rv32imac")
     studio.settle()

@@ -185,7 +185,7 @@ def test_the_exact_planner_and_buffer_pins_answer_with_a_plan(client, dense):
 
 
 def test_a_device_that_cannot_run_the_target_is_reported(client):
-    tried = client.ask(commands.TryDevice(Machine("cortex-m4")), events.DeviceTried)
+    tried = client.ask(commands.TryDevice(Machine("cortex-m4", "local")), events.DeviceTried)
     assert not tried.works
     assert "cannot run here" in tried.log
 

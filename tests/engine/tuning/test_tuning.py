@@ -250,7 +250,8 @@ def test_records_and_plans_that_no_longer_apply_are_skipped(context):
     assert only(assemble(context, graph))[1].schedule.to_json() == best.schedule
 
 
-def test_a_target_that_cannot_run_here_is_planned_but_not_tuned(workers, records):
+def test_a_target_that_cannot_run_here_is_planned_but_not_tuned(workers, records, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # and so no emulator
     context = Context(workers, records, load_target("cortex-m4"), 1)
     assert only(assemble(context, product()[0]))[1].origin == "first"
     with pytest.raises(UserError, match="--device"):

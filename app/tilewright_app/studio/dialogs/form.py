@@ -4,7 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QFormLayout, QWidget
 
 from tilewright.errors import UserError
-from tilewright_app.studio.widgets.controls import column, label
+from tilewright_app.studio.widgets.controls import action, column, label
 
 
 class Form(QDialog):
@@ -20,11 +20,13 @@ class Form(QDialog):
         self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Cancel)
         self.confirm = self.buttons.addButton(verb, QDialogButtonBox.ButtonRole.AcceptRole)
         self.confirm.setProperty("role", "primary")
-        self.confirm.setDefault(True)
         self.buttons.accepted.connect(self.accept)
         self.buttons.rejected.connect(self.reject)
         parts = (label(introduction, "muted", wrap=True), self.fields, self.problem, self.buttons)
         self.setLayout(column(*parts, margin=16, spacing=12))
+        self.confirm.setDefault(True)  # Only once it lies in the dialog, or Enter would press the first button.
+        for keys in ("Ctrl+Return", "Ctrl+Enter"):
+            action(self, verb, self.confirm.click, keys=keys)
 
     def submit(self) -> None:
         """Acts on the fields, or raises UserError."""

@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit, QPlainTextEdit, 
 from tilewright.api.sources import tensor_names
 from tilewright.api.suggestions import rule_names
 from tilewright.errors import UserError
-from tilewright.importers.shapes import DeclaredInput, fixed_shapes
+from tilewright.importers.shapes import UNNAMED, DeclaredInput, fixed_shapes, proposed_shapes
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.widgets.controls import label, row, search_field
@@ -27,9 +27,11 @@ class ShapesDialog(Form):
         super().__init__(parent, f"Shapes of {document.source.path.name}", introduction, "Open")
         self._document, self._inputs = document, inputs
         self.shapes: dict[str, QLineEdit] = {}
+        self._typed: dict[str, tuple[int, ...]] = {}
+        """In the order of their last edits."""
+        usual = proposed_shapes(inputs, {}) | dict(document.source.shapes)
         for item in inputs:
-            guess = [d if isinstance(d, int) else 128 if k else 1 for k, d in enumerate(item.dimensions or ())]
-            field = QLineEdit("x".join(map(str, document.source.shapes.get(item.name, guess))), placeholderText="1x128")
+            field = QLineEdit("x".join(map(str, usual[item.name])), placeholderText="1x128")
             field.setAccessibleName(item.name)
             field.textEdited.connect(partial(self._spread, item))
             self.shapes[item.name] = field
@@ -38,26 +40,42 @@ class ShapesDialog(Form):
             self.shapes[inputs[0].name].setFocus()
 
     def _spread(self, edited: DeclaredInput, text: str) -> None:
-        for item in self._inputs:
-            if item is not edited and item.dimensions == edited.dimensions and "?" not in (item.dimensions or "?"):
-                self.shapes[item.name].setText(text)
+        """The sizes that depend on those that were typed follow them. The others stay."""
+        shape = _shape(text)
+        if shape is None or len(shape) != len(edited.dimensions or shape):
+            return
+        before = proposed_shapes(self._inputs, self._typed)
+        self._typed.pop(edited.name, None)
+        self._typed[edited.name] = shape
+        for name, after in proposed_shapes(self._inputs, self._typed).items():
+            shown = _shape(self.shapes[name].text()) or ()
+            if name != edited.name and len(shown) == len(after):
+                named = next(item.dimensions for item in self._inputs if item.name == name) or shown
+                sizes = zip(named, shown, before[name], after, strict=True)
+                follows = set(edited.dimensions or ()) - {UNNAMED}
+                kept = (new if new != old or d in follows else own for d, own, old, new in sizes)
+                self.shapes[name].setText("x".join(map(str, kept)))
 
     def submit(self) -> None:
         given = {}
         for name, field in self.shapes.items():
-            sizes = re.split(r"[\sx×,*]+", field.text().strip(" ()[]").lower())
-            if not all(size.isdecimal() and len(size) < 19 for size in sizes):
+            if (shape := _shape(field.text())) is None:
                 raise UserError(f"'{field.text()}' is not a shape for {name}; write whole numbers, as in 1x128")
-            given[name] = tuple(map(int, sizes))
+            given[name] = shape
         source = self._document.source
         self._document.open(replace(source, shapes={**source.shapes, **fixed_shapes(self._inputs, given)}))
+
+
+def _shape(text: str) -> tuple[int, ...] | None:
+    sizes = re.split(r"[\sx×,*]+", text.strip(" ()[]").lower())
+    return tuple(map(int, sizes)) if all(size.isdecimal() and len(size) < 19 for size in sizes) else None
 
 
 class CutDialog(Form):
     def __init__(self, parent: QWidget, document: Document, suggested: Sequence[str] = ()) -> None:
         introduction = (
             "Only what lies between these tensors is compiled: a detector without its NonMaxSuppression, say. "
-            "Write one name a line. An empty list keeps the model's own ends."
+            "Write one name a line; Ctrl+Enter then cuts. An empty list keeps the model's own ends."
         )
         super().__init__(parent, "Cut the graph", introduction, "Cut")
         self._document, source = document, document.source
@@ -65,6 +83,7 @@ class CutDialog(Form):
             self._list("New inputs", source.cut_inputs),
             self._list("New outputs", suggested or source.cut_outputs),
         )
+        self.confirm.setFocus()
 
     def _list(self, title: str, names: Sequence[str]) -> QPlainTextEdit:
         text, finder = QPlainTextEdit("\n".join(names), tabChangesFocus=True), search_field("Find a tensor to add")
@@ -75,6 +94,10 @@ class CutDialog(Form):
             completer = QCompleter(known, finder, filterMode=Qt.MatchFlag.MatchContains)
             completer.setCaseSensitivity(Qt.CaseSensitivity.CaseInsensitive)
             completer.activated.connect(text.appendPlainText)
+            completer.activated.connect(finder.clear, Qt.ConnectionType.QueuedConnection)
+            finder.returnPressed.connect(
+                lambda: text.appendPlainText(finder.text()) if finder.text() in known else None
+            )
             finder.setCompleter(completer)
 
         source = self._document.source
@@ -87,7 +110,8 @@ class CutDialog(Form):
 
     def submit(self) -> None:
         inputs, outputs = (
-            tuple(filter(str.strip, text.toPlainText().splitlines())) for text in (self.inputs, self.outputs)
+            tuple(dict.fromkeys(filter(str.strip, text.toPlainText().splitlines())))
+            for text in (self.inputs, self.outputs)
         )
         self._document.open(replace(self._document.source, cut_inputs=inputs, cut_outputs=outputs))
 

@@ -55,7 +55,7 @@ class SearchPanel(Panel):
         )
         measured: list[Column[Trial]] = [
             Column("Time", lambda t: t.seconds if t.status == OK else None, time, unit=unit),
-            Column("Predicted", lambda t: t.predicted, time, unit=unit),
+            Column("Predicted", self.document.predicted, time, unit=unit),
             Column("Rule", lambda t: t.rule, tip="What proposed the schedule"),
         ]
         self.trials = Table("Trials", [number, kernel, *measured], lambda t: t.id, "No trial has ended yet.")
@@ -115,8 +115,8 @@ class SearchPanel(Panel):
         self._draw_accuracy([t for t in self.tuning.trials if t.status == OK and t.predicted and t.seconds])
 
     def _draw_accuracy(self, trials: Sequence[Trial]) -> None:
-        kernel, time = self.document.kernel, self.document.time
-        times = [value or 0 for trial in trials for value in (trial.predicted, trial.seconds)]
+        kernel, time, predicted = self.document.kernel, self.document.time, self.document.predicted
+        times = [value or 0 for trial in trials for value in (predicted(trial), trial.seconds)]
         ends = [min(times) * 0.8, max(times) * 1.25] if times else []
         self.accuracy.explain("" if trials else "No trial has ended yet.")
         self.accuracy.draw_line("exact", [(end, end) for end in ends], colours().line, dashed=True)
@@ -126,11 +126,11 @@ class SearchPanel(Panel):
             ]
             self.accuracy.draw_points(
                 name,
-                [(t.predicted or 0, t.seconds or 0) for t in part],
+                [(predicted(t) or 0, t.seconds or 0) for t in part],
                 colour,
                 keys=part,
                 size=7 if is_selected else 5,
-                describe=lambda t: f"Trial {t.id}: predicted {time(t.predicted)}, measured {time(t.seconds)}",
+                describe=lambda t: f"Trial {t.id}: predicted {time(predicted(t) or 0)}, measured {time(t.seconds)}",
             )
 
     def _list(self) -> None:
