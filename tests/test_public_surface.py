@@ -19,6 +19,7 @@ CALLS = {
     "load": f"path shapes cut_inputs cut_outputs {MACHINE} db signature",
     "from_tensors": f"inputs outputs constants name {MACHINE} db",
     "register_rule": "name",
+    "self_test": "folder target device cc",
     "Model.tune": "self budget schedule_rules",
     "Model.run": "self positional named",
     "Model.check": "self inputs tolerance",
@@ -74,6 +75,7 @@ FLAGS = {
     "check": f"{OF_A_MODEL} --inputs --tolerance --cc --json",
     "plan": f"{OF_A_MODEL} --capacity --budget --pin --json",
     "export": f"{OF_A_MODEL} --output -o --name --pin --cc --json",
+    "selftest": "--target --device --cc --json",
     "records list": f"{FILTERS} --limit --db --json",
     "records export": f"{FILTERS} --db --json",
     "records import": "--db --json",
@@ -109,6 +111,7 @@ KEYS = {
     "plan MODEL": f"planner seconds fits steps {POOLS} {under('buffers', 'name pool offset bytes')}",
     "export MODEL --output out": f"""format library max_threads pools models.name
         {under("models.inputs", "name dtype shape")} {under("models.outputs", "name dtype shape")}""",
+    "selftest out": "passed where output",
     "records list": """id model label workload isa device threads precision status seconds unit rule error created
         schedule stale""",
     "records export r.json": "workloads trials duplicates",

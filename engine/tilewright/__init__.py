@@ -12,6 +12,7 @@ from tilewright.errors import IllegalStep, UnsupportedModel, UserError
 
 if TYPE_CHECKING:
     from tilewright.api import te
+    from tilewright.api.exported import self_test
     from tilewright.api.public import Kernel, Model, from_tensors, load
     from tilewright.rules.custom import register_rule
     from tilewright.schedule.schedule import Schedule
@@ -46,11 +47,13 @@ __all__ = [
     "from_tensors",
     "load",
     "register_rule",
+    "self_test",
     "te",
 ]
 
 _HOMES = {
     **dict.fromkeys(("Kernel", "Model", "from_tensors", "load"), "api.public"),
+    "self_test": "api.exported",
     "Schedule": "schedule.schedule",
     "State": "schedule.state",
     "Target": "targets.target",

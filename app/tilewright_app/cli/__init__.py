@@ -26,6 +26,7 @@ COMMANDS = {
     "check": "Compare a model's results with a reference runtime's.",
     "plan": "Place buffers in memory pools.",
     "export": "Write a standalone library.",
+    "selftest": "Run an exported library's self-test.",
     "records": "List, export and import tuning records.",
     "devices": "List, add and test devices.",
     "firmware": "Build the monitor for a board.",

@@ -1,5 +1,6 @@
 """Panels as docks: their first arrangement, and keeping track of which can be seen."""
 
+import zlib
 from collections.abc import Sequence
 
 from PySide6.QtCore import QByteArray, Qt, QTimer
@@ -9,22 +10,33 @@ from shiboken6 import isValid
 
 from tilewright_app.studio.panels.panel import Panel
 
-LAYOUT_VERSION = 1
 WIDE = 2000
 """From this width on, there is room for five groups of panels."""
 
 COMPACT = (
     ("Model graph",),
-    ("Loop nest", "Compute DAG", "Code", "Memory", "Trade-off", "Search", "Roofline", "Records", "Check"),
-    ("Kernels",),
+    (
+        *("Overview", "Profile", "Search", "Loop nest", "Compute DAG", "Code", "Roofline", "Memory", "Trade-off"),
+        *("History", "Library"),
+    ),
+    ("Kernels", "Inspector", "Check", "Records"),
 )
 SPACIOUS = (
     ("Model graph",),
-    ("Loop nest", "Compute DAG"),
-    ("Kernels", "Records", "Check"),
-    ("Code", "Memory", "Trade-off"),
-    ("Search", "Roofline"),
+    ("Overview", "Profile", "Search", "Roofline", "History", "Library"),
+    ("Kernels", "Check", "Records"),
+    ("Loop nest", "Compute DAG", "Memory", "Trade-off"),
+    ("Inspector", "Code"),
 )
+"""Groups of tabs, of which the first is in front. A view that is not listed joins the second group."""
+
+KEYS = {
+    **{"Overview": "Ctrl+J", "Model graph": "Ctrl+1", "Inspector": "Ctrl+I", "Kernels": "Ctrl+2", "Profile": "Ctrl+M"},
+    **{"Loop nest": "Ctrl+3", "Compute DAG": "Ctrl+4", "Code": "Ctrl+5", "Memory": "Ctrl+6", "Trade-off": "Ctrl+7"},
+    **{"Search": "Ctrl+8", "Roofline": "Ctrl+9", "Records": "Ctrl+0", "Check": "Ctrl+K"},
+    **{"History": "Ctrl+Y", "Library": "Ctrl+L"},
+}
+"""What goes to each view."""
 
 
 class Docks(QMainWindow):
@@ -37,6 +49,8 @@ class Docks(QMainWindow):
         )
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
         self.docks: dict[str, QDockWidget] = {}
+        self._version = zlib.crc32(",".join(sorted(panel.title for panel in panels)).encode()) >> 1
+        """An arrangement that was saved for other views is not used, since it has no place for the new ones."""
         self._floating: list[QWidget] = []
         self._state_on_show = QByteArray()
         self._retitling = QTimer(self, singleShot=True)
@@ -51,16 +65,18 @@ class Docks(QMainWindow):
             self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
 
     def layout_state(self) -> QByteArray:
-        return self._state_on_show if self._floating else self.saveState(LAYOUT_VERSION)
+        return self._state_on_show if self._floating else self.saveState(self._version)
 
     def restore(self, state: QByteArray) -> None:
         self._hide_tab_bars()
-        if not self.restoreState(state, LAYOUT_VERSION):
+        if not self.restoreState(state, self._version):
             self.reset()
 
     def reset(self) -> None:
         width, height = self.window().width(), self.window().height() - 110
-        groups = [[self.docks[title] for title in group] for group in (SPACIOUS if width >= WIDE else COMPACT)]
+        titles = SPACIOUS if width >= WIDE else COMPACT
+        groups = [[self.docks[title] for title in group if title in self.docks] for group in titles]
+        groups[1] += [dock for dock in self.docks.values() if not any(dock in group for group in groups)]
         self._hide_tab_bars()
         for dock in self.docks.values():
             dock.setFloating(False)

@@ -232,7 +232,7 @@ class Document(QObject):
 def _is_long(command: commands.Command) -> bool:
     if isinstance(command, commands.PlanMemory):
         return bool(command.seconds)
-    return isinstance(command, commands.FindTradeoffs | commands.Check)
+    return isinstance(command, commands.RunSelfTest | commands.FindTradeoffs | commands.Check)
 
 
 def _version(path: Path) -> int | None:

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QPoint, Qt, QTimer, QUrl, Signal
-from PySide6.QtGui import QDesktopServices, QGuiApplication
+from PySide6.QtCore import QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
 from tilewright.api.options import Machine
@@ -19,7 +19,7 @@ from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDialog
-from tilewright_app.studio.docks import Docks
+from tilewright_app.studio.docks import KEYS, Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.listing import Listing
@@ -27,6 +27,7 @@ from tilewright_app.studio.panels.check import CheckPanel
 from tilewright_app.studio.panels.code import CodePanel
 from tilewright_app.studio.panels.compute_dag import ComputeDagPanel
 from tilewright_app.studio.panels.kernels import KernelsPanel
+from tilewright_app.studio.panels.library import LibraryPanel
 from tilewright_app.studio.panels.loop_nest import LoopNestPanel
 from tilewright_app.studio.panels.memory import MemoryPanel
 from tilewright_app.studio.panels.model_graph import ModelGraphPanel
@@ -58,6 +59,7 @@ class Workspace(QWidget):
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
         self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
+        self.library = LibraryPanel(document)
         self.panels = [
             self.graph,
             self.kernels,
@@ -70,6 +72,7 @@ class Workspace(QWidget):
             self.roofline,
             self.records,
             self.check,
+            self.library,
         ]
         self.docks = Docks(self._pages, self.panels)
         self._closed_page = label(f"{document.source.path.name} is not open.", "muted")
@@ -87,8 +90,8 @@ class Workspace(QWidget):
         self.find_node = action(self, "Find a node", self._find, "magnify", "Ctrl+F")
         self.reload = action(self, "Read the file again", self.document.open, "refresh", "Ctrl+R")
         self.views = [
-            action(self, panel.title, partial(self.docks.bring_forward, panel.title, focus=True), keys=f"Ctrl+{key}")
-            for key, panel in zip("1234567890K", self.panels, strict=True)
+            action(self, title, partial(self.docks.bring_forward, title, focus=True), keys=KEYS.get(title, ""))
+            for title in self.docks.docks
         ]
         self.addActions(self.loops.commands)
 
@@ -212,8 +215,9 @@ class Workspace(QWidget):
     def _export(self, command: commands.Export) -> None:
         def receive(event: events.Event) -> None:
             if isinstance(event, events.Exported):
-                show = partial(QDesktopServices.openUrl, QUrl.fromLocalFile(event.folder))
-                self.notice.tell(f"Exported the library to {event.folder}", {"Show the folder": show})
+                self.library.show_package(event.package)
+                self.library.notice.tell(f"Exported the library to {event.package.folder}")
+                self.docks.bring_forward(self.library.title)
             elif isinstance(event, events.Failed):
                 self._failed(event)
 

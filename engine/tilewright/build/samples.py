@@ -22,6 +22,12 @@ def example_source(manifest: Manifest) -> str:
     return _program("example.c", manifest, [model_source(model) for model in manifest["models"]])
 
 
+def call_source(manifest: Manifest, model: dict[str, Any]) -> str:
+    """The shortest program that runs one of the models."""
+    reset = f"    {model['name']}_reset(&pools); /* once: the state lasts between runs */\n" * model["stateful"]
+    return _program("call.c", manifest, [rendered("call_model.c", reset=reset, **_declarations(manifest, model))])
+
+
 def self_test_source(manifest: Manifest, expected: Sequence[Expectation]) -> str:
     tests = [_model_test(manifest, *pair) for pair in zip(manifest["models"], expected, strict=True)]
     return _program("selftest.c", manifest, tests)

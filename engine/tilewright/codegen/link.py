@@ -111,6 +111,16 @@ class Toolset:
         command = [*self.compiler, "-O2", "-static", "-Wl,--gc-sections", *flags, "-o", output.name]
         self._link([*command, _response_file(objects, output), *libraries], output.parent)
 
+    def program(self, objects: Sequence[Path], output: Path) -> None:
+        """One that uses the system's C library, and finds a shared library among `objects` beside itself."""
+        beside = {"linux": ["-Wl,-rpath,$ORIGIN", "-lm", "-s"], "macos": ["-Wl,-rpath,@loader_path"]}
+        command = [*self.compiler, "-O2", "-o", output.name, _response_file(objects, output)]
+        command += beside.get(self.target.system, [])
+        with contextlib.suppress(ToolFailed):
+            if not self.cc:  # As for a shared library, Zig's runtime is seldom needed.
+                return self._link([*command, "-rtlib=none"], output.parent)
+        return self._link(command, output.parent)
+
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
         kind = "darwin" if self.target.system == "macos" else "gnu"
         if self.target.system == "none":

@@ -115,6 +115,18 @@ class Export(ModelCommand):
     """Other open models to put in the same library."""
 
 
+class ReadPackage(Command):
+    """Of an earlier export. Gives `PackageRead`."""
+
+    folder: Path
+
+
+class RunSelfTest(ModelCommand):
+    """On the model's device, if the library is for its target. Gives `SelfTested`."""
+
+    folder: Path
+
+
 class Check(ModelCommand):
     """Compares the model with ONNX Runtime or LiteRT, whichever reads its file. Gives `Checked`."""
 

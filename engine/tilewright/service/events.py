@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import dataclass_transform
 
 from tilewright.api.comparison import Comparison
 from tilewright.api.device_list import Entry
+from tilewright.api.exported import Package, SelfTest
 from tilewright.api.figures import ModelFigures
 from tilewright.api.listing import CodeLine
 from tilewright.codegen.launches import LaunchFacts
@@ -94,8 +94,15 @@ class CodeListed(Event):
 
 
 class Exported(Event):
-    folder: Path
-    files: tuple[Path, ...]
+    package: Package
+
+
+class PackageRead(Event):
+    package: Package
+
+
+class SelfTested(Event):
+    result: SelfTest
 
 
 class Checked(Event):

@@ -9,6 +9,7 @@ from functools import partial, singledispatchmethod
 from tilewright.api.arrays import InputFile
 from tilewright.api.device_list import entries
 from tilewright.api.device_trial import try_device
+from tilewright.api.exported import read_package, self_test
 from tilewright.api.listing import code_of
 from tilewright.api.model import OpenModel, export_models
 from tilewright.api.options import Source
@@ -159,7 +160,18 @@ class Service:
     def _export(self, command: commands.Export, job: Job) -> None:
         models = [self._model(number) for number in (command.model, *command.others)]
         export_models(models, command.folder, command.name, job.report)
-        job.emit(events.Exported, command.folder, tuple(sorted(command.folder.iterdir())))
+        job.emit(events.Exported, read_package(command.folder))
+
+    @_serve.register
+    def _read_package(self, command: commands.ReadPackage, job: Job) -> None:
+        job.emit(events.PackageRead, read_package(command.folder))
+
+    @_serve.register
+    def _self_test(self, command: commands.RunSelfTest, job: Job) -> None:
+        model, test = self._model(command.model), partial(self_test, command.folder)
+        if read_package(command.folder).is_for(model.target):
+            test = partial(test, target=model.target, device=model.machine.device, cc=model.machine.cc)
+        job.emit(events.SelfTested, _apart(job, test, _CHECK_SECONDS))
 
     @_serve.register
     def _check(self, command: commands.Check, job: Job) -> None:

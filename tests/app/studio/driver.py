@@ -15,6 +15,7 @@ from shiboken6 import isValid
 from tests.processes import PATIENCE
 from tilewright.api.options import Machine
 from tilewright.records.database import Records
+from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.source import ShapesDialog
 from tilewright_app.studio.main import start
 
@@ -161,6 +162,13 @@ class Studio:
         self.start_tuning(600)
         wait_until(condition)
         click(self.window.workspace.controls.stop)
+        self.settle()
+
+    def export(self, folder):
+        click(self.window.workspace.controls.export)
+        dialog = self.dialog(ExportDialog)
+        type_into(dialog.folder, str(folder))
+        click(dialog.confirm)
         self.settle()
 
     def choose(self, *titles):

@@ -164,7 +164,7 @@ def test_commands_wait_for_the_changes_sent_before_them(client, dense, tmp_path)
     client.send(commands.Open(-3, Source(dense), ONE_THREAD))
     pin = client.send(commands.PinSchedule(-3, kernel.workload, edit(kernel, 2)))
     exported = client.ask(commands.Export(-3, tmp_path / "out", "net"), events.Exported)
-    assert tmp_path / "out/net.h" in exported.files
+    assert "net.h" in [file.name for file in exported.package.files]
     shown = client.said(pin, events.KernelsPlanned)[0].figures.workloads[kernel.workload.hash]
     assert (shown.pinned, shown.schedule) == (True, edit(kernel, 2))
     with Library(tmp_path / "out") as library:

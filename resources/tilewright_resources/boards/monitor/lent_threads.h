@@ -1,0 +1,22 @@
+/* Stands in for host.c beside a library in the arena: nothing there can start threads, so the monitor lends its own. */
+
+#include "host.h"
+
+#if __STDC_HOSTED__
+static tw_threads *lent;
+
+int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
+    (void)host;
+    call->threads = lent;
+    return tw_interpret(program, call);
+}
+
+int32_t tw_host_limit(tw_host *host, int32_t count) { return (void)host, (void)count, TW_BAD_COUNT; }
+void tw_host_stop(tw_host *host) { (void)host; }
+void tw_host_unload(tw_host *host) { (void)host; }
+
+/* Lend NULL afterwards, so that the image is again what the host sent. */
+static void lend(tw_threads *threads) { lent = threads; }
+#else
+static void lend(tw_threads *threads) { (void)threads; }
+#endif

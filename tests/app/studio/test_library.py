@@ -1,0 +1,46 @@
+"""After an export: the files, the lines that call the library, and its self-test."""
+
+import subprocess
+import sys
+
+from PySide6.QtGui import QGuiApplication
+
+from tests.app.studio.driver import click, pick
+from tilewright_app.units import size
+
+
+def test_an_export_shows_its_files_and_lines_and_tests_itself(studio, dense, tmp_path):
+    library, folder = studio.open(dense).library, tmp_path / "my library"
+    assert not library.test.isEnabled()
+    studio.export(folder)
+    assert library.is_shown
+    items = map(library.files.topLevelItem, range(library.files.topLevelItemCount()))
+    shown = {item.text(0).strip(): item.text(1).strip() for item in items}
+    assert shown == {path.name: size(path.stat().st_size) for path in folder.iterdir()}
+
+    click(library.copy)
+    assert "dense_run(&inputs, &outputs, &pools)" in QGuiApplication.clipboard().text()
+    click(library.language, library.language.tabRect(1).center())
+    click(library.copy)
+    subprocess.run([sys.executable, "-c", QGuiApplication.clipboard().text()], check=True, capture_output=True)
+
+    click(library.test)
+    assert not library.test.isEnabled()
+    studio.settle()
+    assert "passed on this computer" in library.notice.message.text()
+    (folder / "selftest.c").write_text((folder / "selftest.c").read_text().replace("_crc() !=", "_crc() =="))
+    click(library.test)
+    studio.settle()
+    assert "failed" in library.notice.message.text() and "weights are damaged" in library.notice.message.text()
+
+
+def test_a_self_test_that_cannot_run_says_why(studio, dense, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")  # and so no emulator
+    workspace = studio.open(dense)
+    pick(workspace.controls.target, "rv32imac")
+    studio.settle()
+    studio.export(tmp_path / "out")
+    click(workspace.library.test)
+    studio.settle()
+    assert "qemu-system-riscv32 is not on the PATH" in workspace.library.notice.message.text()
+    assert workspace.library.test.isEnabled()
