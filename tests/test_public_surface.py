@@ -18,6 +18,7 @@ MACHINE = "target device threads precision"
 CALLS = {
     "load": f"path shapes cut_inputs cut_outputs {MACHINE} db signature",
     "from_tensors": f"inputs outputs constants name {MACHINE} db",
+    "describe": "path node tensor signature",
     "register_rule": "name",
     "self_test": "folder target device cc",
     "Model.tune": "self budget schedule_rules",
@@ -27,7 +28,7 @@ CALLS = {
     "Model.export": "self folder name",
     "Model.close": "self",
     "Kernel.state": "self schedule",
-    "Kernel.loops": "self schedule",
+    "Kernel.loops": "self schedule explain",
     "Kernel.measure": "self schedule",
     "Kernel.pin": "self schedule",
     "Schedule": "variant steps",
@@ -68,7 +69,7 @@ OF_A_MODEL = "--shape --cut-input --cut-output --signature --target --device --t
 FILTERS = "--model --workload --status --run"
 FLAGS = {
     "studio": f"{OF_A_MODEL} --rules --schedule-rule --cc",
-    "inspect": f"{OF_A_MODEL} --json",
+    "inspect": f"{OF_A_MODEL} --json --nodes --node --tensor --loops",
     "tune": f"{OF_A_MODEL} --budget --export --name --rules --schedule-rule --cc --json",
     "run": f"{OF_A_MODEL} --inputs --outputs --cc --json",
     "bench": f"{OF_A_MODEL} --against --budget --inputs --cc --json",

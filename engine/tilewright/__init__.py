@@ -12,6 +12,7 @@ from tilewright.errors import IllegalStep, UnsupportedModel, UserError
 
 if TYPE_CHECKING:
     from tilewright.api import te
+    from tilewright.api.describing import describe
     from tilewright.api.exported import self_test
     from tilewright.api.public import Kernel, Model, from_tensors, load
     from tilewright.rules.custom import register_rule
@@ -44,6 +45,7 @@ __all__ = [
     "Tensorize",
     "UnsupportedModel",
     "UserError",
+    "describe",
     "from_tensors",
     "load",
     "register_rule",
@@ -57,6 +59,7 @@ _HOMES = {
     "Schedule": "schedule.schedule",
     "State": "schedule.state",
     "Target": "targets.target",
+    "describe": "api.describing",
     "register_rule": "rules.custom",
 }
 """The other public names are steps."""

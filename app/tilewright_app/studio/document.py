@@ -16,6 +16,7 @@ from tilewright.records.entries import Trial
 from tilewright.schedule.schedule import Schedule
 from tilewright.service import commands, events
 from tilewright.targets.target import Target
+from tilewright_app.facts import Subject
 from tilewright_app.studio.client import Client, Listener
 from tilewright_app.studio.selection import Links, Selection
 from tilewright_app.units import Rates, cost, counted, figure, rates, shape_text
@@ -111,6 +112,11 @@ class Document(QObject):
         """Whether the file has changed since it was read."""
         return self._version != _version(self.source.path)
 
+    @property
+    def file_version(self) -> tuple[Path, str | None, int | None]:
+        """Differs whenever what was last read does."""
+        return self.source.path, self.source.signature, self._version
+
     def change_machine(self, **changes: Any) -> None:
         self.open(machine=replace(self.machine, **changes))
 
@@ -162,19 +168,20 @@ class Document(QObject):
     def select(self, **changes: Any) -> None:
         self._select(replace(self.selection, **changes))
 
-    def select_kernel(self, name: str | None, node: str | None = None) -> None:
+    def select_kernel(self, name: str | None, node: str | None = None, subject: Subject | None = None) -> None:
         kernel = self.links.kernels.get(name or "") if self.links else None
         if kernel is None or self.links is None:
-            self._select(Selection(node))
+            self._select(Selection(node, subject=subject))
             return
         same = self.kernel is not None and self.kernel.workload == kernel.workload
         buffer = self.links.buffer_of(self.memory, kernel.outputs[0])
         kept = self.selection if same else Selection()
-        self._select(replace(kept, node=node or next(iter(kernel.nodes), None), kernel=name, buffer=buffer))
+        node = node or (name if name in kernel.nodes else next(iter(kernel.nodes), None))
+        self._select(replace(kept, node=node, kernel=name, buffer=buffer, value=None, subject=subject))
 
-    def select_node(self, name: str) -> None:
-        kernel = self.links.of_node.get(name) if self.links else None
-        self.select_kernel(kernel.name if kernel else None, name)
+    def select_node(self, name: str, subject: Subject | None = None) -> None:
+        kernel = self.links.kernel_for(name) if self.links else None
+        self.select_kernel(kernel.name if kernel else None, name, subject)
 
     def select_workload(self, digest: str) -> bool:
         """False if the model has no such workload."""
@@ -222,10 +229,10 @@ class Document(QObject):
         if event.kernels is not self.kernels:
             self.kernels, self.links = event.kernels, Links(event.kernels)
             self.graph_changed.emit()
-            if self.selection.node in self.links.of_node:
-                self.select_node(self.selection.node)
-        if self.kernel is None and self.figures.workloads:
-            self.select_kernel(max(self.figures.workloads.values(), key=lambda figures: figures.share).kernels[0])
+            if (node := self.selection.node) and self.links.kernel_for(node):
+                self.select_node(node, self.selection.subject)
+            if self.kernel is None and self.figures.workloads:
+                self.select_kernel(max(self.figures.workloads.values(), key=lambda figures: figures.share).kernels[0])
         self.figures_changed.emit()
 
 

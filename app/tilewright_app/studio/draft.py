@@ -1,10 +1,8 @@
-"""A kernel's schedule as the user edits it, and all that the views show of a schedule."""
+"""A kernel's schedule as the user edits it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 from tilewright.records.entries import Trial
-from tilewright.schedule.printing import Line
 from tilewright.schedule.schedule import Schedule
 
 
@@ -33,16 +31,3 @@ class Draft:
         """`shown` is what undo returns to, even if the edit becomes the best."""
         self.history[self.position :] = [shown, schedule]
         self.position += 1
-
-
-def without_single_loops(text: Sequence[Line]) -> list[Line]:
-    """Leaves out the loops that run once, and moves what is inside them outwards."""
-    kept: list[Line] = []
-    dropped: list[int] = []
-    for line in text:
-        dropped = [depth for depth in dropped if depth < line.depth]
-        if line.extent == 1:
-            dropped.append(line.depth)
-        else:
-            kept.append(replace(line, depth=line.depth - len(dropped)))
-    return kept

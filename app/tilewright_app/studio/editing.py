@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.inspection import Inspection
 from tilewright.api.suggestions import checked
 from tilewright.errors import UserError
+from tilewright.graph.kernels import Kernel
 from tilewright.records.entries import OK, Trial
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.state import Step
@@ -33,6 +35,9 @@ class Editing(QObject):
         self._drafts: dict[Workload, Draft] = defaultdict(Draft)
         self._machine: object = None
         self._wanted: tuple[Workload, Schedule] | None = None
+        self._kernel: Kernel | None = None
+        self._aimed: str | None = None
+        """The node for which the selected stage was chosen."""
         self._warm: tuple[Workload, Schedule] | None = None
         self._timing: commands.Measure | None = None
         document.target_changed.connect(self._leave_drafts)
@@ -59,10 +64,14 @@ class Editing(QObject):
         """Why a view has no schedule to show."""
         if self.document.figures is None or self.document.kernel:
             return "Preparing…"
-        return f"Select a kernel to see {subject}."
+        selection = self.document.selection
+        lead = "No kernel computes this. " if selection.node or selection.subject or selection.value else ""
+        return f"{lead}Select a kernel to see {subject}."
 
     def apply(self, step: Step) -> bool:
         """Adds a step to the schedule on show."""
+        if self.inspection and self.inspection.kernel is not self.document.kernel:
+            return False  # the step was made for the kernel that was selected before
         shown = self.inspection.schedule if self.inspection else self.schedule
         return self.change(replace(shown, steps=(*shown.steps, step)))
 
@@ -117,6 +126,10 @@ class Editing(QObject):
         if document.links and document.kernel and self.inspection:
             value = document.links.values_of_stages(document.kernel, self.inspection.state).get(stage)
             buffer = document.links.buffer_of(document.memory, value) or buffer
+            origin = self.inspection.legend.origins.get(stage)
+            if origin and self.inspection.kernel is document.kernel and origin.node != document.selection.node:
+                self._aimed = origin.node
+                document.select(node=origin.node, stage=stage, loop=loop, value=None, subject=None)
         document.select(stage=stage, loop=loop, buffer=buffer)
 
     def toggle_pin(self) -> None:
@@ -169,20 +182,32 @@ class Editing(QObject):
         wanted = (kernel.workload, self.schedule) if kernel and figures else None
         if figures and figures.schedule not in self.draft.history:
             self.draft.rules.setdefault(figures.schedule, figures.rule)
-        if wanted != self._wanted:
-            self._wanted = wanted
-            work = (lambda: Inspection.of(*wanted)) if wanted else (lambda: None)
+        if (wanted, kernel) != (self._wanted, self._kernel):
+            self._wanted, self._kernel, graph = wanted, kernel, self.document.graph
+            work = partial(Inspection.of, graph, kernel, wanted[1]) if graph and kernel and wanted else (lambda: None)
             self.document.client.background.run(self, "inspect", work, self._inspected)
+        elif self.inspection and self.inspection.kernel is kernel:
+            self._aim(self.inspection)
         self.changed.emit()
 
     def _inspected(self, inspection: Inspection | None) -> None:
         self.inspection, selection = inspection, self.document.selection
-        if inspection and (selection.stage is None or selection.stage not in inspection.state):
-            hottest = inspection.hottest
-            self.document.select(stage=hottest and hottest.stage, loop=hottest and hottest.loop)
-        elif inspection and selection.loop and selection.stage:
+        if inspection and not self._aim(inspection) and selection.loop and selection.stage:
             self.document.select(loop=inspection.heir(selection.stage, selection.loop))
         self.inspected.emit()
+
+    def _aim(self, inspection: Inspection) -> bool:
+        """Selects a newly selected node's stage; for the kernel's main node, its hottest loop. False if it need not."""
+        selection = self.document.selection
+        if selection.node == self._aimed and selection.stage is not None and selection.stage in inspection.state:
+            return False
+        self._aimed, hottest = selection.node, inspection.hottest
+        stage = inspection.stage_of(selection.node) if selection.node != inspection.kernel.name else None
+        if stage or hottest is None:
+            self.document.select(stage=stage or inspection.state.stages[-1].name, loop=None)
+        else:
+            self.document.select(stage=hottest.stage, loop=hottest.loop)
+        return True
 
     def _leave_drafts(self) -> None:
         """On another kind of machine the views return to its best schedules. Undo still leads to the edits."""

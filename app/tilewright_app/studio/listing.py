@@ -24,8 +24,9 @@ class Listing(QObject):
 
     def ask(self) -> None:
         inspection = self.editing.inspection
-        if inspection and self.document.is_open and (inspection, self.document.target) != self._asked_for:
-            self._asked_for, self.is_compiling = (inspection, self.document.target), True
+        wanted = inspection and (inspection.workload, inspection.schedule, self.document.target)
+        if inspection and self.document.is_open and wanted != self._asked_for:
+            self._asked_for, self.is_compiling = wanted, True
             self._request = commands.ListCode(self.document.number, inspection.workload, inspection.schedule)
             self.document.send(self._request, self._receive)
             self.changed.emit()

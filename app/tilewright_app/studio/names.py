@@ -2,7 +2,7 @@
 
 import re
 
-from tilewright.schedule.stage import Stage
+from tilewright.api.legend import Legend
 
 _FUSED = re.compile(r";[^ :]*")
 """TFLite joins the names of all that its converter fused. The first is enough."""
@@ -21,10 +21,19 @@ def place_name(name: str) -> str:
     return brief_name(_OPERATOR.sub("", _FUSED.sub("", name))) or name
 
 
-def stage_title(stage: Stage) -> str:
-    """The name that steps use, and what the operator or the model calls it."""
-    label = stage.tensor.label
-    return f"{stage.name} · {brief_name(label)}" if label not in ("", stage.name) else stage.name
+def stage_title(legend: Legend, stage: str) -> str:
+    """The name that steps use, and what it is: `pad3 · Conv pad`, or for an input `const1 · conv1.weight`."""
+    origin = legend.origins.get(stage)
+    if origin and legend.state[legend.state[stage].origin].is_placeholder:
+        return f"{stage} · {brief_name(legend.part(stage))}"
+    part = legend.part(stage)
+    words = [origin.op_type if origin else "", part * (not origin or part.casefold() not in origin.op_type.casefold())]
+    return " · ".join(filter(None, [stage, " ".join(filter(None, words))]))
+
+
+def loop_title(legend: Legend, stage: str, loop: str) -> str:
+    """`j.1 (output channel)`."""
+    return f"{loop} ({word})" if (word := legend.loop(stage, loop)) else loop
 
 
 def with_brief_names(text: str) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.memory.plan import Buffer, MemoryPlan
 from tilewright.schedule.state import State
+from tilewright_app.facts import Subject
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,10 @@ class Selection:
     loop: str | None = None
     buffer: str | None = None
     trial: int | None = None
+    value: str | None = None
+    """One of the model's inputs or outputs."""
+    subject: Subject | None = None
+    """What was picked in the file itself, of which the node is then only the nearest that is compiled."""
 
 
 class Links:
@@ -26,9 +31,18 @@ class Links:
         by_work = sorted(graph.kernels, key=lambda kernel: -kernel.workload.dag.flops)
         self.of_node = {node: kernel for kernel in reversed(by_work) for node in kernel.nodes}
         """Where several kernels share a node, the one that does most."""
-        self.of_value = {name: kernel for kernel in reversed(graph.kernels) for name in kernel.inputs}
+        read = ((name, kernel) for kernel in reversed(graph.kernels) for name in kernel.inputs)
+        self.of_value = {known: kernel for name, kernel in read for known in (name, self.stored(name))}
         self.of_value |= {name: kernel for kernel in graph.kernels for name in kernel.outputs}
-        self._graph = graph.graph
+        self._viewed: dict[str, str] = {}
+        """For each node that no kernel runs, the value whose bytes its result is."""
+        sources: dict[str, str] = {}
+        for node in (node for node in graph.graph.nodes if node.name not in self.of_node and node.inputs):
+            self._viewed[node.name] = sources[node.outputs[0]] = sources.get(node.inputs[0], node.inputs[0])
+
+    def kernel_for(self, node: str) -> Kernel | None:
+        """The one that runs it. A node that only reshapes has none, and gets the one that writes or reads its bytes."""
+        return self.of_value.get(self._viewed[node]) if node in self._viewed else self.of_node.get(node)
 
     def stored(self, value: str) -> str:
         while value in self.views:

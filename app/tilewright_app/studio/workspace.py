@@ -22,10 +22,14 @@ from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDi
 from tilewright_app.studio.docks import KEYS, Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.file_page import FilePage
+from tilewright_app.studio.inspecting import Inspecting
 from tilewright_app.studio.listing import Listing
+from tilewright_app.studio.names import with_brief_names
 from tilewright_app.studio.panels.check import CheckPanel
 from tilewright_app.studio.panels.code import CodePanel
 from tilewright_app.studio.panels.compute_dag import ComputeDagPanel
+from tilewright_app.studio.panels.inspector import InspectorPanel
 from tilewright_app.studio.panels.kernels import KernelsPanel
 from tilewright_app.studio.panels.library import LibraryPanel
 from tilewright_app.studio.panels.loop_nest import LoopNestPanel
@@ -53,7 +57,10 @@ class Workspace(QWidget):
         document.setParent(self)
         self.tuning, self.editing = Tuning(document), Editing(document)
         self.controls, self.notice = Controls(self.tuning), Notice()
-        self.graph, self.kernels = ModelGraphPanel(document), KernelsPanel(document)
+        self.inspecting = Inspecting(document)
+        self.graph, self.kernels = ModelGraphPanel(self.inspecting), KernelsPanel(document)
+        self.inspector = InspectorPanel(self.inspecting)
+        self.file_page: FilePage | None = None
         listing = Listing(self.editing)
         self.loops, self.dag, self.code = LoopNestPanel(listing), ComputeDagPanel(self.editing), CodePanel(listing)
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
@@ -72,6 +79,7 @@ class Workspace(QWidget):
             self.roofline,
             self.records,
             self.check,
+            self.inspector,
             self.library,
         ]
         self.docks = Docks(self._pages, self.panels)
@@ -107,6 +115,9 @@ class Workspace(QWidget):
         for panel in (self.memory, self.tradeoff):
             panel.watch(self._refresh_memory, document.figures_changed)
         self.memory.pools_asked.connect(self.edit_profile)
+        self.inspecting.changed.connect(self._show_file)
+        self.inspecting.was_cut.connect(self._tell_of_cut)
+        self.graph.picked.connect(self._introduce_inspector, Qt.ConnectionType.SingleShotConnection)
         self.loops.rule_asked.connect(self.ask_for_rule)
         self.dag.menu_asked.connect(self.loops.offer_steps)
         self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
@@ -132,6 +143,7 @@ class Workspace(QWidget):
             menu.addAction("Select a kernel first").setEnabled(False)
             return
         menu.addAction(action(menu, "Show its loops", partial(self.docks.bring_forward, self.loops.title, focus=True)))
+        menu.addAction(action(menu, "Inspect it", partial(self.docks.bring_forward, self.inspector.title, focus=True)))
         menu.addAction(action(menu, "Tune only this kernel", partial(self.controls.start, (kernel.workload.hash,))))
         menu.addAction(action(menu, "Set a schedule rule…", self.ask_for_rule))
         nodes = self.document.graph.nodes if self.document.graph else ()
@@ -163,8 +175,23 @@ class Workspace(QWidget):
 
     def _find(self) -> None:
         self.docks.bring_forward(self.graph.title)
-        self.graph.search.setFocus()
-        self.graph.search.selectAll()
+        graph = self.file_page.graph if self.file_page and self.file_page.isVisible() else self.graph
+        graph.search.setFocus()
+        graph.search.selectAll()
+
+    def _introduce_inspector(self) -> None:
+        """At the first pick in the graph. After that the tab that the user has in front stays there."""
+        self.docks.docks[self.inspector.title].raise_()
+
+    def _show_file(self) -> None:
+        """A model that does not open still shows its file, if that can be read."""
+        if self._pages.currentWidget() is self._closed_page and self.inspecting.description:
+            self.file_page = self.file_page or FilePage(self._pages, self.inspecting)
+            self._pages.setCurrentIndex(self._pages.addWidget(self.file_page))
+
+    def _tell_of_cut(self, outputs: Sequence[str]) -> None:
+        ends = with_brief_names(", ".join(f"'{name}'" for name in outputs))
+        self.notice.tell(f"The model now ends at {ends}.", {"Change the cut…": self.ask_where_to_cut})
 
     def _offer_kernel_menu(self, at: QPoint) -> None:
         menu = QMenu(self)
@@ -228,6 +255,7 @@ class Workspace(QWidget):
         message = event.message
         if isinstance(event.command, commands.Open) and not self.document.is_open:
             self._pages.setCurrentWidget(self._closed_page)
+            self._show_file()
         if isinstance(event.error, MissingShapes):
             message = f"{self.document.source.path.name} leaves some of its inputs' sizes open."
             ShapesDialog(self, self.document, event.error.inputs).open()
@@ -240,9 +268,13 @@ class Workspace(QWidget):
             case MissingShapes(inputs=inputs), _:
                 return {"Give shapes…": lambda: ShapesDialog(self, document, inputs).open()}
             case UnsupportedModel() as error, _:
+                if self.inspecting.can_cut:
+                    ways["Cut before the marked nodes"] = self.inspecting.cut
                 ways["Cut the graph…"] = partial(self.ask_where_to_cut, getattr(error, "cut_outputs", ()))
             case DoesNotFit(), _:
                 ways |= self._ways_to_fit()
+            case UserError(), commands.FindCut():
+                ways["Cut the graph…"] = self.ask_where_to_cut
             case UserError(), commands.Export():
                 ways["Change the export…"] = self.ask_to_export
             case UserError(), commands.Tune():

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Set
 from dataclasses import dataclass
 
+from tilewright.api.legend import Legend
+from tilewright.graph import Graph, Kernel
 from tilewright.schedule import Line, Schedule, Site, State, lines
 from tilewright.schedule.nests import Nests, nests
 from tilewright.schedule.regions import Indices
@@ -23,11 +25,16 @@ class Footprint:
 
 @dataclass(frozen=True, eq=False)
 class Inspection:
-    workload: Workload
     schedule: Schedule
     nests: Nests
     lines: list[Line]
     working_sets: Mapping[Site, int]
+    kernel: Kernel
+    legend: Legend
+
+    @property
+    def workload(self) -> Workload:
+        return self.kernel.workload
 
     @property
     def state(self) -> State:
@@ -41,6 +48,17 @@ class Inspection:
         real = [loop for loop in loops if not loop.annotation.is_static] or loops[:1]
         return Site(real[-1].stage, real[-1].name) if real else None
 
+    def stage_of(self, node: str | None) -> str | None:
+        """The stage that does most of a node's work."""
+        stages = reversed(self.legend.stages_of(node or ""))
+        return max(stages, key=lambda name: points(self.state[name].tensor), default=None)
+
+    def host(self, stage: str) -> str:
+        """The stage itself, or the first with loops that reads it, directly or through others."""
+        while not self.state[stage].has_loops and (readers := [x for x in self.state.stages if stage in x.sources]):
+            stage = readers[0].name
+        return stage
+
     def heir(self, stage: str, loop: str) -> str | None:
         """The loop itself, or the first that an edit has made of it."""
         loops = self.state[stage].loops if self.state[stage].has_loops else ()
@@ -51,12 +69,16 @@ class Inspection:
         return list(zip(_footprints(self.nests, site, one_iteration=True), _footprints(self.nests, site), strict=True))
 
     @staticmethod
-    def of(workload: Workload, schedule: Schedule) -> "Inspection":
-        bound = nests(schedule.state(workload))
+    def of(graph: Graph, kernel: Kernel, schedule: Schedule) -> "Inspection":
+        bound = nests(schedule.state(kernel.workload))
         text = lines(bound)
         sites = (Site(line.stage, line.loop) for line in text if line.loop)
         working_sets = {site: sum(x.bytes for x in _footprints(bound, site)) for site in sites}
-        return Inspection(workload, schedule, bound, text, working_sets)
+        return Inspection(schedule, bound, text, working_sets, kernel, Legend.of(graph, kernel, schedule, bound.state))
+
+
+def loop_lines(workload: Workload, schedule: Schedule) -> list[Line]:
+    return lines(nests(schedule.state(workload)))
 
 
 def _footprints(bound: Nests, site: Site, *, one_iteration: bool = False) -> list[Footprint]:

@@ -16,6 +16,7 @@ from tilewright.api.arrays import inputs_for
 from tilewright.api.comparison import Comparison
 from tilewright.api.examples import model_path
 from tilewright.api.expression import graph_of
+from tilewright.api.legend import explained, legend_of
 from tilewright.api.model import OpenModel, export_models
 from tilewright.api.options import Machine, Source
 from tilewright.api.running import Runner
@@ -25,10 +26,11 @@ from tilewright.api.sources import further_graphs, read_graph
 from tilewright.devices.boards.library import BoardRunner
 from tilewright.errors import UserError
 from tilewright.graph import Graph
+from tilewright.graph import Kernel as Call
 from tilewright.importers.load import signatures_of
 from tilewright.records.entries import OK
 from tilewright.schedule import Schedule, State, state_text
-from tilewright.tensor import Array, Tensor, Workload
+from tilewright.tensor import Array, Tensor
 from tilewright.tuning.events import Notice
 from tilewright.tuning.hand_edits import measure
 
@@ -102,7 +104,7 @@ class Model(AbstractContextManager["Model"]):
     def kernels(self) -> list["Kernel"]:
         """In the order in which they run. Tuning may choose other layouts, and so other kernels."""
         kernels = self._open().planner.schedule().kernels.kernels
-        return [Kernel(self, kernel.name, kernel.nodes, kernel.workload) for kernel in kernels]
+        return [Kernel(self, kernel) for kernel in kernels]
 
     def tune(self, budget: float, *, schedule_rules: Mapping[str, str | None] | None = None) -> float:
         """Searches for `budget` seconds, and returns the cost of one inference in the device's unit."""
@@ -162,9 +164,9 @@ class Model(AbstractContextManager["Model"]):
 class Kernel:
     """One call of generated code, which computes the model's `nodes`."""
 
-    def __init__(self, owner: Model, name: str, nodes: tuple[str, ...], workload: Workload) -> None:
-        self.name, self.nodes = name, nodes
-        self._owner, self._workload = owner, workload
+    def __init__(self, owner: Model, kernel: Call) -> None:
+        self.name, self.nodes = kernel.name, kernel.nodes
+        self._owner, self._kernel, self._workload = owner, kernel, kernel.workload
 
     def __repr__(self) -> str:
         return f"<Kernel {self.name!r} {self._workload.hash[:8]}>"
@@ -181,8 +183,10 @@ class Kernel:
         """The loop state after a schedule, or before any step."""
         return (schedule or Schedule()).state(self._workload)
 
-    def loops(self, schedule: Schedule | None = None) -> str:
-        """The same as text, with the names that steps use."""
+    def loops(self, schedule: Schedule | None = None, *, explain: bool = False) -> str:
+        """The same as text, with the names that steps use. `explain` adds what each loop and stage is in the model."""
+        if explain:
+            return explained(legend_of(self._owner._model.graph, self._kernel, schedule or Schedule()))
         return state_text(self.state(schedule))
 
     def measure(self, schedule: Schedule) -> float:

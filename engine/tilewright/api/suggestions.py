@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from tilewright.errors import IllegalStep, UserError
 from tilewright.intrinsics import INTRINSICS
@@ -18,7 +19,7 @@ __all__ = ["Suggestion", "checked", "moved", "rule_names", "step_from_text", "su
 
 MOST_SPLITS = 12
 
-_Offer = tuple[str, str, Step]
+_Offer = tuple[str, str, Step] | tuple[str, str, Step, Site]
 
 
 @dataclass(frozen=True)
@@ -28,12 +29,14 @@ class Suggestion:
     step: Step
     refusal: str
     """Empty if the step is legal."""
+    names: Site | None = None
+    """The other loop that the title names. Its loop is empty if the title names a stage."""
 
 
 def suggestions(state: State, stage: str, loop: str | None, target: Target) -> list[Suggestion]:
     """The steps on the loop, if one is named, and then those on its stage."""
     offers = [*(_on_loop(state, state[stage], loop, target) if loop else ()), *_on_stage(state, state[stage], target)]
-    return [Suggestion(group, title, step, refusal(state, step, target)) for group, title, step in offers]
+    return [Suggestion(x[0], x[1], x[2], refusal(state, x[2], target), next(iter(x[3:]), None)) for x in offers]
 
 
 def refusal(state: State, step: Step, target: Target) -> str:
@@ -80,22 +83,24 @@ def step_from_text(text: str) -> Step:
 
 
 def _on_loop(state: State, stage: Stage, name: str, target: Target) -> Iterator[_Offer]:
-    place, loop = stage.position(name), stage.loop(name)
+    place, loop, own = stage.position(name), stage.loop(name), partial(Site, stage.name)
     yield from _splits(state, stage, loop, nests(state).stages[stage.name].loops[place].extent)
     for outer in stage.loops[:place][-1:]:
-        yield "Fuse", f"With {outer.name}, outside it", steps.Fuse(stage.name, (outer.name, name))
+        yield "Fuse", f"With {outer.name}, outside it", steps.Fuse(stage.name, (outer.name, name)), own(outer.name)
     for inner in stage.loops[place + 1 :][:1]:
-        yield "Fuse", f"With {inner.name}, inside it", steps.Fuse(stage.name, (name, inner.name))
+        yield "Fuse", f"With {inner.name}, inside it", steps.Fuse(stage.name, (name, inner.name)), own(inner.name)
     for number, other in enumerate(stage.loops):
         if number != place:
-            yield "Move", f"{'Outside' if number < place else 'Inside'} {other.name}", moved(stage, name, other.name)
+            title = f"{'Outside' if number < place else 'Inside'} {other.name}"
+            yield "Move", title, moved(stage, name, other.name), own(other.name)
     for annotation in Annotation:
         if annotation is not Annotation.TENSORIZED and (target.backend.launches or not annotation.is_binding):
             title = "Plain loop" if annotation is Annotation.NONE else annotation.capitalize()
             yield "Annotate", title, steps.Annotate(stage.name, name, annotation.value)
     for other_stage in state.stages[: state.stages.index(stage)]:
         if not other_stage.is_placeholder:
-            yield "Compute here", other_stage.name, steps.ComputeAt(other_stage.name, stage.name, name)
+            guest = other_stage.name
+            yield "Compute here", guest, steps.ComputeAt(guest, stage.name, name), Site(guest, "")
     yield "Factor the reduction", f"One partial result for each {name}", steps.Rfactor(stage.name, name)
     for intrinsic in INTRINSICS:
         yield "Tensorize", intrinsic, steps.Tensorize(stage.name, name, intrinsic)
@@ -125,12 +130,13 @@ def _on_stage(state: State, stage: Stage, target: Target) -> Iterator[_Offer]:
     yield "Place the stage", "At the root", steps.ComputeRoot(name)
     yield "Place the stage", "Inline", steps.ComputeInline(name)
     for site in _sites(state, stage):
-        yield "Place the stage", f"In loop {site.loop} of {site.stage}", steps.ComputeAt(name, site.stage, site.loop)
+        yield "Place the stage", f"In loop {site.loop} of {site.stage}", steps.ComputeAt(name, *site), site
     readers = tuple(other.name for other in state.stages if name in other.sources)
     for scope in ("local", "shared") if target.backend.launches else ("local",):
         yield "Cache", f"Write {name} to a {scope} cache", steps.CacheWrite(name, scope)
         for source in stage.sources:
-            yield "Cache", f"Read {source} through a {scope} cache", steps.CacheRead(source, (name,), scope)
+            title = f"Read {source} through a {scope} cache"
+            yield "Cache", title, steps.CacheRead(source, (name,), scope), Site(source, "")
         if readers:
             yield "Cache", f"Give the readers of {name} a {scope} copy", steps.CacheRead(name, readers, scope)
     for copies in (0, 4, 16, 64, 256) if stage.has_loops else ():
@@ -139,7 +145,7 @@ def _on_stage(state: State, stage: Stage, target: Target) -> Iterator[_Offer]:
     for other in (stage,) if stage.is_placeholder else map(state.__getitem__, stage.sources):
         for pragma, is_on in (("pack", other.packed), ("prefetch", other.prefetched)) if other.is_placeholder else ():
             title = f"Do not {pragma} {other.name}" if is_on else f"{pragma.capitalize()} {other.name}"
-            yield "Pragma", title, steps.Pragma(other.name, pragma, int(not is_on))
+            yield "Pragma", title, steps.Pragma(other.name, pragma, int(not is_on)), Site(other.name, "")
     line = max(2, target.cache_line // stage.tensor.dtype.bytes)
     for axis in stage.tensor.axes:
         if axis.extent > 1:

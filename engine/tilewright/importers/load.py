@@ -8,9 +8,12 @@ from pathlib import Path
 from tilewright.errors import UserError
 from tilewright.graph import Graph
 from tilewright.importers import tflite
+from tilewright.importers.description import Description
+from tilewright.importers.onnx.description import describe_onnx, onnx_weights
 from tilewright.importers.onnx.file import open_model
 from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
 from tilewright.importers.shapes import DeclaredInput
+from tilewright.importers.statistics import Statistics, statistics_of
 
 _PYTORCH = "export it with torch.onnx.export(model, example_inputs, 'model.onnx')"
 _KERAS = "export it with model.export('model.onnx', format='onnx'), or convert it with tf.lite.TFLiteConverter"
@@ -61,6 +64,26 @@ def tensor_names(path: Path | str, signature: str | None = None) -> list[str]:
         if model_format(path) is Format.TFLITE:
             return [tensor.name for tensor in tflite.reader.main_subgraph(path, signature).tensors]
         return onnx_tensor_names(open_model(path))
+
+
+def describe_file(path: Path, signature: str | None = None) -> Description:
+    with _naming(path):
+        if model_format(path) is Format.TFLITE:
+            return tflite.description.describe_tflite(path.read_bytes(), signature)
+        if signature is not None:
+            raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
+        return describe_onnx(open_model(path))
+
+
+def weight_statistics(path: Path, tensor: int) -> Statistics:
+    """Of the constant that has this number in the file's description."""
+    with _naming(path):
+        try:
+            if model_format(path) is Format.TFLITE:
+                return statistics_of(*tflite.description.tflite_weights(path.read_bytes(), tensor))
+            return statistics_of(*onnx_weights(open_model(path), tensor))
+        except LookupError as error:
+            raise UserError("the file has changed; read it again") from error
 
 
 @contextmanager

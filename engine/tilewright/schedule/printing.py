@@ -1,7 +1,7 @@
 """A loop state as indented lines, each tied to the stage and loop that it shows."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from tilewright.schedule.nests import Nest, Nests, nests
 from tilewright.schedule.stage import Annotation, Site
@@ -22,6 +22,19 @@ class Line:
 
 def lines(bound: Nests) -> list[Line]:
     return [line for nest in bound.stages.values() if nest.stage.site is None for line in _lines(bound, nest, 0)]
+
+
+def without_single_loops(text: Sequence[Line]) -> list[Line]:
+    """Leaves out the loops that run once, and moves what is inside them outwards."""
+    kept: list[Line] = []
+    dropped: list[int] = []
+    for line in text:
+        dropped = [depth for depth in dropped if depth < line.depth]
+        if line.extent == 1:
+            dropped.append(line.depth)
+        else:
+            kept.append(replace(line, depth=line.depth - len(dropped)))
+    return kept
 
 
 def state_text(state: State) -> str:

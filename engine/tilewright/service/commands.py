@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import dataclass_transform
 
 from tilewright.api.options import Machine, Source
+from tilewright.importers.refusals import UnsupportedNodes
 from tilewright.records.entries import Order, TrialFilter
 from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
@@ -158,6 +159,28 @@ class ExportRecords(RecordsCommand):
 
     path: Path
     matching: TrialFilter = field(default_factory=TrialFilter)
+
+
+class Describe(Command):
+    """Gives `Described`, whether or not the model compiles."""
+
+    source: Source
+
+
+class Weigh(Command):
+    """Gives `Weighed`."""
+
+    source: Source
+    tensor: int
+    """Its number in the file's description."""
+    size: int
+
+
+class FindCut(Command):
+    """Gives `CutFound`."""
+
+    source: Source
+    refusal: UnsupportedNodes
 
 
 class ListDevices(Command):

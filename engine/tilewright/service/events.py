@@ -11,6 +11,8 @@ from tilewright.api.figures import ModelFigures
 from tilewright.api.listing import CodeLine
 from tilewright.codegen.launches import LaunchFacts
 from tilewright.graph import Graph, KernelGraph
+from tilewright.importers.description import Description
+from tilewright.importers.statistics import Statistics
 from tilewright.memory.plan import MemoryPlan
 from tilewright.records.entries import Run, Trial
 from tilewright.records.exchange import Moved
@@ -119,6 +121,19 @@ class RecordsPage(Event):
 
 class RecordsMoved(Event):
     moved: Moved
+
+
+class Described(Event):
+    description: Description
+
+
+class Weighed(Event):
+    statistics: Statistics
+
+
+class CutFound(Event):
+    outputs: tuple[str, ...]
+    """With these as its outputs, the model is no longer refused."""
 
 
 class DevicesListed(Event):

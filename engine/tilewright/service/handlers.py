@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import partial, singledispatchmethod
 
 from tilewright.api.arrays import InputFile
+from tilewright.api.cuts import cut_before
+from tilewright.api.describing import describe_file, weight_statistics
 from tilewright.api.device_list import entries
 from tilewright.api.device_trial import try_device
 from tilewright.api.exported import read_package, self_test
@@ -31,6 +33,7 @@ from tilewright.workers.worker import Result
 
 _SPARE_SECONDS = 120
 _CHECK_SECONDS = 1800
+_LARGE_WEIGHT = 1 << 24
 
 
 @dataclass
@@ -194,6 +197,25 @@ class Service:
     @_serve.register
     def _export_records(self, command: commands.ExportRecords, job: Job) -> None:
         job.emit(events.RecordsMoved, export_records(self._session.records, command.path, command.matching))
+
+    @_serve.register
+    def _describe(self, command: commands.Describe, job: Job) -> None:
+        work = partial(describe_file, command.source.path, command.source.signature)
+        job.emit(events.Described, self._session.workers.call(work, timeout=_CHECK_SECONDS))
+
+    @_serve.register
+    def _weigh(self, command: commands.Weigh, job: Job) -> None:
+        work = partial(weight_statistics, command.source.path, command.tensor)
+        is_long = command.size > _LARGE_WEIGHT
+        found = (
+            _apart(job, work, _CHECK_SECONDS) if is_long else self._session.workers.call(work, timeout=_CHECK_SECONDS)
+        )
+        job.emit(events.Weighed, found)
+
+    @_serve.register
+    def _find_cut(self, command: commands.FindCut, job: Job) -> None:
+        work = partial(cut_before, command.source, command.refusal)
+        job.emit(events.CutFound, self._session.workers.call(work, timeout=_CHECK_SECONDS))
 
     @_serve.register
     def _list_devices(self, command: commands.ListDevices, job: Job) -> None:

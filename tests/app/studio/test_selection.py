@@ -93,7 +93,7 @@ def test_repeated_blocks_fold_and_a_search_unfolds_them(studio, workspace):
 def test_the_graph_is_walked_and_opened_by_keyboard(studio, workspace):
     studio.press(Qt.Key.Key_5, CONTROL)
     studio.press(Qt.Key.Key_1, CONTROL)
-    for key in (Qt.Key.Key_Home, Qt.Key.Key_Down):
+    for key in (Qt.Key.Key_Home, Qt.Key.Key_Down, Qt.Key.Key_Down):
         studio.press(key)
     assert workspace.document.selection.kernel == "block.0/Conv_2"
     studio.press(Qt.Key.Key_Return)

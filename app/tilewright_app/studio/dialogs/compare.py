@@ -5,11 +5,11 @@ from difflib import SequenceMatcher
 from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QDialog, QDialogButtonBox, QWidget
 
-from tilewright.api.inspection import Inspection
+from tilewright.api.inspection import loop_lines
 from tilewright.errors import UserError
 from tilewright.records.entries import OK, Trial
+from tilewright.schedule.printing import without_single_loops
 from tilewright.schedule.schedule import Schedule, step_text
-from tilewright_app.studio.draft import without_single_loops
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.code import CodeView
 from tilewright_app.studio.widgets.controls import Line, column, row
@@ -62,7 +62,7 @@ def aligned(left: list[str], right: list[str]) -> tuple[tuple[list[str], list[st
 def _lines(trial: Trial) -> list[str]:
     try:
         schedule = Schedule.from_json(trial.schedule)
-        loops = ["  " * x.depth + x.text for x in without_single_loops(Inspection.of(trial.workload, schedule).lines)]
+        loops = ["  " * x.depth + x.text for x in without_single_loops(loop_lines(trial.workload, schedule))]
     except UserError as error:
         return [f"# This schedule no longer replays: {error}"]
     return [f"# Loops of the variant {schedule.variant}", *loops, "", "# Steps", *map(step_text, schedule.steps)]

@@ -39,6 +39,7 @@ class Card:
     members: tuple["Card", ...] = ()
     work: Hashable = None
     """Equal for cards that compute the same thing, and so may be folded."""
+    is_refused: bool = False
 
     @property
     def unfolded(self) -> tuple["Card", ...]:
@@ -80,6 +81,8 @@ class Scene:
         self.numbers = {
             part.key: number for number, card in enumerate(self.cards) for part in card.unfolded if card.kind != "port"
         }
+        self.ports = {card.key: number for number, card in enumerate(self.cards) if card.kind == "port"}
+        self.refused = [number for number, card in enumerate(self.cards) if card.is_refused]
 
     def cards_in(self, area: Box) -> list[int]:
         return _numbers(_touching(self.card_bounds, area))

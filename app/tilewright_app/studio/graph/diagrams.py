@@ -1,20 +1,23 @@
-"""A model as a diagram: of its nodes, or of the kernels that they fused into."""
+"""A model as a diagram: of its nodes, of the kernels that they fused into, or of its file."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from typing import Any
 
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
+from tilewright.importers.description import Description
+from tilewright_app.facts import Facts
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram
 from tilewright_app.studio.graph.repeats import find_repeats
 from tilewright_app.studio.names import brief_name, place_name
 from tilewright_app.units import counted, shape_text
 
-Step = tuple[Card, Sequence[str], Sequence[str]]
+Step = tuple[Card, Sequence[Hashable], Sequence[Hashable]]
 """A card, the values that it reads, and those that it writes."""
 
 
 def node_diagram(graph: Graph) -> Diagram:
-    steps = []
+    steps: list[Step] = []
     for node in graph.nodes:
         chips, shapes = (Chip(node.op_type, node.name),), _shapes(graph, node.outputs)
         work = node.op_type, shapes, _shapes(graph, node.inputs)
@@ -26,7 +29,7 @@ def node_diagram(graph: Graph) -> Diagram:
 def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
     """`graph` is the model as it was read, whose nodes the kernels name."""
     op_types = {node.name: node.op_type for node in graph.nodes}
-    steps = []
+    steps: list[Step] = []
     for kernel in kernels.kernels:
         chips = tuple(Chip(op_types[name], name) for name in kernel.nodes if name in op_types) or (
             Chip("Layout change"),
@@ -35,6 +38,42 @@ def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
         card = Card("box", kernel.name, place_name(kernel.name), shapes, chips, work=kernel.workload.hash)
         steps.append((card, (*kernel.inputs, kernel.guard or ""), kernel.outputs))
     return _connected(kernels.graph, steps, kernels.views)
+
+
+def file_diagram(facts: Facts) -> Diagram:
+    """The main graph as the file has it, but for nodes that only hold a constant. A card's key is its node's number."""
+    description = facts.description
+
+    def port(tensor: int) -> Card:
+        name = description.tensors[tensor].name
+        return Card("port", name, brief_name(name), facts.type_of(tensor), is_refused=name in facts.causes)
+
+    def card(number: int) -> Card:
+        node, causes = description.nodes[number], facts.causes_in(number)
+        types = ", ".join(filter(None, map(facts.type_of, node.writes)))
+        work = None if causes else (node.op_type, types, len(node.inputs))
+        chips, caption = (Chip(node.op_type, str(number)),), causes[0] if causes else types
+        return Card("box", str(number), place_name(node.name), caption, chips, work=work, is_refused=bool(causes))
+
+    held = {number for number, tensor in enumerate(description.tensors) if tensor.storage}
+    drawn = [n for n in description.main if not (writes := description.nodes[n].writes) or not held.issuperset(writes)]
+    steps: list[Step] = [(port(tensor), (), (tensor,)) for tensor in description.inputs]
+    steps += [(card(n), description.sources(n), description.nodes[n].writes) for n in _in_order(description, drawn)]
+    return _joined([*steps, *((port(tensor), (tensor,), ()) for tensor in description.outputs)], {})
+
+
+def _in_order(description: Description, nodes: Sequence[int]) -> list[int]:
+    """The file's order, with each node after those that it reads. A cycle is broken where it is found."""
+    order: dict[int, None] = {}
+    waiting, pending = set(nodes), list(reversed(nodes))
+    while pending:
+        waiting.discard(number := pending[-1])
+        makers = (description.producers.get(tensor, -1) for tensor in description.sources(number))
+        if (maker := next((n for n in makers if n in waiting), None)) is None:
+            order[pending.pop()] = None
+        else:
+            pending.append(maker)
+    return list(order)
 
 
 def folded(diagram: Diagram, opened: Collection[str]) -> Diagram:
@@ -65,13 +104,17 @@ def _connected(graph: Graph, steps: Iterable[Step], views: Mapping[str, str]) ->
     sinks = (*graph.outputs, *(state.updated for state in graph.states))
     everything: list[Step] = [(port(name), (), (name,)) for name in sources]
     everything += [*steps, *((port(name), (name,), ()) for name in sinks)]
-    writers: dict[str, int] = {}
+    return _joined(everything, views)
+
+
+def _joined(steps: Sequence[Step], views: Mapping[Any, str]) -> Diagram:
+    writers: dict[Hashable, int] = {}
     edges = set()
-    for number, (_, reads, writes) in enumerate(everything):
+    for number, (_, reads, writes) in enumerate(steps):
         for name in reads:
             while name in views:
                 name = views[name]
             if name in writers:
                 edges.add((writers[name], number))
         writers.update(dict.fromkeys(writes, number))
-    return Diagram([card for card, _, _ in everything], sorted(edges))
+    return Diagram([card for card, _, _ in steps], sorted(edges))

@@ -15,6 +15,7 @@ from tilewright_app.studio.theme import blend, colours, drawing_font
 
 SMALLEST_LEGIBLE_ZOOM = 0.4
 MOST_CARDS_DRAWN_SINGLY = 250
+REFUSED_LEVEL = 17
 LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 
@@ -53,6 +54,8 @@ def overview(scene: Scene, marks: Marks, area: Box, width: int, height: int) -> 
     """The cards in `area` as plain blocks of pixels. Where several share a pixel, the hottest shows."""
     numbers = scene.cards_in(area)
     levels = [1 + int(marks.heat[number] * 15) if marks.heat else 1 for number in numbers]
+    if scene.refused:
+        levels = [REFUSED_LEVEL if scene.cards[number].is_refused else 1 for number in numbers]
     scale = np.array([width / area[2], height / area[3]] * 2)
     corners = np.floor((scene.card_bounds[numbers] - (*area[:2], *area[:2])) * scale + 1e-6).astype(int)
     corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1)
@@ -62,7 +65,7 @@ def overview(scene: Scene, marks: Marks, area: Box, width: int, height: int) -> 
         pixels[top:bottom, left:right] = level
     image = QImage(pixels.data, width, height, width, QImage.Format.Format_Indexed8)
     cold, hot = colours().border, blend(colours().heat, colours().nth(1), 0.3)
-    image.setColorTable([0, *(blend(cold, hot, level / 15).rgba() for level in range(16))])
+    image.setColorTable([0, *(blend(cold, hot, level / 15).rgba() for level in range(16)), colours().bad.rgba()])
     return image.convertToFormat(QImage.Format.Format_ARGB32_Premultiplied)
 
 
@@ -87,6 +90,9 @@ def _draw_frame(painter: QPainter, scene: Scene, marks: Marks, number: int, zoom
     c, card, box = colours(), scene.cards[number], QRectF(*scene.boxes[number])
     painter.setBrush(c.hover if card.kind == "port" else c.heated(marks.heat[number] if marks.heat else 0))
     painter.setPen(QPen(blend(c.border, c.line, 0.5), 0))
+    if card.is_refused:
+        painter.setBrush(c.bad_surface)
+        painter.setPen(QPen(c.bad, 2 / min(1, zoom)))
     if card.kind == "stack":
         for offset in (8, 4):
             painter.drawRoundedRect(box.translated(offset, offset), 6, 6)
@@ -121,7 +127,7 @@ class _CardWriter:
         align = Qt.AlignmentFlag.AlignCenter if card.kind == "port" else LEFT
         elide, room = self.small_metrics.elidedText, top.width() - self.small_metrics.horizontalAdvance(figure)
         painter.setFont(self.small)
-        painter.setPen(self.colours.text if is_hot else self.colours.muted)
+        painter.setPen(self.colours.bad if card.is_refused else self.colours.text if is_hot else self.colours.muted)
         painter.drawText(bottom, align, elide(card.caption, Qt.TextElideMode.ElideRight, room - 4))
         if not card.chips:
             painter.setPen(self.colours.text)

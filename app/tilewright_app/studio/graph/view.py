@@ -1,6 +1,7 @@
 """A scene that pans and zooms, by mouse and by keyboard, and its minimap."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from PySide6.QtCore import QEvent, QPoint, QPointF, QRectF, QSize, Qt, Signal
 from PySide6.QtGui import (
@@ -15,7 +16,7 @@ from PySide6.QtGui import (
     QResizeEvent,
     QWheelEvent,
 )
-from PySide6.QtWidgets import QToolTip, QWidget
+from PySide6.QtWidgets import QApplication, QToolTip, QWidget
 
 from tilewright_app.studio.graph.cards import Box, Card, Chip, Diagram, Scene
 from tilewright_app.studio.graph.painting import (
@@ -160,6 +161,12 @@ class GraphView(QWidget):
         hit = self.scene.hit(place.x(), place.y())
         return hit and (self.scene.cards[hit[0]], hit[1])
 
+    def _walk_to(self, number: int) -> None:
+        """Marks it at once, since the next key may come before the views have caught up."""
+        self.set_marks(replace(self.marks, current=number))
+        self.reveal(number)
+        self.picked.emit(self.scene.cards[number], None)
+
     def paintEvent(self, event: QPaintEvent) -> None:
         with QPainter(self) as painter:
             painter.fillRect(self.rect(), colours().canvas)
@@ -187,19 +194,21 @@ class GraphView(QWidget):
         self._grip, self._dragging = event.position(), False
 
     def mouseMoveEvent(self, event: QMouseEvent) -> None:
-        if self._grip is not None and (self._dragging or (event.position() - self._grip).manhattanLength() > 4):
+        slip = QApplication.startDragDistance()  # a hand that clicks moves a little
+        if self._grip is not None and (self._dragging or (event.position() - self._grip).manhattanLength() > slip):
             self.pan(event.position().toPoint() - self._grip.toPoint())
             self._grip, self._dragging = event.position(), True
             self.setCursor(Qt.CursorShape.ClosedHandCursor)
 
     def mouseReleaseEvent(self, event: QMouseEvent) -> None:
-        if self._grip is not None and not self._dragging and (under := self._under(event.position())):
+        if self._grip is not None and not self._dragging and (under := self._under(self._grip)):
             self.picked.emit(*under)
         self._grip = None
         self.unsetCursor()
 
     def mouseDoubleClickEvent(self, event: QMouseEvent) -> None:
         if under := self._under(event.position()):
+            self.picked.emit(*under)  # two quick clicks may be on two neighbours
             self.opened.emit(under[0])
 
     def contextMenuEvent(self, event: QContextMenuEvent) -> None:
@@ -219,11 +228,11 @@ class GraphView(QWidget):
         if key in ARROWS and event.modifiers() & Qt.KeyboardModifier.ShiftModifier:
             self.pan(QPoint(*ARROWS[key]) * -80)
         elif key in ARROWS and cards:
-            self.picked.emit(cards[0 if current is None else self.scene.neighbour(current, *ARROWS[key])], None)
+            self._walk_to(0 if current is None else self.scene.neighbour(current, *ARROWS[key]))
         elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown):
             self.move_to(self.centre + QPointF(0, self.area[3] * (0.9 if key == Qt.Key.Key_PageDown else -0.9)))
         elif key in (Qt.Key.Key_Home, Qt.Key.Key_End) and cards:
-            self.picked.emit(cards[0 if key == Qt.Key.Key_Home else -1], None)
+            self._walk_to(0 if key == Qt.Key.Key_Home else len(cards) - 1)
         elif key in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and current is not None:
             self.opened.emit(cards[current])
         elif key in (Qt.Key.Key_Plus, Qt.Key.Key_Equal, Qt.Key.Key_Minus):
@@ -267,6 +276,8 @@ class Minimap(QWidget):
             painter.drawImage(0, 0, self._image)
             for number in {*list(view.marks.related)[:200], view.marks.current} - {None}:
                 painter.fillRect(self._mapped(view.scene.boxes[number or 0]), colours().accent)
+            for number in view.scene.refused[:200]:
+                painter.fillRect(self._mapped(view.scene.boxes[number]), colours().bad)
             seen, veil = self._mapped(view.area), QColor(colours().surface)
             veil.setAlpha(110)
             painter.fillRect(QRectF(0, 0, self.width(), seen.top()), veil)

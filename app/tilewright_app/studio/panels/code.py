@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QTabBar
 from tilewright.api.listing import CodeLine
 from tilewright.schedule.stage import Site
 from tilewright_app.studio.listing import Listing
+from tilewright_app.studio.names import loop_title, stage_title
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.code import CodeView, load_lexers
@@ -101,7 +102,11 @@ class CodePanel(Panel):
         shades = {n: c.selected if n in chosen else tints[line.site] for n, line in enumerate(lines) if line.site}
         self.text.shade(shades | {n: blend(c.surface, c.bad, 0.3) for n, line in enumerate(lines) if line.spilt_bytes})
         self.text.reveal(chosen)
-        subject = f"loop {selection.loop} of {selection.stage}" if selection.loop else selection.stage
+        subject, inspection = selection.stage, self.editing.inspection
+        if inspection and selection.stage is not None and selection.stage in inspection.state:
+            subject = stage_title(inspection.legend, selection.stage)
+            if selection.loop:
+                subject = f"loop {loop_title(inspection.legend, selection.stage, selection.loop)} of {subject}"
         if subject and chosen:
             self.place.say(f"{counted(len(chosen), 'line')} in {subject}")
         else:

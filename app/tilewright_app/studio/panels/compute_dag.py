@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from PySide6.QtCore import QPoint, Signal
 
+from tilewright.api.legend import Legend
 from tilewright.schedule.stage import Stage
 from tilewright.schedule.state import State
 from tilewright.tensor.printing import stage_text
@@ -11,7 +12,7 @@ from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram, Scene
 from tilewright_app.studio.graph.painting import Marks, chip_width
 from tilewright_app.studio.graph.view import GraphView
-from tilewright_app.studio.names import brief_name, stage_title
+from tilewright_app.studio.names import brief_name, stage_title, with_brief_names
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.code import CodeView
@@ -48,9 +49,9 @@ class ComputeDagPanel(Panel):
         marks = [f"schedule_rule={name}" for place, name in rules.items() if place.startswith(figures.workload.hash)]
         self.heading.say(" · ".join([figures.label, figures.shape, inspection.schedule.variant, *marks]))
         self.view.untouched = True
-        self.view.set_scene(Scene(stage_diagram(inspection.state), chip_width))
+        self.view.set_scene(Scene(stage_diagram(inspection.legend), chip_width))
         lines = [
-            (stage.name, line) for stage in inspection.state.stages for line in _definition(inspection.state, stage)
+            (stage.name, line) for stage in inspection.state.stages for line in _definition(inspection.legend, stage)
         ]
         self._stage_of_line = [name for name, _ in lines]
         self.text.set_code("\n".join(line for _, line in lines), "python")
@@ -71,10 +72,12 @@ class ComputeDagPanel(Panel):
         if inspection is None or card.key not in inspection.state:
             return ""
         stage = inspection.state[card.key]
-        return stage.tensor.label if stage.is_placeholder else stage_text(stage.tensor)
+        lines = [inspection.legend.source(stage.name), _axes(inspection.legend, stage)]
+        return "\n".join(filter(None, [*lines, "" if stage.is_placeholder else stage_text(stage.tensor)]))
 
 
-def stage_diagram(state: State) -> Diagram:
+def stage_diagram(legend: Legend) -> Diagram:
+    state = legend.state
     numbers = {stage.name: number for number, stage in enumerate(state.stages)}
     cards = [
         Card(
@@ -82,7 +85,7 @@ def stage_diagram(state: State) -> Diagram:
             stage.name,
             " · ".join(_placement(state, stage)),
             f"{stage.tensor.dtype} {shape_text(stage.tensor.shape)}",
-            (Chip(stage.name if stage.is_placeholder else stage_title(stage)),),
+            (Chip(stage_title(legend, stage.name)),),
         )
         for stage in state.stages
     ]
@@ -103,12 +106,22 @@ def _placement(state: State, stage: Stage) -> Iterator[str]:
     yield "inlined" if stage.inlined else f"in {stage.site.loop} of {stage.site.stage}" if stage.site else "at the root"
 
 
-def _definition(state: State, stage: Stage) -> Iterator[str]:
-    tensor = stage.tensor
-    facts = [brief_name(tensor.label)] if tensor.label and not stage.is_placeholder else []
+def _axes(legend: Legend, stage: Stage) -> str:
+    if not stage.is_placeholder:
+        return ", ".join(f"{axis}: {word}" for axis, word in legend.axes(stage.name).items())
+    words = legend.words.get(stage.name, ())
+    return f"[{', '.join(word or '?' for word in words)}]" if any(words) else ""
+
+
+def _definition(legend: Legend, stage: Stage) -> Iterator[str]:
+    tensor, state, axes = stage.tensor, legend.state, _axes(legend, stage)
+    source = (
+        brief_name(legend.part(stage.name)) if stage.is_placeholder else with_brief_names(legend.source(stage.name))
+    )
+    facts = [" ".join(source.splitlines())] if source else []
     facts += [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
     facts += [f"layout {tensor.storage}"] * (not tensor.storage.is_plain) + [f"rule {tensor.rule}"] * bool(tensor.rule)
     if stage.is_placeholder:
-        yield f"{stage.name}  # {', '.join(facts)}"
+        yield f"{stage.name}  # {', '.join(filter(None, [*facts, axes]))}"
     else:
-        yield from ("", f"# {', '.join(facts)}", stage_text(tensor))
+        yield from ("", f"# {', '.join(facts)}", *[f"# {axes}"] * bool(axes), stage_text(tensor))

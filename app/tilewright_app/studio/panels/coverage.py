@@ -7,6 +7,8 @@ from PySide6.QtGui import QPainter, QPaintEvent, QPen
 from PySide6.QtWidgets import QWidget
 
 from tilewright.api.inspection import Footprint
+from tilewright.api.legend import Legend
+from tilewright_app.studio.names import stage_title
 from tilewright_app.studio.theme import blend, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.units import shape_text, size
@@ -30,8 +32,10 @@ class Coverage(QWidget):
     def _lowest_row(self) -> int:
         return 2 * self.fontMetrics().height() + 12
 
-    def show_tiles(self, tiles: Sequence[tuple[Footprint, Footprint]]) -> None:
+    def show_tiles(self, tiles: Sequence[tuple[Footprint, Footprint]], legend: Legend | None = None) -> None:
         self.tiles = sorted(tiles, key=lambda pair: -pair[1].bytes)
+        tensors = [_dimensions(legend, tile) for tile, _ in self.tiles] if legend else []
+        self.setToolTip(plain_tip("\n\n".join([LEGEND, *tensors])))
         self.setMinimumHeight(len(tiles) * self._lowest_row)
         self.update()
 
@@ -65,6 +69,13 @@ class Coverage(QWidget):
             painter.drawText(
                 box, side, self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideRight, int(box.width()))
             )
+
+
+def _dimensions(legend: Legend, tile: Footprint) -> str:
+    words = legend.words.get(tile.tensor) or [""] * len(tile.shape)
+    sizes = enumerate(zip(words, tile.box, tile.shape, strict=False))
+    lines = (f"  {word or f'dimension {d}'}: {part} of {whole}" for d, (word, part, whole) in sizes if whole > 1)
+    return "\n".join([stage_title(legend, tile.tensor), *lines])
 
 
 def _draw_tensor(painter: QPainter, frame: QRectF, tile: Footprint, sweep: Footprint) -> None:

@@ -7,11 +7,13 @@ from PySide6.QtCore import QPoint, QSignalBlocker, Qt, Signal
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QFrame, QListWidget, QMenu, QScrollArea
 
+from tilewright.api.inspection import Inspection
 from tilewright.api.suggestions import moved, variant_names
 from tilewright.schedule.schedule import Schedule, step_text
 from tilewright.schedule.stage import Site
 from tilewright_app.studio.dialogs.step import StepDialog
 from tilewright_app.studio.listing import Listing
+from tilewright_app.studio.names import brief_name, loop_title, place_name, stage_title
 from tilewright_app.studio.panels.coverage import Coverage
 from tilewright_app.studio.panels.launches import Launches
 from tilewright_app.studio.panels.loop_tree import LoopTree
@@ -20,6 +22,8 @@ from tilewright_app.studio.panels.step_menu import add_steps
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import Line, action, column, holding, label, menu_button, plain_tip, split
 from tilewright_app.units import brief_label, counted
+
+WIDEST_PLACE = 150
 
 
 class LoopNestPanel(Panel):
@@ -34,6 +38,7 @@ class LoopNestPanel(Panel):
         self.subject, self.verdict = label(role="heading"), Line(indent=6)
         self.subject.setIndent(6)
         self._steps_title, self._tile_title = Line(role="muted", indent=8), Line(role="muted", indent=8)
+        self.remark = Line(role="muted", indent=8)
         self._add_tools()
         self._add_steps()
         tiles = QScrollArea(widgetResizable=True)
@@ -41,7 +46,7 @@ class LoopNestPanel(Panel):
         tiles.setWidget(self.coverage)
         upper, lower = column(self._tile_title, tiles, spacing=0), column(self._steps_title, self.steps, spacing=0)
         side = split((holding(upper), 1), (holding(lower), 1), vertical=True)
-        body = split((holding(column(self.tree, self.launches, spacing=0)), 2), (side, 1))
+        body = split((holding(column(self.tree, self.launches, self.remark, spacing=0)), 11), (side, 4))
         self.set_body(body, self.tree, {"loop nest": self.tree, "tiles": self.coverage})
         self.launches.picked.connect(lambda launch: editing.select_stage(launch.stage))
         self.tree.picked.connect(editing.select_stage)
@@ -116,8 +121,10 @@ class LoopNestPanel(Panel):
 
     def _update_tools(self) -> None:
         editing, figures = self.editing, self.document.kernel_figures
-        self.subject.setText(brief_label(figures.label) if figures else "")
-        self.subject.setToolTip(plain_tip(figures.label if figures else ""))
+        name = self.document.selection.kernel or ""
+        place = self.fontMetrics().elidedText(place_name(name), Qt.TextElideMode.ElideLeft, WIDEST_PLACE)
+        self.subject.setText(f"{brief_label(figures.label)} · {' '.join(place.splitlines())}" if figures else "")
+        self.subject.setToolTip(plain_tip(f"{figures.label}\n{name}" if figures else ""))
         self.verdict.say(*editing.verdict())
         self.undo.setEnabled(editing.draft.can_move(-1))
         self.redo.setEnabled(editing.draft.can_move(1))
@@ -144,7 +151,9 @@ class LoopNestPanel(Panel):
             self.steps.clear()
             self.steps.addItems([f"{number:>2}  {step_text(step)}" for number, step in enumerate(steps, 1)])
             for number, step in enumerate(steps):
-                self.steps.item(number).setToolTip(plain_tip(f"{step_text(step)}\nDouble-click to edit; Del removes"))
+                about = inspection.legend.source(step.stage) if step.stage in inspection.state else ""
+                tip = [step_text(step), about, "Double-click to edit; Del removes"]
+                self.steps.item(number).setToolTip(plain_tip("\n".join(filter(None, tip))))
             self.steps.setCurrentRow(len(steps) - 1 if grew else min(row, len(steps) - 1))
 
     def _show_launches(self) -> None:
@@ -157,7 +166,9 @@ class LoopNestPanel(Panel):
         selection, inspection = self.document.selection, self.editing.inspection
         if inspection is None:
             return
-        self.tree.choose(selection.stage, selection.loop)
+        stage = selection.stage if selection.stage is not None and selection.stage in inspection.state else None
+        self.tree.choose(stage and inspection.host(stage), selection.loop)
+        self.remark.say(self._remark(inspection, stage))
         for number, step in enumerate(inspection.schedule.steps):
             is_related = selection.stage in (None, step.stage)
             self.steps.item(number).setForeground(colours().text if is_related else colours().muted)
@@ -169,8 +180,21 @@ class LoopNestPanel(Panel):
             self._tile_title.say("Tile")
             self.coverage.show_tiles(())
             return
-        self._tile_title.say(f"One iteration of {site.loop} touches")
-        self.coverage.show_tiles(inspection.tiles(site))
+        self._tile_title.say(f"One iteration of {loop_title(inspection.legend, *site)} touches")
+        self.coverage.show_tiles(inspection.tiles(site), inspection.legend)
+
+    def _remark(self, inspection: Inspection, stage: str | None) -> str:
+        """Where the selected stage came from, or why the selected node has none."""
+        node, legend = self.document.selection.node, inspection.legend
+        if node and node not in inspection.kernel.nodes and inspection.kernel is self.document.kernel:
+            return f"'{brief_name(node)}' runs no code: it gives a new shape to a tensor of this kernel"
+        if stage is None or stage not in legend.origins:
+            return ""
+        origin, host = legend.origins[stage], inspection.host(stage)
+        source = f"{origin.op_type} '{brief_name(origin.node)}'"
+        if inspection.state[stage].is_placeholder:
+            return f"{stage_title(legend, stage)} is an input of {source}"
+        return f"{stage} comes from {source}" + f", and is inlined into {host}" * (host != stage)
 
     def _reorder(self, stage: str, loop: str, to: str) -> None:
         if self.editing.inspection:

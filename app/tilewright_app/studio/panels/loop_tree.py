@@ -5,18 +5,21 @@ from PySide6.QtGui import QEnterEvent, QFontMetrics, QKeyEvent, QMouseEvent, QPa
 from PySide6.QtWidgets import QHeaderView, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tilewright.api.inspection import Inspection, holder
-from tilewright.schedule.printing import Line
+from tilewright.schedule.printing import Line, without_single_loops
 from tilewright.schedule.stage import Annotation, LoopKind, Site
 from tilewright.targets.target import Target
-from tilewright_app.studio.draft import without_single_loops
+from tilewright.tensor.workload import Workload
 from tilewright_app.studio.names import stage_title
-from tilewright_app.studio.theme import code_font, colours
+from tilewright_app.studio.theme import application, code_font, colours
 from tilewright_app.studio.widgets.controls import plain_tip
 from tilewright_app.studio.widgets.table import RIGHT
 from tilewright_app.units import size
 
 LINE = Qt.ItemDataRole.UserRole
 SPANS = Qt.ItemDataRole.UserRole + 1
+WIDEST_COLUMN = 165
+REMARK = "remark"
+"""In place of a colour role: words about the code, which are set as text."""
 MARK_TINTS = {Annotation.NONE: "muted", Annotation.UNROLL: "keyword", Annotation.PARALLEL: "warning"}
 
 
@@ -33,6 +36,7 @@ class LoopTree(QTreeWidget):
         self.lines: list[tuple[Line, QTreeWidgetItem]] = []
         self._grip: tuple[Line, QPoint] | None = None
         self._landing: QTreeWidgetItem | None = None
+        self._workload: Workload | None = None
         self.setAccessibleName("Loop nest")
         self.setHeaderLabels(["Loops: drag to reorder, right-click to change", "Stage", "Working set", "Fits in"])
         self.headerItem().setToolTip(2, "The data that the whole loop touches, with all that is inside it")
@@ -50,8 +54,12 @@ class LoopTree(QTreeWidget):
 
     def show_nest(self, inspection: Inspection, target: Target, *, with_single: bool) -> None:
         """Loops that run once are left out, unless `with_single`."""
-        folded = {(line.stage, line.loop) for line, item in self.lines if item.childCount() and not item.isExpanded()}
-        scrolled = self.verticalScrollBar().value()
+        kept = self.lines if inspection.workload == self._workload else []  # other kernels use the same names
+        folded = {(line.stage, line.loop) for line, item in kept if item.childCount() and not item.isExpanded()}
+        scrolled = self.verticalScrollBar().value() if kept else 0
+        if not kept:
+            self._grip = None
+        self._workload, self._landing = inspection.workload, None
         with QSignalBlocker(self):
             self.lines = []
             self.clear()
@@ -64,7 +72,7 @@ class LoopTree(QTreeWidget):
                 item.setExpanded((line.stage, line.loop) not in folded)
         for column in (1, 2, 3):
             texts = [self.headerItem().text(column), *(item.text(column) for _, item in self.lines)]
-            self.setColumnWidth(column, max(map(self.fontMetrics().horizontalAdvance, texts)) + 16)
+            self.setColumnWidth(column, min(WIDEST_COLUMN, max(map(self.fontMetrics().horizontalAdvance, texts)) + 16))
         self.doItemsLayout()
         self.verticalScrollBar().setValue(scrolled)
 
@@ -82,7 +90,8 @@ class LoopTree(QTreeWidget):
 
     def picture_size(self) -> QSize:
         measure = QFontMetrics(code_font()).horizontalAdvance
-        text = max((self.indentation() * line.depth + measure(line.text) for line, _ in self.lines), default=0)
+        texts = ((line.depth, "".join(item.data(0, SPANS)[::2])) for line, item in self.lines)
+        text = max((self.indentation() * depth + measure(words) for depth, words in texts), default=0)
         return QSize(text + 120 + sum(map(self.columnWidth, (1, 2, 3))), self._row_height * len(self.lines) + 8)
 
     def draw_picture(self, painter: QPainter) -> None:
@@ -106,9 +115,11 @@ class LoopTree(QTreeWidget):
         item.setData(0, LINE, len(self.lines))
         item.setSizeHint(0, QSize(0, self._row_height))
         self.lines.append((line, item))
+        legend = inspection.legend
         if line.loop is None:
             item.setData(0, SPANS, [line.text, "text"])
-            item.setToolTip(0, plain_tip(line.text))
+            axes = (f"{axis}: {word}" for axis, word in legend.axes(line.stage).items())
+            item.setToolTip(0, plain_tip("\n".join(filter(None, [line.text, legend.source(line.stage), *axes]))))
             item.setFirstColumnSpanned(True)
             return
         nest = inspection.nests.stages[line.stage]
@@ -116,12 +127,14 @@ class LoopTree(QTreeWidget):
         word = "for" if loop.annotation is Annotation.NONE else str(loop.annotation)
         spans = [word, MARK_TINTS.get(loop.annotation, "good"), f" {loop.name}", "text"]
         spans += [" in ", "muted", str(loop.extent), "accent"]
-        item.setData(0, SPANS, spans + ([] if loop.kind is LoopKind.SPATIAL else [f"  {loop.kind}", "muted"]))
+        remarks = [legend.note(line), "" if loop.kind is LoopKind.SPATIAL else loop.kind]
+        item.setData(0, SPANS, [*spans, f"  {' · '.join(filter(None, remarks))}", REMARK])
+        item.setToolTip(0, plain_tip(" · ".join(filter(None, [line.text.rstrip(":"), *remarks]))))
         touched = inspection.working_sets[Site(line.stage, line.loop)]
         level = holder(touched, target, static=loop.annotation.is_static)
-        for column, text in enumerate((line.stage, f"{size(touched)} ", f" {level}"), 1):
+        for column, text in enumerate((stage_title(legend, line.stage), f"{size(touched)} ", f" {level}"), 1):
             item.setText(column, text)
-        item.setToolTip(1, plain_tip(stage_title(nest.stage)))
+        item.setToolTip(1, plain_tip(f"{line.stage}\n{legend.source(line.stage)}".strip()))
         item.setTextAlignment(2, RIGHT)
         item.setForeground(1, colours().muted)
         item.setForeground(3, colours().warning if level == "memory" and target.caches else colours().muted)
@@ -152,8 +165,8 @@ class LoopTree(QTreeWidget):
         if (point - start).manhattanLength() > 4:
             item = self.itemAt(point)
             line = self._line(item)
-            self._landing = item if line and line.loop and line.stage == held.stage and line is not held else None
-            refused = self._landing is None and line is not held
+            self._landing = item if line and line.loop and line.stage == held.stage and line != held else None
+            refused = self._landing is None and line != held
             self.viewport().setCursor(Qt.CursorShape.ForbiddenCursor if refused else Qt.CursorShape.ClosedHandCursor)
             self.viewport().update()
 
@@ -199,10 +212,10 @@ class _Spans(QStyledItemDelegate):
 
 def _draw_spans(painter: QPainter, box: QRect, spans: list[str]) -> None:
     """`spans` has texts and colour roles, in turn."""
-    painter.setFont(code_font())
-    metrics = painter.fontMetrics()
     for text, tint in zip(spans[::2], spans[1::2], strict=True):
-        painter.setPen(colours().named(tint))
+        painter.setFont(application().font() if tint == REMARK else code_font())
+        painter.setPen(colours().named("muted" if tint == REMARK else tint))
+        metrics = painter.fontMetrics()
         shown = metrics.elidedText(text, Qt.TextElideMode.ElideRight, box.width())
         painter.drawText(box, Qt.AlignmentFlag.AlignVCenter, shown)
         box.setLeft(box.left() + metrics.horizontalAdvance(text))

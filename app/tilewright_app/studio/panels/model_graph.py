@@ -1,19 +1,21 @@
 """The model graph: kernels as cards that hold the nodes fused into them, coloured by a figure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import Literal
 
 from PySide6.QtCore import QPoint, Signal
 from PySide6.QtWidgets import QComboBox, QMenu
 
 from tilewright.api.figures import KernelFigures
 from tilewright.graph.model import Graph
-from tilewright_app.studio.document import Document
-from tilewright_app.studio.graph.cards import Card, Chip, Scene
-from tilewright_app.studio.graph.diagrams import folded, kernel_diagram, node_diagram
+from tilewright_app.facts import Subject
+from tilewright_app.studio.graph.cards import Card, Chip, Diagram, Scene
+from tilewright_app.studio.graph.diagrams import file_diagram, folded, kernel_diagram, node_diagram
 from tilewright_app.studio.graph.painting import Marks, chip_width
 from tilewright_app.studio.graph.view import GraphView, Minimap
+from tilewright_app.studio.inspecting import Inspecting
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.widgets.controls import Line, action, column, holding, menu_button, row, search_field
 from tilewright_app.units import counted, percent, shape_text, size
@@ -24,16 +26,22 @@ COLOURINGS = {
     "Roofline": "orange is far below it",
     "Plain": "not coloured",
 }
+NO_MATCH = "Nothing matches"
+
+Picture = Literal["kernels", "nodes", "file"]
 
 
 class ModelGraphPanel(Panel):
     title = "Model graph"
     menu_asked = Signal(QPoint)
     loops_asked = Signal()
+    picked = Signal()
+    """The user has picked something here."""
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, inspecting: Inspecting, *, file_only: bool = False) -> None:
         super().__init__()
-        self.document = document
+        document = inspecting.document
+        self.inspecting, self.document, self._file_only = inspecting, document, file_only
         self.view = GraphView(self.title, self._describe)
         self.search = search_field("Find")
         self.colouring = QComboBox()
@@ -42,11 +50,13 @@ class ModelGraphPanel(Panel):
         self.colouring.addItems(list(COLOURINGS))
         self.fused = action(self, "Group fused nodes into kernels", self._lay_out)
         self.folding = action(self, "Fold repeated blocks", self._refold)
+        self.whole_file = action(self, "Show the file's own nodes", self._refold)
         self.status = Line(role="muted", indent=8)
         self._unfolded: set[str] = set()
-        self._shows_kernels = False
+        self._picture: Picture = "nodes"
         self._graph: Graph | None = None
-        self._revealed = document.selection.node
+        self._revealed: tuple[object, ...] | None = () if file_only else None
+        """The selection that was last brought into sight. The first is not, so that a model opens on its start."""
         self._add_tools()
         body = holding(column(row(self.view, Minimap(self.view), spacing=0), self.status, spacing=0))
         self.set_body(body, self.view, {"graph": self.view})
@@ -56,56 +66,79 @@ class ModelGraphPanel(Panel):
         self.search.textChanged.connect(lambda: self._find(0))
         self.search.returnPressed.connect(lambda: self._find(1))
         document.graph_changed.connect(self._follow)
+        self.watch(self._follow_file, inspecting.changed)
         self.watch(self._colour, document.figures_changed, self.colouring.currentIndexChanged)
         self.watch(self._mark, document.selection_changed)
 
     def _add_tools(self) -> None:
         menu = QMenu(self)
-        for toggle in (self.fused, self.folding):
+        for toggle in (self.fused, self.folding, self.whole_file):
             toggle.setCheckable(True)
-            toggle.setChecked(True)
+            toggle.setChecked(toggle is not self.whole_file)
+            toggle.setVisible(toggle is self.folding or not self._file_only)
             menu.addAction(toggle)
         menu.addSeparator()
         menu.addAction(action(self, "Zoom in\t+ or Ctrl+wheel", lambda: self.view.zoom_by(1.25)))
         menu.addAction(action(self, "Zoom out\t−", lambda: self.view.zoom_by(0.8)))
         menu.addAction(action(self, "Fit the whole graph\t0", self.view.fit))
         for widget in (self.search, self.colouring, menu_button(menu, "Grouping and zoom", "tune-variant")):
-            self.tools.addWidget(widget)
+            self.tools.addWidget(widget).setVisible(widget is not self.colouring or not self._file_only)
 
     def _refold(self) -> None:
         self._unfolded.clear()
         self._lay_out()
 
+    @property
+    def _wants_file(self) -> bool:
+        return self._file_only or self.whole_file.isChecked()
+
     def _follow(self) -> None:
         """A picture of nodes stays as it is when only the kernels change."""
-        if self.fused.isChecked() or self.document.graph is not self._graph:
+        if not self._wants_file and (self.fused.isChecked() or self.document.graph is not self._graph):
             self._lay_out()
+
+    def _follow_file(self) -> None:
+        if self._wants_file:
+            self._lay_out()
+        elif self.status.text() == NO_MATCH:
+            self._find(0)
 
     def _lay_out(self) -> None:
         graph = self._graph = self.document.graph
         kernels = self.document.kernels if self.fused.isChecked() else None
         unfolded = set(self._unfolded) if self.folding.isChecked() else None
+        picture: Picture = "file" if self._wants_file else "kernels" if kernels else "nodes"
+        self.fused.setEnabled(picture != "file")
+        draw: Callable[[], Diagram] | None = None
+        if picture == "file":
+            self.inspecting.ask()
+            draw = partial(file_diagram, facts) if (facts := self.inspecting.facts) else None
+        elif graph:
+            draw = partial(kernel_diagram, kernels, graph) if kernels else partial(node_diagram, graph)
 
         def work() -> Scene:
-            assert graph is not None
-            diagram = kernel_diagram(kernels, graph) if kernels else node_diagram(graph)
-            return Scene(diagram if unfolded is None else folded(diagram, unfolded), chip_width)
+            assert draw is not None
+            return Scene(draw() if unfolded is None else folded(draw(), unfolded), chip_width)
 
         def done(scene: Scene) -> None:
-            self._shows_kernels = kernels is not None
+            is_new = picture != self._picture and "file" in (picture, self._picture)
+            self._picture, self._revealed = picture, () if is_new and not self._file_only else self._revealed
             self.show_body()
             self.view.set_scene(scene)
             self._colour()
+            if scene.refused and self.view.marks.current is None:
+                self._select(scene.cards[scene.refused[0]], None)
 
-        if graph is not None:
+        if draw is not None:
             self.document.client.background.run(self, "layout", work, done)
 
     def _kernels_of(self, card: Card) -> list[str]:
-        if card.kind == "port" or (links := self.document.links) is None:
+        links, fates, keys = self.document.links, self.inspecting.fates, [part.key for part in card.unfolded]
+        if card.kind == "port" or links is None:
             return []
-        if self._shows_kernels:
-            return [part.key for part in card.unfolded]
-        return list({links.of_node[part.key].name for part in card.unfolded if part.key in links.of_node})
+        if self._picture == "file":
+            return list({kernel.name for key in keys for kernel in fates.of(int(key)).kernels}) if fates else []
+        return keys if self._picture == "kernels" else list({links.of_node[k].name for k in keys if k in links.of_node})
 
     def _figures_of(self, card: Card) -> list[KernelFigures]:
         return [figures for name in self._kernels_of(card) if (figures := self.document.figures_of(name))]
@@ -129,35 +162,71 @@ class ModelGraphPanel(Panel):
         self._mark()
 
     def _mark(self) -> None:
-        document, numbers = self.document, self.view.scene.numbers
-        selection, kernel, figures = document.selection, document.kernel, document.kernel_figures
-        siblings = (figures.kernels if figures else ()) if self._shows_kernels else (kernel.nodes if kernel else ())
-        current = numbers.get((selection.kernel if self._shows_kernels else selection.node) or "")
-        related = {numbers[key] for key in siblings if key in numbers}
-        self.view.set_marks(replace(self.view.marks, current=current, related=related, chip=selection.node))
-        if current is not None and selection.node != self._revealed and self._revealed is not None:
+        current, related, chip = self._marked()
+        self.view.set_marks(replace(self.view.marks, current=current, related=related, chip=chip))
+        if current is not None and self._place != self._revealed and self._revealed is not None:
             self.view.reveal(current)
-        self._revealed = selection.node
+        self._revealed = self._place if current is not None or self._revealed is not None else None
         if not self.search.text():
             self._describe_model()
 
+    @property
+    def _place(self) -> tuple[object, ...]:
+        selection = self.document.selection
+        return selection.kernel, selection.node, selection.value, selection.subject
+
+    def _marked(self) -> tuple[int | None, set[int], str | None]:
+        """The current card, those that belong with it, and the current chip."""
+        document, scene, description = self.document, self.view.scene, self.inspecting.description
+        selection, kernel, figures = document.selection, document.kernel, document.kernel_figures
+        key, chip, port = selection.node, selection.node, selection.value
+        siblings: Iterable[str] = kernel.nodes if kernel else ()
+        if self._picture == "kernels":
+            key, siblings = selection.kernel, figures.kernels if figures else ()
+        elif self._picture == "file" and description:
+            (kind, number), origins = self.inspecting.subject, fates.origins if (fates := self.inspecting.fates) else {}
+            port = description.tensors[number].name if kind == "tensor" else None
+            node = number if kind == "node" else description.producers.get(number) if kind == "tensor" else None
+            key = chip = None if node is None else str(description.outermost(node))
+            siblings = [str(description.outermost(origins[name])) for name in siblings if name in origins]
+        current = scene.ports.get(port or "", scene.numbers.get(key or ""))
+        return current, {scene.numbers[key] for key in siblings if key in scene.numbers}, chip
+
     def _describe_model(self) -> None:
-        graph, kernels = self.document.graph, self.document.kernels
-        if graph and kernels:
+        graph, kernels, description = self.document.graph, self.document.kernels, self.inspecting.description
+        if self._picture == "file" and description:
+            refused = sum(self.view.scene.cards[number].kind == "box" for number in self.view.scene.refused)
+            self.status.say(
+                f"{counted(len(description.main), 'node')} in the file" + f" · {refused:,} refused" * bool(refused)
+            )
+        elif graph and kernels:
             summary = f"{counted(len(graph.nodes), 'node')} in {counted(len(kernels.kernels), 'kernel')}"
             self.status.say(f"{summary} · {COLOURINGS[self.colouring.currentText()]}")
         elif graph:
             self.status.say(counted(len(graph.nodes), "node"))
 
     def _pick(self, card: Card, chip: Chip | None) -> None:
-        links, key = self.document.links, card.unfolded[0].key
-        if card.kind == "port":
-            if links and (kernel := links.of_value.get(links.stored(key))):
-                self.document.select_kernel(kernel.name)
-        elif self._shows_kernels:
+        """What was picked is in sight already, and must stay under the pointer for a second click."""
+        self._select(card, chip)
+        self._revealed = self._place
+        self.picked.emit()
+
+    def _select(self, card: Card, chip: Chip | None) -> None:
+        links, description, key = self.document.links, self.inspecting.description, card.unfolded[0].key
+        if self._picture == "file":
+            if description:
+                is_port = card.kind == "port"
+                self.inspecting.select(
+                    Subject("tensor", description.named[key]) if is_port else Subject("node", int(key))
+                )
+        elif card.kind == "port":
+            kernel = links.of_value.get(links.stored(key)) if links else None
+            self.document.select_kernel(kernel.name if kernel else None)
+            self.document.select(value=key)
+        elif self._picture == "kernels" and links:
             self.document.select_kernel(key, chip.key if chip else None)
         else:
-            self.document.select_node(key)
+            self.document.select_node(chip.key if chip and chip.key else key)
 
     def _open(self, card: Card) -> None:
         if card.kind == "stack":
@@ -171,30 +240,51 @@ class ModelGraphPanel(Panel):
         self._lay_out()
 
     def _find(self, step: int) -> None:
-        """Selects the first node whose name, operator or output matches, or the next after the selected one."""
-        text, graph = self.search.text().casefold(), self.document.graph
-        if not text or graph is None:
+        """Selects the first node whose name, operator or tensors match, or the next after the selected one."""
+        if not (text := self.search.text().casefold()):
             self._describe_model()
             return
-        found = [
-            n.name for n in graph.nodes if any(text in word.casefold() for word in (n.name, n.op_type, *n.outputs))
-        ]
-        if not found:
-            self.status.say("Nothing matches")
+        if not (found := self._matches(text)):
+            self.status.say(NO_MATCH)
             return
-        selected = self.document.selection.node
+        selected = self.inspecting.subject if isinstance(found[0], Subject) else self.document.selection.node
         position = (found.index(selected) + step) % len(found) if step and selected in found else 0
-        self.document.select_node(found[position])
+        if isinstance(match := found[position], Subject):
+            self.inspecting.select(match)
+        else:
+            self.document.select_node(match)
         self.status.say(f"Match {position + 1:,} of {len(found):,}; Enter goes to the next")
-        key = self.document.selection.kernel if self._shows_kernels else found[position]
-        if (number := self.view.scene.numbers.get(key or "")) is not None:
+        self.picked.emit()
+        if (number := self._marked()[0]) is not None:
             self.view.reveal(number)
             if self.view.scene.cards[number].kind == "stack":
-                self._revealed = ""
+                self._revealed = ()
                 self._unfold(self.view.scene.cards[number])
 
+    def _matches(self, text: str) -> Sequence[str | Subject]:
+        """Among the compiled nodes, or else among the file's, with the weights that they read."""
+        graph, description = self.document.graph, self.inspecting.description
+        nodes = graph.nodes if graph and self._picture != "file" else ()
+        if found := [n.name for n in nodes if any(text in word.casefold() for word in (n.name, n.op_type, *n.outputs))]:
+            return found
+        self.inspecting.ask()
+        if description is None:
+            return []
+        named = {k for k, tensor in enumerate(description.tensors) if text in tensor.name.casefold()}
+        unmade = named - description.producers.keys()
+        return [
+            Subject("node", number)
+            for number, node in enumerate(description.nodes)
+            if text in f"{node.name}\n{node.op_type}".casefold()
+            or not (named.isdisjoint(node.writes) and unmade.isdisjoint(node.reads))
+        ]
+
     def _describe(self, card: Card, chip: Chip | None) -> str:
-        graph = self.document.graph
+        graph, facts = self.document.graph, self.inspecting.facts
+        if self._picture == "file" and facts and card.kind == "box":
+            return "\n".join(
+                [facts.title(Subject("node", int(card.key))), *(facts.causes_in(int(card.key)) or [card.caption])]
+            )
         node = next((node for node in graph.nodes if chip and node.name == chip.key), None) if graph else None
         if graph and node:
             values = [("in", name) for name in node.inputs] + [("out", name) for name in node.outputs]
@@ -203,5 +293,5 @@ class ModelGraphPanel(Panel):
             return "\n".join([*lines, *shapes])
         if card.kind == "stack":
             return f"{len(card.members)} more like those above. Double-click to unfold them."
-        facts = (f"{self.document.time(f.seconds)}, {f.finding}" for f in self._figures_of(card))
-        return "\n".join([card.key, card.caption, *facts])
+        times = (f"{self.document.time(f.seconds)}, {f.finding}" for f in self._figures_of(card))
+        return "\n".join([card.key, card.caption, *times])

@@ -11,6 +11,7 @@ from tilewright.api.suggestions import Suggestion, suggestions
 from tilewright.schedule.schedule import step_text
 from tilewright_app.studio.dialogs.step import StepDialog
 from tilewright_app.studio.editing import Editing
+from tilewright_app.studio.names import loop_title, stage_title
 from tilewright_app.studio.widgets.controls import action, label, plain_title
 
 NOTE_COLUMNS = 56
@@ -24,7 +25,8 @@ def add_steps(menu: QMenu, editing: Editing) -> None:
         return
     stage = inspection.state[selection.stage]
     loop = selection.loop if stage.has_loops and any(x.name == selection.loop for x in stage.loops) else None
-    _add_note(menu, f"Loop {loop} of {stage.name}" if loop else f"Stage {stage.name}")
+    legend, title = inspection.legend, stage_title(inspection.legend, stage.name)
+    _add_note(menu, f"Loop {loop_title(legend, stage.name, loop)} of {title}" if loop else f"Stage {title}")
     groups: dict[str, list[Suggestion]] = defaultdict(list)
     for suggestion in suggestions(inspection.state, stage.name, loop, target):
         groups[suggestion.group].append(suggestion)
@@ -48,11 +50,20 @@ def _fill(menu: QMenu, members: Sequence[Suggestion], editing: Editing) -> None:
         if member.refusal:
             refused[member.refusal].append(member.title)
         else:
-            menu.addAction(action(menu, member.title, partial(editing.apply, member.step), tip=step_text(member.step)))
+            title = f"{member.title}\t{hint}" if (hint := _hint(editing, member)) else member.title
+            menu.addAction(action(menu, title, partial(editing.apply, member.step), tip=step_text(member.step)))
     menu.addSeparator()
     for reason, titles in refused.items():
         subject = titles[0] if len(titles) == 1 else f"{titles[0]} and {len(titles) - 1} more"
         _add_note(menu, f"{subject}: {reason}")
+
+
+def _hint(editing: Editing, suggestion: Suggestion) -> str:
+    """The loop or stage that a title names, in the model's words."""
+    if editing.inspection is None or suggestion.names is None:
+        return ""
+    legend, (stage, loop) = editing.inspection.legend, suggestion.names
+    return legend.loop(stage, loop) if loop else " ".join(stage_title(legend, stage).partition(" · ")[2].split())
 
 
 def _add_note(menu: QMenu, text: str) -> None:

@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tilewright.importers.tflite import reader, schema
+    from tilewright.importers.tflite import description, reader, schema
 
-__all__ = ["reader", "schema"]
+__all__ = ["description", "reader", "schema"]
 
 
 def __getattr__(name: str) -> Any:
