@@ -11,4 +11,10 @@
     <glob pattern="*.tflite"/>
     <magic><match type="string" offset="4" value="TFL3"/></magic>
   </mime-type>
+  <mime-type type="application/x-tilewright">
+    <comment>Tilewright project</comment>
+    <sub-class-of type="text/plain"/>
+    <icon name="tilewright"/>
+    <glob pattern="*.tilewright"/>
+  </mime-type>
 </mime-info>

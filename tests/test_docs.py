@@ -64,7 +64,8 @@ class Block:
 def blocks(text):
     for match in re.finditer(r"^( *)```(\S*).*\n((?s:.*?))^\1```", text, re.MULTILINE):
         lead = text[: match.start()].rstrip().rpartition("\n\n")[2]
-        named = re.search(rf"`(\w+\.{match[2]})`", lead) if match[2] in ("c", "toml") else None
+        suffix = "(?:toml|tilewright)" if match[2] == "toml" else match[2]
+        named = re.search(rf"`(\w+\.{suffix})`", lead) if match[2] in ("c", "toml") else None
         yield Block(match[2] or "sh", textwrap.dedent(match[3]), named and named[1])
 
 
@@ -98,7 +99,8 @@ class Reader:
         for block in blocks(text):
             assert hasattr(self, block.language), f"nothing runs a block of {block.language}; teach the Reader"
             self._unused = {name for name in self._unused if name not in block.code}
-            if block.file and "int main" not in block.code and "[[pools]]" not in block.code:
+            runs_alone = "int main" in block.code or ("[[pools]]" in block.code and "[[models]]" not in block.code)
+            if block.file and not runs_alone:
                 self._unused.add(block.file)
             else:
                 getattr(self, block.language)(block.code)
@@ -118,7 +120,8 @@ class Reader:
             elif words[0] != "tilewright" or {"|", ">", "&&", ";"} & set(words):
                 self._in_a_shell(line)
             elif words[1:] and (words[1] in cli.COMMANDS or words[1].startswith("--")) and words[1] != "studio":
-                tilewright_command(*words[1:], *["--budget", str(BUDGET)] * (words[1] in ("tune", "bench")))
+                is_timed = words[1] in ("tune", "bench") or (words[1] == "build" and "--budget" in words)
+                tilewright_command(*words[1:], *["--budget", str(BUDGET)] * is_timed)
             else:
                 self._open_the_studio(words[1:])
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "plan": "Place buffers in memory pools.",
     "export": "Write a standalone library.",
     "selftest": "Run an exported library's self-test.",
+    "build": "Tune and export a project.",
     "records": "List, export and import tuning records.",
     "devices": "List, add and test devices.",
     "firmware": "Build the monitor for a board.",

@@ -50,7 +50,7 @@ def command(
     with request.opened(*sources, tuning=True) as (models, progress):
         budget -= min(sum(measuring_seconds(model.graph) for model in models if model.is_rounded), budget / 2)
         search = Search(models, budget, {}, started, exporting=bool(folder))
-        statuses = _follow(search, progress)
+        statuses = follow(search, progress)
         ends = search.ends
         stopped = ends[-1].reason == "stopped"
         figures = [m.figures(end.plan, measuring_peaks=not stopped) for m, end in zip(models, ends, strict=False)]
@@ -69,7 +69,7 @@ def command(
         show_json(machine_json(first) | course | {"models": results, "export": str(folder) if manifest else None})
     else:
         ending = _ENDINGS.get(ends[-1].reason, "")
-        say(f"{_trials_text(statuses)} in {elapsed:.0f} s{ending}, on {machine_text(first)}")
+        say(f"{trials_text(statuses)} in {elapsed:.0f} s{ending}, on {machine_text(first)}")
         for own, end, found, error in zip(names, ends, figures, errors, strict=False):
             _show_model(own, end, found)
             if not (stopped or manifest):
@@ -81,7 +81,7 @@ def command(
         raise click.exceptions.Exit(INTERRUPTED)
 
 
-def _follow(search: Search, progress: ProgressBar) -> Counter[str]:
+def follow(search: Search, progress: ProgressBar) -> Counter[str]:
     """How many trials ended with each status."""
     statuses, unit = Counter[str](), search.models[0].unit
     with _signals_caught() as caught, closing(search.events()) as told:
@@ -118,7 +118,7 @@ def _signals_caught() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _trials_text(statuses: Counter[str]) -> str:
+def trials_text(statuses: Counter[str]) -> str:
     failures = ", ".join(f"{count} {status}" for status, count in statuses.items() if status != OK)
     return counted(statuses.total(), "trial") + (f" ({failures})" if failures else "")
 

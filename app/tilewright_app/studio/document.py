@@ -1,5 +1,6 @@
 """One open model: what the engine last said of it, the selection, and the user's drafts. Views only read it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.figures import KernelFigures, ModelFigures
-from tilewright.api.options import Machine, Source
+from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import precision_name
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.model import Graph
@@ -51,6 +52,11 @@ class Document(QObject):
         self.is_open = False
         """Whether the figures are those of the source and machine that were last asked for."""
         self.last_good: tuple[Source, Machine] | None = None
+        self.held: Held | None = None
+        """What its project holds it to, if it is in one."""
+        self.usual_export: commands.Export | None = None
+        """Its project's, or else its last."""
+        self.may_run: Callable[[Machine], bool] = lambda _: True
         self._version: int | None = None
 
     @property
@@ -105,7 +111,8 @@ class Document(QObject):
         self.source, self.machine = source or self.source, machine or self.machine
         self.plans, self.is_open, self._version = {}, False, _version(self.source.path)
         self.opening.emit()
-        self.send(commands.Open(self.number, self.source, self.machine), activity="Reading the model")
+        if self.may_run(self.machine):
+            self.send(commands.Open(self.number, self.source, self.machine, self.held), activity="Reading the model")
 
     @property
     def is_outdated(self) -> bool:

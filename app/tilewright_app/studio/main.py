@@ -3,6 +3,7 @@
 import signal
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QTimer
@@ -15,12 +16,13 @@ from tilewright_app.studio.theme import THEMES, application, apply_theme
 from tilewright_app.studio.window import Window
 
 
-def start(machine: Machine, db: Path | None = None) -> Window:
-    """A window on show, in an application that already exists."""
+def start(machine: Machine, db: Path | None = None, sources: Sequence[Source] = ()) -> Window:
+    """A window on show, in an application that already exists. It opens what was open before, and then the sources."""
     favour_the_window()
     _apply_chosen_theme()
     window = Window(machine, db)
     window.show()
+    QTimer.singleShot(0, window, partial(window.session.begin, partial(window.open_given, sources)))
     return window
 
 
@@ -29,7 +31,7 @@ def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path
     app.setApplicationName("Tilewright")
     app.setDesktopFileName("tilewright")
     app.styleHints().colorSchemeChanged.connect(_apply_chosen_theme)
-    window = start(machine or Machine(), db)
+    window = start(machine or Machine(), db, sources)
     sys.excepthook = window.own_up
     # Python handles a signal only while it runs, so a timer keeps it running.
     for number in (signal.SIGINT, signal.SIGTERM):
@@ -37,8 +39,6 @@ def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path
     heartbeat = QTimer(window, interval=300)
     heartbeat.timeout.connect(lambda: None)
     heartbeat.start()
-    for source in sources:
-        window.open(source)
     return app.exec()
 
 

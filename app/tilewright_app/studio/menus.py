@@ -7,17 +7,20 @@ from pathlib import Path
 from typing import Protocol
 
 from PySide6.QtCore import Qt, qVersion
+from PySide6.QtGui import QAction
 from PySide6.QtWidgets import QMainWindow, QMenu, QMessageBox
 
 from tilewright.api.examples import EXAMPLES
 from tilewright.api.records import data_folder
 from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.projects import Projects
 from tilewright_app.studio.theme import THEMES, apply_theme
 from tilewright_app.studio.widgets.controls import action
 from tilewright_app.studio.workspace import Workspace
 
 KEYS = """\
 Everywhere
+    Ctrl+S: save the project.  Ctrl+Shift+E: copy as a command.
     Ctrl+1 … Ctrl+0, Ctrl+K: go to a panel.  Ctrl+Tab: next page.  Menu key: the context menu.
 Graphs
     Arrows: select a neighbour.  Shift+arrows, wheel or drag: pan.
@@ -35,6 +38,8 @@ Memory
 class Pages(Protocol):
     """What the menus ask of the window."""
 
+    projects: Projects
+
     @property
     def workspace(self) -> Workspace | None: ...
     def browse(self) -> None: ...
@@ -50,6 +55,15 @@ class Menus:
     def __init__(self, window: QMainWindow, pages: Pages) -> None:
         self.window, self.pages = window, pages
         self.open = action(window, "Open…", pages.browse, "folder-open-outline", "Ctrl+O")
+        projects, tuning = pages.projects, partial(pages.projects.copy_command, tuning=True)
+        self.saving = [
+            self._on_front("Save the project", projects.save, "content-save-outline", "Ctrl+S"),
+            self._on_front("Save the project as…", projects.save_as, keys="Ctrl+Shift+S"),
+        ]
+        self.copying = [
+            self._on_front("Copy as command", projects.copy_command, "console-line", "Ctrl+Shift+E"),
+            self._on_front("Copy as a command that tunes", tuning),
+        ]
         self.close = action(window, "Close the page", pages.close_current_page, keys="Ctrl+W")
         self.quit = action(window, "Quit", window.close, keys="Ctrl+Q")
         self.devices = action(window, "Devices", pages.show_devices, "chip", "Ctrl+D")
@@ -67,10 +81,23 @@ class Menus:
         for menu in self.menus.values():
             _refill(menu, lambda _: None)
 
+    def _on_front(self, text: str, run: Callable[[Workspace], object], symbol: str = "", keys: str = "") -> QAction:
+        return action(self.window, text, lambda: self.pages.workspace and run(self.pages.workspace), symbol, keys)
+
+    def _membership(self, menu: QMenu, workspace: Workspace) -> None:
+        projects = self.pages.projects
+        if own := projects.of(workspace):
+            menu.addAction(entry := action(menu, "Take out of the project", partial(projects.take_out, workspace)))
+            entry.setEnabled(len(own.workspaces) > 1)
+        for project in [] if own else projects.all:
+            menu.addAction(
+                action(menu, f"Add to {project.file.path.name}", partial(projects.add_to, project, workspace))
+            )
+
     def _file(self, menu: QMenu) -> None:
         pages = self.pages
         menu.addAction(self.open)
-        recent, examples = menu.addMenu("Open a recent model"), menu.addMenu("Open an example")
+        recent, examples = menu.addMenu("Open a recent file"), menu.addMenu("Open an example")
         recent.addActions([action(recent, str(p), partial(pages.open_path, p)) for p in Preferences().recent_files()])
         recent.setEnabled(not recent.isEmpty())
         examples.addActions(
@@ -78,7 +105,10 @@ class Menus:
         )
         menu.addSeparator()
         if pages.workspace:
-            menu.addAction(pages.workspace.export)
+            menu.addActions(self.saving)
+            self._membership(menu, pages.workspace)
+            menu.addSeparator()
+            menu.addActions([pages.workspace.export, *self.copying])
             save = menu.addMenu("Save a view")
             for panel in pages.workspace.panels:
                 save.addActions(panel.save_menu.actions() if panel.is_shown else [])

@@ -57,7 +57,7 @@ class Welcome(QScrollArea):
         lines = (
             label("Drop an ONNX or TFLite model here", scale=1.35),
             button("Open a model…", self.browse_asked.emit, "folder-open-outline", primary=True),
-            label("Records files and target profiles can be dropped too.", "muted"),
+            label("Projects, records files and target profiles can be dropped too.", "muted"),
         )
         zone.setLayout(column(*(row(None, line, None) for line in lines), margin=30, spacing=12))
         return zone
@@ -68,7 +68,7 @@ class Welcome(QScrollArea):
             old.deleteLater()
         paths = Preferences().recent_files()[:RECENT_SHOWN]
         self.recent = [_card(path.name, _folder(path), partial(self.file_asked.emit, path)) for path in paths]
-        self.recent = self.recent or [label("Models that you open appear here.", "muted")]
+        self.recent = self.recent or [label("Models and projects that you open appear here.", "muted")]
         for new in self.recent:
             self._recent_column.addWidget(new)
 

@@ -3,6 +3,7 @@
 import itertools
 import sys
 import traceback
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from PySide6.QtWidgets import QMainWindow, QStackedWidget, QTabBar, QTabWidget, 
 from tilewright.api import device_list
 from tilewright.api.examples import example_path
 from tilewright.api.options import Machine, Source
+from tilewright.api.project import SUFFIX
 from tilewright.api.sources import further_sources
 from tilewright.service import commands
 from tilewright.targets.profiles import load_target
@@ -29,6 +31,8 @@ from tilewright_app.studio.panels.devices import DevicesPanel
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.panels.records import RecordsPanel
 from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.projects import Projects
+from tilewright_app.studio.session import Session
 from tilewright_app.studio.theme import application_icon, set_symbol
 from tilewright_app.studio.welcome import Welcome
 from tilewright_app.studio.widgets.controls import plain_tip, plain_title
@@ -43,6 +47,7 @@ class Window(QMainWindow):
         super().__init__()
         self.machine = machine
         """What a newly opened model is compiled for."""
+        self.db = db
         self.client = Client(self, db)
         self.client.background.failed.connect(self.warn)
         self._numbers = itertools.count(1)
@@ -54,6 +59,9 @@ class Window(QMainWindow):
         self.tabs.tabBar().setObjectName("pages")
         self.tabs.setElideMode(Qt.TextElideMode.ElideMiddle)
         self.tabs.addTab(self.welcome, "Welcome")
+        self.projects = Projects(self, self)
+        self.session = Session(self.tabs, self.client, self.projects, self.welcome)
+        self.projects.changed.connect(self._show_titles)
         self.tabs.currentChanged.connect(self._page_changed)
         self.welcome.browse_asked.connect(self.browse)
         self.welcome.file_asked.connect(self.open_path)
@@ -92,7 +100,8 @@ class Window(QMainWindow):
         self.warn(message, {"Copy the details": copy})
 
     def browse(self) -> None:
-        ask_to_open(self, "Open", "Models (*.onnx *.tflite);;Records and profiles (*.json *.db *.toml)", self.open_path)
+        kinds = f"Models and projects (*.onnx *.tflite *{SUFFIX});;Records and profiles (*.json *.db *.toml)"
+        ask_to_open(self, "Open", kinds, self.open_path)
 
     def open_example(self, name: str) -> None:
         self.client.background.run(self, name, partial(example_path, name), self.open_path)
@@ -100,10 +109,25 @@ class Window(QMainWindow):
     def open_path(self, path: Path) -> None:
         self.open(Source(path))
 
+    def open_given(self, sources: Sequence[Source]) -> None:
+        """Those of the command line. A model that came back from last time keeps what no option says."""
+        for source in (replace(source, path=source.path.absolute()) for source in sources):
+            loose = [w for w in self.workspaces if w.document.source.path == source.path and not self.projects.of(w)]
+            same = [w for w in loose if w.document.source == source] or (loose if source == Source(source.path) else [])
+            if not same:
+                self.open(source)
+                continue
+            self.bring_forward(same[0])
+            if self.machine not in (Machine(), same[0].document.machine):
+                same[0].consent.named = Machine()
+                same[0].document.open(machine=self.machine)
+
     def open(self, source: Source) -> None:
-        """Opens a model, imports records, takes a profile as the target, or checks the model on arrays."""
+        """Opens a model or a project, imports records, takes a profile as the target, or checks the model on arrays."""
         path = source.path.absolute()
-        if path.suffix.lower() in RECORDS_SUFFIXES:
+        if path.name.lower().endswith((SUFFIX, f"{SUFFIX}.lock")):
+            self.projects.open(path if path.suffix.lower() == SUFFIX else path.with_suffix(""))
+        elif path.suffix.lower() in RECORDS_SUFFIXES:
             self.show_records().import_file(path)
         elif path.suffix.lower() == ".toml":
             self.client.background.run(self, "profile", partial(load_target, path), partial(self._take_profile, path))
@@ -131,8 +155,11 @@ class Window(QMainWindow):
         return page
 
     def close_page(self, page: QWidget | None) -> None:
-        """A run in it is stopped, and keeps its trials."""
-        if page is None or page is self.welcome:
+        """A run in it is stopped, and keeps its trials. A project closes as a whole."""
+        if page is None or page is self.welcome or self.tabs.indexOf(page) < 0:
+            return
+        if project := self.projects.of(page):
+            self.projects.close(project)
             return
         if isinstance(page, Workspace):
             self.client.send(commands.Close(page.document.number), self, lambda _: self._collecting.start())
@@ -140,9 +167,19 @@ class Window(QMainWindow):
         page.deleteLater()
         if page is self._latest:
             self._latest = next(reversed(self.workspaces), None)
+        self.session.note_change()
+
+    def ask_to_close(self, page: QWidget | None) -> None:
+        if isinstance(page, Workspace) and (project := self.projects.of(page)):
+            self.projects.ask_to_close(project, page)
+        else:
+            self.close_page(page)
+
+    def bring_forward(self, page: QWidget) -> None:
+        self.tabs.setCurrentWidget(page)
 
     def close_current_page(self) -> None:
-        self.close_page(self.tabs.currentWidget())
+        self.ask_to_close(self.tabs.currentWidget())
 
     def turn_page(self, by: int) -> None:
         self.tabs.setCurrentIndex((self.tabs.currentIndex() + by) % self.tabs.count())
@@ -161,21 +198,32 @@ class Window(QMainWindow):
                 if workspace.document.is_outdated:
                     workspace.document.open()
                 return
-        document = Document(self, self.client, next(self._numbers), source, self.machine)
+        document = self._new_document(source, self.machine)
         document.graph_changed.connect(partial(Preferences().remember, "recent", str(source.path)))
+        document.open()  # The engine reads it while its page is made.
+        workspace = self._show_document(document)
+        workspace.consent.allows(self.machine)  # The user chose it, so it is not asked about at the next start.
+        beside = partial(self._open_beside, workspace)
+        self.client.background.run(workspace, "signatures", partial(further_sources, source), beside)
+
+    def add_workspace(self, source: Source, machine: Machine) -> Workspace:
+        """Its model is not open yet."""
+        return self._show_document(self._new_document(source, machine))
+
+    def _new_document(self, source: Source, machine: Machine) -> Document:
+        document = Document(self, self.client, next(self._numbers), source, machine)
         document.graph_changed.connect(spare_what_exists)
-        document.open()
+        return document
+
+    def _show_document(self, document: Document) -> Workspace:
         stack = self.tabs.findChild(QStackedWidget, options=Qt.FindChildOption.FindDirectChildrenOnly)
         workspace = Workspace(stack, document, lambda: [w.document for w in self.workspaces if w.document.figures])
         workspace.open_asked.connect(self.browse)
         workspace.devices_asked.connect(self.show_devices)
-        document.opening.connect(
-            lambda: self.tabs.setTabText(self.tabs.indexOf(workspace), plain_title(document.title))
-        )
+        workspace.exported.connect(self.session.note_change)
+        document.opening.connect(self._show_titles)
         self._show_page(workspace, document.title)
-        self.tabs.setTabToolTip(self.tabs.currentIndex(), plain_tip(str(source.path)))
-        beside = partial(self._open_beside, workspace)
-        self.client.background.run(workspace, "signatures", partial(further_sources, source), beside)
+        return workspace
 
     def _open_beside(self, workspace: Workspace, sources: list[Source]) -> None:
         """Each further signature of a file has a tab of its own."""
@@ -215,7 +263,7 @@ class Window(QMainWindow):
             close.setFocusPolicy(Qt.FocusPolicy.NoFocus)
             close.setAccessibleName(f"Close {title}")
             close.setFixedSize(18, 18)
-            close.clicked.connect(lambda: self.close_page(page))
+            close.clicked.connect(lambda: self.ask_to_close(page))
             set_symbol(close, "close")
             number = self.tabs.addTab(page, plain_title(title))
             self.tabs.tabBar().setTabButton(number, QTabBar.ButtonPosition.RightSide, close)
@@ -230,9 +278,24 @@ class Window(QMainWindow):
             self._latest = self._arranged
             self._arranged.docks.restore(Preferences().state("layout"))
             self._arranged.controls.list_machines()
+        self._show_titles()
+
+    def _show_titles(self) -> None:
+        """A project's tabs begin with its name, and are marked while it is not saved."""
+        for workspace in self.workspaces:
+            title, number = workspace.document.title, self.tabs.indexOf(workspace)
+            if project := self.projects.of(workspace):
+                title = f"{project.file.path.stem} › {title}{' •' * project.is_modified}"
+            if self.tabs.tabText(number) != plain_title(title):
+                self.tabs.setTabText(number, plain_title(title))
+            self.tabs.setTabToolTip(number, plain_tip(str(workspace.document.source.path)))
+        front, project = self.workspace, self.projects.of(self.workspace)
+        name = project.file.path.name if project else front.document.source.path.name if front else ""
         self.setWindowTitle(
-            f"{self._arranged.document.source.path.name} – Tilewright" if self._arranged else "Tilewright"
+            f"{name.replace('[*]', '[*][*]')}{'[*]' * bool(project)} – Tilewright" if name else "Tilewright"
         )
+        self.setWindowModified(bool(project and project.is_modified))
+        self.session.note_change()
 
     def _remember_layout(self) -> None:
         if self._arranged and self._arranged.document.figures:
@@ -249,7 +312,8 @@ class Window(QMainWindow):
             self.open_path(path)
 
     def closeEvent(self, event: QCloseEvent) -> None:
-        """Every finished trial is already stored, so there is nothing to ask."""
+        """Every finished trial is already stored, and what is not saved comes back, so there is nothing to ask."""
+        self.session.end()
         self._remember_layout()
         Preferences().set("geometry", self.saveGeometry())
         self.hide()

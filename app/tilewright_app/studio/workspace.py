@@ -14,6 +14,7 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.importers.shapes import DeclaredInput, MissingShapes
 from tilewright.memory.plan import DoesNotFit
 from tilewright.service import commands, events
+from tilewright_app.studio.consent import Consent
 from tilewright_app.studio.controls import Controls
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
@@ -48,6 +49,7 @@ from tilewright_app.studio.widgets.plot import Plot
 class Workspace(QWidget):
     open_asked = Signal()
     devices_asked = Signal()
+    exported = Signal(object)
 
     def __init__(self, parent: QWidget | None, document: Document, others: Callable[[], Sequence[Document]]) -> None:
         # Qt styles every widget anew whenever an ancestor gets a parent, so the containers are given theirs first.
@@ -61,6 +63,8 @@ class Workspace(QWidget):
         self.graph, self.kernels = ModelGraphPanel(self.inspecting), KernelsPanel(document)
         self.inspector = InspectorPanel(self.inspecting)
         self.file_page: FilePage | None = None
+        self.consent = Consent(self.notice, lambda machine: document.open(machine=machine))
+        document.may_run = self.consent.allows
         listing = Listing(self.editing)
         self.loops, self.dag, self.code = LoopNestPanel(listing), ComputeDagPanel(self.editing), CodePanel(listing)
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
@@ -242,6 +246,8 @@ class Workspace(QWidget):
     def _export(self, command: commands.Export) -> None:
         def receive(event: events.Event) -> None:
             if isinstance(event, events.Exported):
+                self.document.usual_export = command
+                self.exported.emit(command)
                 self.library.show_package(event.package)
                 self.library.notice.tell(f"Exported the library to {event.package.folder}")
                 self.docks.bring_forward(self.library.title)

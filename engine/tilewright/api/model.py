@@ -1,5 +1,6 @@
 """A graph on a machine, and all that can be done with it. Every call blocks, and any thread may make one."""
 
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 from tilewright.api.comparison import Comparison, compare, random_inputs
 from tilewright.api.figures import ModelFigures, figures_of
-from tilewright.api.options import Machine, Source
+from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import added_error
 from tilewright.api.running import Runner
 from tilewright.api.session import Session
@@ -26,7 +27,9 @@ from tilewright.memory.csv_problem import plan_csv
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
 from tilewright.memory.planning import NO_PINS, lay_out
+from tilewright.planning import keeping
 from tilewright.planning.context import Context
+from tilewright.planning.kept import Kept
 from tilewright.planning.pipeline import Member, Planner, Report, checked_contents, export, silent
 from tilewright.planning.plan import ModelSchedule, Plan
 from tilewright.planning.stored import buffer_pins, unpin
@@ -119,16 +122,35 @@ class OpenModel:
             self.context.records.pin(Pin(workload, self.context.pin_key, schedule.to_json(), seed))
         else:
             raise UserError("the schedule is a sketch, with tile sizes left open; give every split its factors")
+        if not seed:
+            keeping.note_pin(self.planner, workload)
 
     @property
     def buffer_pins(self) -> dict[str, str]:
-        return buffer_pins(self.context, self.planner.identity)
+        return buffer_pins(self.context, self.graph, self.planner.identity)
 
     def pin_buffer(self, buffer: str, pool: str | None) -> None:
         pools = [known.name for known in self.target.complete_pools]
         if pool is not None and pool not in pools:
             raise UserError(f"target '{self.target.name}' has no pool '{pool}'; its pools are {', '.join(pools)}")
-        self.context.records.pin_buffer(self.planner.identity, self.target.name, buffer, pool)
+        keeping.pin_buffer(self.planner, buffer, pool)
+
+    def follow(self, held: Held | None) -> None:
+        """Has the model keep to what its project holds, or with None to the records alone."""
+        self.context.fusions(self.graph).hold = None
+        if held:
+            pins = {buffer.removeprefix(f"{self.graph.name}/"): pool for buffer, pool in held.pins.items()}
+            keeping.hold(self.planner, held.plans, pins, held.since)
+
+    def held(self) -> Held:
+        """What would hold it to the plan that it has now. Pins of buffers that have gone are left out."""
+        since, pins = time.time(), self.buffer_pins
+        unused = self.plan().memory.unused_pins if pins else ()
+        return Held((self.kept(),), {buffer: pool for buffer, pool in pins.items() if buffer not in unused}, since)
+
+    def kept(self, report: Report = silent) -> Kept:
+        """What a project would keep of the model now."""
+        return keeping.keep(self.planner, self.planner.schedule(report))
 
 
 def open_models(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tilewright.planning.kept import Kept
 from tilewright.targets import Target
 from tilewright.tensor import Shape
 
@@ -35,3 +36,15 @@ class Machine:
     rule_files: tuple[Path, ...] = ()
     cc: str | None = None
     """The user's own C compiler, to link with."""
+
+
+@dataclass(frozen=True)
+class Held:
+    """What a project holds one of its models to."""
+
+    plans: tuple[Kept, ...] = ()
+    """It follows the first that is its own."""
+    pins: Mapping[str, str] = field(default_factory=dict)
+    """A pool for each of some buffers."""
+    since: float = field(default=0.0, compare=False)
+    """Only trials after this time can displace a kept schedule."""

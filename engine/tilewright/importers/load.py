@@ -86,6 +86,16 @@ def weight_statistics(path: Path, tensor: int) -> Statistics:
             raise UserError("the file has changed; read it again") from error
 
 
+def files_beside(path: Path) -> list[Path]:
+    """Those that hold an ONNX model's external data. Any other file has none."""
+    try:
+        file = open_model(path) if model_format(path) is Format.ONNX else None
+    except UserError:
+        return []
+    with _naming(path):
+        return file.external_files() if file else []
+
+
 @contextmanager
 def _naming(path: Path) -> Iterator[None]:
     try:

@@ -24,7 +24,7 @@ def build_checked(
     context: Context, schedule: ModelSchedule, progress: Progress | None = None
 ) -> list[tuple[BuiltKernel, KernelCheck]] | None:
     """None if some kernel does not compile or is wrong. Its schedule is then ruled out."""
-    checker, obstacle = None, ""
+    checker, obstacle, kept = None, "", context.as_kept(schedule)
     try:
         checker = checking.checker_for(context.target, context.threads)
     except UserError as error:
@@ -46,7 +46,8 @@ def build_checked(
             rule_out(context, workload, pick.schedule, Fault(name, found.fault, is_wrong=True))
             return None
         earlier = tuple(fault.text for fault in context.ruled_out.get(workload, {}).values() if fault.is_wrong)
-        tried_on = context.key.device if pick.measured is not None else ""
+        key, timed = (kept.key, kept.picks[workload.hash]) if kept else (context.key, pick)
+        tried_on = key.device if timed.measured is not None else ""
         return kernel, KernelCheck(workload.hash[:8], subject.label, found, tried_on, earlier)
 
     jobs = [subject for workload, subject in subjects(schedule.kernels).items() if workload in schedule.picks]

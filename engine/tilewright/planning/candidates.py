@@ -68,8 +68,8 @@ def described(workload: Workload, target: Target, threads: int, schedule: Schedu
     return space_of(workload, target, threads).adopt(schedule, rule, completing=False)
 
 
-def hand_made(workload: Workload, target: Target, threads: int, stored: Any) -> Candidate:
-    return described(workload, target, threads, Schedule.from_json(stored), HAND)
+def hand_made(workload: Workload, target: Target, threads: int, stored: Any, rule: str = "") -> Candidate:
+    return described(workload, target, threads, Schedule.from_json(stored), rule or HAND)
 
 
 def completed(workload: Workload, target: Target, threads: int, schedule: Schedule, rule: str) -> Candidate:

@@ -18,8 +18,10 @@ from tilewright.graph import Graph, KernelGraph
 from tilewright.graph.patches import Patching, in_patches
 from tilewright.measure import jobs
 from tilewright.measure.runner import SET_UP_SECONDS
+from tilewright.planning.kept import Hold, Kept
 from tilewright.planning.partition import partition
 from tilewright.planning.patching import default_patching
+from tilewright.planning.plan import ModelSchedule
 from tilewright.records.database import Records
 from tilewright.records.entries import Key
 from tilewright.schedule import Schedule
@@ -41,6 +43,9 @@ class Fault:
 
 class Fusions(dict[tuple[str, Patching | None], KernelGraph]):
     """A model's kernels under each layout and patching that has been asked for."""
+
+    hold: Hold | None = None
+    """Set while the model is a project's."""
 
 
 def home_device(target: Target) -> Device | None:
@@ -162,6 +167,14 @@ class Context(AbstractContextManager["Context"]):
         """They hold all of the graph's weights, so they are kept only while a caller, such as a planner, has them."""
         with self._lock:
             return self._fusions.setdefault(graph, Fusions())
+
+    def hold_of(self, graph: Graph) -> Hold | None:
+        return getattr(self._fusions.get(graph), "hold", None)
+
+    def as_kept(self, plan: ModelSchedule) -> Kept | None:
+        """The plan that the model's project keeps, if this is it."""
+        hold = self.hold_of((plan.kernels.whole or plan.kernels).graph)
+        return hold.as_kept(plan) if hold else None
 
 
 def answer(slot: Slot, job: Cached[..., Result], *arguments: Any, timeout: float = JOB_SECONDS) -> Result:

@@ -1,6 +1,9 @@
 """What a plan costs in its device's unit, when some kernels have been measured and others only estimated."""
 
+from dataclasses import replace
+
 from tilewright.build.report import Latency
+from tilewright.compiler_digest import compiler_digest
 from tilewright.planning.context import Context
 from tilewright.planning.plan import ModelSchedule
 from tilewright.tensor import Workload
@@ -9,6 +12,8 @@ from tilewright.tensor import Workload
 def unit_of(context: Context, plan: ModelSchedule) -> str:
     if context.device:
         return context.device.unit
+    if (hold := context.hold_of((plan.kernels.whole or plan.kernels).graph)) and hold.kept and hold.kept.is_tuned:
+        return hold.kept.latency.unit
     trials = (trial for workload in plan.picks for trial in context.records.best(workload, context.key))
     return next((str(trial.details.get("unit", "seconds")) for trial in trials), "seconds")
 
@@ -25,6 +30,8 @@ def total_cost(context: Context, plan: ModelSchedule) -> float:
 
 
 def latency_of(context: Context, plan: ModelSchedule) -> Latency:
+    if kept := context.as_kept(plan):
+        return kept.latency if kept.compiler == compiler_digest() else replace(kept.latency, device=None)
     is_measured = bool(plan.picks) and all(pick.measured is not None for pick in plan.picks.values())
     device = context.key.device if is_measured else None
     return Latency(plan.whole or total_cost(context, plan), unit_of(context, plan), device)

@@ -10,11 +10,12 @@ from tilewright.graph import Graph, KernelGraph
 from tilewright.memory.limits import MemoryLimit
 from tilewright.planning.candidates import PLAIN, described, replays, start_like, starts
 from tilewright.planning.context import Context, Fault, answer
+from tilewright.planning.kept import Hold
 from tilewright.planning.low_memory import excess
 from tilewright.planning.neighbours import ranked_work
 from tilewright.planning.plan import ModelSchedule, Pick, calls
 from tilewright.planning.space import Candidate
-from tilewright.planning.stored import pinned, starting_kernels, stored_plan
+from tilewright.planning.stored import has_weighed, pinned, starting_kernels, stored_plan
 from tilewright.records.entries import OK, StoredPlan, Trial
 from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
@@ -35,10 +36,17 @@ def assemble(
     """The best plan that is known without a new trial. It may not fit the pools: `fitting` sees to that."""
     stored = stored_plan(context, graph)
     kernels = kernels or starting_kernels(context, graph, stored)
-    pins, workloads, first_of = pinned(context), list(calls(kernels)), dict[object, Workload]()
+    pins, workloads, first_of = pinned(context, graph), list(calls(kernels)), dict[object, Workload]()
     like = {x: first for x in workloads if (first := first_of.setdefault(ranked_work(x), x)) is not x}
 
+    hold = context.hold_of(graph)
+
     def pick(slot: Slot, workload: Workload) -> Pick:
+        own = hold.picks.get(workload) if hold else None
+        if hold and own and (own.origin == "pin" or workload not in pins):
+            if kept := _kept_pick(context, slot, workload, hold, stored):
+                return kept
+            pins.pop(workload, None)
         pin = _pin_pick(context, slot, workload, pins[workload]) if workload in pins else None
         return pin or _record_pick(context, slot, workload, stored) or _first_pick(context, slot, workload, like)
 
@@ -47,6 +55,9 @@ def assemble(
     picks = {workload: found[workload] for workload in workloads}
     as_timed = stored is not None and stored.document.get("compiler") == compiler_digest()
     as_timed = as_timed and all(pick.origin == "plan" and pick.measured for pick in picks.values())
+    if kept := context.as_kept(ModelSchedule(kernels, picks)):
+        return ModelSchedule(kernels, picks, kept.latency.value if all(x.measured for x in picks.values()) else None)
+    as_timed = as_timed and not (hold and any(picks.get(workload) is own for workload, own in hold.picks.items()))
     return ModelSchedule(kernels, picks, stored.seconds if stored and as_timed else None)
 
 
@@ -169,6 +180,38 @@ def _pin_pick(context: Context, slot: Slot, workload: Workload, schedule: Any) -
     rule = next((other.rule for other in context.records.history(workload, context.key, schedule) if other.rule), "pin")
     candidate = _job(context, slot, described, workload, Schedule.from_json(schedule), rule)
     return Pick(candidate.schedule, candidate.rule, "pin", candidate.predicted)
+
+
+def _kept_pick(context: Context, slot: Slot, workload: Workload, hold: Hold, stored: StoredPlan | None) -> Pick | None:
+    """A project's own, unless the records have since found a better one, or found it wrong."""
+    own, steps = hold.picks[workload], hold.picks[workload].schedule.to_json()
+    if not answer(slot, replays, workload, steps):
+        place = hold.kept.places.get(workload.hash, "the project") if hold.kept else ""
+        raise UserError(
+            f"{place}: the schedule of kernel {workload.hash[:8]} does not apply: {_refusal(workload, own.schedule)}; "
+            "mend it, or take that kernel out of the file"
+        )
+    failure = context.records.failure(workload, context.key, steps)
+    if _is_ruled_out(context, workload, steps) or (failure and failure.status == "wrong" and not failure.is_stale):
+        warnings.warn(f"the project's schedule of kernel {workload.hash[:8]} has failed, and is not used", stacklevel=2)
+        return None
+    times = [*(x.created for x in context.records.latest(workload, context.key, 1)), stored.created if stored else 0]
+    if max(times) <= hold.since and workload not in hold.touched:
+        return own
+    if own.origin == "pin":
+        trial = context.records.find(workload, context.key, steps)
+        return Pick.of(trial, "pin") if trial and trial.status == OK else own
+    rival = _record_pick(context, slot, workload, stored)
+    is_faster = rival and rival.measured and own.measured and rival.measured < own.measured
+    return rival if rival and (is_faster or has_weighed(context, workload, own)) else own
+
+
+def _refusal(workload: Workload, schedule: Schedule) -> str:
+    try:
+        schedule.state(workload)
+    except UserError as error:
+        return str(error)
+    return "it leaves tile sizes open"
 
 
 def _record_pick(context: Context, slot: Slot, workload: Workload, stored: StoredPlan | None) -> Pick | None:

@@ -49,9 +49,10 @@ class Planner:
         """The plan's first half, which a user can see and mend even if it cannot be lowered or placed."""
         with self._lock:
             pins = self._with_stored(pins)
-            if self._grounds != (grounds := (self.context.version, pins)):
+            if self._grounds != (grounds := (self.context.version, pins, self._fusions.hold)):
                 fastest = assemble(self.context, self.graph, partial(report, "Scheduling kernels"))
-                self._made = fitted(self.context, fastest, partial(report, "Fitting the pools"), pins)
+                fitting = partial(report, "Fitting the pools")
+                self._made = fastest if self.context.as_kept(fastest) else fitted(self.context, fastest, fitting, pins)
                 self._grounds = grounds
             return self._made
 
@@ -63,7 +64,7 @@ class Planner:
             return made
 
     def _with_stored(self, pins: Mapping[str, str]) -> dict[str, str]:
-        return {**buffer_pins(self.context, self.identity), **pins}
+        return {**buffer_pins(self.context, self.graph, self.identity), **pins}
 
 
 @dataclass(frozen=True)

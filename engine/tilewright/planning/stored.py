@@ -7,26 +7,29 @@ from typing import Any
 from tilewright.compiler_digest import compiler_digest
 from tilewright.graph import LAYOUTS, Graph, KernelGraph
 from tilewright.planning.context import Context
-from tilewright.planning.plan import ModelSchedule, calls
+from tilewright.planning.kept import Hold
+from tilewright.planning.plan import ModelSchedule, Pick, calls
 from tilewright.records.entries import Key, Pin, StoredPlan
 from tilewright.tensor import Workload
 
 FORMAT = 1
 
 
-def in_force(context: Context) -> list[Pin]:
+def in_force(context: Context, graph: Graph | None = None) -> list[Pin]:
     """Every seed, and of each workload's pins that of the context's own key, or else the newest.
 
     A schedule is legal on any number of threads and any device of its instruction set. So a pin holds at every thread
-    count, and one that was made with no device named holds on every device.
+    count, and one that was made with no device named holds on every device. A project's model brings its own.
     """
-    pins = _in_reach(context)
+    pins, hold = _in_reach(context), context.hold_of(graph) if graph else None
+    if hold:
+        pins = [*(pin for pin in pins if pin.seed or hold.heeds_pin_of(pin.workload)), *hold.pins]
     fixed = sorted((pin for pin in pins if not pin.seed), key=lambda pin: pin.key == context.key)
     return [*(pin for pin in pins if pin.seed), *{pin.workload: pin for pin in fixed}.values()]
 
 
-def pinned(context: Context) -> dict[Workload, Any]:
-    return {pin.workload: pin.schedule for pin in in_force(context) if not pin.seed}
+def pinned(context: Context, graph: Graph) -> dict[Workload, Any]:
+    return {pin.workload: pin.schedule for pin in in_force(context, graph) if not pin.seed}
 
 
 def unpin(context: Context, workload: Workload, *, seed: bool = False) -> None:
@@ -35,10 +38,11 @@ def unpin(context: Context, workload: Workload, *, seed: bool = False) -> None:
             context.records.unpin(workload, key, seed=seed)
 
 
-def buffer_pins(context: Context, model: str) -> dict[str, str]:
+def buffer_pins(context: Context, graph: Graph, model: str) -> dict[str, str]:
     """Those to a pool that has since been taken out of the profile stay stored, and have no effect."""
     pools = {pool.name for pool in context.target.complete_pools}
-    stored = context.records.buffer_pins(model, context.target.name)
+    hold = context.hold_of(graph)
+    stored = hold.buffers if hold else context.records.buffer_pins(model, context.target.name)
     return {buffer: pool for buffer, pool in stored.items() if pool in pools}
 
 
@@ -77,7 +81,10 @@ def stored_plan(context: Context, graph: Graph, key: Key | None = None) -> Store
 
 def starting_kernels(context: Context, graph: Graph, stored: StoredPlan | None) -> KernelGraph:
     """In the stored plan's layout, unless a pin was made in another: each layout has kernels of its own."""
-    pins = [pin for pin in in_force(context) if not pin.seed]
+    hold = context.hold_of(graph)
+    if hold and hold.kernels and hold.picks and not _has_better_layout(context, hold, stored):
+        return hold.kernels if hold.is_fitted else context.kernels(graph, hold.kernels.layout)
+    pins = [pin for pin in in_force(context, graph) if not pin.seed]
     layouts = [stored.document["layout"] if stored else LAYOUTS[0]]
     for key in dict.fromkeys(pin.key for pin in pins):
         plan = stored_plan(context, graph, key)
@@ -90,3 +97,14 @@ def starting_kernels(context: Context, graph: Graph, stored: StoredPlan | None) 
         return sum(pin.key == context.key for pin in held), len(held)
 
     return max((context.kernels(graph, layout) for layout in dict.fromkeys(layouts)), key=pins_held)
+
+
+def has_weighed(context: Context, workload: Workload, pick: Pick) -> bool:
+    """Whether the records can tell how a project's pick compares with their own. Times from elsewhere cannot."""
+    return not pick.recorded or context.records.find(workload, context.key, pick.schedule.to_json()) is not None
+
+
+def _has_better_layout(context: Context, hold: Hold, stored: StoredPlan | None) -> bool:
+    if not (stored and hold.kept) or stored.created <= hold.since or stored.document["layout"] == hold.kept.layout:
+        return False
+    return all(pick.origin != "pin" and has_weighed(context, workload, pick) for workload, pick in hold.picks.items())

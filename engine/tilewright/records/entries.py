@@ -91,6 +91,8 @@ class Pin:
     key: Key
     schedule: Any
     seed: bool = False
+    rule: str = field(default="", compare=False)
+    """What proposed it, if no person did. The records do not hold this."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import dataclass_transform
 
-from tilewright.api.options import Machine, Source
+from tilewright.api.options import Held, Machine, Source
 from tilewright.importers.refusals import UnsupportedNodes
 from tilewright.records.entries import Order, TrialFilter
 from tilewright.schedule import Schedule
@@ -34,6 +34,18 @@ class Open(ModelCommand):
 
     source: Source
     machine: Machine = field(default_factory=Machine)
+    held: Held | None = None
+    """What its project holds it to, if it is in one."""
+
+
+class Follow(ModelCommand):
+    """The open model joins a project."""
+
+    held: Held
+
+
+class Choose(ModelCommand):
+    """Gives `Chosen`."""
 
 
 class Close(ModelCommand):

@@ -9,6 +9,7 @@ from tilewright.api.device_list import Entry
 from tilewright.api.exported import Package, SelfTest
 from tilewright.api.figures import ModelFigures
 from tilewright.api.listing import CodeLine
+from tilewright.api.options import Held
 from tilewright.codegen.launches import LaunchFacts
 from tilewright.graph import Graph, KernelGraph
 from tilewright.importers.description import Description
@@ -67,6 +68,11 @@ class KernelsPlanned(Event):
     kernels: KernelGraph
     figures: ModelFigures
     target: Target
+
+
+class Chosen(Event):
+    held: Held
+    """The plan and the pins that an export would have now, as a project keeps them."""
 
 
 class MemoryPlanned(Event):

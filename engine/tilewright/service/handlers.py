@@ -71,6 +71,7 @@ class Service:
         self._session.workers.warm()
         context = self._session.context(command.machine, graph.name)
         model = opened.model = OpenModel(graph, context, command.machine, source)
+        model.follow(command.held)
         self._show(job, opened, model.planner.schedule(job.report))
         job.release()
         job.emit(events.MemoryPlanned, model.plan(job.report).memory, model.buffer_pins)
@@ -79,6 +80,15 @@ class Service:
             opened.has_peaks = context.peaks() is not None
             self._show(job, opened)
         _report_error(job, model)
+
+    @_serve.register
+    def _follow(self, command: commands.Follow, job: Job) -> None:
+        if (opened := self._models.get(command.model)) and opened.model:
+            opened.model.follow(command.held)
+
+    @_serve.register
+    def _choose(self, command: commands.Choose, job: Job) -> None:
+        job.emit(events.Chosen, self._model(command.model).held())
 
     @_serve.register
     def _close(self, command: commands.Close, job: Job) -> None:

@@ -17,7 +17,14 @@ from tilewright.service.events import Done, Notice
 from tilewright.service.handlers import Service
 from tilewright.service.job import Job, Listener
 
-_CHANGES = (commands.Open, commands.Close, commands.PinSchedule, commands.SeedSchedule, commands.PinBuffer)
+_CHANGES = (
+    commands.Open,
+    commands.Follow,
+    commands.Close,
+    commands.PinSchedule,
+    commands.SeedSchedule,
+    commands.PinBuffer,
+)
 """Every later command on the model waits for these."""
 
 _PACKAGE = Path(__file__).parents[1]

@@ -7,7 +7,7 @@ from tilewright.graph import Graph
 from tilewright.measure.subjects import Subject, subjects
 from tilewright.planning import candidates
 from tilewright.planning.context import JOB_SECONDS, Context
-from tilewright.planning.stored import starting_kernels, stored_plan
+from tilewright.planning.stored import has_weighed, starting_kernels, stored_plan
 from tilewright.records.entries import Trial
 from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
@@ -39,6 +39,10 @@ def measure(
         job = (candidates.described, *place, schedule, rule or candidates.HAND)
         candidate = first or slot.call(*job, timeout=JOB_SECONDS)
         trials.adopt_record()
+        own = hold.picks.get(workload) if (hold := context.hold_of(graph)) else None
+        if own and own.schedule != schedule and not has_weighed(context, workload, own):
+            rival = slot.call(candidates.described, *place, own.schedule, own.rule, timeout=JOB_SECONDS)
+            trials.run([rival], insisting=True)  # A project's schedule was timed elsewhere, and is the one to beat.
         best, failure = task.best, records.failure(workload, context.key, schedule.to_json())
         if failure and failure.status == "wrong" and not failure.is_stale:
             return HandResult(failure, best)

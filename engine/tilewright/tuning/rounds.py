@@ -226,7 +226,7 @@ class Round:
         for pin in self._search.new_pins(task):
             task.pins_tried.append(pin)
             blame = f"a pinned or seeded schedule of {task.subject.label} cannot be used"
-            self._try([self._job(candidates.hand_made, pin.schedule, blame=blame)])
+            self._try([self._job(candidates.hand_made, pin.schedule, pin.rule, blame=blame)])
         pins = (pin for pin in self._search.pins if pin.workload == task.workload and not pin.seed)
         found = (context.records.find(task.workload, context.key, pin.schedule) for pin in pins)
         timed = (trial for trial in found if trial and trial.status == OK and not trial.is_stale)

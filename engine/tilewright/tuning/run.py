@@ -189,6 +189,7 @@ class Tuning:
     def _search(self, search: Search) -> bool:
         """Runs the slots until their time is up. Returns whether they had nothing left to gain before that."""
         self._activity, began = "Timing first schedules", self._clock.elapsed
+        search.pins = in_force(self._context, self._graph)
         threads = [self._thread(lambda slot=slot: self._drive(slot, search)) for slot in self._slots]  # type: ignore[misc]
         widened, least = False, _LEAST_SHARE * (self._options.budget - began)
         self._earliest_end = began + least
@@ -212,7 +213,7 @@ class Tuning:
                 if not any(slot.is_claiming for slot in self._slots):
                     break  # what is left is stuck in a custom rule, or about to end
             else:
-                search.pins = in_force(self._context)
+                search.pins = in_force(self._context, self._graph)
                 alive[0].join(_TICK_SECONDS)
         for task in self._scheduler.tasks.values():
             task.surveyed |= task.best is not None  # The end may have come between its time and its other trials.
@@ -288,7 +289,8 @@ class Tuning:
     def _enter_rivals(self, survey_seconds: float) -> None:
         """Other layouts, as far as the budget allows. They would drop the user's pins and choice of kernels."""
         first = self._scheduler.contenders[0]
-        if self._options.only or not pinned(self._context).keys().isdisjoint(task.workload for task in first.calls):
+        pins = pinned(self._context, self._graph)
+        if self._options.only or not pins.keys().isdisjoint(task.workload for task in first.calls):
             return
         if not (self._context.setup.device.exact or self._end_to_end_seconds()):
             return  # nothing would tell a better layout from a quieter moment

@@ -38,6 +38,11 @@ class ExportDialog(Form):
         self.others = {other.number: QCheckBox(plain_title(other.title)) for other in others}
         for other in (other for other in others if other.source.path == document.source.path):
             self.others[other.number].setChecked(other.source.signature != document.source.signature)
+        if usual := document.usual_export:
+            self.name.setText(usual.name or stem)
+            self.folder.setText(str(usual.folder))
+            for number, box in self.others.items():
+                box.setChecked(number in (usual.model, *usual.others))
         for position, box in enumerate(self.others.values()):
             self.fields.addRow("" if position else "Also include", box)
 
@@ -49,4 +54,7 @@ class ExportDialog(Form):
         if (cc := self.compiler.text().strip() or None) != self._document.machine.cc:
             self._document.change_machine(cc=cc)
         others = tuple(number for number, box in self.others.items() if box.isChecked())
-        self._send(commands.Export(self._document.number, folder, self.name.text().strip() or None, others))
+        numbers, usual = (self._document.number, *others), self._document.usual_export
+        if usual and {usual.model, *usual.others} == {*numbers}:
+            numbers = (usual.model, *usual.others)  # in a project's order, from whichever tab
+        self._send(commands.Export(numbers[0], folder, self.name.text().strip() or None, numbers[1:]))

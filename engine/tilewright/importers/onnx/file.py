@@ -1,12 +1,13 @@
 """An ONNX file and the tensors stored in it or beside it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from math import prod
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError, Message  # type: ignore[import-untyped]
 from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.errors import UnsupportedModel, UserError
@@ -50,6 +51,10 @@ class ModelFile:
             return numpy_helper.to_array(tensor)
         except (ValueError, TypeError, KeyError) as error:
             raise DamagedModel(f"tensor '{tensor.name}' is damaged ({error}); export the model again") from error
+
+    def external_files(self) -> list[Path]:
+        entries = (entry for tensor in _tensors_in(self.model) for entry in tensor.external_data)
+        return [self._beside(name) for name in dict.fromkeys(x.value for x in entries if x.key == "location")]
 
     def _external(self, tensor: TensorProto) -> bytes:
         source, offset, length = self.place(tensor)
@@ -118,6 +123,16 @@ def open_model(path: Path) -> ModelFile:
             "this is not an ONNX or TFLite model, or it is truncated or damaged; download or export it again"
         )
     return ModelFile(model, path)
+
+
+def _tensors_in(message: Message) -> Iterator[TensorProto]:
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(inner)
 
 
 def _stored_bytes(tensor: TensorProto) -> int:

@@ -1,0 +1,34 @@
+"""The command line that repeats what the studio shows."""
+
+import hashlib
+from pathlib import Path
+
+from tilewright.api.flags import SEARCH_ONLY, arguments
+from tilewright.api.project import Setup
+from tilewright.api.project_keys import joined
+from tilewright.api.project_saving import alone
+from tilewright.api.settings import settings_of
+from tilewright.records.connection import data_folder
+from tilewright.targets import Target
+from tilewright.targets.profiles import profile_text, save_profile
+
+
+def model_command(setup: Setup, db: Path | None, budget: int | None = None) -> str:
+    """It exports a model that is in no project, or with a budget tunes it. An edited target is written to a file."""
+    (function,), target = setup.functions, setup.machine.target
+    settings = settings_of(setup.machine) | settings_of(alone(function.source)) | {"db": db and db.absolute()}
+    if isinstance(target, Target):
+        digest = hashlib.sha256(profile_text(target).encode()).hexdigest()[:12]
+        save_profile(target, profile := data_folder().absolute() / "profiles" / f"{digest}.toml")
+        settings["target"] = str(profile)
+    if budget:
+        words = ["tune", str(function.source.path), *arguments(settings | {"budget": budget})]
+    else:
+        settings |= {"name": setup.name, "folder": setup.folder, "pins": function.held.pins}
+        words = ["export", str(function.source.path), *arguments(settings, SEARCH_ONLY)]
+    return joined(["tilewright", *words])
+
+
+def project_command(path: Path, db: Path | None, budget: int | None = None) -> str:
+    searching = arguments({"budget": budget, "db": db and db.absolute()}) if budget else []
+    return joined(["tilewright", "build", str(path), *searching])

@@ -1,0 +1,216 @@
+"""Options as the keys of a TOML table, and back. Each is named as its flag is, and a path is relative to a folder."""
+
+import difflib
+import os
+import re
+import shlex
+import subprocess
+import tomllib
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from tilewright.api.examples import EXAMPLES, model_path
+from tilewright.api.flags import FLAGS, Flag, Settings, count, seconds
+from tilewright.api.options import Machine
+from tilewright.api.session import target_of
+from tilewright.errors import UserError
+from tilewright.records.connection import data_folder
+from tilewright.targets import Target, load_target, target_names
+from tilewright.targets.profiles import parse_profile, profile_text
+
+Table = dict[str, Any]
+OF_A_MODEL = [key for key, flag in FLAGS.items() if flag.of == "model"]
+
+
+class Misstated(UserError):
+    def __init__(self, message: str, *keys: str | int) -> None:
+        super().__init__(message)
+        self.keys = keys
+        """The way to the value at fault."""
+
+
+def require_known(table: Table, known: Collection[str]) -> None:
+    for key in (key for key in table if key not in known):
+        if key in (*FLAGS, "pools", "format"):
+            raise Misstated(f"'{key}' holds for all models; move it above the first line in square brackets", key)
+        raise Misstated(f"unknown key '{key}'; use {' or '.join(difflib.get_close_matches(key, known) or known)}", key)
+
+
+def read_keys(table: Table, folder: Path) -> dict[str, Any]:
+    """Keys that are no options are passed over."""
+    settings = {}
+    for key, value in table.items():
+        try:
+            if key == "target" and isinstance(value, dict):
+                settings[key] = _profile(value, key)
+            elif flag := FLAGS.get(key):
+                settings[flag.field] = _moved(flag, _value(flag, value), lambda x: _found(x, folder))
+            if key == "target" and isinstance(name := settings[key], str):
+                load_target(name)
+        except Misstated:
+            raise
+        except (ValueError, UserError) as error:
+            raise Misstated(f"{key}: {error}", key) from error
+    if "pools" in table:
+        base = target_of(Machine(settings.get("target", "host")))
+        settings["target"] = _profile(profile_table(base) | {"pools": table["pools"]})
+    return settings
+
+
+def write_keys(settings: Settings, folder: Path | None) -> Table:
+    """Without a folder, paths stay whole."""
+    table: Table = {}
+    for key, flag in FLAGS.items():
+        if (value := settings.get(flag.field)) is None or (flag.form != "one" and not value):
+            continue
+        if isinstance(value, Target):
+            table |= _target_keys(value)
+        elif flag.form == "pairs":
+            table[key] = {name: _written(flag, own) for name, own in value.items()}
+        else:
+            listed = [_written(flag, own) for own in _each(flag, _moved(flag, value, lambda x: _stated(x, folder)))]
+            table[key] = listed if flag.form == "list" else listed[0]
+    return table
+
+
+def with_whole_paths(settings: Settings) -> dict[str, Any]:
+    """A command line's, so that they hold from any folder."""
+    given = [(flag, settings[flag.field]) for flag in FLAGS.values() if settings.get(flag.field) is not None]
+    return {flag.field: _moved(flag, value, lambda x: _found(x, Path.cwd())) for flag, value in given}
+
+
+def read_model_path(text: object, folder: Path) -> Path:
+    if not isinstance(text, str) or not text or "\0" in text:
+        raise Misstated("a model needs the path of its file, in quotes", "path")
+    try:
+        return model_path(text) if text.startswith("example:") else whole_path(text, folder)
+    except UserError as error:
+        raise Misstated(str(error), "path") from error
+
+
+def whole_path(text: str | Path, folder: Path) -> Path:
+    """Either slash separates folders, so that a project works on any system."""
+    text = text if os.path.lexists(folder / text) else os.path.expanduser(str(text).replace("\\", "/"))  # noqa: PTH111
+    return Path(os.path.normpath(folder / text))
+
+
+def path_text(path: Path, folder: Path | None) -> str:
+    """Relative for what travels with the folder: what lies in it, or in the same repository."""
+    path = Path(os.path.abspath(path))  # noqa: PTH100
+    if folder is None:
+        return str(path)
+    if path.parent == data_folder().absolute() / "examples" and path.stem in EXAMPLES:
+        return f"example:{path.stem}"
+    for own, base in ((path, folder), (path.parent.resolve() / path.name, folder.resolve())):
+        root = next((above for above in (base, *base.parents) if (above / ".git").exists()), base)
+        if own.is_relative_to(root):
+            return Path(os.path.relpath(own, base)).as_posix()
+    return path.as_posix()
+
+
+def profile_table(target: Target) -> Table:
+    return {key: value for key, value in tomllib.loads(profile_text(target)).items() if key != "format"}
+
+
+def words_of(command: str) -> list[str]:
+    return [command] if os.path.isfile(command) else shlex.split(command, posix=os.name != "nt")  # noqa: PTH113
+
+
+def joined(words: list[str]) -> str:
+    """As this system's shell reads them."""
+    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
+
+
+def _value(flag: Flag, value: Any) -> Any:
+    """From what would follow each use of the flag, or from a table of its pairs."""
+    if flag.form == "pairs" and isinstance(value, dict):
+        return {name: flag.parse(_pair_text(flag, own)) for name, own in value.items()}
+    listed = value if isinstance(value, list) and flag.form != "one" else [value]
+    return flag.value_of([_text(flag, own) for own in listed])
+
+
+def _pair_text(flag: Flag, value: Any) -> str:
+    """A shape may be a list of sizes, and several shapes a list of those."""
+    if flag.metavar.partition("=")[2][:1].isdecimal() and type(value) in (int, list):
+        if isinstance(value, list) and not all(type(size) is int for size in value):
+            return ",".join(_pair_text(flag, own) for own in value)
+        return "x".join(map(str, value)) if isinstance(value, list) else str(value)
+    return _text(flag, value)
+
+
+def _text(flag: Flag, value: Any) -> str:
+    kinds = (int,) if flag.parse is count else (int, float, str) if flag.parse is seconds else (str,)
+    if type(value) not in kinds or value == "" or "\0" in str(value):
+        wanted = "text in quotes" if kinds == (str,) else "a whole number" if kinds == (int,) else "a number"
+        raise ValueError(f"{str(value).lower() if isinstance(value, bool) else repr(value)} must be {wanted}")
+    return str(value)
+
+
+def _written(flag: Flag, value: Any) -> Any:
+    return value if type(value) in (int, float) else flag.show(value)
+
+
+def _each(flag: Flag, value: Any) -> list[Any]:
+    return list(value) if flag.form == "list" else [value]
+
+
+def _found(text: str | Path, folder: Path) -> Any:
+    """A word that names no file stays as it is."""
+    path = whole_path(text, folder)
+    if isinstance(text, Path):
+        return path
+    return str(path) if os.path.isfile(path) or text.endswith(".toml") or text.startswith(("./", "../")) else text  # noqa: PTH113
+
+
+def _stated(text: str | Path, folder: Path | None) -> str:
+    return path_text(Path(text), folder) if isinstance(text, Path) or os.path.isfile(text) else text  # noqa: PTH113
+
+
+def _moved(flag: Flag, value: Any, move: Callable[[Any], Any]) -> Any:
+    """The value with each path in it changed."""
+    if flag.parse is Path:
+        moved = list(map(move, _each(flag, value)))
+        return tuple(moved) if flag.form == "list" else moved[0]
+    if flag.key == "target" and isinstance(value, str) and value not in target_names():
+        return move(value)
+    if flag.key == "device" and value.startswith("qemu:"):
+        return f"qemu:{move(value.removeprefix('qemu:'))}"
+    if flag.key == "cc":
+        words = words_of(value)
+        if not words:
+            raise ValueError("the command is empty")
+        return value if (changed := list(map(move, words))) == words else joined(changed)
+    return value
+
+
+def _profile(table: Table, *keys: str) -> Target:
+    try:
+        return parse_profile(tomli_w.dumps(table))
+    except UserError as error:
+        named = re.match(r"(?:unknown key )?'?([\w.\[\]-]+)", str(error))
+        inner = [int(x) if x.isdecimal() else x for x in re.findall(r"[\w-]+", named[1])] if named else []
+        raise Misstated(str(error), *keys, *inner) from error
+
+
+def _target_keys(target: Target) -> Table:
+    """As little as says it: a built-in's name and the pools, or else what differs from it."""
+    own = profile_table(target)
+    if target.name in target_names():
+        if replace(target_of(Machine(target.name)), pools=target.pools) == target:
+            return {"target": target.name, "pools": pool_tables(target)}
+        base = profile_table(load_target(target.name))
+        if base.keys() <= own.keys():
+            return {"target": {"base": target.name, "name": target.name} | _differing(own, base)}
+    return {"target": own}
+
+
+def pool_tables(target: Target) -> list[Table]:
+    return [_differing(pool, {"access": [], "internal": False}) for pool in profile_table(target)["pools"]]
+
+
+def _differing(table: Table, usual: Mapping[str, Any]) -> Table:
+    return {key: value for key, value in table.items() if value != usual.get(key)}
