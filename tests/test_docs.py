@@ -71,7 +71,7 @@ def blocks(text):
 
 def commands(code):
     lines = (re.sub(r"(^|\s)#.*", "", line).strip() for line in code.replace("\\\n", "").splitlines())
-    return [re.sub(r"^(\$ )?(uv run (?!-))?", "", line) for line in lines if line]
+    return [re.sub(r"^(\$ )?(uv run (--group dev )?(?!-))?", "", line) for line in lines if line]
 
 
 def parse(arguments):

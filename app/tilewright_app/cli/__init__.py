@@ -19,6 +19,8 @@ BAD_INPUT, INTERRUPTED = 2, 130
 
 COMMANDS = {
     "studio": "Open the studio. This is what `tilewright [MODEL]` does.",
+    "overview": "Compare a model's library with the usual runtime, and show its size.",
+    "profile": "Time every kernel inside the whole model, and give advice.",
     "inspect": "Show a model's inputs, kernels, work and memory.",
     "tune": "Search for faster schedules.",
     "run": "Run a model on the arrays of an .npz file.",

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.api.figures import KernelFigures, ModelFigures
+from tilewright.api.layers import Layer
 from tilewright.api.model import OpenModel
 from tilewright.api.precision import error_text, precision_name
 from tilewright.graph.model import Value
@@ -87,6 +88,13 @@ def show_kernels(figures: ModelFigures, most: int | None = None) -> None:
             ]
             for k in kernels
         ),
+    )
+
+
+def show_layers(layers: Iterable[Layer], unit: str, *, estimated: bool = False) -> None:
+    show_table(
+        ["Kind of layer", ">Calls", ">Time", ">Share"],
+        ([x.kind, str(x.calls), "~" * estimated + cost(x.time, unit), percent(x.share)] for x in layers),
     )
 
 

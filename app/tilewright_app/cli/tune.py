@@ -11,8 +11,10 @@ from typing import Any
 import click
 
 from tilewright.api.figures import ModelFigures
+from tilewright.api.library_process import why_not_here
 from tilewright.api.model import export_models, function_names, require_exportable
 from tilewright.api.precision import measuring_seconds
+from tilewright.api.race import peer_of
 from tilewright.api.search import Search
 from tilewright.api.session import target_of
 from tilewright.records.entries import OK
@@ -76,6 +78,8 @@ def command(
                 show_error(first.target.precision, error)
         if folder and manifest:
             show_export(folder, manifest)
+        if not stopped and not why_not_here(first) and first.target.backend.in_process:
+            say(f"\n`tilewright overview` shows its lead over {peer_of(sources[0]).title}.")
     if stopped:
         note("Every finished trial is kept. Run `tilewright tune` to go on, or `tilewright export` to use them.")
         raise click.exceptions.Exit(INTERRUPTED)

@@ -13,7 +13,9 @@ from tilewright.api.session import precisions
 from tilewright.errors import UserError
 from tilewright.targets.profiles import load_target, target_names
 from tilewright.targets.target import Target
+from tilewright_app import verdicts
 from tilewright_app.studio.preferences import Preferences
+from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.theme import set_symbol
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import Line, button, label, plain_tip
@@ -24,11 +26,11 @@ WEEK = 7 * 24 * 3600
 class Controls(QToolBar):
     export_asked = Signal()
 
-    def __init__(self, tuning: Tuning) -> None:
+    def __init__(self, tuning: Tuning, surveying: Surveying) -> None:
         super().__init__()
         self.setObjectName("controls")
         self.setContentsMargins(3, 3, 3, 0)
-        self.tuning, self.document = tuning, tuning.document
+        self.tuning, self.surveying, self.document = tuning, surveying, tuning.document
         self.setIconSize(QSize(17, 17))
         self.target, self.device, self.precision = QComboBox(), QComboBox(), QComboBox()
         self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1))
@@ -56,6 +58,7 @@ class Controls(QToolBar):
         for signal in (
             tuning.state_changed,
             tuning.advanced,
+            surveying.changed,
             self.document.activity_changed,
             self.document.figures_changed,
         ):
@@ -196,6 +199,9 @@ class Controls(QToolBar):
         kind = "" if figures and figures.measured else "about "
         self.latency.setText(f"{kind}{self.document.time(latency)} a run" if latency else "")
         self.latency.setToolTip("Some kernels are only estimated; tuning times them" if kind else "The model's latency")
+        if (overview := self.surveying.overview) and overview.basis == "library":
+            self.latency.setText(verdicts.brief(overview))
+            self.latency.setToolTip(plain_tip("\n".join(verdicts.speed(overview)[:2])))
         self._show_activity()
 
     def _show_activity(self) -> None:

@@ -162,7 +162,7 @@ class Document(QObject):
             self.plan_memory()
 
     def _schedules(self) -> dict[str, Schedule]:
-        return {digest: figures.schedule for digest, figures in self.figures.workloads.items()} if self.figures else {}
+        return self.figures.schedules if self.figures else {}
 
     def show_plan(self, plan: MemoryPlan) -> None:
         if self._schedules() != self._planned_for:
@@ -246,7 +246,7 @@ class Document(QObject):
 def _is_long(command: commands.Command) -> bool:
     if isinstance(command, commands.PlanMemory):
         return bool(command.seconds)
-    return isinstance(command, commands.RunSelfTest | commands.FindTradeoffs | commands.Check)
+    return isinstance(command, commands.RunSelfTest | commands.FindTradeoffs | commands.Check | commands.TakeProfile)
 
 
 def _version(path: Path) -> int | None:

@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import QPoint, Qt, QTimer, Signal
-from PySide6.QtGui import QGuiApplication
+from PySide6.QtGui import QGuiApplication, QHideEvent, QShowEvent
 from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
+from tilewright.api.advice import Finding
 from tilewright.api.options import Machine
 from tilewright.api.sources import declared_inputs
 from tilewright.errors import UnsupportedModel, UserError
@@ -36,10 +37,13 @@ from tilewright_app.studio.panels.library import LibraryPanel
 from tilewright_app.studio.panels.loop_nest import LoopNestPanel
 from tilewright_app.studio.panels.memory import MemoryPanel
 from tilewright_app.studio.panels.model_graph import ModelGraphPanel
+from tilewright_app.studio.panels.overview import OverviewPanel
+from tilewright_app.studio.panels.profile import ProfilePanel
 from tilewright_app.studio.panels.records import RecordsPanel
 from tilewright_app.studio.panels.roofline import RooflinePanel
 from tilewright_app.studio.panels.search import SearchPanel
 from tilewright_app.studio.panels.tradeoff import TradeoffPanel
+from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import action, column, label
 from tilewright_app.studio.widgets.notice import Notice
@@ -58,7 +62,9 @@ class Workspace(QWidget):
         self.document, self._others = document, others
         document.setParent(self)
         self.tuning, self.editing = Tuning(document), Editing(document)
-        self.controls, self.notice = Controls(self.tuning), Notice()
+        self.surveying = Surveying(self.tuning)
+        self.controls, self.notice = Controls(self.tuning, self.surveying), Notice()
+        self.overview, self.profile = OverviewPanel(self.surveying), ProfilePanel(self.surveying)
         self.inspecting = Inspecting(document)
         self.graph, self.kernels = ModelGraphPanel(self.inspecting), KernelsPanel(document)
         self.inspector = InspectorPanel(self.inspecting)
@@ -67,11 +73,13 @@ class Workspace(QWidget):
         document.may_run = self.consent.allows
         listing = Listing(self.editing)
         self.loops, self.dag, self.code = LoopNestPanel(listing), ComputeDagPanel(self.editing), CodePanel(listing)
-        self.memory, self.search = MemoryPanel(document), SearchPanel(self.tuning, self.editing)
+        self.memory, self.search = MemoryPanel(document), SearchPanel(self.surveying, self.editing)
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
         self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
         self.library = LibraryPanel(document)
         self.panels = [
+            self.overview,
+            self.profile,
             self.graph,
             self.kernels,
             self.loops,
@@ -124,11 +132,21 @@ class Workspace(QWidget):
         self.graph.picked.connect(self._introduce_inspector, Qt.ConnectionType.SingleShotConnection)
         self.loops.rule_asked.connect(self.ask_for_rule)
         self.dag.menu_asked.connect(self.loops.offer_steps)
+        self.overview.step_asked.connect(self._take_step)
+        self.overview.limits_asked.connect(self.edit_profile)
+        self.profile.action_asked.connect(self._act_on)
         self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
+        self.tuning.state_changed.connect(self._return_to_the_overview)
         self.tuning.started.connect(self.notice.hide)
         for source in (self.graph, self.kernels):
             source.menu_asked.connect(self._offer_kernel_menu)
             source.loops_asked.connect(partial(self.docks.bring_forward, self.loops.title, focus=True))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.surveying.set_in_front(True)
+
+    def hideEvent(self, event: QHideEvent) -> None:
+        self.surveying.set_in_front(False)
 
     def fill_model_menu(self, menu: QMenu) -> None:
         menu.addActions([self.tune, self.stop, self.export])
@@ -171,6 +189,46 @@ class Workspace(QWidget):
 
     def load_rules(self, path: Path) -> None:
         self.document.change_machine(rule_files=(*self.document.machine.rule_files, path))
+
+    def _return_to_the_overview(self) -> None:
+        """It is about to tell what the run was worth. A user who has gone to another view is left there."""
+        if not self.tuning.running and self.search.is_shown and self.surveying.is_automatic:
+            self.docks.bring_forward(self.overview.title)
+
+    def _take_step(self, step: str) -> None:
+        match step:
+            case "memory":
+                overview = self.surveying.overview
+                is_ram = overview and not overview.footprint.flash.excess
+                self.docks.bring_forward((self.tradeoff if is_ram else self.memory).title, focus=True)
+            case "check":
+                self.docks.bring_forward(self.check.title, focus=True)
+                self.check.check(None)
+            case "device":
+                self.controls.device.showPopup()
+            case "tune":
+                self.controls.start()
+            case "profile":
+                self.docks.bring_forward(self.profile.title, focus=True)
+                self.profile.take()
+            case "export":
+                self.ask_to_export()
+
+    def _act_on(self, finding: Finding) -> None:
+        """Its kernel, if it has one, is selected."""
+        match finding.action, self.document.kernel:
+            case "tune", _:
+                self.controls.start()
+            case "threads", _:
+                self.document.change_machine(threads=finding.value)
+            case "precision", _:
+                self.document.change_machine(precision=finding.value)
+            case "loops", _:
+                self.docks.bring_forward(self.loops.title, focus=True)
+            case "tune_kernel", kernel if kernel:
+                self.controls.start((kernel.workload.hash,))
+            case "unpin", kernel if kernel:
+                self.document.send(commands.PinSchedule(self.document.number, kernel.workload, None))
 
     def _prepare_a_plot(self) -> None:
         """One at a time once the model is on show: together they would delay it, or stall the first run."""

@@ -5,8 +5,9 @@ writes kept as an output. Fusion and schedules stay as they are, so a fault in e
 The other runtime rounds too, so a small difference is put to the model in float64.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -108,11 +109,39 @@ def compare(
     source: Source, graph: Graph, contents: Contents, cc: str | None, inputs: Sequence[Array], tolerance: float | None
 ) -> Comparison:
     """`graph` is the one that was read from `source`, before partitioning."""
+    run, written = partial(run_once, contents, cc, inputs), partial(_written, contents, cc, inputs)
+    return _compared(source, graph, contents.target, inputs, tolerance, run, written)
+
+
+def compare_outputs(
+    source: Source, graph: Graph, target: Target, inputs: Sequence[Array], results: Mapping[str, Array]
+) -> Comparison:
+    """The same verdict on a library's results, for far less work, but with no `nodes`."""
+    given, wanted = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
+    reference, allowed = reference_for(source.path, given, wanted, source.signature), _tolerance(graph, target)
+    makers, theirs = {name: node for node in graph.nodes for name in node.outputs}, reference.tensors
+    rows = [
+        _difference(makers.get(name), name, results[name], theirs[name], allowed) for name in results if name in theirs
+    ]
+    if all(row.agrees for row in rows):
+        return Comparison(reference.name, allowed, tuple(rows), ())
+    return _compared(source, graph, target, inputs, None, lambda: results, None)
+
+
+def _compared(
+    source: Source,
+    graph: Graph,
+    target: Target,
+    inputs: Sequence[Array],
+    tolerance: float | None,
+    run: Callable[[], Mapping[str, Array]],
+    written: Callable[[], Mapping[str, Array]] | None,
+) -> Comparison:
     given = dict(zip(graph.inputs, inputs, strict=True))
     makers = {name: node for node in graph.nodes for name in node.outputs}
     wanted = {name: graph.values[name] for name in (*graph.outputs, *makers)}
     reference = reference_for(source.path, given, wanted, source.signature)
-    allowed = _tolerance(graph, contents.target) if tolerance is None else tolerance
+    allowed = _tolerance(graph, target) if tolerance is None else tolerance
 
     def differences(actual: Mapping[str, Array]) -> list[Difference]:
         found = []
@@ -125,10 +154,12 @@ def compare(
     def is_small(row: Difference) -> bool:
         return not row.agrees and row.error <= _SMALL * allowed and graph.values[row.tensor].dtype is DType.FLOAT32
 
-    results, exact = run_once(contents, cc, inputs), dict[str, Array]()
+    results, exact = run(), dict[str, Array]()
     if any(map(is_small, differences(results))) and _is_read_alike(graph, {**given, **reference.tensors}, allowed):
         exact = evaluate_values(graph, given, in_float64=True)
-    outputs, kept = differences(results), _written(contents, cc, inputs)
+    if written is None:
+        return Comparison(reference.name, allowed, tuple(differences(results)), ())
+    outputs, kept = differences(results), written()
     rows = differences({name: kept[name] for name in makers if name in kept})
     if not all(row.agrees for row in outputs):
         # Values inside a fused kernel are never stored, so the evaluator speaks for them.

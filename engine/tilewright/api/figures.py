@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 from tilewright.devices.device import Peaks
 from tilewright.measure.subjects import subjects
@@ -16,6 +17,8 @@ from tilewright.targets import Target
 from tilewright.tensor import Workload
 from tilewright.tuning.roofline import floor, least_flops
 from tilewright.variants.variant import DIRECT
+
+Bound = Literal["arithmetic", "memory", "overhead"]
 
 _OVERHEAD_CYCLES = 2000
 """A kernel that is over sooner than this says more about calls and loops than about the roofline."""
@@ -33,7 +36,10 @@ class KernelFigures:
     """The names of the kernels that run it."""
     flops: int
     arithmetic: float
-    """The float32 operations that are left of `flops` after what an algorithm or a narrow dot product saves."""
+    """The float32 operations that are left of `flops` after what an algorithm or a narrow dot product saves.
+
+    Never more than the device can do in `seconds`: the count cannot see all that a schedule skips, such as padding.
+    """
     bytes: int
     schedule: Schedule
     """The one that an export would use."""
@@ -49,9 +55,11 @@ class KernelFigures:
     share: float
     """Of the model's time, all calls together."""
     share_of_peak: float
-    """Above 1 where an algorithm or an instruction saves multiplications."""
+    """Of the device's arithmetic that `arithmetic` uses, so at most 1."""
     share_of_roofline: float
     """The time that the arithmetic or the memory traffic must take, whichever is longer, over `seconds`."""
+    bound: Bound
+    """What holds it back."""
     finding: str
 
     @property
@@ -72,7 +80,7 @@ class ModelFigures:
     """By hash, in the order of their first calls."""
     peak_flops: float
     bandwidths: tuple[float, ...]
-    """Of each cache, nearest first, and last of memory."""
+    """Of each cache, nearest first, and last of memory. The first is at least what any of the kernels has shown."""
     peaks_measured: bool
     flops: int
     seconds: float
@@ -81,23 +89,31 @@ class ModelFigures:
     latency: float
     """Of one whole inference, if this very plan has been timed. Otherwise the sum."""
 
+    @property
+    def schedules(self) -> dict[str, Schedule]:
+        return {digest: kernel.schedule for digest, kernel in self.workloads.items()}
 
-def figures_of(context: Context, plan: ModelSchedule, measured_peaks: Peaks | None) -> ModelFigures:
+
+def figures_of(
+    context: Context, plan: ModelSchedule, measured_peaks: Peaks | None, timed: Mapping[Workload, float] | None = None
+) -> ModelFigures:
+    """A profile gives the costs that it has `timed`, in place of the trials'."""
     unit = unit_of(context, plan)
     cycle = 1 / context.target.clock_hz if unit == "seconds" else 1.0
     peaks = measured_peaks or _nominal_peaks(context.target, context.threads, cycle)
     names: dict[Workload, list[str]] = defaultdict(list)
     for kernel in plan.kernels.kernels:
         names[kernel.workload].append(kernel.name)
-    costs = costs_of(context, plan)
+    costs = costs_of(context, plan) if timed is None else dict.fromkeys(plan.picks, 0.0) | dict(timed)
     total = sum(costs[workload] * len(calls) for workload, calls in names.items())
     rows = {}
     for workload, subject in subjects(plan.kernels).items():
         pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
-        arithmetic = _least_arithmetic(workload, pick.schedule.variant, context.target)
-        computing = arithmetic / peaks.flops / cost
+        arithmetic = min(_least_arithmetic(workload, pick.schedule.variant, context.target), peaks.flops * cost)
+        computing = min(1.0, arithmetic / peaks.flops / cost)
         traffic = floor(workload, 0, subject.footprint, peaks, context.target, context.threads) / cost
-        finding = _finding(computing, traffic, cost / cycle, pick.schedule.variant)
+        bound, finding = _finding(computing, traffic, cost / cycle, pick.schedule.variant)
+        measured = pick.measured is not None or timed is not None
         guess = "estimated" if pick.stale is None else "timed by another release"
         first = context.records.first(workload, context.key)
         rows[workload.hash] = KernelFigures(
@@ -112,21 +128,23 @@ def figures_of(context: Context, plan: ModelSchedule, measured_peaks: Peaks | No
             rule=pick.rule,
             pinned=pick.origin == "pin",
             seconds=cost,
-            measured=pick.measured is not None,
+            measured=measured,
             stale=pick.stale is not None,
             first_seconds=first.seconds if first else None,
             trials=context.records.tried(workload, context.key),
             share=costs[workload] * len(names[workload]) / (total or 1),
-            share_of_peak=dag.flops / cost / peaks.flops,
+            share_of_peak=computing,
             share_of_roofline=min(1.0, max(computing, traffic)),
-            finding=finding if pick.measured is not None else f"{finding} ({guess})",
+            bound=bound,
+            finding=finding if measured else f"{finding} ({guess})",
         )
+    nearest, *further = peaks.bandwidths
     return ModelFigures(
         key=context.key,
         unit=unit,
         workloads=rows,
         peak_flops=peaks.flops,
-        bandwidths=peaks.bandwidths,
+        bandwidths=(max([nearest, *(row.bytes / row.seconds for row in rows.values())]), *further),
         peaks_measured=measured_peaks is not None,
         flops=sum(row.flops * row.count for row in rows.values()),
         seconds=total,
@@ -148,11 +166,11 @@ def _least_arithmetic(workload: Workload, variant: str, target: Target) -> float
     return dag.flops if plain else least_flops(workload, target, [variant]) or dag.flops
 
 
-def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> str:
+def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> tuple[Bound, str]:
     """`arithmetic` and `traffic` are the shares of the kernel's time that each must take."""
     if cycles < _OVERHEAD_CYCLES and max(arithmetic, traffic) < 0.5:
-        return "too small to reach either peak"
+        return "overhead", "too small to reach either peak"
     if traffic > arithmetic:
-        return f"memory-bound: {min(traffic, 1):.0%} of bandwidth"
+        return "memory", f"memory-bound: {min(traffic, 1):.0%} of bandwidth"
     saving = "" if variant == DIRECT else f", as {variant}"
-    return f"compute-bound: {min(arithmetic, 1):.0%} of peak{saving}"
+    return "arithmetic", f"compute-bound: {arithmetic:.0%} of peak{saving}"

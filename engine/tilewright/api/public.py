@@ -19,6 +19,8 @@ from tilewright.api.expression import graph_of
 from tilewright.api.legend import explained, legend_of
 from tilewright.api.model import OpenModel, export_models
 from tilewright.api.options import Machine, Source
+from tilewright.api.overview import Overview, survey
+from tilewright.api.profile import Profile, profile
 from tilewright.api.running import Runner
 from tilewright.api.search import Search
 from tilewright.api.session import Session
@@ -108,9 +110,7 @@ class Model(AbstractContextManager["Model"]):
 
     def tune(self, budget: float, *, schedule_rules: Mapping[str, str | None] | None = None) -> float:
         """Searches for `budget` seconds, and returns the cost of one inference in the device's unit."""
-        if not 0 < budget < math.inf:
-            raise UserError(f"the budget is a number of seconds above 0, not {budget}")
-        model = self._open()
+        model, budget = self._open(), _seconds(budget)
         _unload(self._loaded)
         with closing(Search([model, *self._further], budget, schedule_rules or {}).events()) as events:
             for event in events:
@@ -134,6 +134,19 @@ class Model(AbstractContextManager["Model"]):
         if tolerance is not None and not tolerance >= 0:
             raise UserError(f"the tolerance is a share of an output's largest value, from 0 up, not {tolerance}")
         return model.checker(None if inputs is None else _arrays(model.graph, inputs), tolerance)()
+
+    def overview(self, inputs: Mapping[str, ArrayLike] | None = None, *, budget: float = 1.0) -> Overview:
+        """Latency beside ONNX Runtime or LiteRT, agreement, size and memory, as `tilewright overview` gives them."""
+        model = self._open()
+        arrays = None if inputs is None else _arrays(model.graph, inputs)
+        *_, fullest = survey(model, self._session.workers, _seconds(budget), arrays)
+        return fullest
+
+    def profile(self, inputs: Mapping[str, ArrayLike] | None = None, *, budget: float = 1.0) -> Profile:
+        """Times every kernel inside the whole model and gives advice, as `tilewright profile` does."""
+        model = self._open()
+        arrays = None if inputs is None else _arrays(model.graph, inputs)
+        return profile(model, self._session.workers, _seconds(budget), arrays)
 
     def reset(self) -> None:
         """Puts a stateful model back as it was before its first `run`."""
@@ -201,6 +214,12 @@ class Kernel:
         """Has `run` and `export` use the schedule whatever the search finds. None unpins."""
         self._owner._open().pin(self._workload, schedule)
         _unload(self._owner._loaded)
+
+
+def _seconds(budget: float) -> float:
+    if not 0 < budget < math.inf:
+        raise UserError(f"the budget is a number of seconds above 0, not {budget}")
+    return budget
 
 
 def _arrays(graph: Graph, given: Mapping[str, ArrayLike]) -> list[Array]:

@@ -4,50 +4,90 @@ That runtime gets a process of its own and a pause after each turn, since an idl
 """
 
 import importlib
+import importlib.util
+import math
 import os
 import time
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from functools import partial
 
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
 from tilewright.api.running import Timing, times_of
 from tilewright.errors import UserError
-from tilewright.importers.references import litert_call
+from tilewright.extras import how_to_install
+from tilewright.graph import Value
+from tilewright.importers.load import Format, model_format
+from tilewright.importers.references import cut_onnx, litert_call
 from tilewright.planning.pipeline import Report
 from tilewright.targets import usable_processors
-from tilewright.temporary import temporary_folder
 from tilewright.tensor import Array
 from tilewright.workers.worker import Worker, WorkerLost
 
 OURS = "tilewright"
-_TURNS = 5
+_TURNS, _LEAST_TURNS = 5, 2
 _SETTLING_SECONDS = 0.1
 _OPENING_SECONDS = 600
 
 Call = Callable[[], object]
+Timer = Callable[[float], list[float]]
+"""Runs a model for about so many seconds, and gives the time of each run."""
 
 
-def _onnxruntime(source: Source, inputs: dict[str, Array], threads: int) -> Call:
+def _onnxruntime(source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> Call:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
-    options = runtime.SessionOptions()
+    options, model = runtime.SessionOptions(), str(source.path)
     options.intra_op_num_threads, options.log_severity_level = threads, 4
-    session = runtime.InferenceSession(str(source.path), options, providers=["CPUExecutionProvider"])
+    if is_cut := source.cut_inputs or source.cut_outputs:
+        options.add_session_config_entry(
+            "session.model_external_initializers_file_folder_path", str(source.path.parent)
+        )
+    session = runtime.InferenceSession(
+        cut_onnx(source.path, inputs, outputs).SerializeToString() if is_cut else model,
+        options,
+        providers=["CPUExecutionProvider"],
+    )
     return lambda: session.run(None, inputs)
 
 
-def _litert(source: Source, inputs: dict[str, Array], threads: int) -> Call:
+def _litert(source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> Call:
+    if source.cut_inputs or source.cut_outputs:
+        raise UserError("LiteRT would run the whole model, so a graph that is cut cannot be timed against it")
     runtime = importlib.import_module("ai_edge_litert.interpreter")
     return litert_call(
         runtime.Interpreter(str(source.path), num_threads=threads), source.path, source.signature, inputs
     )
 
 
-PEERS = {"onnxruntime": (_onnxruntime, "onnxruntime"), "litert": (_litert, "ai-edge-litert")}
-"""How each is opened, with its own default optimisations, and the package that holds it."""
+@dataclass(frozen=True)
+class Peer:
+    name: str
+    """What `--against` takes, and the extra that holds it."""
+    title: str
+    module: str
+    open: Callable[[Source, dict[str, Array], dict[str, Value], int], Call]
+    """With its own default optimisations."""
+
+    @property
+    def is_installed(self) -> bool:
+        importlib.invalidate_caches()  # It may have been installed while the studio was open.
+        return importlib.util.find_spec(self.module) is not None
+
+
+PEERS = {
+    "onnxruntime": Peer("onnxruntime", "ONNX Runtime", "onnxruntime", _onnxruntime),
+    "litert": Peer("litert", "LiteRT", "ai_edge_litert", _litert),
+}
 
 _opened: list[Call] = []
+
+
+def peer_of(source: Source) -> Peer:
+    """The runtime that reads the model's file."""
+    return PEERS["litert" if model_format(source.path) is Format.TFLITE else "onnxruntime"]
 
 
 def race(
@@ -60,43 +100,62 @@ def race(
         with closing(model.runner(report)) as runner:
             report("Timing", 0, 0)
             return {OURS: Timing.of(runner.times(inputs, seconds))}
-    times: dict[str, list[float]] = {name: [] for name in filter(None, (OURS, peer))}
-    turn = seconds / _TURNS / len(times)
-    with temporary_folder() as folder, closing(Worker(folder)) as worker:
-        if peer:
-            _open_apart(worker, peer, model, inputs)
+    with closing(model.context.workers.extra()) as worker:
+        theirs = {peer: open_peer(worker, PEERS[peer], model, inputs)} if peer else {}
         with closing(model.runner(report)) as runner:
-            for number in range(_TURNS):
-                report("Timing", number, _TURNS)
-                times[OURS] += runner.times(inputs, turn)
-                if peer:
-                    time.sleep(_SETTLING_SECONDS)
-                    times[peer] += worker.call(_take_turn, turn, timeout=turn + _OPENING_SECONDS)
-                    time.sleep(_SETTLING_SECONDS)
+            return in_turns(model, {OURS: partial(runner.times, inputs), **theirs}, seconds, report)
+
+
+def in_turns(
+    model: OpenModel, timers: Mapping[str, Timer], seconds: float, report: Report, patience: float = math.inf
+) -> dict[str, Timing]:
+    """A model so slow that its turns outlast the seconds of `patience` gets fewer."""
+    times: dict[str, list[float]] = {name: [] for name in timers}
+    end = time.monotonic() + patience
+    for number in range(_TURNS):
+        if number >= _LEAST_TURNS and time.monotonic() > end:
+            break
+        report("Timing", number, _TURNS)
+        for name, timer in timers.items():
+            with quiet(model):
+                times[name] += timer(seconds / _TURNS / len(timers))
+            if len(timers) > 1 and model.context.threads > 1:
+                time.sleep(_SETTLING_SECONDS)
     return {name: Timing.of(taken) for name, taken in times.items()}
 
 
-def _open_apart(worker: Worker, peer: str, model: OpenModel, inputs: Sequence[Array]) -> None:
-    source = model.source
-    if source is None or source.cut_inputs or source.cut_outputs:
-        raise UserError(f"{peer} would run the whole model, so a graph that is cut cannot be timed against it")
-    named = dict(zip(model.graph.inputs, inputs, strict=True))
+@contextmanager
+def quiet(model: OpenModel) -> Iterator[None]:
+    """Waits until the program's workers neither compile nor time, and keeps them so."""
+    with model.context.workers.claims.claim(usable_processors()):
+        yield
+
+
+def open_peer(worker: Worker, peer: Peer, model: OpenModel, inputs: Sequence[Array]) -> Timer:
+    """Has the worker load the model, or the same cut of it, into that runtime."""
+    source, graph = model.source, model.graph
+    assert source is not None
+    named, outputs = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
     threads = min(model.context.threads, len(usable_processors()))  # as the library has it
     try:
-        worker.call(_open, peer, source, named, threads, timeout=_OPENING_SECONDS)
+        worker.call(_open, peer, source, named, outputs, threads, timeout=_OPENING_SECONDS)
     except WorkerLost as lost:
-        raise UserError(f"{source.path}: {peer} cannot run this model: {lost}") from lost
+        if lost.status == "interrupted":
+            raise
+        raise UserError(f"{source.path}: {peer.name} cannot run this model: {lost}") from lost
+    return lambda seconds: worker.call(_take_turn, seconds, timeout=seconds + _OPENING_SECONDS)
 
 
-def _open(peer: str, source: Source, inputs: dict[str, Array], threads: int) -> None:
-    opener, package = PEERS[peer]
+def _open(peer: Peer, source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> None:
     try:
-        _opened.append(opener(source, inputs, threads))
+        _opened.append(peer.open(source, inputs, outputs, threads))
         _opened[-1]()
     except ImportError as error:
-        raise UserError(f"--against {peer} needs the package {package}; install it beside Tilewright") from error
+        raise UserError(f"timing this model against {peer.title} needs it; {how_to_install(peer.name)}") from error
+    except UserError:
+        raise
     except Exception as error:  # The runtimes' errors share no other base class.
-        raise UserError(f"{source.path}: {peer} cannot run this model: {error}") from error
+        raise UserError(f"{source.path}: {peer.name} cannot run this model: {error}") from error
 
 
 def _take_turn(seconds: float) -> list[float]:

@@ -39,6 +39,11 @@ class Runner:
         with self._calling():
             return times_of(self._model.bind(inputs), seconds)
 
+    def step_times(self, inputs: Sequence[Array]) -> list[float]:
+        """Of one inference."""
+        with self._calling():
+            return [seconds for _, seconds in self._model.profile(inputs)]
+
     @contextmanager
     def _calling(self) -> Iterator[None]:
         try:

@@ -1,7 +1,8 @@
 """Export: from compiled models to a folder that drops into any build, or to the same library loaded here."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
@@ -76,15 +77,25 @@ def load_library(contents: Contents, cc: str | None = None) -> loader.Library:
     target, host = contents.target, host_target()
     if (target.architecture, target.system) != (host.architecture, host.system):
         raise UserError(f"code for target '{target.name}' cannot run on this machine; use the target 'host'")
+    with built_library(contents, cc) as (folder, _):
+        return loader.Library(folder)
+
+
+@contextmanager
+def built_library(contents: Contents, cc: str | None) -> Iterator[tuple[Path, Manifest]]:
+    """A temporary folder with the library and its manifest."""
     with temporary_folder(runnable=True) as folder:
         try:
-            manifest = build_library(contents, Toolset(target, cc), "library", folder, static=False)
+            if contents.target.source:
+                manifest = write_source(contents, "library", folder)
+            else:
+                manifest = build_library(contents, Toolset(contents.target, cc), "library", folder, static=False)
         except OSError as error:
             raise UserError(
                 f"cannot build the library in '{folder.parent}': {error.strerror}; mend that or set TMPDIR"
             ) from error
         (folder / MANIFEST).write_text(json.dumps(manifest), "utf-8")
-        return loader.Library(folder)
+        yield folder, manifest
 
 
 def _cmake_targets(manifest: Manifest, target: Target) -> str:

@@ -19,6 +19,7 @@ from tilewright.compiler_digest import compiler_digest
 from tilewright.devices.catalogue import find_device
 from tilewright.devices.device import Device
 from tilewright.errors import UserError
+from tilewright.extras import how_to_install
 from tilewright.targets import Target, usable_cores
 from tilewright.temporary import lasting_folder
 from tilewright.workers.pool import MOST_WORKERS, Workers
@@ -166,7 +167,7 @@ def connect(address: str, target: Target) -> Cluster:
     try:
         import distributed
     except ImportError as error:
-        raise UserError("--device dask needs Dask; install it with: pip install 'tilewright[dask]'") from error
+        raise UserError(f"--device dask needs Dask; {how_to_install('dask')}") from error
     name = f"dask:{address}" if address else "dask"
     with contextlib.ExitStack() as owned:
         scheduler = address or owned.enter_context(_local_cluster())

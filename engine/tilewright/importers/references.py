@@ -14,6 +14,7 @@ import numpy as np
 from onnx import ModelProto, helper, numpy_helper
 
 from tilewright.errors import UserError
+from tilewright.extras import how_to_install
 from tilewright.graph import Value
 from tilewright.importers import tflite
 from tilewright.importers.load import Format, model_format
@@ -34,15 +35,15 @@ def reference_for(
     path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value], signature: str | None = None
 ) -> Reference:
     """Those of the wanted tensors that the file names. Each runtime's inexact optimisations are off."""
-    run, name, package = (
-        (partial(_litert, signature), "LiteRT", "ai-edge-litert")
+    run, name, package, extra = (
+        (partial(_litert, signature), "LiteRT", "ai-edge-litert", "litert")
         if model_format(path) is Format.TFLITE
-        else (_onnxruntime, "ONNX Runtime", "onnxruntime")
+        else (_onnxruntime, "ONNX Runtime", "onnxruntime", "onnxruntime")
     )
     try:
         tensors = run(path, inputs, wanted)
     except ImportError as error:
-        raise UserError(f"checking this model needs {name}; install it with: pip install {package}") from error
+        raise UserError(f"checking this model needs {name}; {how_to_install(extra)}") from error
     except UserError:
         raise
     except Exception as error:  # the runtimes' errors share no other base class
@@ -59,10 +60,14 @@ def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, V
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
-    model = _exposed(_of_tensors(with_members(open_model(path), inputs).model, wanted), inputs, wanted)
+    model = cut_onnx(path, inputs, wanted)
     session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     names = [item.name for item in model.graph.output]
     return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+
+
+def cut_onnx(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> ModelProto:
+    return _exposed(_of_tensors(with_members(open_model(path), inputs).model, wanted), inputs, wanted)
 
 
 def _of_tensors(model: ModelProto, wanted: Mapping[str, Value]) -> ModelProto:

@@ -95,6 +95,15 @@ class Runner:
             self.forget(loser.symbol)
         return timing
 
+    def time(self, compiled: Compiled, seconds: float) -> float:
+        """The cost of a kernel with no rival, checked only on ordinary inputs. Call it while the slot is `timing`."""
+        seconds += self._slot.patience
+        if self._setup.device.exact:
+            return self._call(jobs.run, compiled.symbol, seconds=seconds)
+        cost = self._call(jobs.run_and_time, compiled.symbol, None, self._subject.footprint, seconds=seconds)
+        assert isinstance(cost, float)
+        return cost
+
     def check(self, compiled: Compiled, seconds: float) -> Finding:
         """On ordinary and harsh inputs."""
         self._call(jobs.run, compiled.symbol, seconds=seconds + self._slot.patience)

@@ -29,7 +29,7 @@ def copied_runs(workload: Workload) -> tuple[Run, ...]:
     The kernel is evaluated on its elements' own addresses, so layouts and fused reshapes need no special case.
     """
     dag = workload.dag
-    if len(dag.outputs) != 1 or not dag.inputs or not all(_only_moves(stage.body) for stage in dag.stages):
+    if len(dag.outputs) != 1 or not dag.inputs or not all(only_moves(stage.body) for stage in dag.stages):
         return ()
     if any(tensor.constant for tensor in dag.inputs) or sum(tensor.size for tensor in dag.tensors) > _MOST_ELEMENTS:
         return ()
@@ -50,13 +50,13 @@ def copied_runs(workload: Workload) -> tuple[Run, ...]:
     return tuple(runs)
 
 
-def _only_moves(body: object) -> bool:
+def only_moves(body: object) -> bool:
     match body:
         case Load(indices=indices):
             return not any(isinstance(node, Load) or _is_checked(node) for node in walk(indices))
         case Op(Opcode.SELECT | Opcode.PICK, (choice, *options)):
             by_position = axes_in(choice) and not any(isinstance(node, Load) for node in walk([choice]))
-            return bool(by_position) and all(map(_only_moves, options))
+            return bool(by_position) and all(map(only_moves, options))
     return False
 
 

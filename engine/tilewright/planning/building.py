@@ -6,7 +6,7 @@ from tilewright.build.objects import compiled
 from tilewright.build.report import Finding, KernelCheck
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.errors import UserError
-from tilewright.measure import checking
+from tilewright.measure.checking import checker_for
 from tilewright.measure.subjects import Subject, subjects
 from tilewright.planning.context import Context, Fault, answer
 from tilewright.planning.picks import give_up_compiling, rule_out
@@ -14,19 +14,24 @@ from tilewright.planning.plan import ModelSchedule
 from tilewright.records.entries import Trial
 from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
-from tilewright.workers.pool import Progress, spread
+from tilewright.workers.pool import Progress, Workers, spread
 from tilewright.workers.slots import Slot
 
 BUILD_SECONDS = 300
 
 
 def build_checked(
-    context: Context, schedule: ModelSchedule, progress: Progress | None = None
+    context: Context,
+    schedule: ModelSchedule,
+    progress: Progress | None = None,
+    *,
+    workers: Workers | None = None,
+    checking: bool = True,
 ) -> list[tuple[BuiltKernel, KernelCheck]] | None:
     """None if some kernel does not compile or is wrong. Its schedule is then ruled out."""
     checker, obstacle, kept = None, "", context.as_kept(schedule)
     try:
-        checker = checking.checker_for(context.target, context.threads)
+        checker = checker_for(context.target, context.threads) if checking else None
     except UserError as error:
         obstacle = str(error)
 
@@ -51,7 +56,7 @@ def build_checked(
         return kernel, KernelCheck(workload.hash[:8], subject.label, found, tried_on, earlier)
 
     jobs = [subject for workload, subject in subjects(schedule.kernels).items() if workload in schedule.picks]
-    slots = context.workers.slots(checker.cores if checker else 1)
+    slots = (workers or context.workers).slots(checker.cores if checker else 1)
     sound = list(filter(None, spread(slots, build, jobs, progress)))
     return sound if len(sound) == len(jobs) else None
 

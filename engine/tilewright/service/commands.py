@@ -147,6 +147,22 @@ class Check(ModelCommand):
     """An .npz file; None for random inputs."""
 
 
+class Estimate(ModelCommand):
+    """Gives `Surveyed` from the plan alone, with nothing compiled or run."""
+
+
+class QuietCommand(ModelCommand):
+    """It times things, so it waits until the engine has no other heavy work, and is cancelled when some arrives."""
+
+
+class Survey(QuietCommand):
+    """Builds and times the library, beside the runtime that reads the model's file. Gives `Surveyed` as it goes."""
+
+
+class TakeProfile(QuietCommand):
+    """Gives `Profiled`. It goes ahead of a `Survey`."""
+
+
 class RecordsCommand(Command):
     """Served beside other work, so it never waits for a tuning or an export."""
 

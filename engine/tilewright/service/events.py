@@ -10,6 +10,8 @@ from tilewright.api.exported import Package, SelfTest
 from tilewright.api.figures import ModelFigures
 from tilewright.api.listing import CodeLine
 from tilewright.api.options import Held
+from tilewright.api.overview import Overview
+from tilewright.api.profile import Profile
 from tilewright.codegen.launches import LaunchFacts
 from tilewright.graph import Graph, KernelGraph
 from tilewright.importers.description import Description
@@ -115,6 +117,14 @@ class SelfTested(Event):
 
 class Checked(Event):
     comparison: Comparison
+
+
+class Surveyed(Event):
+    overview: Overview
+
+
+class Profiled(Event):
+    profile: Profile
 
 
 class RecordsPage(Event):

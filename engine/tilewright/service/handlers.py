@@ -1,8 +1,8 @@
 """What each command does. These methods run on the jobs' threads."""
 
 import threading
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial, singledispatchmethod
 
@@ -12,10 +12,13 @@ from tilewright.api.describing import describe_file, weight_statistics
 from tilewright.api.device_list import entries
 from tilewright.api.device_trial import try_device
 from tilewright.api.exported import read_package, self_test
+from tilewright.api.figures import ModelFigures
 from tilewright.api.listing import code_of
 from tilewright.api.model import OpenModel, export_models
 from tilewright.api.options import Source
+from tilewright.api.overview import Overview, estimate, survey
 from tilewright.api.precision import error_text
+from tilewright.api.profile import profile
 from tilewright.api.search import Search
 from tilewright.api.session import Session
 from tilewright.api.sources import read_graph
@@ -24,6 +27,7 @@ from tilewright.graph import Graph
 from tilewright.planning.fitting import tradeoffs
 from tilewright.planning.plan import ModelSchedule
 from tilewright.records.exchange import export_records, import_records
+from tilewright.schedule import Schedule
 from tilewright.service import commands, events
 from tilewright.service.job import Job
 from tilewright.tuning import events as search
@@ -45,6 +49,7 @@ class _Opened:
     model: OpenModel | None = None
     has_peaks: bool = False
     is_tuning: bool = False
+    shown: Mapping[str, Schedule] | None = None
 
 
 class Service:
@@ -63,7 +68,7 @@ class Service:
     @_serve.register
     def _open(self, command: commands.Open, job: Job) -> None:
         source, earlier = command.source, self._models.pop(command.model, None)
-        origin = replace(source, schedule_rules={}), source.path.stat().st_mtime_ns if source.path.exists() else 0
+        origin = _origin(source)
         graph = earlier.graph if earlier and earlier.origin == origin else read_graph(source)
         opened = self._models[command.model] = _Opened(origin, graph)
         job.emit(events.GraphLoaded, graph)
@@ -195,6 +200,35 @@ class Service:
         job.emit(events.Checked, _apart(job, checker, _CHECK_SECONDS))
 
     @_serve.register
+    def _estimate(self, command: commands.Estimate, job: Job) -> None:
+        self._show_overview(job, command, estimate(self._model(command.model), job.report))
+
+    @_serve.register
+    def _survey(self, command: commands.Survey, job: Job) -> None:
+        model = self._model(command.model)
+        if (origin := self._models[command.model].origin) != _origin(origin[0]):
+            raise UserError(f"{origin[0].path.name} has changed since it was read; read it again to compare it")
+        with _own_workers(job) as workers, closing(survey(model, workers, report=job.report)) as overviews:
+            for overview in overviews:
+                self._show_overview(job, command, overview)
+
+    @_serve.register
+    def _take_profile(self, command: commands.TakeProfile, job: Job) -> None:
+        with _own_workers(job) as workers:
+            found = profile(self._model(command.model), workers, report=job.report)
+        self._catch_up(job, command, found.figures)
+        job.emit(events.Profiled, found)
+
+    def _show_overview(self, job: Job, command: commands.ModelCommand, overview: Overview) -> None:
+        self._catch_up(job, command, overview.figures)
+        job.emit(events.Surveyed, overview)
+
+    def _catch_up(self, job: Job, command: commands.ModelCommand, figures: ModelFigures) -> None:
+        """Another program's trials may have changed the plan since the client last saw it."""
+        if (opened := self._models.get(command.model)) and opened.model and opened.shown != figures.schedules:
+            self._show(job, opened)
+
+    @_serve.register
     def _browse(self, command: commands.BrowseRecords, job: Job) -> None:
         records = self._session.records
         trials = tuple(records.page(command.matching, command.offset, command.count, command.order))
@@ -247,7 +281,12 @@ class Service:
         with self._showing:
             plan = plan or opened.model.planner.schedule()
             figures = opened.model.figures(plan, measuring_peaks=opened.has_peaks)
+            opened.shown = figures.schedules
             job.emit(events.KernelsPlanned, plan.kernels, figures, opened.model.target)
+
+
+def _origin(source: Source) -> tuple[Source, int]:
+    return replace(source, schedule_rules={}), source.path.stat().st_mtime_ns if source.path.exists() else 0
 
 
 def _report_error(job: Job, model: OpenModel) -> None:
@@ -258,5 +297,11 @@ def _report_error(job: Job, model: OpenModel) -> None:
 
 def _apart(job: Job, work: Callable[[], Result], timeout: float) -> Result:
     """Long work goes to a process of its own, which holds up no hand edit and ends when the job is cancelled."""
-    with Workers(1, yielding=True) as workers, job.steering(lambda: workers.close() if job.stopped else None):
+    with _own_workers(job, 1) as workers:
         return workers.call(work, timeout=timeout)
+
+
+@contextmanager
+def _own_workers(job: Job, count: int | None = None) -> Iterator[Workers]:
+    with Workers(count, yielding=True) as workers, job.steering(lambda: workers.close() if job.stopped else None):
+        yield workers

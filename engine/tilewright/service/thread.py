@@ -27,6 +27,22 @@ _CHANGES = (
 )
 """Every later command on the model waits for these."""
 
+_HEAVY = (
+    commands.Open,
+    commands.Tune,
+    commands.Measure,
+    commands.PinSchedule,
+    commands.PinBuffer,
+    commands.PlanMemory,
+    commands.FindTradeoffs,
+    commands.Export,
+    commands.Check,
+    commands.RunSelfTest,
+    commands.TryDevice,
+    commands.ImportRecords,
+)
+"""These would disturb a `QuietCommand`'s timing, be held up by it, or change what it times."""
+
 _PACKAGE = Path(__file__).parents[1]
 
 
@@ -80,7 +96,7 @@ class Engine:
             self._cancel([job for job in self._jobs if job.command is command.command])
             self._listener(Done(command))
         else:
-            self._cancel([job for job in self._jobs if _outdates(command, job)])
+            self._cancel([job for job in self._jobs if _outdates(command, job) or _displaces(command, job)])
             self._jobs.append(Job(command, self._listener, self._inbox.put))
 
     def _steer(self, command: commands.Pause | commands.Resume | commands.Stop) -> None:
@@ -103,6 +119,8 @@ class Engine:
         busy: set[object] = set()
         for job in self._jobs:
             own = _queue_of(job.command)
+            if not job.started and any(_holds_up(other, job.command) for other in self._jobs):
+                continue
             if not job.started and busy.isdisjoint({own, *(("changes", model) for model in _models_of(job.command))}):
                 job.start(self._service.serve)
             if not job.released:
@@ -139,6 +157,20 @@ def _outdates(new: Command, old: Job) -> bool:
     if isinstance(new, commands.Open | commands.Close):
         return not _must_be_kept(old.command) and not (old.started and isinstance(old.command, commands.Export))
     return isinstance(new, commands.Measure | commands.ListCode) and type(old.command) is type(new) and not old.started
+
+
+def _goes_before(command: Command, quiet: Command) -> bool:
+    is_asked_for = isinstance(command, commands.TakeProfile) and isinstance(quiet, commands.Survey)
+    return isinstance(quiet, commands.QuietCommand) and (isinstance(command, _HEAVY) or is_asked_for)
+
+
+def _displaces(new: Command, old: Job) -> bool:
+    return old.started and _goes_before(new, old.command)
+
+
+def _holds_up(job: Job, command: Command) -> bool:
+    both_time = isinstance(job.command, commands.QuietCommand) and isinstance(command, commands.QuietCommand)
+    return _goes_before(job.command, command) or (both_time and job.started)
 
 
 def _must_be_kept(command: Command) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 from tilewright.targets import usable_cores, usable_processors
 from tilewright.temporary import temporary_folder
 from tilewright.workers.slots import Claims, Slot, share_cores
-from tilewright.workers.worker import Process, Result, Worker
+from tilewright.workers.worker import Parent, Process, Result, Worker
 
 Progress = Callable[[int, int], None]
 """Told how many jobs are done, and how many there are."""
@@ -25,17 +25,26 @@ class Workers(AbstractContextManager["Workers"]):
         self.cores, self._processors = usable_cores(), usable_processors()
         self._lifetime = ExitStack()
         self._folder = self._lifetime.enter_context(temporary_folder())
-        self.claims = Claims()
+        self.claims, self._extras = Claims(), list[Worker]()
         used = self.cores[: count or MOST_WORKERS]
         self._workers = {core: Worker(self._folder, [core], yielding=yielding) for core in used}
+        self._yielding, self._closed = yielding, False
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        for worker in self._workers.values():
+        self._closed = True
+        for worker in (*self._workers.values(), *self._extras):
             worker.close()
         self._lifetime.close()
+
+    def extra(self) -> Worker:
+        """A further worker, on no core in particular. It ends with the others, unless the caller closes it sooner."""
+        self._extras.append(worker := Parent(self._folder, yielding=self._yielding))
+        if self._closed:
+            worker.close()
+        return worker
 
     def warm(self, *, timing: bool = False) -> None:
         """Starts the processes, so that they load the compiler while the caller reads its model."""
@@ -59,7 +68,7 @@ class NoWorkers(Workers):
     """For a program that does the work itself. A kernel that crashes ends it."""
 
     def __init__(self) -> None:
-        self._workers, self._lifetime, self.claims = {}, ExitStack(), Claims()
+        self._workers, self._extras, self._lifetime, self.claims = {}, [], ExitStack(), Claims()
 
     def slots(self, threads: int = 1) -> list[Slot]:
         return [Slot(Process(), self.claims, 0, (0,))]

@@ -105,6 +105,8 @@ class Worker(Process):
             if self._process is None or self._killed or self._process.poll() is not None:
                 self._reap()
                 self._process = self._spawn(preloaded)
+                if self._closed:  # by another thread, which found no process to end
+                    self.interrupt()
                 self._apply_pin()
             return self._process
 
@@ -226,6 +228,17 @@ class Worker(Process):
                 with contextlib.suppress(OSError):
                     file.close()
         self._killed = None
+
+
+class Parent(Worker):
+    """A worker that takes the programs which it has started, such as a linker, with it when it is interrupted."""
+
+    def interrupt(self) -> None:
+        group = self.pid
+        super().interrupt()
+        if group and sys.platform != "win32":
+            with contextlib.suppress(OSError):
+                os.killpg(group, signal.SIGKILL)
 
 
 def shared_folder() -> Path | None:

@@ -11,6 +11,8 @@ import pytest
 from tests.app.studio.driver import Studio
 from tests.app.studio.models import write_convolutions
 from tests.small_models import write_dense
+from tilewright_app.studio import surveying
+from tilewright_app.studio.preferences import Preferences
 
 
 def children():
@@ -30,6 +32,7 @@ def opened(folder):
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_DATA", str(folder))
+        Preferences().set(surveying.PREFERENCE, "off")
         studio = Studio(db=folder / "records.db")
         yield studio
         studio.close()
@@ -39,6 +42,12 @@ def opened(folder):
     gc.collect()
     assert set(threading.enumerate()) <= threads
     assert children() <= processes
+
+
+@pytest.fixture(autouse=True)
+def _measuring_only_when_asked(data_folder):
+    """Or every test would wait for each model's library to be built and timed."""
+    Preferences().set(surveying.PREFERENCE, "off")
 
 
 @pytest.fixture

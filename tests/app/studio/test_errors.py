@@ -88,7 +88,7 @@ def test_a_target_that_cannot_run_here_is_shown_but_not_tuned(studio, dense, mon
     workspace = studio.open(dense)
     pick(workspace.controls.target, "rv32imac")
     studio.settle()
-    assert workspace.document.target.name == "rv32imac" and workspace.loops.tree.lines
+    assert workspace.document.target.name == "rv32imac" and studio.show(workspace.loops).tree.lines
     workspace.editing.change(Schedule())
     studio.settle()
     assert workspace.loops.verdict.text().startswith("Not timed: ") and "rv32imac" in workspace.loops.verdict.text()

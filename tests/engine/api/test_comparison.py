@@ -93,7 +93,7 @@ def test_tflite_models_are_checked_against_litert(shared, name):
 
 def test_a_missing_runtime_is_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(UserError, match="pip install onnxruntime"):
+    with pytest.raises(UserError, match=r"install it with: .*onnxruntime"):
         check(network(tmp_path / "model.onnx"), load_graph(tmp_path / "model.onnx"))
 
 

@@ -13,7 +13,8 @@ from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import counted, figure, percent
 
 LEGEND = (
-    "A dot is a kernel, and a larger one takes more of the model's time. No kernel can rise above the roof. "
+    "A dot is a kernel, and a larger one takes more of the model's time. No kernel can rise above the roof, "
+    "and one whose data lie further off stays under that dashed slope. "
     "Its arithmetic is counted after what Winograd or a narrow dot product saves."
 )
 
@@ -25,6 +26,7 @@ class RooflinePanel(Panel):
         super().__init__()
         self.document = document
         self.peaks = Line(indent=6)
+        self.roof: list[tuple[float, float]] = []
         self.plot = Plot(self.title, "{:g}".format, "{:g}".format, logarithmic=True)
         columns: list[Column[KernelFigures]] = [
             PLACE,
@@ -73,24 +75,23 @@ class RooflinePanel(Panel):
         self.findings.choose(selected and selected.workload.hash)
 
     def _draw_roofs(self, model: ModelFigures, points: Sequence[tuple[float, float]]) -> None:
-        """The roof of memory, and a dashed slope for each cache that is faster."""
-        peak, *caches, memory = (rate / self.document.rates.scale for rate in (model.peak_flops, *model.bandwidths))
-        across = [*(peak / bandwidth for bandwidth in (*caches, memory)), *(x for x, _ in points)]
-        left, right = min(across) / 3, max(across) * 2
-        roof = [(left, left * memory), (peak / memory, peak), (right, peak)]
-        self.plot.draw_line("roof", roof, colours().line)
-        self.plot.draw_text("memory", roof[0], " memory", (0, 0))
-        self.plot.draw_text("peak", roof[-1], "peak", (1, 1))
-        self.plot.erase("cache")
-        for level, bandwidth in enumerate(caches, 1):
-            if bandwidth < 1.1 * memory:
+        """The roof of the fastest cache, and under it a dashed slope for each slower one and for memory."""
+        peak, *bandwidths = (rate / self.document.rates.scale for rate in (model.peak_flops, *model.bandwidths))
+        names = [*(f"L{level}" if len(bandwidths) > 2 else "cache" for level in range(1, len(bandwidths))), "memory"]
+        across = [*(peak / bandwidth for bandwidth in bandwidths), *(x for x, _ in points)]
+        left, right, fastest = min(across) / 3, max(across) * 2, max(bandwidths)
+        self.roof = [(left, left * fastest), (peak / fastest, peak), (right, peak)]
+        self.plot.draw_line("roof", self.roof, colours().line)
+        self.plot.draw_text("peak", self.roof[-1], "peak", (1, 1))
+        self.plot.erase("level")
+        for level, (name, bandwidth) in enumerate(zip(names, bandwidths, strict=True), 1):
+            if name != "memory" and bandwidth < 1.1 * bandwidths[-1]:
                 continue
-            slope = [(left, left * bandwidth), (peak / bandwidth, peak), roof[1]]
-            self.plot.draw_line(f"cache slope {level}", slope, colours().line, dashed=True)
+            if bandwidth < fastest:
+                slope = [(left, left * bandwidth), (peak / bandwidth, peak)]
+                self.plot.draw_line(f"level slope {level}", slope, colours().line, dashed=True)
             # Each name is further up its slope, so that those of equally fast caches stay apart.
-            x = left * (peak / bandwidth / left) ** (level / (len(caches) + 1))
-            self.plot.draw_text(
-                f"cache {level}", (x, x * bandwidth), f"L{level}" if len(caches) > 1 else "cache", (0.5, 0.5)
-            )
-        speeds = [roof[0][1], peak, *(y for _, y in points)]
+            x = left * (peak / bandwidth / left) ** (level / (len(names) + 1))
+            self.plot.draw_text(f"level {level}", (x, x * bandwidth), name, (0.5, 0.5))
+        speeds = [left * min(bandwidths), peak, *(y for _, y in points)]
         self.plot.set_range((left, right), (min(speeds) / 1.6, max(speeds) * 1.6))

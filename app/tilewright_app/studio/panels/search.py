@@ -6,12 +6,13 @@ from PySide6.QtWidgets import QTabWidget, QWidget
 
 from tilewright.api.figures import KernelFigures
 from tilewright.records.entries import OK, Trial
+from tilewright_app import verdicts
 from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.names import place_name
 from tilewright_app.studio.panels.kernels import PLACE
 from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.theme import colours
-from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.widgets.controls import Line, split
 from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.studio.widgets.table import Column, Table
@@ -23,9 +24,10 @@ TRIALS_LISTED = 100
 class SearchPanel(Panel):
     title = "Search"
 
-    def __init__(self, tuning: Tuning, editing: Editing) -> None:
+    def __init__(self, surveying: Surveying, editing: Editing) -> None:
         super().__init__()
-        self.tuning, self.document = tuning, tuning.document
+        self.surveying, self.tuning, self.document = surveying, surveying.tuning, surveying.document
+        tuning = self.tuning
         time = self.document.brief_time
         self.summary = Line(indent=6)
         self.latency = Plot("The model's latency as the search goes on: the sum of its kernels", "{:g} s".format, time)
@@ -40,6 +42,7 @@ class SearchPanel(Panel):
             signal.connect(editing.show_trial)
         self.budget.picked.connect(lambda figures: self.document.select_workload(figures.workload.hash))
         self.watch(self._draw, tuning.advanced, tuning.state_changed, self.document.selection_changed)
+        self.watch(self._summarise, tuning.advanced, tuning.state_changed, surveying.changed)
         self.watch(self._list, tuning.advanced, self.document.selection_changed, self.tables.currentChanged)
 
     def _add_tables(self) -> None:
@@ -92,19 +95,22 @@ class SearchPanel(Panel):
         spent = self.tuning.progress.spent if self.tuning.progress else {}
         return spent.get(figures.workload.hash, 0) / (sum(spent.values()) or 1)
 
+    def _summarise(self) -> None:
+        figures, points, overview = self.document.figures, self.tuning.latencies, self.surveying.overview
+        facts = [verdicts.lead(overview) if overview else "", self.tuning.summary]
+        if len(points) > 1:
+            facts.append(f"its kernels are {points[0][1] / points[-1][1]:.2f}× as fast as then")
+        if figures and not self.tuning.running and figures.latency != figures.seconds:
+            facts.append(f"{self.document.time(figures.latency)} when timed as a whole")
+        self.summary.say(" · ".join(filter(None, facts)) if self.tuning.progress else "")
+
     def _draw(self) -> None:
         progress, points = self.tuning.progress, self.tuning.latencies
         if progress is None:
             idle = "Press Tune to search for faster schedules.\nEvery trial is kept, so the next run goes on from it."
             self.show_placeholder("Starting the search…" if self.tuning.running else idle)
-            self.summary.say("")
             return
         self.show_body()
-        figures = self.document.figures
-        is_whole = figures and not self.tuning.running and figures.latency != figures.seconds
-        whole = f" · {self.document.time(figures.latency)} when timed as a whole" if figures and is_whole else ""
-        gain = f" · now {points[0][1] / points[-1][1]:.2f}× as fast" if len(points) > 1 else ""
-        self.summary.say(self.tuning.summary + gain + whole)
         waiting = "This appears once every kernel has been timed."
         self.latency.explain("" if points else waiting if self.tuning.running else f"{waiting}\nTune again to go on.")
         ends = [*(at for at, _ in points[1:]), progress.elapsed]

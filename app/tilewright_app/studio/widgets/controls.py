@@ -13,6 +13,7 @@ from PySide6.QtWidgets import (
     QLineEdit,
     QMenu,
     QPushButton,
+    QScrollArea,
     QSizePolicy,
     QSplitter,
     QToolButton,
@@ -154,6 +155,16 @@ def holding(layout: QLayout) -> QWidget:
     widget = QWidget()
     widget.setLayout(layout)
     return widget
+
+
+def scrolling(sheet: QWidget) -> QScrollArea:
+    """A page that is as wide as there is room, and scrolls if it is then too tall."""
+    area = QScrollArea(widgetResizable=True)
+    area.setObjectName("page")
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(sheet)
+    sheet.setObjectName("sheet")
+    return area
 
 
 def split(*parts: tuple[QWidget, int], vertical: bool = False) -> QSplitter:

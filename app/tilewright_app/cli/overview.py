@@ -1,0 +1,78 @@
+"""`tilewright overview`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tilewright.api.footprint import Usage
+from tilewright.api.overview import SECONDS, Overview, survey
+from tilewright_app import verdicts
+from tilewright_app.cli import options
+from tilewright_app.cli.output import say, show_json, show_table
+from tilewright_app.cli.request import Request
+from tilewright_app.cli.summaries import machine_json, machine_text, show_layers
+from tilewright_app.units import cost, size
+
+_COMMANDS = {"memory": "tilewright plan", "device": "tilewright tune --device NAME"}
+"""For the steps that are not commands by name."""
+
+
+@click.command("overview")
+@click.argument("path", metavar="MODEL")
+@click.option(
+    "--budget", type=options.seconds, default=SECONDS, metavar="SECONDS", help="Time spent timing. [default: 1]"
+)
+@options.inputs
+@options.model
+@options.compiler
+@options.as_json
+def command(path: str, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
+    """Show a model's latency beside ONNX Runtime or LiteRT, whether they agree, its size, and what to do next."""
+    with Request(**given).fed(path, inputs) as (model, arrays, progress):
+        *_, found = survey(model, model.context.workers, budget, arrays if inputs else None, progress)
+    if as_json:
+        show_json({"model": model.graph.name} | machine_json(model) | _json(found))
+        return
+    say(f"{model.graph.name} on {machine_text(model)}\n")
+    speed, agreement, footprint, step = (
+        verdicts.speed(found),
+        verdicts.agreement(found),
+        found.footprint,
+        found.next_step,
+    )
+    if found.rival_latency:
+        say(f"{speed.title}: {cost(found.latency, found.unit)} against {cost(found.rival_latency, found.unit)}")
+    else:
+        say(speed.title)
+    say(speed.detail + f" Add it with: {found.install}" * bool(found.install) + "\n")
+    rows = [["Outputs", agreement.title, agreement.detail]]
+    usages = {"Flash" if model.target.system == "none" else "Library": footprint.flash, "RAM": footprint.ram}
+    if footprint.library_bytes is not None and "Library" not in usages:
+        rows.append(["Library", size(footprint.library_bytes), "The file, of which less goes into flash."])
+    for name, usage in usages.items():
+        verdict = verdicts.memory(usage)
+        rows.append([name, verdict.title, f"{verdicts.parts(usage)} {verdict.detail}"])
+    show_table(["What", "Result", "Detail"], rows)
+    say()
+    show_layers(found.layers, found.unit, estimated=found.basis == "estimate")
+    say(f"\nNext: {_COMMANDS.get(step.action, f'tilewright {step.action}')}. {step.reason}")
+
+
+def _json(found: Overview) -> dict[str, Any]:
+    same: tuple[str, ...] = ("unit", "latency", "basis", "obstacle", "rival", "rival_latency", "speedup", "no_rival")
+    same += ("install", "agrees", "no_comparison", "fits")
+    footprint, comparison = found.footprint, found.comparison
+    return {name: getattr(found, name) for name in same} | {
+        "outputs": [asdict(output) for output in comparison.outputs] if comparison else [],
+        "library_bytes": footprint.library_bytes,
+        "ram": _usage_json(footprint.ram),
+        "flash": _usage_json(footprint.flash),
+        "layers": [asdict(layer) for layer in found.layers],
+        "next_step": asdict(found.next_step),
+    }
+
+
+def _usage_json(usage: Usage) -> dict[str, Any]:
+    return {"bytes": usage.bytes, "fit": usage.fit} | asdict(usage)

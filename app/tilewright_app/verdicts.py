@@ -1,0 +1,86 @@
+"""An overview in the words that the studio and the command line share."""
+
+from typing import NamedTuple
+
+from tilewright.api.footprint import Usage
+from tilewright.api.overview import LEVEL, Overview
+from tilewright_app.units import cost, percent, size
+
+_BRIEF_SECONDS = 100e-6
+"""In a shorter run, what it costs to call either runtime is a fair part of the time."""
+
+
+class Verdict(NamedTuple):
+    title: str
+    detail: str
+    tone: str = ""
+    """ "good", "warning" or "bad", if it is any."""
+
+
+def lead(overview: Overview) -> str:
+    """Empty unless the two were timed in turns."""
+    if (speedup := overview.speedup) is None:
+        return ""
+    if abs(speedup - 1) < LEVEL:
+        return f"As fast as {overview.rival}"
+    return f"{speedup:.2f}× as fast as {overview.rival}"
+
+
+def latency(overview: Overview) -> str:
+    return f"{'about ' * (overview.basis == 'estimate')}{cost(overview.latency, overview.unit)} a run"
+
+
+def brief(overview: Overview) -> str:
+    if overview.speedup is None:
+        return latency(overview)
+    return f"{cost(overview.latency, overview.unit)} · {overview.speedup:.2f}× {overview.rival}"
+
+
+def speed(overview: Overview) -> Verdict:
+    if speedup := overview.speedup:
+        tone = "good" if speedup >= 1 + LEVEL else "warning" if speedup <= 1 - LEVEL else ""
+        calls = " Both times include a call from Python." * (overview.latency < _BRIEF_SECONDS)
+        return Verdict(
+            lead(overview), f"The two were timed in turns on this computer, with equal threads.{calls}", tone
+        )
+    device = overview.figures.key.device
+    origin = {
+        "library": f"The whole library was {'timed' if overview.unit == 'seconds' else 'run'} on {device}.",
+        "trials": f"This is from tuning on {device}.",
+        "estimate": "This is an estimate.",
+    }[overview.basis]
+    title, reasons = latency(overview), (origin, overview.obstacle, overview.no_rival)
+    return Verdict(title[0].upper() + title[1:], " ".join(filter(None, reasons)))
+
+
+def agreement(overview: Overview) -> Verdict:
+    if (found := overview.comparison) is None:
+        return Verdict("Not compared", overview.no_comparison)
+    worst = max((output.error for output in found.outputs), default=0)
+    if not found.agrees:
+        detail = f"Off {found.reference}'s by {worst:.2g} of their largest value, where {found.tolerance:g} is allowed."
+        return Verdict("Differ", detail, "bad")
+    if worst > found.tolerance:
+        return Verdict("Agree", found.verdict, "good")
+    within = f"Within {worst:.1g} of" if worst else "Equal to"
+    return Verdict(
+        "Agree", f"{within} {found.reference}'s{', as a share of their largest value' * bool(worst)}.", "good"
+    )
+
+
+def memory(usage: Usage) -> Verdict:
+    """The detail tells of the limit."""
+    title = size(usage.bytes) + (f" of {size(usage.limit)}" if usage.limit is not None else "")
+    match usage.fit:
+        case "over":
+            return Verdict(title, f"Does not fit: its pools are {size(usage.excess)} short.", "bad")
+        case "tight":
+            return Verdict(title, "Its pools fit, but the rest takes it over their limit.", "warning")
+        case "fits":
+            return Verdict(title, f"Fits, in {percent(usage.bytes / (usage.limit or 1))} of the limit.", "good")
+    return Verdict(title, "The target sets no limit.")
+
+
+def parts(usage: Usage) -> str:
+    counted = ", ".join(f"{name} {size(count)}" for name, count in usage.parts.items()) or "nothing"
+    return counted[0].upper() + counted[1:] + "." + f" Not counted: {usage.left_out}." * bool(usage.left_out)
