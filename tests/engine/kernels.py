@@ -9,7 +9,7 @@ from tilewright.build.timing import ThreadPool
 from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.native import Code, NativeCall, lay_out, stopwatch
 from tilewright.targets.host import host_target
-from tilewright.tensor.dtype import bytes_of
+from tilewright.tensor import at_sizes, bytes_of
 from tilewright.variants.variant import variant
 
 THREADS = 2
@@ -46,6 +46,7 @@ def constants_for(kernel, inputs):
 def run_kernel(workload, schedule, inputs, target=None, call=_call_here):
     """The outputs in their logical shapes. Fails if the kernel reports an error, or writes where it should not."""
     kernel, dag = build_kernel(workload, schedule, target or host_target(), "kernel"), workload.dag
+    dag = at_sizes(dag, {t.symbol: int(x) for t, x in zip(dag.inputs, inputs, strict=True) if t.symbol})
     given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
     given += constants_for(kernel, inputs)
     sizes = [*(t.bytes for t in dag.outputs), kernel.function.scratch_for(THREADS)]

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.cost.work import Price, Stream, Work
-from tilewright.schedule import Annotation, NestLoop, Remainder, atom_axes
+from tilewright.schedule import Annotation, NestLoop, Remainder, atom_axes, atom_bounds
 from tilewright.targets import Target
 from tilewright.tensor import Axis, depth_of
 
@@ -80,7 +80,7 @@ def _passes(stream: Stream, running: Sequence[NestLoop]) -> tuple[float, bool]:
     for loop in running:
         if loop.var in stream.offset.axes:
             parts = [x for x in stream.offset.terms if loop.var in atom_axes(x)]
-            repeats = loop.extent / parts[0].divisor if len(parts) == 1 and isinstance(parts[0], Remainder) else 1
+            repeats = loop.extent / (atom_bounds(parts[0])[1] + 1) if [*map(type, parts)] == [Remainder] else 1
             return passes * max(repeats, 1), loop.annotation is Annotation.PARALLEL
         passes *= loop.extent
     return passes, False

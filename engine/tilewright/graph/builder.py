@@ -24,8 +24,31 @@ from tilewright.graph.limits import (
     MAX_NODES,
     MAX_RANK,
 )
-from tilewright.graph.model import Graph, Node, Quantization, StateVariable, Value
-from tilewright.tensor import Array, Dag, DType, Expr, Load, Op, Opcode, Tensor, points, producers, rewrite, te, walk
+from tilewright.graph.model import GIVEN_SIZES, Graph, Node, Quantization, StateVariable, Value, holder_of
+from tilewright.graph.size_ledger import NO_WISHES, SizeLedger, SizeWishes, met, passes
+from tilewright.graph.symbolic import size_tensor, worked_out
+from tilewright.tensor import (
+    INDEX,
+    Array,
+    Dag,
+    DType,
+    Expr,
+    Load,
+    Op,
+    Opcode,
+    Size,
+    Symbol,
+    Tensor,
+    points,
+    producers,
+    require_at_least,
+    rewrite,
+    room_for,
+    te,
+    walk,
+    whole,
+)
+from tilewright.tensor.conditions import collecting
 from tilewright.tensor.evaluate import evaluate
 
 
@@ -36,8 +59,8 @@ class LimitExceeded(UnsupportedModel):
 class GraphBuilder:
     """Names are kept where they are free, and get a suffix where they are taken."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, name: str, wishes: SizeWishes = NO_WISHES) -> None:
+        self.name, self.wishes = name, wishes
         self.guard: Tensor | None = None
         """The boolean scalar under which nodes are being added."""
         self.origin: int | None = None
@@ -52,6 +75,61 @@ class GraphBuilder:
         """The float32 data of folded half-width values, for the nodes that are folded after them."""
         self._suffixes: Counter[str] = Counter()
         self._folding_room = MAX_FOLDED_BYTES
+        self.sizes = SizeLedger()
+        self._forms: dict[Value, Array] = {}
+        """The elements of values that are made from sizes and constants alone."""
+
+    def size(self, name: str, least: int, most: int, typical: int | None = None) -> int:
+        """A size that the caller gives with each call. Only an input's dimension may be one."""
+        if least == most:
+            return least
+        symbol = self.sizes.add(name, least, most, typical)
+        self._reserve(symbol, None)
+        return Size.of(symbol)
+
+    def size_from_data(self, name: str, count: Tensor, most: int, typical: int | None = None) -> int:
+        """The one integer that a tensor holds, as a size. A call in which it is not in `0..most` ends with a status."""
+        if (known := self.elements(count)) is not None:
+            return whole(known.item())
+
+        def bounded() -> Expr:
+            return te.checked(count[[0] * count.rank], most + 1)
+
+        if self.guard is not None:
+            raise UnsupportedModel("a size that depends on data cannot be found inside a branch or a loop")
+        (tested,) = self.add(name, "Size", {f"{name}:count": te.compute((), bounded, "count")})
+        node = next(reversed(self.nodes.values()))
+        self.nodes[node.name] = replace(node, failure="bound")
+        symbol = self.sizes.add(name, 0, max(most, 1), typical)
+        self._reserve(symbol, tested)
+        return Size.of(symbol)
+
+    def _reserve(self, symbol: Symbol, source: Value | None) -> None:
+        """The place of the node that tests it, which `finish` fills once every condition is known."""
+        name = holder_of(symbol)
+        self.values[name] = Value(name, (), INDEX)
+        self.nodes[name] = Node(name, "Size", (source.name if source else GIVEN_SIZES,), (name,), Dag((), ()))
+
+    @contextmanager
+    def operator(self, name: str) -> Iterator[None]:
+        """The conditions on sizes that are stated inside belong to the nodes that are added there."""
+        outer, self.sizes.stated = self.sizes.stated, []
+        try:
+            with collecting(self.sizes.stated):
+                yield
+            self._take_conditions(name)
+        finally:
+            self.sizes.stated = outer
+
+    def _take_conditions(self, name: str) -> None:
+        """Those in a branch hold only if it is taken, so a node tests them there, and guards what follows."""
+        new = self.sizes.newly_stated(name, is_certain=self.guard is None)
+        if new and self.guard is not None:
+            taken = self.guard[[0] * self.guard.rank]
+            dag = dag_of([te.compute((), lambda: taken & passes(~taken | met(new)), "fits")])
+            value, label = self._value(f"{name}:fits", (), DType.BOOL), self._free(f"{name}:fits", self.nodes)
+            self.nodes[label] = Node(label, "Size", (self.guard.name,), (value.name,), dag, failure="size")
+            self.guard = self.read(value)
 
     def input(self, name: str, shape: Sequence[int], dtype: DType, quantization: Quantization | None = None) -> Value:
         value = replace(self._value(name, shape, dtype), quantization=quantization)
@@ -100,6 +178,11 @@ class GraphBuilder:
         """The contents, if the tensor is the placeholder of a constant."""
         return self._sources[tensor].data if tensor in self._sources else None
 
+    def elements(self, tensor: Tensor | None) -> Array | None:
+        """As `data`, or an array of objects for a tensor that is made from sizes: those are numbers and sizes."""
+        value = self._sources.get(tensor) if tensor else None
+        return self._forms.get(value, value.data) if value else None
+
     @contextmanager
     def guarded(self, condition: Tensor | None) -> Iterator[None]:
         """Nodes added inside run only if `condition`, which must imply any enclosing guard, is true."""
@@ -129,12 +212,16 @@ class GraphBuilder:
         for label, name in zip(outputs, names, strict=True):
             if quantization and label in quantization:
                 self.values[name] = replace(self.values[name], quantization=quantization[label])
+        return pruned(with_halves_widened(self.so_far(names)))
+
+    def so_far(self, outputs: Sequence[str]) -> Graph:
+        """The graph of these values and the states."""
         nodes = tuple(self.nodes.values())
-        graph = Graph(self.name, self.values, nodes, tuple(self.inputs), tuple(names), tuple(self._states))
-        return pruned(with_halves_widened(pruned(graph)))
+        graph = Graph(self.name, self.values, nodes, tuple(self.inputs), tuple(outputs), tuple(self._states))
+        return pruned(self.sizes.completed(graph))
 
     def _named(self, name: str, value: Value) -> Value:
-        if value.name == name:
+        if value.name == name and not (value.varies and name in self.inputs):
             return value
         return self.add(name, "Identity", {name: _copy(self.read(value))})[0]
 
@@ -147,8 +234,15 @@ class GraphBuilder:
         dag = dag_of(results)
         for stage in dag.stages:
             check_shape(f"a tensor of node '{name}'", stage.shape)
-        folded = self._folded(name, dag)
-        if folded is not None:
+        self._take_conditions(name)
+        forms = self._worked_out(dag)
+        if forms is not None and any(isinstance(x, Size) for form in forms for x in form.flat):
+            results = [size_tensor(form, tensor.dtype) for form, tensor in zip(forms, results, strict=True)]
+            dag = dag_of(results)
+        elif forms is not None:
+            arrays = (form.astype(tensor.dtype.numpy) for form, tensor in zip(forms, results, strict=True))
+            return list(map(self._folded_value, outputs, results, arrays))
+        elif (folded := self._folded(name, dag)) is not None:
             return list(map(self._folded_value, outputs, results, folded))
         if len(self.nodes) >= MAX_NODES:
             raise LimitExceeded(f"the model has more than {MAX_NODES:,} nodes, which is the limit; cut it into parts")
@@ -158,8 +252,18 @@ class GraphBuilder:
         inputs = tuple(self._sources[tensor].name for tensor in dag.inputs)
         guard = self.guard.name if self.guard else None
         made = tuple(value.name for value in values)
-        self.nodes[name] = Node(name, op_type, inputs, made, dag, guard, attributes, self.origin)
+        margins = tuple(dict.fromkeys(condition.margin for condition in self.sizes.stated))
+        self.nodes[name] = Node(name, op_type, inputs, made, dag, guard, attributes, self.origin, margins)
+        self._forms.update(zip(values, forms or (), strict=False))
         return values
+
+    def _worked_out(self, dag: Dag) -> list[Array] | None:
+        """The outputs' elements, if they follow from sizes that vary and from constants."""
+        if not dag.symbols and self._forms.keys().isdisjoint(map(self.source, dag.inputs)):
+            return None
+        inputs = [x for x in map(self.elements, dag.inputs) if x is not None]
+        is_possible = len(inputs) == len(dag.inputs) and all(tensor.size for tensor in dag.outputs)
+        return worked_out(dag, inputs) if is_possible else None
 
     def _folded_value(self, name: str, tensor: Tensor, data: Array) -> Value:
         with np.errstate(over="ignore"):
@@ -169,11 +273,11 @@ class GraphBuilder:
         return value
 
     def _folded(self, name: str, dag: Dag) -> list[Array] | None:
-        if all(tensor.size == 0 for tensor in dag.outputs):
+        if all(tensor.size == 0 and not tensor.varies for tensor in dag.outputs):
             return [np.zeros(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
         sources = [self._sources[tensor] for tensor in dag.inputs]
         arrays = [self._unrounded.get(value, value.data) for value in sources if value.data is not None]
-        if len(arrays) < len(dag.inputs):
+        if len(arrays) < len(dag.inputs) or dag.symbols:
             return None
         size = max(sum(tensor.bytes for tensor in dag.outputs), *(stage.bytes for stage in dag.stages))
         self.check_room(name, size, sum(dag.runs(stage) * points(stage) for stage in dag.stages))
@@ -205,7 +309,7 @@ class GraphBuilder:
     def _value(self, name: str, shape: Sequence[int], dtype: DType, data: Array | None = None) -> Value:
         check_shape(f"tensor '{name}'", shape)
         name = self._free(name, self.values)
-        self.values[name] = Value(name, tuple(map(int, shape)), dtype, data)
+        self.values[name] = Value(name, tuple(map(whole, shape)), dtype, data)
         return self.values[name]
 
     def _free(self, wanted: str, taken: Collection[str]) -> str:
@@ -223,7 +327,8 @@ def dag_of(outputs: Sequence[Tensor]) -> Dag:
 
 def pruned(graph: Graph) -> Graph:
     """The graph without the nodes, node outputs and constants that nothing needs."""
-    needed = {*graph.outputs, *(name for state in graph.states for name in (state.current, state.updated))}
+    needed = {*graph.results, *map(holder_of, graph.given)}
+    needed.update(name for state in graph.states for name in (state.current, state.updated))
     kept: list[Node] = []
     for node in reversed(graph.nodes):
         live = {name: tensor for name, tensor in zip(node.outputs, node.dag.outputs, strict=True) if name in needed}
@@ -232,7 +337,7 @@ def pruned(graph: Graph) -> Graph:
         if len(live) < len(node.outputs):
             dag, names = dag_of(list(live.values())), dict(zip(node.dag.inputs, node.inputs, strict=True))
             node = replace(node, dag=dag, inputs=tuple(names[t] for t in dag.inputs), outputs=tuple(live))
-        needed.update(node.inputs, [node.guard] if node.guard else [])
+        needed.update(node.inputs, node.controls)
         kept.append(node)
     needed.update(graph.inputs)
     values = {name: value for name, value in graph.values.items() if name in needed}
@@ -270,7 +375,7 @@ def _safe(load: Load) -> bool:
 def check_shape(what: str, shape: Sequence[int]) -> None:
     if len(shape) > MAX_RANK:
         raise LimitExceeded(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
-    if min(shape, default=0) < 0:
+    if not all(require_at_least(extent, 0) for extent in shape):
         raise UnsupportedModel(f"{what} would have the negative shape {list(shape)}; check the input shapes")
-    if prod(max(int(extent), 1) for extent in shape) > MAX_ELEMENTS:
+    if prod(max(int(room_for(extent)), 1) for extent in shape) > MAX_ELEMENTS:
         raise LimitExceeded(f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements a tensor")

@@ -43,7 +43,7 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
     for node in graph.nodes:
         for name in node.inputs:
             readers.setdefault(name, []).append(node)
-    kept = {*graph.outputs, *(state.updated for state in graph.states), *(node.guard for node in graph.nodes)}
+    kept = {*graph.results, *(state.updated for state in graph.states), *(x for n in graph.nodes for x in n.controls)}
     kinds = {node: _kind(node) for node in graph.nodes}
     makers = {name: node for node in graph.nodes for name in node.outputs}
     groups: dict[Node, _Group] = {}
@@ -109,7 +109,11 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
 
 def _kind(node: Node) -> _Kind:
     stages = node.dag.stages
-    if len(node.outputs) > 1 or not all(isinstance(stage.body, Expr | Reduce) for stage in stages):
+    if (
+        len(node.outputs) > 1
+        or node.failure != "index"
+        or not all(isinstance(stage.body, Expr | Reduce) for stage in stages)
+    ):
         return _Kind.OPAQUE
     if any(map(is_heavy, stages)):
         return _Kind.HEAVY

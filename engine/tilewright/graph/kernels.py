@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from tilewright.graph.model import Graph
+from tilewright.graph.model import Failure, Graph
 from tilewright.tensor import Workload
 
 
@@ -17,6 +17,7 @@ class Kernel:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     guard: str | None = None
+    failure: Failure = "index"
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.tensor import Dag, DType, Load, Tensor, axes_in, is_constant, is_heavy, sliding_axes
+from tilewright.tensor import Dag, DType, Load, Size, Tensor, axes_in, is_constant, is_heavy, sliding_axes
 from tilewright.tensor.evaluate import evaluate
 from tilewright.tensor.layout import Layout
 
@@ -28,10 +28,11 @@ def output_layout(dag: Dag, inputs: Sequence[Layout | None], policy: str) -> Lay
     channels = _channels(heavy[-1]) if heavy else None
     if channels is None and inherited:
         channels = inherited[0].order[-1] if inherited[0].blocked is None else inherited[0].blocked
-    if channels is None or output.shape[channels] == 1 or max(output.shape[channels + 1 :], default=1) == 1:
+    if channels is None or output.shape[channels] == 1 or max(output.bounds[channels + 1 :], default=1) == 1:
         return None
     block = _BLOCK_BYTES // output.dtype.bytes
-    if policy == "blocked" and output.shape[channels] % block == 0 and output.shape[channels] > block:
+    count = output.shape[channels]
+    if policy == "blocked" and not isinstance(count, Size) and count % block == 0 and count > block:
         return Layout(tuple(range(output.rank)), channels, block)
     return Layout((*(d for d in range(output.rank) if d != channels), channels))
 

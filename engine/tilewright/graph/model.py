@@ -2,13 +2,28 @@
 
 Control flow is flat. A node with a guard runs only when that scalar is true, so a branch is its nodes under a guard,
 and a bounded loop is its body repeated under one guard an iteration.
+
+A size that varies is a symbol, and a scalar value holds it. The node that writes that value tests it first, so nothing
+runs with a size that is out of range, or with which the model's tensors do not fit together.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import prod
+from typing import Literal
 
-from tilewright.tensor import Array, Dag, DType, Shape
+from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, room_for, symbols_in
+from tilewright.tensor.conditions import Condition, nearest_sizes
+
+GIVEN_SIZES, FOUND_SIZES = "sizes:given", "sizes:found"
+
+Failure = Literal["index", "size", "bound"]
+"""What is wrong when a node's check fails: an index from data, a size, or a result that has outgrown its bound."""
+
+
+def holder_of(symbol: Symbol) -> str:
+    """The name of the value that holds it."""
+    return f"size:{symbol.name}"
 
 
 @dataclass(frozen=True)
@@ -33,8 +48,13 @@ class Value:
     """In an outline, this stands for the data."""
 
     @property
+    def varies(self) -> bool:
+        return any(isinstance(extent, Size) for extent in self.shape)
+
+    @property
     def size(self) -> int:
-        return prod(self.shape)
+        """The elements that there is room for."""
+        return prod(map(room_for, self.shape))
 
     @property
     def bytes(self) -> int:
@@ -55,6 +75,18 @@ class Node:
     """For display only."""
     origin: int | None = None
     """The number of the file's own node that this was made from, as the file's description counts them."""
+    margins: tuple[int, ...] = ()
+    """Sizes that its DAG takes never to be negative."""
+    failure: Failure = "index"
+
+    @property
+    def symbols(self) -> tuple[Symbol, ...]:
+        return tuple(dict.fromkeys((*self.dag.symbols, *symbols_in(self.margins))))
+
+    @property
+    def controls(self) -> tuple[str, ...]:
+        """The values that it needs beside its inputs: its guard, and those that hold its sizes."""
+        return (*filter(None, [self.guard]), *map(holder_of, self.symbols))
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,3 +108,24 @@ class Graph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     states: tuple[StateVariable, ...] = ()
+    given: tuple[Symbol, ...] = ()
+    """The sizes that the caller gives, in the order in which the value `GIVEN_SIZES` holds them."""
+    found: tuple[Symbol, ...] = ()
+    """The sizes of outputs that depend on data, in the order in which the value `FOUND_SIZES` holds them."""
+    conditions: tuple[Condition, ...] = ()
+    """What the given sizes must meet, beyond their ranges."""
+
+    @property
+    def arguments(self) -> tuple[str, ...]:
+        """What a call reads from its caller."""
+        return (*self.inputs, *[GIVEN_SIZES] * bool(self.given))
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        """What a call writes for its caller."""
+        return (*self.outputs, *[FOUND_SIZES] * bool(self.found))
+
+    def valid_sizes(self, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:
+        """The given sizes nearest those wanted, by default the typical ones, at which the model runs."""
+        wishes = {symbol: (wanted or {}).get(symbol, symbol.typical) for symbol in self.given}
+        return nearest_sizes(wishes, (condition.margin for condition in self.conditions))

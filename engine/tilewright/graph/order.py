@@ -60,7 +60,7 @@ class _Flow:
 
         model, kernels = graph.graph, graph.kernels
         writer = {name: number for number, kernel in enumerate(kernels) for name in kernel.outputs}
-        outputs, kept = set(map(stored, model.outputs)), {stored(state.updated) for state in model.states}
+        outputs, kept = set(map(stored, model.results)), {stored(state.updated) for state in model.states}
         self.bytes = {name: 0 if name in outputs else model.values[name].bytes for name in writer}
         self.users = dict.fromkeys(writer, 0)
         self.waits_for = [0] * len(kernels)

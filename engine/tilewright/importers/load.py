@@ -1,18 +1,18 @@
 """From a model file of any format to a graph."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
 from pathlib import Path
 
 from tilewright.errors import UserError
-from tilewright.graph import Graph
+from tilewright.graph import NO_WISHES, Graph, SizeWishes
 from tilewright.importers import tflite
 from tilewright.importers.description import Description
 from tilewright.importers.onnx.description import describe_onnx, onnx_weights
 from tilewright.importers.onnx.file import open_model
 from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
-from tilewright.importers.shapes import DeclaredInput
+from tilewright.importers.shapes import DeclaredInput, Shapes
 from tilewright.importers.statistics import Statistics, statistics_of
 
 _PYTORCH = "export it with torch.onnx.export(model, example_inputs, 'model.onnx')"
@@ -27,19 +27,20 @@ class Format(Enum):
 
 def load_graph(
     path: Path | str,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Shapes | None = None,
     *,
     inputs: Sequence[str] = (),
     outputs: Sequence[str] = (),
     signature: str | None = None,
+    wishes: SizeWishes = NO_WISHES,
 ) -> Graph:
-    """The model at fixed `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read."""
+    """The model at `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read."""
     with _naming(path := Path(path)):
         if model_format(path) is Format.TFLITE:
             return tflite.reader.read_tflite(path, shapes or {}, inputs, outputs, signature)
         if signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
-        return read_onnx(open_model(path), shapes or {}, inputs, outputs)
+        return read_onnx(open_model(path), shapes or {}, inputs, outputs, wishes)
 
 
 def signatures_of(path: Path | str) -> list[str]:

@@ -1,13 +1,17 @@
-"""Fixes the dynamic dimensions of a model's inputs from the shapes that the user gives."""
+"""Gives each dynamic dimension of a model's inputs the size or the range that the user asks for."""
 
+import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import UserError
+from tilewright.graph import GraphBuilder
 from tilewright.importers.usual_shapes import usual_shapes
-from tilewright.tensor import DType, Shape
+from tilewright.tensor import DType, Shape, require_equal, whole
 
-Shapes = Mapping[str, Sequence[int]]
+Extents = tuple[int | range, ...]
+"""A size or a range of sizes for each dimension."""
+Shapes = Mapping[str, Sequence[int | range]]
 UNNAMED = "?"
 """A dynamic dimension that has no name."""
 
@@ -31,17 +35,17 @@ class MissingShapes(UserError):
         self.inputs = tuple(inputs)
 
 
-def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
+def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Extents]:
     """Each input's shape. A size given for a named dimension holds wherever that name appears."""
     declared = {item.name: item for item in inputs}
-    sizes: dict[int | str, int] = {}
+    sizes: dict[int | str, int | range] = {}
     for name, shape in given.items():
         if name not in declared:
             raise UserError(f"there is no input '{name}'; the inputs are {', '.join(map(repr, declared)) or 'none'}")
         _check(declared[name], shape)
         named = zip(declared[name].dimensions or (), shape, strict=False)
         sizes.update((label, size) for label, size in named if label not in (UNNAMED, "None"))
-    shapes = {name: tuple(map(int, shape)) for name, shape in given.items()}
+    shapes = {name: tuple(map(_plain, shape)) for name, shape in given.items()}
     for item in inputs:
         if item.dimensions is not None and all(isinstance(d, int) or d in sizes for d in item.dimensions):
             shapes.setdefault(item.name, tuple(d if isinstance(d, int) else sizes[d] for d in item.dimensions))
@@ -52,19 +56,70 @@ def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Sh
     return shapes
 
 
-def proposed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
+def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], extents: Shapes) -> dict[str, Shape]:
+    """From `fixed_shapes`, with a size of the builder's for each range. Dimensions of one name and range share it."""
+    places = {item.name: _labels(item, len(extents[item.name])) for item in inputs}
+    typical = _typical_sizes(builder.wishes.typical, extents, places)
+    sizes: dict[tuple[str, range], int] = {}
+
+    def size(label: str, extent: int | range) -> int:
+        if isinstance(extent, range) and (label, extent) not in sizes:
+            sizes[label, extent] = new = builder.size(label, extent[0], extent[-1], typical.get((label, extent)))
+            with builder.operator(label):
+                require_equal((new - extent[0]) % extent.step, 0)
+        return sizes[label, extent] if isinstance(extent, range) else extent
+
+    return {name: tuple(map(size, labels, extents[name])) for name, labels in places.items()}
+
+
+def _labels(item: DeclaredInput, rank: int) -> list[str]:
+    named = enumerate(item.dimensions or [UNNAMED] * rank)
+    return [d if isinstance(d, str) and d not in (UNNAMED, "None") else f"{item.name}_{k}" for k, d in named]
+
+
+def _typical_sizes(
+    wished: Mapping[str, Shape], extents: Shapes, places: Mapping[str, Sequence[str]]
+) -> dict[tuple[str, int | range], int]:
+    found: dict[tuple[str, int | range], int] = {}
+    for name, shape in wished.items():
+        if name not in places:
+            raise UserError(f"--typical names '{name}', but the inputs are {', '.join(map(repr, places)) or 'none'}")
+        allowed = [x if isinstance(x, range) else [x] for x in extents[name]]
+        if len(shape) != len(allowed) or not all(map(operator.contains, allowed, shape)):
+            raise UserError(
+                f"input '{name}' takes {extents_text(extents[name])}, so {extents_text(shape)} cannot be typical of it"
+            )
+        found.update(zip(zip(places[name], extents[name], strict=True), shape, strict=True))
+    return found
+
+
+def extents_text(extents: Sequence[int | range]) -> str:
+    """As `--shape` takes them."""
+    return "x".join(f"{x.start}..{x.stop - 1}" if isinstance(x, range) else str(x) for x in extents)
+
+
+def _plain(extent: int | range) -> int | range:
+    """A range of one size is that size."""
+    return (extent if len(extent) > 1 else extent[0]) if isinstance(extent, range) else whole(extent)
+
+
+def proposed_shapes(inputs: Sequence[DeclaredInput], shapes: Shapes) -> dict[str, Shape]:
     """Usual ones, which agree with each other and with those that are given."""
+    given = {name: [x[-1] if isinstance(x, range) else x for x in shape] for name, shape in shapes.items()}
     declared = {item.name: item.dimensions for item in inputs if item.dimensions is not None}
     return {item.name: tuple(given.get(item.name, (1, 128))) for item in inputs} | usual_shapes(declared, given)
 
 
-def _check(item: DeclaredInput, shape: Sequence[int]) -> None:
-    wanted = item.dimensions
+def _check(item: DeclaredInput, extents: Sequence[int | range]) -> None:
+    if any(isinstance(x, range) and (not x or x.step < 0) for x in extents):
+        raise UserError(f"a range of input '{item.name}' is empty or descends; give the least size first")
+    wanted, shape = item.dimensions, tuple(map(_plain, extents))
     fits = wanted is None or (
         len(wanted) == len(shape) and all(isinstance(d, str) or d == n for d, n in zip(wanted, shape, strict=True))
     )
-    if not fits or min(shape, default=0) < 0:
-        raise UserError(f"input '{item.name}' has shape {item.describe()}, so it cannot be {tuple(map(int, shape))}")
+    if not fits or any((x[0] if isinstance(x, range) else x) < 0 for x in shape):
+        text = extents_text(shape) if any(isinstance(x, range) for x in shape) else shape
+        raise UserError(f"input '{item.name}' has shape {item.describe()}, so it cannot be {text}")
 
 
 def _request(item: DeclaredInput, usual: Shape) -> str:

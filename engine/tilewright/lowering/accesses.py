@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tilewright.lowering.ir import Allocate, Block, Buffer, For, If, Read, Store, inside
-from tilewright.schedule import Affine, Annotation, Quotient
+from tilewright.schedule import Affine, Annotation, Product, Quotient
 from tilewright.tensor import Array, Axis
 
 NEVER = 1 << 62
@@ -94,11 +94,14 @@ def _duration(block: Block) -> int:
 
 
 def values_of(affine: Affine, axes: Mapping[Axis, Array]) -> Array:
-    total = np.array(affine.const, np.int64)
+    total: Array = np.array(affine.const, np.int64)
     for atom, factor in affine.terms.items():
         if isinstance(atom, Axis):
             total = total + factor * axes[atom]
+        elif isinstance(atom, Product):
+            total = total + factor * values_of(atom.inner, axes) * axes[atom.by]
         else:
             inner = values_of(atom.inner, axes)
-            total = total + factor * (inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.divisor)
+            by = atom.divisor if isinstance(atom.divisor, int) else np.maximum(axes[atom.divisor], 1)
+            total = total + factor * (inner // by if isinstance(atom, Quotient) else inner % by)
     return total

@@ -7,10 +7,11 @@ import functools
 from collections.abc import Sequence
 
 from tilewright.lowering.arithmetic import collect_offsets, expand_arithmetic, fold_conditions, holds
-from tilewright.lowering.ir import Buffer, Index, Read, Role
+from tilewright.lowering.editing import axes_used
+from tilewright.lowering.ir import Block, Buffer, If, Index, Prefetch, Read, Role, Store, every
 from tilewright.lowering.packing import Blob, packed_reads
-from tilewright.schedule import Affine, Nest, Nests
-from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Tensor, rewrite
+from tilewright.schedule import Affine, Nest, Nests, Parameter
+from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Size, Tensor, rewrite, te
 
 
 class Flattening:
@@ -24,15 +25,15 @@ class Flattening:
         self.blobs: dict[Buffer, Blob] = {}
         dag = bound.state.origin
         for tensor in dag.inputs:
-            buffer = Buffer(tensor.name, tensor.dtype, tensor.size, "constant" if tensor.constant else "input")
+            buffer = _argument(tensor, "constant" if tensor.constant else "input")
             self.buffers[tensor.name] = (buffer,)
         self._add_blobs([tensor for tensor in dag.inputs if tensor.constant])
         for name, nest in bound.stages.items():
             tensor, size = nest.stage.tensor, bound.storage[name].size
             names = [name] if len(tensor.dtypes) == 1 else [f"{name}.{field}" for field in range(len(tensor.dtypes))]
-            role: Role = "output" if bound.state.is_output(name) else "intermediate"
             fields = zip(names, tensor.dtypes, strict=True)
-            self.buffers[name] = tuple(Buffer(label, dtype, size, role, nest.stage.scope) for label, dtype in fields)
+            own = tuple(Buffer(label, dtype, size, "intermediate", nest.stage.scope) for label, dtype in fields)
+            self.buffers[name] = (_argument(tensor, "output"),) if bound.state.is_output(name) else own
             if isinstance(tensor.body, Scan):
                 self.buffers[tensor.body.earlier.name] = self.buffers[name]
 
@@ -53,6 +54,18 @@ class Flattening:
         inputs = (self.buffers[tensor.name][0] for tensor in dag.inputs if not tensor.constant)
         return (*inputs, *self.blobs, *(self.buffers[tensor.name][0] for tensor in dag.outputs))
 
+    def sizes(self, body: Block) -> dict[Parameter, Expr]:
+        """Those that the body uses, from the inputs that hold their symbols."""
+        held = {
+            x.symbol: Read.at(self.buffers[x.name][0], Affine()) for x in self.bound.state.origin.inputs if x.symbol
+        }
+        if not held:
+            return {}
+        used = [axes_used(store.nodes) for store in every(Store, body)]
+        used += [x.condition.axes for x in every(If, body)] + [x.byte.axes for x in every(Prefetch, body)]
+        parameters = sorted({x for axes in used for x in axes if isinstance(x, Parameter)}, key=lambda x: x.name)
+        return {x: rewrite([te.size_from(x.size, held.__getitem__)], expand_arithmetic)[0] for x in parameters}
+
     def elements(self, nest: Nest) -> tuple[Read, ...]:
         """What the stage's statement writes."""
         offset = self.bound.storage[nest.stage.name].offset(nest.index)
@@ -62,7 +75,7 @@ class Flattening:
         @functools.cache
         def flat(node: Expr) -> Expr:
             if (affine := nest.forms(node)) is not None:
-                return Index(affine) if affine.terms else Const(affine.const, INDEX)
+                return _index(affine)
             if isinstance(node, Load):
                 if (nest.stage.name, node) in self.packed:
                     return self.packed[nest.stage.name, node]
@@ -80,13 +93,22 @@ class Flattening:
         if load.tensor.size == 0:
             return Const(0, load.dtype)
         dynamic = None
-        for dimension, (index, stride) in enumerate(zip(indices, storage.strides, strict=True)):
+        for dimension, index in enumerate(indices):
             if isinstance(index, Expr):
-                block = storage.block
+                block, stride = storage.block, _index(Affine.of_size(storage.stride(dimension)))
                 term = index // block * stride + index % block if dimension == storage.blocked else index * stride
                 dynamic = term if dynamic is None else dynamic + term
         offset = storage.offset([index if isinstance(index, Affine) else None for index in indices])
         return Read(buffer, offset, dynamic, load.dtype)
+
+
+def _argument(tensor: Tensor, role: Role) -> Buffer:
+    length = tensor.count if isinstance(tensor.count, Size) else None
+    return Buffer(tensor.name, tensor.dtype, tensor.size, role, length=length)
+
+
+def _index(affine: Affine) -> Expr:
+    return Index(affine) if affine.terms else Const(affine.const, INDEX)
 
 
 def _compared(code: Opcode, difference: Affine) -> Expr:

@@ -12,9 +12,9 @@ from functools import cached_property
 from typing import Literal, TypeAlias, TypeVar
 
 from tilewright.lowering.packing import Blob
-from tilewright.schedule import Affine, Annotation, Scope
+from tilewright.schedule import Affine, Annotation, Parameter, Scope
 from tilewright.targets import rounded_up
-from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, walk
+from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, Size, bounds_of, walk
 
 Role: TypeAlias = Literal["input", "constant", "output", "intermediate", "accumulator", "partial"]
 """A partial sum stands in for the accumulators during one block of a long sum."""
@@ -27,6 +27,8 @@ class Buffer:
     size: int
     role: Role
     scope: Scope = Scope.LOCAL
+    length: Size | None = None
+    """Of an argument whose size varies: the elements that exist in a call. The caller may own no more than those."""
 
     @property
     def bytes(self) -> int:
@@ -133,6 +135,8 @@ class For:
     body: Block
     stage: str
     loop: str
+    limits: tuple[Affine, ...] = ()
+    """It ends before `var` reaches any of these, and so may have no trip at all."""
 
     @property
     def trips(self) -> int:
@@ -227,6 +231,8 @@ class Function:
     launches: tuple[Launch, ...] = ()
     """On a GPU, the parts of the body, which run one after another."""
     detour: Detour | None = None
+    sizes: Mapping[Parameter, Expr] = field(default_factory=dict)
+    """How to work out, before the body runs, each size in it that varies."""
 
     @property
     def parts(self) -> tuple[Part, ...]:
@@ -257,7 +263,8 @@ class Detour:
 def may_fail(node: Expr) -> bool:
     """Whether computing just this node where it is not wanted might fault, or set the status."""
     if isinstance(node, Read):
-        return node.dynamic is not None or node.offset.bounds[0] < 0 or node.offset.bounds[1] >= node.buffer.size
+        certain = node.buffer.size if node.buffer.length is None else bounds_of(node.buffer.length)[0]
+        return node.dynamic is not None or node.offset.bounds[0] < 0 or node.offset.bounds[1] >= certain
     return isinstance(node, Op) and node.code is Opcode.CHECKED
 
 

@@ -17,7 +17,7 @@ from tilewright.lowering.arithmetic import expand_arithmetic
 from tilewright.lowering.editing import guarded
 from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Prefetch, Read, Role, Store
-from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Site, atom_axes, joined
+from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Site, atom_axes, below, joined
 from tilewright.targets import Target
 from tilewright.tensor import Axis, Expr, Reduce, Scatter, combined, rewrite
 
@@ -86,6 +86,7 @@ class _Nesting:
         merged = combined(rewrite([body.combine], expand_arithmetic), [element], [value])
         block: Block = (Store((element,), merged, tensor.name),)
         for axis in reversed(body.axes):
+            block = guarded([below(Affine.of(axis), axis.size)] if axis.size is not None else [], block)
             block = (For(axis, 0, axis.extent, Annotation.NONE, block, tensor.name, axis.name),) if axis.extent else ()
         return block
 
@@ -150,7 +151,9 @@ class _Reduction:
         """Starts the whole buffer at once: no loop of the nest visits each element just once."""
         place = Axis(f"{self.name}:fill", elements[0].buffer.size)
         store = Store(tuple(Read.at(x.buffer, Affine.of(place)) for x in elements), self.fold.identity, self.name)
-        return (For(place, 0, place.extent, Annotation.NONE, (store,), self.name, self.nest.loops[0].name),)
+        length = elements[0].buffer.length
+        body = guarded([] if length is None else [below(Affine.of(place), length)], (store,))
+        return (For(place, 0, place.extent, Annotation.NONE, body, self.name, self.nest.loops[0].name),)
 
 
 def _spatial(loops: Sequence[NestLoop]) -> list[NestLoop]:

@@ -8,6 +8,7 @@ from tilewright.intrinsics import INTRINSICS
 from tilewright.lowering.borders import separate_borders
 from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Function
+from tilewright.lowering.limits import limit_loops
 from tilewright.lowering.nesting import nested
 from tilewright.lowering.rolling import roll_large_tiles
 from tilewright.lowering.rounding import with_results_rounded
@@ -18,13 +19,14 @@ from tilewright.schedule import State
 from tilewright.schedule.nests import nests
 from tilewright.targets import Target
 
-PASSES = (place_buffers, roll_large_tiles, specialise, separate_borders)
+PASSES = (place_buffers, roll_large_tiles, specialise, separate_borders, limit_loops)
 
 
 def lower(state: State, target: Target) -> Function:
     _check_target(state, target)
     flat = Flattening(nests(with_results_rounded(state), in_blocks=True))
-    function = verified(Function(flat.parameters, nested(flat, target), tuple(flat.blobs.values())), nested)
+    body = nested(flat, target)
+    function = verified(Function(flat.parameters, body, tuple(flat.blobs.values()), sizes=flat.sizes(body)), nested)
     passes: Callable[[Function, Flattening, Target], Function] = pkgutil.resolve_name(target.backend.passes)
     return passes(function, flat, target)
 

@@ -22,9 +22,10 @@ def function_lines(function: ir.Function) -> tuple[Line, ...]:
 def _lines(block: ir.Block, depth: int, stage: str, loop: str | None) -> Iterator[Line]:
     for statement in block:
         match statement:
-            case ir.For(var, start, stop, annotation, body, owner, name):
+            case ir.For(var, start, stop, annotation, body, owner, name, limits):
                 word = "for" if annotation is Annotation.NONE else annotation
-                yield Line(depth, owner, name, f"{word} {var.name} in {start}..{stop}:")
+                end = f"min({', '.join(map(str, (stop, *limits)))})" if limits else stop
+                yield Line(depth, owner, name, f"{word} {var.name} in {start}..{end}:")
                 yield from _lines(body, depth + 1, owner, name)
             case ir.If(condition, then, otherwise):
                 yield Line(depth, stage, loop, f"if {condition} >= 0:")

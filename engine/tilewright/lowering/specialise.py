@@ -17,12 +17,14 @@ from functools import cache, lru_cache, partial
 from tilewright.lowering import ir
 from tilewright.lowering.arithmetic import fold_conditions, holds
 from tilewright.lowering.editing import descended
-from tilewright.schedule import Affine, Annotation, atom_axes, atom_bounds
+from tilewright.schedule import Affine, Annotation, atom_axes, atom_bounds, parameters_in
 from tilewright.targets import Target
 from tilewright.tensor import Axis, Const, Expr, rewrite
 
 _MOST_CUTS = 4
 """Where a condition turns over more slowly than this, it is tested as the code runs."""
+_MOST_ROWS = 16
+"""Any number of rows may be left over from a size that varies, and while there is room each gets a tile of its own."""
 _MOST_VALUES = 1 << 16
 
 Range = tuple[int, int]
@@ -63,14 +65,25 @@ def _condition(static: Set[Axis], affine: Affine) -> _Condition | None:
 def specialise(function: ir.Function, target: Target) -> ir.Function:
     """Guards are always taken apart; selects only while the code stays small."""
     static = {loop.var for loop in ir.every(ir.For, function.body) if loop.annotation.is_static}
+    unrolled = {loop.var for loop in ir.every(ir.For, function.body) if loop.annotation is Annotation.UNROLL}
+    cases = _Cases(static, unrolled, target)
     room = 400 if target.backend.scarce_code else 2400
-    return replace(function, body=_Cases(static, target).block(function.body, frozenset(), room))
+    return replace(function, body=cases.body(function.body, frozenset(function.sizes), room))
 
 
 class _Cases:
-    def __init__(self, static: Set[Axis], target: Target) -> None:
+    def __init__(self, static: Set[Axis], unrolled: Set[Axis], target: Target) -> None:
+        self._unrolled = unrolled
         self._parse, self.lanes = cache(partial(_condition, static)), target.lanes(4)
         self.switches_selects = not target.backend.scarce_code  # `separate_borders` does it in less
+
+    def body(self, block: ir.Block, sizes: frozenset[Axis], room: int) -> ir.Block:
+        """A tile that no loop moves has its cases chosen by the sizes alone."""
+        tiled = (x for x, is_guard in self._conditions(block if sizes else ()) if is_guard and x.rest.terms)
+        for subject in dict.fromkeys(x.subject for x in tiled if x.subject.axes <= sizes):
+            block, copies = self._switched(block, subject, room, whole=True)
+            room //= copies
+        return self.block(block, sizes, room)
 
     def block(self, block: ir.Block, bound: frozenset[Axis], room: int) -> ir.Block:
         result: list[ir.Statement] = []
@@ -141,9 +154,15 @@ class _Cases:
                 first, last = (bisect_left(values, condition.cuts()[end]) for end in (0, -1))
                 within = range(max(first, 1), min(last + 1, len(values)))
                 cuts[is_guard].update(within if len(within) <= _MOST_CUTS else (within[0], within[-1]) * is_guard)
+                if is_guard and parameters_in(subject.axes) and self._is_rows(condition):
+                    cuts[False].update(within[:_MOST_ROWS])
         both = cuts[True] | cuts[False]
         starts = [0, *sorted(both if self._weight(block) * (len(both) + 1) <= room else cuts[True])]
         return [(values[a], values[b - 1]) for a, b in zip(starts, [*starts[1:], len(values)], strict=True)]
+
+    def _is_rows(self, condition: _Condition) -> bool:
+        """Whether it cuts a tile's unrolled rows short. Lanes are masked."""
+        return condition.rest.axes <= self._unrolled
 
     def _assuming(self, block: ir.Block, subject: Affine, case: Range) -> ir.Block:
         def simpler(affine: Affine) -> Affine:

@@ -38,7 +38,7 @@ def verified(
     function: Function, after: Callable[..., object], shared: Iterable[Buffer] = (), careless: Iterable[str] = ()
 ) -> Function:
     """On a GPU, a block's threads have `shared` in common, and `careless` stages may sum what they never store."""
-    if ENABLED:
+    if ENABLED and not function.sizes:
         try:
             lives = _checked_lives(function.parameters, function.body, frozenset(shared), frozenset(careless))
             _check_places(function, [life for life in lives if life[0].place.buffer in function.places])

@@ -94,7 +94,8 @@ def _orders(function: Function, read: int, write: int, threaded: bool) -> Iterat
     reads = [access for access in accesses if access.place.buffer is source]
     writes = [access for access in accesses if access.place.buffer is result and access.writes]
     is_too_large = max(source.size, result.size, sum(access.points for access in (*reads, *writes))) > _MOST_POINTS
-    if function.launches or is_too_large:  # A GPU's threads keep no order.
+    # A GPU's threads keep no order, and where sizes vary, so do the places at which two tensors meet.
+    if function.launches or function.sizes or is_too_large:
         yield None
         return
     for extreme in (False, True):

@@ -31,7 +31,7 @@ def copied_runs(workload: Workload) -> tuple[Run, ...]:
     dag = workload.dag
     if len(dag.outputs) != 1 or not dag.inputs or not all(only_moves(stage.body) for stage in dag.stages):
         return ()
-    if any(tensor.constant for tensor in dag.inputs) or sum(tensor.size for tensor in dag.tensors) > _MOST_ELEMENTS:
+    if dag.symbols or any(x.constant for x in dag.inputs) or sum(x.size for x in dag.tensors) > _MOST_ELEMENTS:
         return ()
     # One unused address between inputs keeps a run from crossing from one to the next.
     starts = [0, *itertools.accumulate(tensor.size + 1 for tensor in dag.inputs)]

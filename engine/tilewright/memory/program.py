@@ -141,8 +141,8 @@ class Program:
         self.steps: list[Step] = []
         self.reset: list[Step] = []
         self.views = Nesting()
-        self.inputs = tuple(Datum(name, "input", graph.values[name].bytes) for name in graph.inputs)
-        self.outputs = tuple(Datum(name, "output", graph.values[name].bytes) for name in graph.outputs)
+        self.inputs = tuple(Datum(name, "input", graph.values[name].bytes) for name in graph.arguments)
+        self.outputs = tuple(Datum(name, "output", graph.values[name].bytes) for name in graph.results)
         self.states = tuple(Datum(s.current, "state", graph.values[s.current].bytes) for s in graph.states)
         self.pooled: dict[Datum, Datum] = {}
         """For each input or output that has a place in a pool, the datum there."""

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.errors import UserError
-from tilewright.graph import LAYOUTS, Graph, Kernel, KernelGraph, Node, is_reshape, output_layout
+from tilewright.graph import LAYOUTS, Graph, Kernel, KernelGraph, Node, holder_of, is_reshape, output_layout
 from tilewright.graph.fusion import fuse
 from tilewright.graph.reciprocals import with_reciprocals
-from tilewright.tensor import Dag, Tensor, Workload, is_heavy
+from tilewright.schedule import Affine, AffineForms, joined
+from tilewright.tensor import INDEX, Dag, Load, Tensor, Workload, is_heavy, symbols_in
 from tilewright.tensor.layout import Layout
 from tilewright.variants.dots.pairs import with_ranges_stated
 from tilewright.variants.sensitivity import with_sensitive_sums_marked
@@ -18,26 +19,29 @@ __all__ = ["LAYOUTS", "partition"]
 def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True) -> KernelGraph:
     if layout not in LAYOUTS:
         raise UserError(f"'{layout}' is not a layout policy; choose one of {', '.join(LAYOUTS)}")
-    row_major = {*graph.outputs, *(state.updated for state in graph.states)}
+    row_major = {*graph.results, *(state.updated for state in graph.states)}
     layouts: dict[str, Layout | None] = {}
     kernels, views = [], dict[str, str]()
     workloads: dict[Workload, Workload] = {}
     for nodes in fuse(with_sensitive_sums_marked(graph), chains=chains):
         last = nodes[-1]
         dag, inputs = _composed(graph, nodes)
-        if len(inputs) == 1 and layouts.get(inputs[0]) is None and not dag.inputs[0].constant and is_reshape(dag):
+        # What is copied to the caller has a length that is fixed, so an output that varies needs its kernel.
+        may_be_view = len(inputs) == 1 and not (dag.symbols and last.outputs[0] in row_major)
+        if may_be_view and layouts.get(inputs[0]) is None and not dag.inputs[0].constant and _is_view(dag):
             views[last.outputs[0]] = views.get(inputs[0], inputs[0])
             continue
         if all(tensor.size == 1 for tensor in dag.outputs[1:]) and last.outputs[0] not in row_major:
             layouts[last.outputs[0]] = output_layout(dag, [layouts.get(name) for name in inputs], layout)
         dag = with_reciprocals(with_ranges_stated(dag, [graph.values[name].data for name in inputs]))
         stored = dict(zip((*dag.inputs, *dag.outputs), map(layouts.get, (*inputs, *last.outputs)), strict=True))
-        workload = Workload.of(_with_layouts(dag, stored))
+        held = _size_inputs(nodes)
+        dag, inputs = _with_layouts(dag, stored), (*inputs, *(holder_of(x.symbol) for x in held if x.symbol))
+        workload = Workload.of(Dag((*dag.inputs, *held), dag.outputs) if held else dag)
         main = max(nodes, key=lambda node: (any(map(is_heavy, node.dag.stages)), node.dag.flops))
         names = tuple(node.name for node in nodes)
-        kernels.append(
-            Kernel(main.name, names, workloads.setdefault(workload, workload), inputs, last.outputs, last.guard)
-        )
+        workload = workloads.setdefault(workload, workload)
+        kernels.append(Kernel(main.name, names, workload, inputs, last.outputs, last.guard, last.failure))
     return KernelGraph(graph, tuple(kernels), views, layout)
 
 
@@ -53,6 +57,33 @@ def _composed(graph: Graph, nodes: Sequence[Node]) -> tuple[Dag, tuple[str, ...]
                 inputs.append(name)
         tensors.update(zip(node.outputs, node.dag.called_on([tensors[name] for name in node.inputs]), strict=True))
     return Dag(*(tuple(tensors[name] for name in names) for names in (inputs, nodes[-1].outputs))), tuple(inputs)
+
+
+def _is_view(dag: Dag) -> bool:
+    """Where sizes vary, the one place that each element is read from must cancel to the place that it is written to."""
+    if not dag.symbols:
+        return is_reshape(dag)
+    (source,), result = dag.inputs, dag.outputs[0]
+    if len(dag.outputs) > 1 or (source.count, source.size) != (result.count, result.size):
+        return False
+    index = [Affine.of(axis) for axis in result.axes]
+    place, stage = joined(index, result.shape), result
+    while isinstance(stage.body, Load):
+        forms = AffineForms(dict(zip(stage.axes, index, strict=True)))
+        index, stage = [x for x in map(forms, stage.body.indices) if x is not None], stage.body.tensor
+        if len(index) < stage.rank:
+            return False
+    return stage is source and joined(index, source.shape) == place
+
+
+def _size_inputs(nodes: Sequence[Node]) -> list[Tensor]:
+    """An input for each symbol, with the margins in which it is the last."""
+    symbols = list(dict.fromkeys(symbol for node in nodes for symbol in node.symbols))
+    last = {x: max(symbols_in([x]), key=symbols.index) for node in nodes for x in node.margins}
+    return [
+        Tensor(symbol.name, (), (INDEX,), symbol=symbol, margins=tuple(x for x in last if last[x] == symbol))
+        for symbol in symbols
+    ]
 
 
 def _with_layouts(dag: Dag, layouts: dict[Tensor, Layout | None]) -> Dag:

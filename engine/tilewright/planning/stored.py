@@ -10,7 +10,8 @@ from tilewright.planning.context import Context
 from tilewright.planning.kept import Hold
 from tilewright.planning.plan import ModelSchedule, Pick, calls
 from tilewright.records.entries import Key, Pin, StoredPlan
-from tilewright.tensor import Workload
+from tilewright.tensor import Size, Workload
+from tilewright.tensor.sizes import size_to_json
 
 FORMAT = 1
 
@@ -60,7 +61,15 @@ def model_identity(graph: Graph) -> str:
         (node.op_type, node.inputs, [(name, graph.values[name].shape) for name in node.outputs]) for node in graph.nodes
     ]
     inputs = [(graph.values[name].shape, graph.values[name].dtype) for name in graph.inputs]
-    return hashlib.sha256(json.dumps([inputs, nodes, graph.outputs], default=int).encode()).hexdigest()[:32]
+    return hashlib.sha256(json.dumps([inputs, nodes, graph.outputs], default=_written).encode()).hexdigest()[:32]
+
+
+def _written(size: int) -> object:
+    return (
+        [size_to_json(size), [(x.least, x.typical, x.most) for x in size.symbols]]
+        if isinstance(size, Size)
+        else int(size)
+    )
 
 
 def store_plan(context: Context, graph: Graph, plan: ModelSchedule) -> None:

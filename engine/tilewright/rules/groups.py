@@ -217,7 +217,9 @@ def _operand(
         loops[var]: atom.divisor
         for index in (offset, *filter(None, indices))
         for atom in index.terms
-        if isinstance(atom, Quotient | Remainder) and list(atom.inner.terms.values()) == [1]
+        if isinstance(atom, Quotient | Remainder)
+        and isinstance(atom.divisor, int)
+        and list(atom.inner.terms.values()) == [1]
         for var in loops.keys() & atom.inner.terms.keys()
     }
     if access is not None:

@@ -37,7 +37,7 @@ def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
             if not isinstance(own, Axis) or own not in reader.axes or own.extent != axis.extent:
                 return None
             pairs[own.name] = axis.name
-    long = [sum(extent > 1 for extent in tensor.shape) for tensor in (reader, load.tensor)]
+    long = [sum(extent > 1 for extent in tensor.bounds) for tensor in (reader, load.tensor)]
     return pairs if long == [len(pairs), len(pairs)] else None
 
 

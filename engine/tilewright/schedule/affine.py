@@ -1,24 +1,56 @@
 """Index arithmetic in a normal form: a constant plus multiples of axes, quotients and remainders.
 
 Splitting, fusing and reshaping all cancel here: `(x // 7) * 7 + x % 7` is `x`, and `(8*a + b) // 8` is `a` if b < 8.
+A size that varies is a `Parameter`, by which a form can also be multiplied and divided: `(x // n) * n + x % n` is `x`.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import TypeAlias
 
-from tilewright.tensor import INDEX, Axis, Const, Expr, Op, Opcode
+from tilewright.tensor import INDEX, Axis, Const, Expr, Op, Opcode, Size, SizeOf, bounds_of
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Parameter(Axis):
+    """A size that varies, as an index that stands still through a whole call. Those of one size are equal."""
+
+    size: Size = field(kw_only=True)
+
+    @staticmethod
+    @lru_cache(maxsize=1024)
+    def of(size: Size) -> Parameter:
+        return Parameter(str(size) if str(size).isidentifier() else f"({size})", bounds_of(size)[1] + 1, size=size)
+
+    @property
+    def first(self) -> int:  # type: ignore[override]
+        return bounds_of(self.size)[0]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Parameter) and self.size == other.size
+
+    def __hash__(self) -> int:
+        return hash(self.extent)
+
+
+def _factored(size: Size) -> tuple[int, Parameter]:
+    """With the largest number taken out."""
+    factor = math.gcd(*size.terms.values())
+    rest = size // factor
+    assert isinstance(rest, Size)
+    return factor, Parameter.of(rest)
 
 
 @dataclass(frozen=True, slots=True)
 class Quotient:
-    """Rounded down."""
+    """Rounded down. A parameter that is less than 1 divides as 1 does."""
 
     inner: Affine
-    divisor: int
+    divisor: int | Parameter
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,23 +58,41 @@ class Remainder:
     """Never negative."""
 
     inner: Affine
-    divisor: int
+    divisor: int | Parameter
 
 
-Atom: TypeAlias = Axis | Quotient | Remainder
+@dataclass(frozen=True, slots=True)
+class Product:
+    inner: Affine
+    """One atom."""
+    by: Parameter
+
+
+Atom: TypeAlias = Axis | Quotient | Remainder | Product
 
 
 def atom_bounds(atom: Atom) -> tuple[int, int]:
     if isinstance(atom, Axis):
-        return 0, atom.extent - 1
+        return atom.first, atom.extent - 1
+    if isinstance(atom, Product):
+        ends = [x * n for x in atom.inner.bounds for n in atom_bounds(atom.by)]
+        return min(ends), max(ends)
+    divisors = (atom.divisor,) if isinstance(atom.divisor, int) else [max(n, 1) for n in atom_bounds(atom.divisor)]
     if isinstance(atom, Remainder):
-        return 0, atom.divisor - 1
+        return 0, divisors[-1] - 1
     low, high = atom.inner.bounds
-    return low // atom.divisor, high // atom.divisor
+    return min(low // divisors[0], low // divisors[-1]), max(high // divisors[0], high // divisors[-1])
 
 
 def atom_axes(atom: Atom) -> frozenset[Axis]:
-    return frozenset((atom,)) if isinstance(atom, Axis) else atom.inner.axes
+    if isinstance(atom, Axis):
+        return frozenset((atom,))
+    by = atom.by if isinstance(atom, Product) else atom.divisor
+    return atom.inner.axes if isinstance(by, int) else atom.inner.axes | {by}
+
+
+def parameters_in(axes: Iterable[Axis]) -> set[Axis]:
+    return {axis for axis in axes if type(axis) is Parameter}
 
 
 class Affine:
@@ -61,6 +111,16 @@ class Affine:
     def of(atom: Atom) -> Affine:
         low, high = atom_bounds(atom)
         return Affine(const=low) if low >= high else Affine({atom: 1})
+
+    @staticmethod
+    def of_size(size: int) -> Affine:
+        if not isinstance(size, Size):
+            return Affine(const=size)
+        const = size.terms.get((), 0)
+        varying = size - const
+        assert isinstance(varying, Size)
+        factor, parameter = _factored(varying)
+        return Affine({parameter: factor}, const)
 
     @staticmethod
     def sum(parts: Iterable[tuple[Affine, int]], const: int = 0) -> Affine:
@@ -110,6 +170,10 @@ class Affine:
         return self + other * -1
 
     def __mul__(self, factor: int) -> Affine:
+        if isinstance(factor, Size):
+            number, by = _factored(factor)
+            terms: dict[Atom, int] = {Product(Affine({atom: 1}), by): n for atom, n in self.terms.items()}
+            return Affine.sum([(Affine(terms), number), (Affine({by: 1}), number * self.const)])
         return Affine({atom: c * factor for atom, c in self.terms.items()} if factor else None, self.const * factor)
 
     def __floordiv__(self, divisor: int) -> Affine:
@@ -119,7 +183,9 @@ class Affine:
         return self.divided(divisor)[1]
 
     def divided(self, divisor: int) -> tuple[Affine, Affine]:
-        """Quotient and remainder by a positive number."""
+        """Quotient and remainder by a positive number or size."""
+        if isinstance(divisor, Size):
+            return self._divided_by_size(divisor)
         whole, rest = self._multiples(divisor)
         low, high = rest.bounds
         if low // divisor == high // divisor:
@@ -130,6 +196,13 @@ class Affine:
                 quotient, remainder = coarse.divided(divisor // unit)
                 return whole + quotient, remainder * unit + fine
         return whole + Affine.of(Quotient(rest, divisor)), Affine.of(Remainder(rest, divisor))
+
+    def _divided_by_size(self, size: Size) -> tuple[Affine, Affine]:
+        number, by = _factored(size)
+        coarse, fine = self.divided(number)
+        if coarse.bounds[0] >= 0 and coarse.bounds[1] < max(by.first, 1):
+            return Affine(), self
+        return Affine.of(Quotient(coarse, by)), Affine.of(Remainder(coarse, by)) * number + fine
 
     def _multiples(self, unit: int) -> tuple[Affine, Affine]:
         """`(a, b)` such that this is `a * unit + b`, with as much as possible in `a`."""
@@ -143,13 +216,16 @@ class Affine:
         return Affine.sum([(_substituted(atom, values), factor) for atom, factor in self.terms.items()], self.const)
 
     def at(self, values: Mapping[Axis, int]) -> int:
-        """With every other axis at zero."""
+        """With every other parameter at its greatest, and every other axis at zero."""
         total = self.const
         for atom, factor in self.terms.items():
             if isinstance(atom, Axis):
-                total += factor * values.get(atom, 0)
+                total += factor * values.get(atom, atom.extent - 1 if type(atom) is Parameter else 0)
+            elif isinstance(atom, Product):
+                total += factor * atom.inner.at(values) * values.get(atom.by, atom.by.extent - 1)
             else:
-                total += factor * divmod(atom.inner.at(values), atom.divisor)[isinstance(atom, Remainder)]
+                by = atom.divisor if isinstance(atom.divisor, int) else max(Affine({atom.divisor: 1}).at(values), 1)
+                total += factor * divmod(atom.inner.at(values), by)[isinstance(atom, Remainder)]
         return total
 
     def relaxed(self, fixed: Set[Axis]) -> tuple[Affine, int]:
@@ -165,10 +241,12 @@ class Affine:
         total: Expr = Const(self.const, INDEX)
         for atom, factor in self.terms.items():
             if isinstance(atom, Axis):
-                value: Expr = atom
+                value: Expr = SizeOf(atom.size) if isinstance(atom, Parameter) else atom
+            elif isinstance(atom, Product):
+                value = atom.inner.to_expr() * atom.by.size
             else:
-                inner = atom.inner.to_expr()
-                value = inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.divisor
+                inner, by = atom.inner.to_expr(), _size_of(atom.divisor)
+                value = inner // by if isinstance(atom, Quotient) else inner % by
             term = value if factor == 1 else value * factor
             total = term if isinstance(total, Const) and total.value == 0 else total + term
         return total
@@ -182,15 +260,23 @@ def _text(atom: Atom) -> str:
     if isinstance(atom, Axis):
         return atom.name
     inner = f"({atom.inner})" if " " in repr(atom.inner) else repr(atom.inner)
-    return f"({inner} {'//' if isinstance(atom, Quotient) else '%'} {atom.divisor})"
+    if isinstance(atom, Product):
+        return f"{inner}*{atom.by.name}"
+    by = atom.divisor if isinstance(atom.divisor, int) else atom.divisor.name
+    return f"({inner} {'//' if isinstance(atom, Quotient) else '%'} {by})"
+
+
+def _size_of(by: int | Parameter) -> int:
+    return by if isinstance(by, int) else by.size
 
 
 def _rejoined(terms: dict[Atom, int], const: int) -> Affine:
     """The sum, with any `(x // d) * d + x % d` put back together."""
     for atom, factor in terms.items():
         if type(atom) is Remainder:
-            partner = Quotient(atom.inner, atom.divisor)
-            if terms.get(partner) == factor * atom.divisor:
+            partner: Atom = Quotient(atom.inner, by := atom.divisor)
+            partner, scale = (partner, by) if isinstance(by, int) else (Product(Affine({partner: 1}), by), 1)
+            if terms.get(partner) == factor * scale:
                 others = {a: c for a, c in terms.items() if a is not atom and a != partner}
                 return Affine.sum([(Affine(others, const), 1), (atom.inner, factor)])
     return Affine(terms, const)
@@ -199,14 +285,18 @@ def _rejoined(terms: dict[Atom, int], const: int) -> Affine:
 def _substituted(atom: Atom, values: Mapping[Axis, Affine]) -> Affine:
     if isinstance(atom, Axis):
         return values[atom] if atom in values else Affine({atom: 1})
-    return atom.inner.substituted(values).divided(atom.divisor)[isinstance(atom, Remainder)]
+    inner, by = atom.inner.substituted(values), atom.by if isinstance(atom, Product) else atom.divisor
+    number = values[by].const if isinstance(by, Parameter) and by in values else _size_of(by)
+    if isinstance(atom, Product):
+        return inner * number
+    return inner.divided(number if isinstance(number, Size) else max(number, 1))[isinstance(atom, Remainder)]
 
 
 def _relaxed(atom: Atom, fixed: Set[Axis]) -> tuple[Affine, int]:
     axes = atom_axes(atom)
-    if axes <= fixed:
+    if axes <= fixed or all(axis in fixed or type(axis) is Parameter for axis in axes):
         return Affine({atom: 1}), 0
-    if isinstance(atom, Quotient) and not axes.isdisjoint(fixed):
+    if isinstance(atom, Quotient) and isinstance(atom.divisor, int) and not axes.isdisjoint(fixed):
         least, span = atom.inner.relaxed(fixed)
         grain = math.gcd(atom.divisor, *least.terms.values())
         latest_start = atom.divisor - grain + least.const % grain
@@ -233,6 +323,12 @@ class AffineForms:
                 return Affine(const=int(value))
             case Axis():
                 return Affine.of(node)
+            case SizeOf(size):
+                return Affine.of_size(size)
+            case Op(Opcode.MUL, (other, SizeOf(size)) | (SizeOf(size), other)):
+                return None if (inner := self(other)) is None else inner * size
+            case Op(Opcode.FLOORDIV | Opcode.FLOORMOD as code, (top, SizeOf(size))) if bounds_of(size)[0] >= 0:
+                return None if (inner := self(top)) is None else inner.divided(size)[code is Opcode.FLOORMOD]
             case Op(Opcode.NEG, (only,)):
                 return None if (inner := self(only)) is None else inner * -1
             case Op(code, (left, right)) if (a := self(left)) is not None and (b := self(right)) is not None:

@@ -19,12 +19,13 @@ from tilewright.schedule.stage import (
     LoopKind,
     Scope,
     Stage,
+    below,
     derived_extents,
     derived_values,
     digits_of,
 )
 from tilewright.schedule.state import Body, State, bodies
-from tilewright.tensor import Axis, Load, Scan, Scatter
+from tilewright.tensor import Axis, Load, Scan, Scatter, Size, bounds_of, room_for
 
 _MOST_COPIES = 1024
 """Unrolling stops here, however it was asked for: beyond it, compiling takes minutes."""
@@ -165,7 +166,7 @@ def _nest(
     fixed = {x.var for x in outer if not (shared and (x.annotation.is_thread or x.annotation is Annotation.VTHREAD))}
     spans = region(stage, reads, fixed)
     reducing = stage.tensor.reduce_axes
-    extents = derived_extents(stage.relations, {s.loop: s.extent for s in spans} | {a.name: a.extent for a in reducing})
+    extents = derived_extents(stage.relations, {s.loop: s.length for s in spans} | {a.name: a.length for a in reducing})
     loops = _loops(stage, extents, outer, hosting)
     loops = _in_blocks(stage, loops) if in_blocks else loops
     leaves: dict[str, Affine] = {}
@@ -173,12 +174,14 @@ def _nest(
         lane = Affine.of(loop.var)
         leaves[loop.name] = leaves[loop.name] * loop.extent + lane if loop.name in leaves else lane
     values, guards = derived_values(stage.relations, extents, leaves)
-    guards += [x * -1 + (extents[name] - 1) for name, x in leaves.items() if x.bounds[1] >= extents[name] > 0]
+    guards += [below(x, extents[name]) for name, x in leaves.items() if _overhangs(x, extents[name])]
     for span in spans:
         position = span.start + values[span.loop]
         size = math.prod(span.sizes)
         first, last = span.start.bounds
-        guards += [position] * (first < 0) + [position * -1 + (size - 1)] * (last + span.extent > size)
+        guards += [position] * (first < 0) + [below(position, size)] * (
+            last + span.extent > bounds_of(size)[0] and span.length != size
+        )
         for dimension, digit in zip(span.dimensions, digits_of(position, span.sizes), strict=True):
             axes[stage.tensor.axes[dimension]] = digit
     axes.update({axis: values[axis.name] for axis in reducing})
@@ -186,10 +189,17 @@ def _nest(
     return Nest(stage, outer, loops, tuple(spans), axes, tuple(_undivided(guard, static) for guard in guards), body)
 
 
+def _overhangs(index: Affine, extent: int) -> bool:
+    least, most = bounds_of(extent)
+    return index.bounds[1] >= least and most > 0
+
+
 def _undivided(guard: Affine, static: Set[Axis]) -> Affine:
     """`a + x // d >= 0` as `a*d + x >= 0`, which can be decided for each copy of an unrolled loop in `x`."""
     for atom, sign in guard.terms.items():
-        if isinstance(atom, Quotient) and abs(sign) == 1 and not static.isdisjoint(atom.inner.axes):
+        if not (isinstance(atom, Quotient) and isinstance(atom.divisor, int)):
+            continue
+        if abs(sign) == 1 and not static.isdisjoint(atom.inner.axes):
             rest = (guard - Affine({atom: sign})) * atom.divisor
             return _undivided(rest + atom.inner if sign > 0 else rest - atom.inner + (atom.divisor - 1), static)
     return guard
@@ -202,7 +212,8 @@ def _loops(
     copies, automatic = 1, True
     room = _MOST_COPIES // max(math.prod(x.extent for x in outer if x.annotation is Annotation.UNROLL), 1)
     for loop in reversed(stage.loops):
-        extent, annotation = extents[loop.name], loop.annotation
+        extent, annotation = room_for(extents[loop.name]), loop.annotation
+        automatic = automatic and (annotation.is_static or not isinstance(extents[loop.name], Size))
         name = f"{stage.name}:{loop.name}" if outer else loop.name
         automatic = automatic and loop.name not in hosting
         if annotation is Annotation.VECTORIZE and extent > _LONGEST_VECTOR:

@@ -7,20 +7,28 @@ from typing import NamedTuple
 
 from tilewright.schedule.affine import Affine
 from tilewright.schedule.stage import Division, Fusion, Stage, joined
-from tilewright.tensor import Axis, Tensor
+from tilewright.tensor import Axis, Size, Tensor, room_for
 
 Indices = Sequence[Affine | None]
 """An index for each dimension; None where it depends on data."""
 
+_CROWDED, _SPACING = 64, 16
+"""Bounds are often powers of two, and rows that far apart would share a few cache sets, however short they are."""
+
 
 class Span(NamedTuple):
-    """`extent` positions from `start`, along one dimension or along several that the stage has fused."""
+    """`length` positions from `start`, along one dimension or along several that the stage has fused."""
 
     loop: str
     dimensions: tuple[int, ...]
     sizes: tuple[int, ...]
     start: Affine
-    extent: int
+    length: int
+    """It varies if the span is the whole of a dimension that does."""
+
+    @property
+    def extent(self) -> int:
+        return room_for(self.length)
 
 
 class Storage(NamedTuple):
@@ -31,16 +39,42 @@ class Storage(NamedTuple):
     origin: Affine
     blocked: int | None = None
     block: int = 1
+    dense: tuple[tuple[tuple[int, int], ...], ...] = ()
+    """Runs of dimensions with their sizes, outermost first. A size that varies multiplies the strides before it."""
 
     def offset(self, indices: Indices) -> Affine:
         """The place of an element, leaving out indices that depend on data."""
-        parts = [(self.origin, 1)]
+        along: dict[object, tuple[Affine, int]] = {"origin": (self.origin, 1)}
         for dimension, (index, stride) in enumerate(zip(indices, self.strides, strict=True)):
             if index is not None and dimension == self.blocked:
-                parts += zip(index.divided(self.block), (stride, 1), strict=True)
+                along[dimension], along["within"] = zip(index.divided(self.block), (stride, 1), strict=True)
             elif index is not None:
-                parts.append((index, stride))
-        return Affine.sum(parts)
+                along[dimension] = index, stride
+        for run in self.dense:
+            total = Affine()
+            for dimension, size in run:  # By Horner's rule, each quotient meets its remainder.
+                total = Affine.sum([(total * _varying(size), 1), along.pop(dimension, (Affine(), 1))])
+            along[run] = total, 1
+        return Affine.sum(along.values())
+
+    def stride(self, dimension: int) -> int:
+        """It may vary."""
+        inner = (run[place + 1 :] for run in self.dense for place, (own, _) in enumerate(run) if own == dimension)
+        return self.strides[dimension] * math.prod(_varying(size) for _, size in next(inner, ()))
+
+
+def _varying(size: int) -> int:
+    return size if isinstance(size, Size) else 1
+
+
+def _steady(sizes: Sequence[int]) -> int:
+    """The product of those that do not vary."""
+    return math.prod(size for size in sizes if not isinstance(size, Size))
+
+
+def _dense(dimensions: Sequence[int], sizes: Sequence[int]) -> tuple[tuple[tuple[int, int], ...], ...]:
+    varies = any(isinstance(size, Size) for size in sizes[1:])
+    return (tuple(zip(dimensions, sizes, strict=False)),) if varies else ()
 
 
 def region(stage: Stage, reads: Sequence[Indices] | None, fixed: Set[Axis]) -> list[Span]:
@@ -83,15 +117,18 @@ def _span(
 
 @lru_cache(maxsize=1024)
 def declared_storage(tensor: Tensor) -> Storage:
-    """The storage of a kernel's input or output."""
+    """The storage of a kernel's input or output, which is dense at the sizes of each call."""
     layout = tensor.storage
     shape = layout.stored_shape(tensor.shape)
-    strides = tuple(math.prod(shape[layout.order.index(d) + 1 :]) for d in range(tensor.rank))
-    return Storage(tensor.size, strides, Affine(), layout.blocked, layout.block)
+    strides = tuple(_steady(shape[layout.order.index(d) + 1 :]) for d in range(tensor.rank))
+    return Storage(tensor.size, strides, Affine(), layout.blocked, layout.block, _dense(layout.order, shape))
 
 
 def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
-    """An intermediate tensor holds only its region, with its dimensions in the order of the stage's loops."""
+    """An intermediate tensor holds only its region, with its dimensions in the order of the stage's loops.
+
+    A span that varies has room for its greatest extent, so that addresses stay constants.
+    """
     depth: dict[str, tuple[int, ...]] = {loop.name: (place,) for place, loop in enumerate(stage.loops)}
     for relation in reversed(stage.relations):
         if isinstance(relation, Division):
@@ -105,7 +142,9 @@ def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
         if alignment is not None:
             size += (alignment.offset - size) % alignment.factor
         for place, dimension in enumerate(span.dimensions):
-            strides[dimension] = size * math.prod(span.sizes[place + 1 :])
+            strides[dimension] = size * _steady(span.sizes[place + 1 :])
         starts.append((span.start, -size))
-        size *= span.extent
-    return Storage(size, tuple(strides), Affine.sum(starts))
+        is_crowded = isinstance(span.length, Size) and size == 1 and span.extent % _CROWDED == 0
+        size *= span.extent + _SPACING * is_crowded
+    dense = tuple(run for span in spans for run in _dense(span.dimensions, span.sizes))
+    return Storage(size, tuple(strides), Affine.sum(starts), dense=dense)

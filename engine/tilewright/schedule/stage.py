@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilewright.errors import IllegalStep
 from tilewright.schedule.affine import Affine
-from tilewright.tensor import Scan, Tensor
+from tilewright.tensor import Scan, Size, Tensor
 
 
 class LoopKind(StrEnum):
@@ -84,11 +84,14 @@ Relation = Division | Fusion
 
 
 def derived_extents(relations: Sequence[Relation], roots: Mapping[str, int]) -> dict[str, int]:
-    """The extent of every loop, from those of the axes. A fused loop that is among `roots` keeps its own."""
+    """The extent of every loop, from those of the axes, which may vary. A fused loop among `roots` keeps its own."""
     extents = dict(roots)
     for relation in relations:
         if isinstance(relation, Division):
-            sizes = (-(-extents[relation.whole] // relation.tile), *(factor or 1 for factor in relation.factors))
+            sizes = (
+                (extents[relation.whole] + relation.tile - 1) // relation.tile,
+                *(factor or 1 for factor in relation.factors),
+            )
             extents.update(zip(relation.parts, sizes, strict=True))
         elif relation.whole not in roots and all(part in extents for part in relation.parts):
             extents[relation.whole] = math.prod(extents[part] for part in relation.parts)
@@ -103,7 +106,7 @@ def derived_values(
     for relation in reversed(relations):
         if isinstance(relation, Division):
             values[relation.whole] = joined([values[p] for p in relation.parts], [extents[p] for p in relation.parts])
-            guards.append(values[relation.whole] * -1 + (extents[relation.whole] - 1))
+            guards.append(below(values[relation.whole], extents[relation.whole]))
         elif all(part in extents for part in relation.parts):
             digits = digits_of(values[relation.whole], [extents[part] for part in relation.parts])
             values.update(zip(relation.parts, digits, strict=True))
@@ -112,14 +115,21 @@ def derived_values(
 
 def joined(digits: Sequence[Affine], extents: Sequence[int]) -> Affine:
     """The row-major position of `digits`."""
+    if any(isinstance(extent, Size) for extent in extents[1:]):
+        return joined(digits[:-1], extents[:-1]) * extents[-1] + digits[-1]
     return Affine.sum((digit, math.prod(extents[place + 1 :])) for place, digit in enumerate(digits))
+
+
+def below(position: Affine, extent: int) -> Affine:
+    """The guard for `position < extent`."""
+    return position * -1 + (Affine.of_size(extent - 1) if isinstance(extent, Size) else extent - 1)
 
 
 def digits_of(position: Affine, extents: Sequence[int]) -> list[Affine]:
     """The inverse of `joined`."""
     digits = []
     for extent in reversed(extents[1:]):
-        position, digit = position.divided(max(extent, 1))
+        position, digit = position.divided(extent if isinstance(extent, Size) else max(extent, 1))
         digits.append(digit)
     return [position, *reversed(digits)]
 

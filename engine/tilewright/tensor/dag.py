@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 
 from tilewright.errors import UserError
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Scan, Scatter, Tensor, rewrite, walk
+from tilewright.tensor.sizes import Symbol
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +38,12 @@ class Dag:
         return tuple(tensor for tensor in self.tensors if tensor.is_computed)
 
     @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        """Those of its sizes that vary. A kernel's DAG has an input for each, and a node's has none."""
+        held = (tensor.symbol for tensor in self.inputs if tensor.symbol)
+        return tuple(dict.fromkeys([*held, *(symbol for tensor in self.tensors for symbol in tensor.symbols)]))
+
+    @cached_property
     def consumers(self) -> Mapping[Tensor, tuple[Tensor, ...]]:
         found: dict[Tensor, tuple[Tensor, ...]] = dict.fromkeys(self.tensors, ())
         for stage in self.stages:
@@ -60,7 +67,7 @@ class Dag:
     def runs(self, stage: Tensor) -> int:
         """How often the whole stage is computed."""
         scan = self.within_scan.get(stage)
-        return 1 if scan is None else scan.shape[0] * self.runs(scan)
+        return 1 if scan is None else scan.bounds[0] * self.runs(scan)
 
     @cached_property
     def flops(self) -> int:
@@ -203,7 +210,7 @@ def is_contiguous(load: Load, axis: Axis) -> bool:
 def fastest_dimension(tensor: Tensor) -> int | None:
     """The dimension whose neighbours are next to each other. A stage is stored along what it reads in order."""
     layout = tensor.storage
-    last = next((d for d in reversed(layout.order) if tensor.shape[d] > 1), None)
+    last = next((d for d in reversed(layout.order) if tensor.bounds[d] > 1), None)
     if not tensor.loads() or tensor.layout:
         return last if layout.blocked is None else layout.blocked
     constants = [load for load in tensor.loads() if is_constant(load.tensor)]
@@ -213,4 +220,4 @@ def fastest_dimension(tensor: Tensor) -> int | None:
         source = max(tensor.loads(), key=lambda load: load.tensor.size)
         fastest = fastest_dimension(source.tensor)
         axes = set() if fastest is None else axes_in(source.indices[fastest])
-    return next((d for d in reversed(range(tensor.rank)) if tensor.axes[d] in axes and tensor.shape[d] > 1), last)
+    return next((d for d in reversed(range(tensor.rank)) if tensor.axes[d] in axes and tensor.bounds[d] > 1), last)

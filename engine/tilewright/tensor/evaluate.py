@@ -14,6 +14,7 @@ from tilewright.errors import IndexOutOfRange, UserError
 from tilewright.tensor.dag import Dag, axes_in
 from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Partial, Reduce, Scan, Scatter, Tensor, walk
+from tilewright.tensor.fixing import at_sizes
 from tilewright.tensor.numpy_operations import OPERATIONS
 
 _EMPTY: Mapping[Any, Any] = MappingProxyType({})
@@ -35,7 +36,8 @@ def evaluate(dag: Dag, inputs: Sequence[Array], *, in_float64: bool = False, qui
 
     `in_float64` widens all float32 that comes from data. Arithmetic on indices alone stays, and picks what it picked.
     """
-    return Evaluation(dag, inputs, in_float64=in_float64, quick=quick).outputs
+    held = {x.symbol: int(np.asarray(array).item()) for x, array in zip(dag.inputs, inputs, strict=True) if x.symbol}
+    return Evaluation(at_sizes(dag, held) if held else dag, inputs, in_float64=in_float64, quick=quick).outputs
 
 
 def stage_runs(dag: Dag) -> int:
@@ -44,7 +46,7 @@ def stage_runs(dag: Dag) -> int:
 
 
 class Evaluation:
-    """Every tensor of a DAG. A stage in `parts` is computed and held only there, which must serve its readers."""
+    """Every tensor of a DAG of fixed sizes. A stage in `parts` is held only there, which must serve its readers."""
 
     def __init__(
         self, dag: Dag, inputs: Sequence[Array], parts: Parts = _EMPTY, *, in_float64: bool = False, quick: bool = False

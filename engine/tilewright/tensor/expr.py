@@ -10,13 +10,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import NoReturn, TypeAlias
+from typing import ClassVar, NoReturn, TypeAlias
 
 import numpy as np
 
 from tilewright.errors import UserError
 from tilewright.tensor.dtype import INDEX, DType, Shape
 from tilewright.tensor.layout import Layout
+from tilewright.tensor.sizes import Size, Symbol, room_for, symbols_in, whole
 
 Operand: TypeAlias = "Expr | float"
 
@@ -134,10 +135,28 @@ class Const(Expr):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Axis(Expr):
-    """A variable that runs over `range(extent)`."""
+    """A variable that runs over `range(extent)`, or at run time over only the first `size` of those."""
 
     name: str
     extent: int
+    dtype: DType = INDEX
+    size: Size | None = None
+    first: ClassVar[int] = 0
+
+    @staticmethod
+    def over(name: str, length: int) -> Axis:
+        return Axis(name, room_for(length), INDEX, length) if isinstance(length, Size) else Axis(name, whole(length))
+
+    @property
+    def length(self) -> int:
+        return self.extent if self.size is None else self.size
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class SizeOf(Expr):
+    """The value of a size that varies."""
+
+    size: Size
     dtype: DType = INDEX
 
 
@@ -230,7 +249,10 @@ Body: TypeAlias = Expr | Reduce | Scatter | Scan | Earlier
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Tensor:
-    """A placeholder (no body), or a value for each point of `axes`. Reductions and scans may have several fields."""
+    """A placeholder (no body), or a value for each point of `axes`. Reductions and scans may have several fields.
+
+    `shape` may hold sizes that vary. `bounds`, `size`, `bytes` and `extents` are numbers, which leave room for any.
+    """
 
     name: str
     shape: Shape
@@ -247,6 +269,10 @@ class Tensor:
     """The custom schedule rule that this stage asks for."""
     sensitive: bool = False
     """Whether a later node would magnify an error in its last bits, so that no variant may round it differently."""
+    symbol: Symbol | None = None
+    """The size that this input of a kernel holds."""
+    margins: tuple[int, ...] = ()
+    """Sizes that the kernel may take never to be negative, since the library has tested them."""
 
     def __repr__(self) -> str:
         return f"{self.name}: {self.dtype}{list(self.shape)}"
@@ -259,9 +285,33 @@ class Tensor:
     def rank(self) -> int:
         return len(self.shape)
 
+    @cached_property
+    def bounds(self) -> Shape:
+        return tuple(map(room_for, self.shape))
+
     @property
     def size(self) -> int:
+        return math.prod(self.bounds)
+
+    @property
+    def count(self) -> int:
+        """Of its elements, which may vary."""
         return math.prod(self.shape)
+
+    @property
+    def varies(self) -> bool:
+        return any(isinstance(extent, Size) for extent in self.shape)
+
+    @property
+    def lengths(self) -> Shape:
+        """Its shape, and then the lengths of the axes that it reduces or scatters over."""
+        over = self.body.axes if isinstance(self.body, Reduce | Scatter) else ()
+        return (*self.shape, *(axis.length for axis in over))
+
+    @cached_property
+    def symbols(self) -> tuple[Symbol, ...]:
+        values = (node.size for node in self._nodes if isinstance(node, SizeOf))
+        return symbols_in([*self.lengths, *values])
 
     @property
     def bytes(self) -> int:
@@ -319,7 +369,12 @@ class Tensor:
 
     @cached_property
     def _loads(self) -> tuple[Load, ...]:
-        return tuple(node for node in walk(self.expressions()) if isinstance(node, Load))
+        return tuple(node for node in self._nodes if isinstance(node, Load))
+
+    @cached_property
+    def _nodes(self) -> tuple[Expr, ...]:
+        """Its loads and sizes."""
+        return tuple(node for node in walk(self.expressions()) if isinstance(node, Load | SizeOf))
 
 
 def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
@@ -328,11 +383,13 @@ def as_expr(value: Operand, dtype: DType | None = None) -> Expr:
         return value
     if isinstance(value, Reduce):
         value._refuse()
+    if isinstance(value, Size):
+        return SizeOf(value).astype(dtype or INDEX)
     if not hasattr(value, "__float__"):
         raise UserError(f"{value!r} is neither a number nor an expression, such as the element x[i, j]")
     if dtype is None:
-        whole = isinstance(value, int | np.integer)
-        dtype = DType.BOOL if isinstance(value, bool | np.bool_) else INDEX if whole else DType.FLOAT32
+        is_whole = isinstance(value, int | np.integer)
+        dtype = DType.BOOL if isinstance(value, bool | np.bool_) else INDEX if is_whole else DType.FLOAT32
     if dtype.is_float:
         with np.errstate(over="ignore"):
             return Const(float(dtype.numpy.type(value)), dtype)

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from tilewright.tensor.dtype import DType
-from tilewright.tensor.expr import Const, Expr, Load, Op, Opcode, Tensor, walk
+from tilewright.tensor.expr import Const, Expr, Load, Op, Opcode, SizeOf, Tensor, walk
 from tilewright.tensor.numpy_operations import OPERATIONS
+from tilewright.tensor.sizes import bounds_of
 
 Span = tuple[Any, Any]
 """The least and the greatest value, as float64, for each of some boxes."""
@@ -22,10 +23,12 @@ def spans_of(roots: Sequence[Expr], box: Mapping[Any, Span], tables: Mapping[Ten
         match node:
             case Const(value):
                 spans[node] = float(value), float(value)
+            case SizeOf(size):
+                spans[node] = float(bounds_of(size)[0]), float(bounds_of(size)[1])
             case Load(tensor):
                 spans[node] = tables.get(tensor, anything)
-            case Op(Opcode.CHECKED, (_, Const(extent))):
-                spans[node] = 0.0, extent - 1.0
+            case Op(Opcode.CHECKED, (_, extent)):
+                spans[node] = 0.0, spans[extent][1] - 1.0
             case Op(Opcode.NOT, (truth,), DType.BOOL):
                 spans[node] = 1 - spans[truth][1], 1 - spans[truth][0]
             case Op(code, args):

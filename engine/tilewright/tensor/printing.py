@@ -3,7 +3,21 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Partial, Reduce, Scan, Scatter, Tensor, walk
+from tilewright.tensor.expr import (
+    Axis,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Opcode,
+    Partial,
+    Reduce,
+    Scan,
+    Scatter,
+    SizeOf,
+    Tensor,
+    walk,
+)
 
 _INFIX = {
     Opcode.MUL: ("*", 7),
@@ -69,6 +83,8 @@ def _text(node: Expr, children: Sequence[tuple[str, int]], describe: Describe | 
             return (f"{value:.7g}" if dtype.is_float else str(value)), _TIGHTEST
         case Axis(name):
             return name, _TIGHTEST
+        case SizeOf(size):
+            return (str(size) if str(size).isidentifier() else f"({size})"), _TIGHTEST
         case Partial(side, field):
             return f"{'ab'[side]}{field}", _TIGHTEST
         case Load(tensor, _, field):

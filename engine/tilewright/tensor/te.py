@@ -28,6 +28,7 @@ from tilewright.tensor.expr import (
     as_expr,
     unify,
 )
+from tilewright.tensor.sizes import Symbol, folded, whole
 
 Axes = Axis | Sequence[Axis]
 
@@ -36,12 +37,12 @@ def placeholder(
     shape: Sequence[int], dtype: DType | str = DType.FLOAT32, name: str = "input", *, constant: bool = False
 ) -> Tensor:
     """An input. A constant one is known at build time, so it may be repacked."""
-    return Tensor(name, tuple(map(int, shape)), (DType(dtype),), constant=constant)
+    return Tensor(name, tuple(map(whole, shape)), (DType(dtype),), constant=constant)
 
 
 def axis(extent: int, name: str = "r") -> Axis:
     """A variable to reduce or scatter over."""
-    return Axis(name, int(extent))
+    return Axis.over(name, extent)
 
 
 def compute(
@@ -56,7 +57,7 @@ def compute(
     result = value(*axes)
     body = result if isinstance(result, Reduce) else as_expr(result)
     dtypes = tuple(v.dtype for v in body.values) if isinstance(body, Reduce) else (body.dtype,)
-    return Tensor(name, tuple(a.extent for a in axes), dtypes, axes, body, rule=schedule_rule)
+    return Tensor(name, tuple(a.length for a in axes), dtypes, axes, body, rule=schedule_rule)
 
 
 def scatter(
@@ -158,7 +159,7 @@ def pick(index: Expr, options: Sequence[Operand]) -> Expr:
 
 def checked(index: Expr, extent: int) -> Expr:
     """An index that comes from data, of any integer type. Outside `range(extent)`, the kernel returns an error."""
-    return Op(Opcode.CHECKED, (index, const(extent, INDEX)), INDEX)
+    return Op(Opcode.CHECKED, (index, as_expr(extent, INDEX)), INDEX)
 
 
 def _function(code: Opcode) -> Callable[..., Expr]:
@@ -175,5 +176,10 @@ def clip(value: Operand, low: Operand, high: Operand) -> Expr:
     return minimum(maximum(value, low), high)
 
 
+def size_from(size: int, value: Callable[[Symbol], Operand]) -> Expr:
+    """The arithmetic of a size, on a value for each of its symbols."""
+    return as_expr(folded(size, value, lambda top, bottom: as_expr(top) // bottom, maximum), INDEX)
+
+
 def _axes_of(shape: Sequence[int]) -> tuple[Axis, ...]:
-    return tuple(Axis(f"i{d}", int(extent)) for d, extent in enumerate(shape))
+    return tuple(Axis.over(f"i{d}", extent) for d, extent in enumerate(shape))

@@ -11,6 +11,7 @@ from tilewright.tensor import expr
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.layout import Layout
+from tilewright.tensor.sizes import Size, Symbol, size_at, size_from_json, size_to_json
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class _Writer:
         self.dag = dag
         self.numbers = {tensor: number for number, tensor in enumerate(dag.tensors)}
         self.steps = {t.axes[0]: number for t, number in self.numbers.items() if isinstance(t.body, expr.Scan)}
+        held = {tensor.symbol: number for tensor, number in self.numbers.items() if tensor.symbol}
+        self.symbols = {symbol: Size.of(replace(symbol, name=_size_name(number))) for symbol, number in held.items()}
 
     def document(self) -> dict[str, Any]:
         return {
@@ -58,7 +61,10 @@ class _Writer:
         }
 
     def _tensor(self, tensor: expr.Tensor) -> dict[str, Any]:
-        entry: dict[str, Any] = {"shape": tensor.shape, "dtypes": tensor.dtypes}
+        entry: dict[str, Any] = {"shape": list(map(self._size, tensor.shape)), "dtypes": tensor.dtypes}
+        if symbol := tensor.symbol:
+            entry["range"] = [symbol.least, symbol.typical, symbol.most]
+            entry["margins"] = sorted(map(self._size, tensor.margins), key=str)
         if tensor.constant:
             entry["constant"] = True
         if tensor.sensitive:
@@ -72,10 +78,10 @@ class _Writer:
             case expr.Earlier():
                 return {**entry, "kind": "earlier"}
             case expr.Reduce(over, _, identity, combine):
-                entry |= {"kind": "reduce", "over": [axis.extent for axis in over]}
+                entry |= {"kind": "reduce", "over": [self._size(axis.length) for axis in over]}
                 roots, axes = (*roots, *identity, *combine), (*axes, *over)
             case expr.Scatter(axes=over, combine=merge):
-                entry |= {"kind": "scatter", "over": [axis.extent for axis in over]}
+                entry |= {"kind": "scatter", "over": [self._size(axis.length) for axis in over]}
                 roots, axes = (*roots, merge), (*axes, *over)
             case expr.Scan(earlier=earlier):
                 entry |= {"kind": "scan", "earlier": self.numbers[earlier]}
@@ -88,6 +94,9 @@ class _Writer:
             places[node] = rows.setdefault(row, len(rows))
         return {**entry, "nodes": list(rows), "roots": [places[root] for root in roots]}
 
+    def _size(self, size: int) -> Any:
+        return size_to_json(size_at(size, self.symbols)) if isinstance(size, Size) else size
+
     def _head(self, node: expr.Expr, axes: tuple[expr.Axis, ...]) -> tuple[Any, ...]:
         match node:
             case expr.Const(value, dtype):
@@ -98,6 +107,8 @@ class _Writer:
                 if node not in axes:
                     raise UserError(f"axis '{name}' is used outside the computation or reduction that it belongs to")
                 return "axis", axes.index(node)
+            case expr.SizeOf(size):
+                return "size", json.dumps(self._size(size), separators=(",", ":"))
             case expr.Partial(side, index, dtype):
                 return "partial", dtype, side, index
             case expr.Load(tensor, _, index):
@@ -111,8 +122,8 @@ def axis_names(count: int, letters: str = "ijklmnop") -> list[str]:
     return [letters[d] if d < len(letters) else f"{letters[0]}{d}" for d in range(count)]
 
 
-def _named_axes(extents: list[int], letters: str = "ijklmnop") -> tuple[expr.Axis, ...]:
-    return tuple(map(expr.Axis, axis_names(len(extents), letters), map(int, extents)))
+def _size_name(number: int) -> str:
+    return f"size{number}"
 
 
 class _Reader:
@@ -120,9 +131,20 @@ class _Reader:
         self.notes = notes
         self.tensors: list[expr.Tensor] = []
         self.axes: list[tuple[expr.Axis, ...]] = []
+        self.symbols: dict[str, Symbol] = {}
+
+    def _size(self, form: Any) -> int:
+        return size_from_json(form, self.symbols)
+
+    def _named_axes(self, lengths: list[Any], letters: str = "ijklmnop") -> tuple[expr.Axis, ...]:
+        return tuple(map(expr.Axis.over, axis_names(len(lengths), letters), map(self._size, lengths)))
 
     def dag(self, document: dict[str, Any]) -> Dag:
-        self.axes = [_named_axes(entry["shape"]) for entry in document["tensors"]]
+        for number, entry in enumerate(document["tensors"]):
+            if "range" in entry:
+                least, typical, most = map(int, entry["range"])
+                self.symbols[_size_name(number)] = Symbol(_size_name(number), least, most, typical)
+        self.axes = [self._named_axes(entry["shape"]) for entry in document["tensors"]]
         for number, entry in enumerate(document["tensors"]):
             if entry.get("kind") == "scan":
                 self.axes[number] = (replace(self.axes[number][0], name="step"), *self.axes[number][1:])
@@ -130,10 +152,11 @@ class _Reader:
             body = self._body(entry, self.axes[number])
             order, blocked, block = entry.get("layout", (None, None, 1))
             label, rule = self.notes[number] if self.notes else ("", None)
+            symbol = self.symbols.get(_size_name(number))
             self.tensors.append(
                 expr.Tensor(
-                    f"{role_of(body, 'constant' in entry)}{number}",
-                    tuple(axis.extent for axis in self.axes[number]),
+                    symbol.name if symbol else f"{role_of(body, 'constant' in entry)}{number}",
+                    tuple(axis.length for axis in self.axes[number]),
                     tuple(DType(name) for name in entry["dtypes"]),
                     self.axes[number] if "nodes" in entry else (),
                     body,
@@ -142,6 +165,8 @@ class _Reader:
                     label,
                     rule,
                     "sensitive" in entry,
+                    symbol,
+                    tuple(map(self._size, entry.get("margins", ()))),
                 )
             )
         inputs = tuple(tensor for tensor in self.tensors if tensor.body is None)
@@ -150,7 +175,7 @@ class _Reader:
     def _body(self, entry: dict[str, Any], axes: tuple[expr.Axis, ...]) -> expr.Body | None:
         if "nodes" not in entry:
             return expr.Earlier() if "kind" in entry else None
-        over = _named_axes(entry.get("over", []), "rstuvw")
+        over = self._named_axes(entry.get("over", []), "rstuvw")
         nodes: list[expr.Expr] = []
         for row in entry["nodes"]:
             nodes.append(self._node(row, (*axes, *over), nodes))
@@ -172,6 +197,8 @@ class _Reader:
                 return expr.as_expr(float.fromhex(value) if isinstance(value, str) else value, DType(dtype))
             case ["axis", position]:
                 return axes[int(position)]
+            case ["size", form]:
+                return expr.as_expr(self._size(json.loads(form)))
             case ["step", scan]:
                 return self.axes[int(scan)][0]
             case ["partial", dtype, side, index]:

@@ -63,7 +63,8 @@ class Variant:
 
 def variant_families(workload: Workload, target: Target | None = None) -> dict[str, str]:
     """The family of each of the workload's variants, by its name."""
-    others = {name: family for family, rewrites in FAMILIES.items() for name in rewrites(workload.dag, target)}
+    families = {} if workload.dag.symbols else FAMILIES
+    others = {name: family for family, rewrites in families.items() for name in rewrites(workload.dag, target)}
     return {DIRECT: DIRECT, **others}
 
 
@@ -79,7 +80,7 @@ def variant(workload: Workload, name: str) -> Variant:
 def _variant(workload: Workload, _notes: object, name: str) -> Variant:
     if name == DIRECT:
         return _with_constants_hoisted(name, replace(workload.dag))
-    for family in FAMILIES.values():
+    for family in () if workload.dag.symbols else FAMILIES.values():
         if rewrite := family(workload.dag, None).get(name):
             if isinstance(made := rewrite(), Dag):
                 return _with_constants_hoisted(name, made)
@@ -93,8 +94,9 @@ def _with_constants_hoisted(name: str, dag: Dag) -> Variant:
     known = {tensor for tensor in dag.inputs if tensor.constant}
     for stage in dag.stages:
         # A table that reads nothing costs nothing to inline, but what is made from it and from constants is constant.
-        sources = [source for source in producers(stage) if not source.is_computed or producers(source)]
+        sources = [x for x in producers(stage) if not x.is_computed or producers(x) or x.symbols]
         hoistable = stage not in dag.outputs and stage not in dag.within_scan and len(stage.dtypes) == 1
+        hoistable = hoistable and not stage.symbols
         if hoistable and sources and known.issuperset(sources) and not _is_broadcast(stage, sources):
             known.add(stage)
     needed = tuple(t for t in dag.tensors if t in known and not known.issuperset(dag.consumers[t]))

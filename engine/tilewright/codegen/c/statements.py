@@ -9,8 +9,9 @@ from contextlib import contextmanager
 import numpy as np
 
 from tilewright.codegen.c.dialect import Dialect
+from tilewright.errors import UnsupportedModel
 from tilewright.lowering.ir import Allocate, Block, Buffer, For, Holds, If, Index, Read, Statement, Store, may_fail
-from tilewright.schedule import Affine, Atom, Quotient
+from tilewright.schedule import Affine, Atom, Product, Quotient
 from tilewright.tensor import INDEX, Axis, Const, DType, Expr, Op, Opcode, walk
 
 _LONGEST = 100
@@ -63,6 +64,8 @@ class Text:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Axis):
             return self.name(atom)
+        if isinstance(atom, Product) or not isinstance(atom.divisor, int):
+            raise UnsupportedModel("sizes that vary cannot be written as C")
         lift = max(-(atom.inner.bounds[0] // atom.divisor), 0)  # C rounds a negative quotient the other way
         inner = self.affine(atom.inner + lift * atom.divisor)
         if isinstance(atom, Quotient):

@@ -232,7 +232,12 @@ class Expressions:
 
     def _checked(self, index: Value, extent: Value, mask: Value | None) -> Value:
         writer = self.writer
-        inside = writer.binary("icmp ult", index, extent._replace(element=index.element), "i1")
+        extent = (
+            extent._replace(element=index.element)
+            if extent.known
+            else writer.resize(extent, index.element, signed=False)
+        )
+        inside = writer.binary("icmp ult", index, extent, "i1")
         failed = self.both(mask, self.negated(inside))
         if failed.lanes:
             failed = writer.call("i1", 0, f"llvm.vector.reduce.or.{failed.suffix}", failed)

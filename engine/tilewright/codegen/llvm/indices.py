@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from tilewright.codegen.llvm.writer import Value, Writer, constant
-from tilewright.schedule import Affine, Atom, Quotient, atom_axes
+from tilewright.schedule import Affine, Atom, Product, Quotient, Remainder, atom_axes
 from tilewright.tensor import Axis
 
 Positions = tuple[tuple[Affine, ...], Sequence[int]]
@@ -19,7 +19,7 @@ class _Parts(NamedTuple):
     running: Affine
     static: tuple[tuple[Axis, int], ...]
     tangled: Affine
-    """Quotients and remainders that involve static indices."""
+    """Quotients, remainders and products that involve static indices."""
 
 
 class Indices:
@@ -120,9 +120,29 @@ class Indices:
             total = self.writer.binary("add nsw", total, term)
         return total
 
+    def _whole(self, affine: Affine) -> Value:
+        return self._plus(self._sum(affine), [affine.const])
+
+    def _by_size(self, atom: Quotient | Remainder, top: Value, size: Value) -> Value:
+        """In 32 bits, which divide several times as fast. It may be hoisted to where the size is 0."""
+        writer, one = self.writer, constant("i32", 1)
+        top, size = (writer.resize(x, "i32", signed=True) for x in (top, size))
+        size = writer.call("i32", 0, "llvm.smax.i32", size, one)
+        if atom.inner.bounds[0] >= 0:
+            quotient = writer.binary("udiv", top, size)
+        else:  # The complement of a negative number is not, and its quotient is the complement of the floor.
+            sign = writer.binary("ashr", top, constant("i32", 31))
+            quotient = writer.binary("xor", writer.binary("udiv", writer.binary("xor", top, sign), size), sign)
+        rest = writer.binary("sub", top, writer.binary("mul", quotient, size))
+        return writer.resize(quotient if isinstance(atom, Quotient) else rest, self.integer, signed=True)
+
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Axis):
             return self.running[atom]
+        if isinstance(atom, Product):
+            return self.writer.binary("mul nsw", self._whole(atom.inner), self.running[atom.by])
+        if not isinstance(atom.divisor, int):
+            return self._by_size(atom, self._whole(atom.inner), self.running[atom.divisor])
         lift = max(-(atom.inner.bounds[0] // atom.divisor), 0)  # makes the dividend unsigned
         inner = self._plus(self._sum(atom.inner), [atom.inner.const + lift * atom.divisor])
         if isinstance(atom, Quotient):

@@ -62,7 +62,7 @@ class Memory:
         """Whether an odd span lies in one of the whole vectors that make up its buffer. Its neighbours share that."""
         lanes, base = self.indices.lanes, self.indices.positions(read.offset)[0][0]
         aligned = not any(n % lanes for n in (read.buffer.size, *base.terms.values()))
-        plain = read.buffer not in self.on_stack and read.dtype is read.buffer.dtype
+        plain = read.buffer not in self.on_stack and read.dtype is read.buffer.dtype and read.buffer.length is None
         inside = aligned and low % lanes + span <= lanes
         return self.target.backend.wide_vectors and plain and inside and span & (span - 1) > 0
 

@@ -24,6 +24,9 @@ def module_text(function: Function, target: Target, symbol: str, visibility: str
     pointers = body.unpacked(Value("%args", "ptr"), ["ptr"] * (len(function.parameters) + 1))
     body.memory.pointers.update(zip(function.parameters, pointers, strict=False))
     body.scratch = pointers[-1]
+    for parameter, value in function.sizes.items():
+        (size,) = body.expressions.values([value], None)
+        body.indices.running[parameter] = body.writer.resize(size, body.indices.integer, signed=True)
     if detour := function.detour:
         uneven = body.writer.is_set(body.called(detour.guard, pointers))
         ordinary = partial(body.write, function.body)
@@ -158,10 +161,17 @@ class Body:
             for first in range(0, len(values), width):
                 with self.indices.in_lanes({loop.var: values[first : first + width]}):
                     self.write(loop.body)
-        elif loop.annotation is Annotation.PARALLEL and self.target.backend.in_process:
-            self._parallel(loop)
         else:
-            self._running(loop, *(constant(self.indices.integer, end) for end in (loop.start, loop.stop)))
+            integer = self.indices.integer
+            start, stop = (constant(integer, end) for end in (loop.start, loop.stop))
+            for limit in map(self.indices.value, loop.limits):
+                stop = self.writer.call(integer, 0, f"llvm.smin.{integer}", stop, limit)
+            is_parallel = loop.annotation is Annotation.PARALLEL and self.target.backend.in_process
+            run = partial(self._parallel, loop, stop) if is_parallel else partial(self._running, loop, start, stop)
+            if loop.limits:
+                self.writer.branch(self.writer.binary("icmp slt", start, stop, "i1"), run)
+            else:
+                run()
 
     def _running(self, loop: For, start: Value, stop: Value) -> None:
         walks, name = self.memory.enter(loop), f"{loop.stage}.{loop.loop}"
@@ -169,14 +179,15 @@ class Body:
             self.write(loop.body)
         del self.indices.running[loop.var]
 
-    def _parallel(self, loop: For) -> None:
+    def _parallel(self, loop: For, stop: Value) -> None:
         writer, module = self.writer, self.writer.module
         shared = [self.scratch, *self.memory.pointers.values(), *self.indices.running.values()]
         name = f"{self.symbol}.task{len(module.functions)}"
         self._task(loop, name, [value.element for value in shared])
         closure = self.packed(shared)
         run = writer.load("ptr", Value("%threads", "ptr"))
-        call = f"call i32 {run.text}(ptr %threads, ptr @{name}, {closure.typed}, i32 {loop.stop})"
+        count = writer.resize(stop, "i32", signed=False) if loop.limits else constant("i32", loop.stop)
+        call = f"call i32 {run.text}(ptr %threads, ptr @{name}, {closure.typed}, {count.typed})"
         self.expressions.report(writer.here("i32", 0, call))
         self.memory.forget_loads()
 

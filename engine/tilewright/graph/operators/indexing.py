@@ -7,7 +7,24 @@ from math import prod
 from typing import TypeVar
 
 from tilewright.errors import UserError
-from tilewright.tensor import INDEX, Expr, Operand, Shape, Tensor, as_expr, te
+from tilewright.tensor import (
+    INDEX,
+    Axis,
+    Expr,
+    Operand,
+    Shape,
+    Size,
+    Tensor,
+    as_expr,
+    bounds_of,
+    greatest_of,
+    least_of,
+    require,
+    require_equal,
+    room_for,
+    te,
+    whole,
+)
 
 Item = TypeVar("Item")
 
@@ -29,10 +46,10 @@ def affine(terms: Iterable[tuple[Operand, int]], offset: int = 0) -> Expr:
     parts: list[Expr] = []
     for index, factor in terms:
         if not isinstance(index, Expr):
-            offset += int(index) * factor
-        elif factor:
+            offset += whole(index) * factor
+        elif factor != 0:
             parts.append(index if factor == 1 else index * factor)
-    if offset or not parts:
+    if offset != 0 or not parts:
         parts.append(as_expr(offset, INDEX))
     return functools.reduce(operator.add, parts)
 
@@ -43,25 +60,53 @@ def shifted(index: Operand, offset: int) -> Expr:
 
 def flatten(indices: Sequence[Operand], shape: Sequence[int]) -> Expr:
     """The row-major position of an index."""
+    if any(isinstance(extent, Size) for extent in shape[1:]):  # By Horner's rule, which `unflatten` undoes.
+        return affine([(flatten(indices[:-1], shape[:-1]), shape[-1]), *[(indices[-1], 1)] * (shape[-1] != 1)])
     return affine((index, prod(shape[d + 1 :])) for d, index in enumerate(indices) if shape[d] != 1)
 
 
 def unflatten(position: Expr, shape: Sequence[int]) -> tuple[Operand, ...]:
     """The index at a row-major position."""
+    if any(isinstance(extent, Size) for extent in shape[1:]):
+        *outer, last = shape
+        if all(extent == 1 for extent in outer):
+            return (*[0] * len(outer), position)
+        return (*unflatten(position, outer), 0) if last == 1 else (*unflatten(position // last, outer), position % last)
     indices: list[Operand] = []
-    for d, extent in enumerate(shape):
+    for d, extent in enumerate(map(room_for, shape)):
         stride = prod(shape[d + 1 :])
         index = position // stride if stride > 1 else position
-        indices.append(0 if extent <= 1 else index % extent if prod(shape[:d]) > 1 else index)
+        indices.append(0 if extent <= 1 else index % extent if room_for(prod(shape[:d])) > 1 else index)
     return tuple(indices)
 
 
 def broadcast_shape(*shapes: Sequence[int]) -> Shape:
     rank = max(map(len, shapes))
-    columns = [set(column) - {1} for column in zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes), strict=True)]
-    if any(len(column) > 1 for column in columns):
-        raise UserError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-    return tuple(column.pop() if column else 1 for column in columns)
+
+    def both(a: int, b: int) -> int:
+        if (extent := _broadcast_extent(a, b)) is None:
+            raise UserError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
+        return extent
+
+    columns = zip(*((1,) * (rank - len(s)) + tuple(s) for s in shapes), strict=True)
+    return tuple(functools.reduce(both, column) for column in columns)
+
+
+def _broadcast_extent(a: int, b: int) -> int | None:
+    """None if they never broadcast. A size that varies does in each call where it is 1."""
+    if a == b or 1 in (a, b):
+        return b if a == 1 else a
+    loose = [extent for extent in (a, b) if _may_be_one(extent)]
+    if not loose:
+        return (b if isinstance(a, Size) else a) if require_equal(a, b) else None
+    misfit = functools.reduce(least_of, (abs(extent - 1) for extent in loose), abs(a - b))
+    if not require(-misfit, f"that {a} and {b} broadcast"):
+        return None
+    return (b if loose == [a] else a) if len(loose) == 1 else greatest_of(a, b) * least_of(least_of(a, b), 1)
+
+
+def _may_be_one(extent: int) -> bool:
+    return bounds_of(abs(extent - 1))[0] == 0
 
 
 def broadcast_index(shape: Sequence[int], indices: Sequence[Operand], full: Sequence[int] = ()) -> tuple[Operand, ...]:
@@ -71,7 +116,13 @@ def broadcast_index(shape: Sequence[int], indices: Sequence[Operand], full: Sequ
     """
     own = indices[len(indices) - len(shape) :]
     wide = full[len(full) - len(shape) :] if full else [0] * len(shape)
-    return tuple(index if extent != 1 or w == 1 else 0 for index, extent, w in zip(own, shape, wide, strict=True))
+
+    def kept(index: Operand, extent: int, w: int) -> Operand:
+        if isinstance(extent, Size) and extent != (index.length if isinstance(index, Axis) else w):
+            return affine([(index, least_of(abs(extent - 1), 1))])
+        return index if extent != 1 or w == 1 else 0
+
+    return tuple(map(kept, own, shape, wide))
 
 
 def broadcast_load(tensor: Tensor, indices: Sequence[Operand], full: Sequence[int] = ()) -> Expr:

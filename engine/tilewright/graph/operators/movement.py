@@ -1,12 +1,29 @@
 """Operators that only move elements. Each returns its input where it would change nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from math import prod
+from typing import NamedTuple
 
 from tilewright.errors import UserError
+from tilewright.graph.limits import MAX_ELEMENTS
 from tilewright.graph.operators import indexing
-from tilewright.tensor import DType, Expr, Operand, Shape, Tensor, as_expr, te
+from tilewright.tensor import (
+    DType,
+    Expr,
+    Operand,
+    Shape,
+    Tensor,
+    as_expr,
+    bounds_of,
+    greatest_of,
+    least_of,
+    require_at_least,
+    require_equal,
+    require_same,
+    te,
+    whole,
+)
 
 _MOST_JOINED = 12
 """Each element of a join tests for every part, so more parts than this are joined in groups."""
@@ -19,8 +36,9 @@ def filled(shape: Sequence[int], value: Operand, dtype: DType) -> Tensor:
 def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     """One extent may be -1."""
     rest = prod(extent for extent in shape if extent != -1)
-    target = tuple(x.size // max(rest, 1) if extent == -1 else int(extent) for extent in shape)
-    if prod(target) != x.size or min(target, default=0) < 0 or list(shape).count(-1) > 1:
+    target = tuple(x.count // (1 if rest == 0 else rest) if extent == -1 else whole(extent) for extent in shape)
+    is_shape = list(shape).count(-1) <= 1 and all(require_at_least(extent, 0) for extent in target)
+    if not is_shape or not require_equal(prod(target), x.count):
         raise UserError(f"cannot reshape {list(x.shape)} to {list(shape)}; check the input shapes")
     if target == x.shape:
         return x
@@ -39,7 +57,9 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
 def _runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """The shortest runs of dimensions that hold the same elements in both shapes."""
     ends = [{prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new)]
-    cuts = [(0, 0)] + [(end, ends[1][size]) for size, end in ends[0].items() if size in ends[1] and size > 1]
+    cuts = [(0, 0)] + [(end, ends[1][size]) for size, end in ends[0].items() if size in ends[1] and size != 1]
+    if prod(old) != prod(new):  # They are equal in each call, but not in form.
+        cuts.append((len(old), len(new)))
     return [(slice(a[0], b[0]), slice(a[1], b[1])) for a, b in pairwise(cuts)]
 
 
@@ -62,43 +82,83 @@ def tile(x: Tensor, repeats: Sequence[int]) -> Tensor:
     shape = [extent * count for extent, count in zip(x.shape, repeats, strict=True)]
 
     def value(*i: Expr) -> Expr:
-        return x[[j % max(n, 1) if count > 1 else j for j, n, count in zip(i, x.shape, repeats, strict=True)]]
+        return x[
+            [j % (1 if n == 0 else n) if count != 1 else j for j, n, count in zip(i, x.shape, repeats, strict=True)]
+        ]
 
     return te.compute(shape, value, "tile")
 
 
-def take(x: Tensor, ranges: Sequence[range]) -> Tensor:
-    """The elements at a range of indices in each dimension."""
-    if list(ranges) == [range(extent) for extent in x.shape]:
+class Run(NamedTuple):
+    """Evenly spaced indices, as a `range` is, whose start and number may vary."""
+
+    length: int
+    first: int = 0
+    step: int = 1
+
+    @staticmethod
+    def of(indices: "range | Run") -> "Run":
+        if isinstance(indices, range):
+            indices = Run(len(indices), indices.start, indices.step)
+        return Run(0) if indices.length == 0 else indices._replace(step=1) if indices.length == 1 else indices
+
+    @staticmethod
+    def sliced(extent: int, start: int, end: int, step: int) -> "Run":
+        """As Python slices, except that a start before the first element is the first, backwards too."""
+        if step == 0:
+            raise UserError("a slice cannot have a step of 0")
+
+        def clamped(place: int, least: int, most: int) -> int:
+            place = max(min(place, MAX_ELEMENTS), -MAX_ELEMENTS - 1) if isinstance(place, int) else place
+            return least_of(greatest_of(place + extent * least_of(greatest_of(-place, 0), 1), least), most)
+
+        last = extent - (step < 0)
+        first, stop = clamped(start, 0, last), clamped(end, -(step < 0), last)
+        return Run(greatest_of(-((first - stop) // step), 0), first, step)
+
+
+def take(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
+    """The elements at a run of indices in each dimension."""
+    runs = list(map(Run.of, ranges))
+    if runs == list(map(Run, x.shape)):
         return x
-    if any(r and not (0 <= r[0] < n and 0 <= r[-1] < n) for r, n in zip(ranges, x.shape, strict=True)):
-        raise UserError(f"a slice lies outside the shape {list(x.shape)}")
+    for (length, first, step), extent in zip(runs, x.shape, strict=True):
+        ends, is_taken = (first, first + (length - 1) * step), least_of(length, 1)
+        if not all(require_at_least(is_taken * room, 0) for end in ends for room in (end, extent - 1 - end)):
+            raise UserError(f"a slice lies outside the shape {list(x.shape)}")
+    return _taken(x, runs)
 
+
+def sliced(x: Tensor, slices: Mapping[int, tuple[int, int, int]]) -> Tensor:
+    """With a start, an end and a step for some dimensions, which `Run.sliced` keeps inside them."""
+    runs = [Run.of(Run.sliced(n, *slices[d])) if d in slices else Run(n) for d, n in enumerate(x.shape)]
+    return x if runs == list(map(Run, x.shape)) else _taken(x, runs)
+
+
+def _taken(x: Tensor, runs: Sequence[Run]) -> Tensor:
     def value(*i: Expr) -> Expr:
-        return x[
-            [
-                indexing.affine([(j, r.step if len(r) > 1 else 1)], r[0] if r else 0)
-                for j, r in zip(i, ranges, strict=True)
-            ]
-        ]
+        return x[[indexing.affine([(j, run.step)], run.first) for j, run in zip(i, runs, strict=True)]]
 
-    return te.compute([len(r) for r in ranges], value, "slice")
+    return te.compute([run.length for run in runs], value, "slice")
 
 
-def take_along(x: Tensor, axis: int, indices: range) -> Tensor:
-    return take(x, indexing.put([range(extent) for extent in x.shape], indexing.dimension(axis, x.rank), indices))
+def take_along(x: Tensor, axis: int, indices: range | Run) -> Tensor:
+    return take(x, indexing.put([*map(Run, x.shape)], indexing.dimension(axis, x.rank), indices))
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
-    if sum(sizes) != x.shape[indexing.dimension(axis, x.rank)] or min(sizes) < 0:
+    extent = x.shape[indexing.dimension(axis, x.rank)]
+    if not require_equal(sum(sizes), extent) or not all(require_at_least(size, 0) for size in sizes):
         raise UserError(f"parts of {list(sizes)} do not make up dimension {axis} of {list(x.shape)}")
-    return [take_along(x, axis, range(end - size, end)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
+    return [take_along(x, axis, Run(size, end - size)) for size, end in zip(sizes, accumulate(sizes), strict=True)]
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     parts = [part for part in parts if part.size] if any(part.size for part in parts) else parts
     axis = indexing.dimension(axis, parts[0].rank)
-    if len({(indexing.put(part.shape, axis), part.rank, part.dtype) for part in parts}) > 1:
+    rest = indexing.put(parts[0].shape, axis)
+    alike = len({(part.rank, part.dtype) for part in parts}) == 1
+    if not alike or not all(require_same(indexing.put(part.shape, axis), rest) for part in parts):
         raise UserError(f"cannot join {', '.join(f'{p.dtype}{list(p.shape)}' for p in parts)} along axis {axis}")
     if len(parts) == 1:
         return parts[0]
@@ -123,7 +183,7 @@ def stack(parts: Sequence[Tensor], axis: int) -> Tensor:
 
 def pad(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Operand = 0) -> Tensor:
     """Negative amounts crop."""
-    if not any(before) and not any(after):
+    if all(amount == 0 for amount in (*before, *after)):
         return x
     shape = [b + n + a for b, n, a in zip(before, x.shape, after, strict=True)]
     if x.size == 0:
@@ -132,10 +192,14 @@ def pad(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Operand = 
     def value(*i: Expr) -> Expr:
         tests = []
         for j, b, n, a in zip(i, before, x.shape, after, strict=True):
-            tests += [j >= b] * (b > 0) + [j < b + n] * (a > 0)
+            tests += [j >= b] * _adds(b) + [j < b + n] * _adds(a)
         return te.select(te.all_of(tests), x[[indexing.shifted(j, -b) for j, b in zip(i, before, strict=True)]], fill)
 
     return te.compute(shape, value, "pad")
+
+
+def _adds(amount: int) -> bool:
+    return bounds_of(amount)[1] > 0
 
 
 def spread(x: Tensor, steps: Sequence[int], fill: Operand = 0) -> Tensor:
@@ -156,12 +220,12 @@ def spread(x: Tensor, steps: Sequence[int], fill: Operand = 0) -> Tensor:
 def pad_from_data(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     """Padding by one of NumPy's modes: edge, wrap, reflect or symmetric."""
     amounts = list(zip(before, x.shape, after, strict=True))
-    if any(n == 0 and b + a > 0 for b, n, a in amounts):
+    if any((_adds(b) or _adds(a)) and not require_at_least(n, 1) for b, n, a in amounts):
         raise UserError(f"an empty dimension has no data for '{mode}' padding")
 
     def value(*i: Expr) -> Expr:
         places = zip((indexing.shifted(j, -b) for j, b in zip(i, before, strict=True)), amounts, strict=True)
-        return x[[folded_index(j, n, mode) if b > 0 or a > 0 else j for j, (b, n, a) in places]]
+        return x[[folded_index(j, n, mode) if _adds(b) or _adds(a) else j for j, (b, n, a) in places]]
 
     return te.compute([sum(amount) for amount in amounts], value, "pad")
 

@@ -10,7 +10,7 @@ from tilewright.errors import UserError
 from tilewright.graph.operators.elementwise import widened
 from tilewright.graph.operators.indexing import affine, broadcast_index, broadcast_shape
 from tilewright.graph.operators.windows import Sliding
-from tilewright.tensor import Expr, Operand, Reduce, Tensor, te
+from tilewright.tensor import Expr, Operand, Reduce, Size, Tensor, require_equal, te
 
 Weight = Callable[[Expr, Operand, Sequence[Operand]], Expr]
 """The weight for an output channel, an input channel within its group, and a tap."""
@@ -22,12 +22,12 @@ def matmul(a: Tensor, b: Tensor, *, transpose_a: bool = False, transpose_b: bool
         raise UserError("a scalar has no matrix product")
     *rows, depth = a.shape[-2:][:: -1 if transpose_a else 1]
     other_depth, *columns = b.shape[-2:][:: -1 if transpose_b else 1]
-    if depth != other_depth:
+    if not require_equal(depth, other_depth):
         raise UserError(f"cannot multiply matrices of shapes {list(a.shape)} and {list(b.shape)}")
     batch = broadcast_shape(a.shape[:-2], b.shape[:-2])
 
     def value(*i: Expr) -> Reduce:
-        r, outer, inner = te.axis(depth), i[: len(batch)], i[len(batch) :]
+        r, outer, inner = te.axis(other_depth if isinstance(depth, Size) else depth), i[: len(batch)], i[len(batch) :]
 
         def factor(x: Tensor, own: list[Operand], swapped: bool) -> Expr:
             return widened(x[*broadcast_index(x.shape[:-2], outer, batch), *own[:: -1 if swapped else 1]])

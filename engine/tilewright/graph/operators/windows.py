@@ -10,7 +10,22 @@ from tilewright.errors import UserError
 from tilewright.graph.operators.elementwise import widened
 from tilewright.graph.operators.indexing import affine
 from tilewright.graph.operators.movement import pad
-from tilewright.tensor import INDEX, Axis, Expr, Operand, Reduce, Shape, Tensor, as_expr, te
+from tilewright.tensor import (
+    INDEX,
+    Axis,
+    Expr,
+    Operand,
+    Reduce,
+    Shape,
+    Size,
+    Tensor,
+    as_expr,
+    bounds_of,
+    greatest_of,
+    least_of,
+    require_at_least,
+    te,
+)
 
 Item = TypeVar("Item")
 
@@ -37,16 +52,16 @@ class Window:
 
     def same(self, extent: int, *, lower: bool = False) -> "Window":
         """Padded to give `ceil(extent / stride)` positions. An odd element goes after the data, unless `lower`."""
-        total = max(0, (-(-extent // self.stride) - 1) * self.stride + self.span - extent)
+        total = greatest_of(0, (-(-extent // self.stride) - 1) * self.stride + self.span - extent)
         before = (total + lower) // 2
         return replace(self, before=before, after=total - before)
 
     def positions(self, extent: int) -> int:
         room = extent + self.before + self.after - self.span
         count = (-(-room // self.stride) if self.ceil else room // self.stride) + 1
-        if self.ceil and (count - 1) * self.stride >= extent + self.before:
-            count -= 1
-        if count < 0:
+        if self.ceil:
+            count -= least_of(greatest_of((count - 1) * self.stride - extent - self.before + 1, 0), 1)
+        if not require_at_least(count, 0):
             raise UserError(f"a window of {self.span} does not fit in a dimension of {extent}; check the input shapes")
         return count
 
@@ -57,7 +72,7 @@ class Window:
     def trimmed(self, extent: int) -> "Window":
         """Without the taps that only ever overhang, as those of one window that is larger than the padded data do."""
         room = self.before + extent + self.after
-        if self.span <= room or self.positions(extent) != 1:
+        if isinstance(room, Size) or self.span <= room or self.positions(extent) != 1:
             return self
         return replace(self, size=-(-room // self.dilation), stride=room, ceil=False)
 
@@ -96,7 +111,7 @@ class Sliding:
     def padded(self, x: Tensor, fill: Operand) -> Tensor:
         """`x` with as much padding as the windows reach."""
         sides = zip(self.windows, self.split(x.shape)[2], strict=True)
-        after = [max(0, window.reach(extent) - extent) for window, extent in sides]
+        after = [greatest_of(0, window.reach(extent) - extent) for window, extent in sides]
         return pad(x, self.join(0, 0, [window.before for window in self.windows]), self.join(0, 0, after), fill)
 
 
@@ -139,7 +154,7 @@ def average_pool(x: Tensor, sliding: Sliding, *, padding: bool = False) -> Tenso
 
 def _count(window: Window, extent: int, position: Expr, padding: bool) -> Operand:
     low, high = (0, window.before + extent + window.after) if padding else (window.before, window.before + extent)
-    if low <= 0 and window.before + window.reach(extent) <= high:
+    if bounds_of(low)[1] <= 0 and bounds_of(window.before + window.reach(extent) - high)[1] <= 0:
         return window.size
 
     def taps_below(limit: int) -> Expr:

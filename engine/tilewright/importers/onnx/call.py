@@ -16,7 +16,7 @@ from tilewright.errors import UserError
 from tilewright.graph.operators import Quantized
 from tilewright.importers.call import NodeCall
 from tilewright.importers.onnx.translation import Held, Members, Nothing, Origin, Scope, Translation, as_tensor
-from tilewright.tensor import Array, Tensor
+from tilewright.tensor import Array, Tensor, whole
 
 Inputs = Sequence[Held | None]
 Attributes = Mapping[str, AttributeProto]
@@ -73,12 +73,12 @@ class Call(NodeCall):
 
     def number(self, position: int, default: int | None = None) -> int:
         """An integer input that decides a shape. With a default, it may be left out."""
-        return int(self.known(position).item()) if default is None or self.optional(position) else default
+        return whole(self.known(position).item()) if default is None or self.optional(position) else default
 
     def listed(self, name: str, position: int) -> list[int] | None:
         """Integers that decide a shape: an attribute in early versions, and an input in later ones."""
         if self.optional(position) is not None:
-            return [int(item) for item in self.known(position).flat]
+            return [whole(item) for item in self.known(position).flat]
         return self.integers(name) if name in self.attributes else None
 
     def quantized(self, position: int) -> Quantized | None:

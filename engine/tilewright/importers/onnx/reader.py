@@ -11,13 +11,13 @@ import onnx
 from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph import Graph, Value
+from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
-from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, Shapes, fixed_shapes
+from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, Shapes, fixed_shapes, input_shapes
 from tilewright.tensor import DType
 
 Declarations = dict[str, DeclaredInput | str]
@@ -36,8 +36,14 @@ def true_inputs(file: ModelFile) -> list[ValueInfoProto]:
     return [item for item in graph.input if item.name not in stored]
 
 
-def read_onnx(file: ModelFile, shapes: Shapes, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Graph:
-    translator = Translator(with_members(file, shapes), file.path.stem if file.path else "model")
+def read_onnx(
+    file: ModelFile,
+    shapes: Shapes,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    wishes: SizeWishes = NO_WISHES,
+) -> Graph:
+    translator = Translator(with_members(file, shapes), file.path.stem if file.path else "model", wishes=wishes)
     return translate(translator, shapes, inputs, outputs)
 
 
@@ -64,7 +70,7 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
         shapes = {name: shape for name, shape in shapes.items() if name in declared or name not in own}
     tensors = [item for item in declared.values() if isinstance(item, DeclaredInput)]
     try:
-        fixed = fixed_shapes(tensors, shapes)
+        fixed = input_shapes(builder, tensors, fixed_shapes(tensors, shapes))
     except MissingShapes:
         _survey(translator, declared, names)  # shapes are not worth asking for if none would do
         raise

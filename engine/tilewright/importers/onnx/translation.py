@@ -12,7 +12,16 @@ import onnx
 from onnx import AttributeProto, SparseTensorProto, TensorProto
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph import MAX_NODES, Graph, GraphBuilder, LimitExceeded, evaluate_values, pruned
+from tilewright.graph import (
+    MAX_NODES,
+    NO_WISHES,
+    Graph,
+    GraphBuilder,
+    LimitExceeded,
+    SizeWishes,
+    evaluate_values,
+    pruned,
+)
 from tilewright.graph.operators import Quantized
 from tilewright.importers.branches import Branches
 from tilewright.importers.onnx.file import DTYPES, ModelFile
@@ -112,9 +121,11 @@ Origin = Quantized | Summed
 class Translation:
     """With `samples` of the inputs, those that decide a shape are read, and listed in `consulted`."""
 
-    def __init__(self, file: ModelFile, name: str, samples: Mapping[str, Array] | None = None) -> None:
+    def __init__(
+        self, file: ModelFile, name: str, samples: Mapping[str, Array] | None = None, wishes: SizeWishes = NO_WISHES
+    ) -> None:
         self.file, self.samples = file, samples or {}
-        self.builder = GraphBuilder(name)
+        self.builder = GraphBuilder(name, wishes)
         self.functions = {(f.domain, f.name, f.overload): f for f in file.model.functions}
         self._file_nodes = list(every_node(file.model.graph))  # protobuf keeps an object's identity while it is held
         self.numbers = {id(node): number for number, node in enumerate(self._file_nodes)}
@@ -128,11 +139,12 @@ class Translation:
         self.translated = 0
 
     def known(self, tensor: Tensor) -> Array:
+        """Where sizes vary, it may be an array of objects, which are numbers and sizes."""
         value = self.builder.source(tensor)
         if tensor.size > MAX_NODES:
             raise LimitExceeded(f"'{value.name}' holds {tensor.size:,} sizes or axes; the limit is {MAX_NODES:,}")
-        if value.data is not None:
-            return value.data
+        if (elements := self.builder.elements(tensor)) is not None:
+            return elements
         if not self.samples:
             raise UnsupportedModel(f"{DATA_DEPENDENT} in '{value.name}'")
         graph = pruned(Graph("", self.builder.values, tuple(self.builder.nodes.values()), (), (value.name,)))

@@ -154,7 +154,8 @@ class Translator(Translation):
             return self._call(function, node, scope, inputs, given)
         name = scope.prefix + structure.node_name(node)
         call = Call(self.builder, name, node.op_type, self, self._subgraph, scope, node, found.version, inputs, given)
-        return self._add(call, OPERATORS[domain, node.op_type](call), attributes)
+        with self.builder.operator(name):
+            return self._add(call, OPERATORS[domain, node.op_type](call), attributes)
 
     def _add(self, call: Call, made: Held | Sequence[Held], attributes: Attributes) -> Sequence[Binding]:
         node, scope, results = call.node, call.scope, made if isinstance(made, Sequence) else [made]

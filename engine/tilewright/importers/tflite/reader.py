@@ -10,7 +10,7 @@ from pathlib import Path
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import Graph, Quantization, Value
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
-from tilewright.importers.shapes import UNNAMED, DeclaredInput, Shapes, fixed_shapes
+from tilewright.importers.shapes import UNNAMED, DeclaredInput, Shapes, fixed_shapes, input_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
 from tilewright.importers.tflite.translator import Scope, Translator
 
@@ -38,12 +38,12 @@ def read_tflite(
     cuts, ends = _indices(main, inputs), _indices(main, outputs) or main.outputs
     needed, read = _needed(main, ends, cuts)
     starts = [k for k in dict.fromkeys([*main.inputs, *cuts]) if k in read or k in cuts or not (inputs or outputs)]
-    given = {main.tensors[k].name: main.tensors[k].shape for k in starts}
+    given: dict[str, Sequence[int | range]] = {main.tensors[k].name: main.tensors[k].shape for k in starts}
     entries = (subgraphs[k] for k in entry_points(subgraphs).values())
     unused = {entry.tensors[k].name for entry in entries for k in entry.inputs} - given.keys()
     given |= {name: tuple(shape) for name, shape in shapes.items() if name not in unused}
-    fixed = fixed_shapes([_declared(main.tensors[k]) for k in starts], given)
-    scope, builder = Scope(main), translator.builder
+    scope, builder, declared = Scope(main), translator.builder, [_declared(main.tensors[k]) for k in starts]
+    fixed = input_shapes(builder, declared, fixed_shapes(declared, given))
     for index in starts:
         tensor = main.tensors[index]
         value = builder.input(tensor.name, fixed[tensor.name], tensor.encoding.dtype, _quantization(tensor))

@@ -27,7 +27,7 @@ class CacheRead:
             raise IllegalStep(f"{source.name} is still being written, so it cannot be copied")
         if not self.readers:
             raise IllegalStep(f"name the stages that should read the copy of {source.name}")
-        axes = tuple(map(Axis, axis_names(source.rank), source.shape))
+        axes = tuple(map(Axis.over, axis_names(source.rank), source.shape))
         copy = Tensor(name, source.shape, source.dtypes, axes, source[axes], label=source.label)
         readers = []
         for reader in map(state.__getitem__, self.readers):

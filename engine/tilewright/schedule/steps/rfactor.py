@@ -26,12 +26,12 @@ class Rfactor:
         if stage.loop(self.loop).kind is not LoopKind.REDUCE or not isinstance(body, Reduce):
             raise IllegalStep(f"{self.loop} does not reduce, so there is nothing to factor out")
         _check(state, stage)
-        extents = derived_extents(stage.relations, tensor.extents)
+        extents = derived_extents(stage.relations, {x.name: x.length for x in (*tensor.axes, *body.axes)})
         reducing = [loop.name for loop in stage.loops if loop.kind is LoopKind.REDUCE]
         factored = [name for name in (stage.name, *stage.parents) if state[name].role is Role.PARTIALS]
-        kept = Axis("f" * (1 + len(factored)), extents[self.loop])
+        kept = Axis.over("f" * (1 + len(factored)), extents[self.loop])
         others = [name for name in reducing if name != self.loop]
-        over = {name: Axis(f"r{number}", extents[name]) for number, name in enumerate(others)}
+        over = {name: Axis.over(f"r{number}", extents[name]) for number, name in enumerate(others)}
         leaves = {name: Affine.of(axis) for name, axis in {**over, self.loop: kept}.items()}
         positions, guards = derived_values(stage.relations, extents, leaves)
         values = substitute(body.values, {axis: positions[axis.name].to_expr() for axis in body.axes})
@@ -39,13 +39,13 @@ class Rfactor:
         values = tuple(te.select(inside, value, unit) for value, unit in zip(values, body.identity, strict=True))
         partial = Tensor(
             partials_of(stage.name),
-            (*tensor.shape, kept.extent),
+            (*tensor.shape, kept.length),
             tensor.dtypes,
             (*tensor.axes, kept),
             replace(body, axes=tuple(over.values()), values=values),
             label=tensor.label,
         )
-        last = Axis("r", kept.extent)
+        last = Axis.over("r", kept.length)
         totals = tuple(partial.load((*tensor.axes, last), field) for field in range(len(values)))
         final = stage.computing(replace(tensor, body=replace(body, axes=(last,), values=totals)))
         return state.with_stage(final, before=stage.child(partial, Role.PARTIALS, stage.site))

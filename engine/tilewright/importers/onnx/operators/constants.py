@@ -1,16 +1,18 @@
 """Operators that make tensors from attributes and shapes."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from onnx import AttributeProto
 
 from tilewright.errors import UnsupportedModel
 from tilewright.graph.operators import filled, widened
+from tilewright.graph.symbolic import size_tensor
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.refusals import DATA_DEPENDENT, STRINGS
-from tilewright.tensor import Array, DType, Expr, Tensor, te
+from tilewright.tensor import Array, DType, Expr, Size, Tensor, greatest_of, te, whole
 
 
 def _named(call: Call, data: Array) -> Tensor:
@@ -33,7 +35,12 @@ def _constant(call: Call) -> Tensor:
 
 @operator("Shape")
 def _shape(call: Call) -> Tensor:
-    return _named(call, np.array(call[0].shape[call.integer("start", 0) : call.integer("end", call[0].rank)], np.int64))
+    return _sizes(call, call[0].shape[call.integer("start", 0) : call.integer("end", call[0].rank)])
+
+
+def _sizes(call: Call, sizes: Sequence[int] | int) -> Tensor:
+    varies = any(isinstance(size, Size) for size in np.array(sizes, object).flat)
+    return size_tensor(sizes, DType.INT64) if varies else _named(call, np.array(sizes, np.int64))
 
 
 @operator("ConstantOfShape")
@@ -48,17 +55,17 @@ def _constant_of_shape(call: Call) -> Tensor:
 
 @operator("Range")
 def _range(call: Call) -> Tensor:
-    dtype, (start, limit, delta) = call[0].dtype, (call.known(k).reshape(()) for k in range(3))
+    dtype, (start, limit, delta) = call[0].dtype, (call.known(k).item() for k in range(3))
     if dtype.is_float:
         count = math.ceil((float(limit) - float(start)) / float(delta))
     else:
-        count = len(range(int(start), int(limit), int(delta)))
+        count = -((whole(start) - whole(limit)) // int(delta))
 
     def value(i: Expr) -> Expr:
         first, step = widened(call.scalar(0)), widened(call.scalar(2))
         return (first + i.astype(step.dtype) * step).astype(dtype)
 
-    return te.compute([max(count, 0)], value, "range")
+    return te.compute([greatest_of(count, 0)], value, "range")
 
 
 @operator("EyeLike")
@@ -78,4 +85,4 @@ def _non_zero(call: Call) -> Tensor:
     return _named(call, np.ascontiguousarray(np.argwhere(data).T, np.int64))
 
 
-define(Size=lambda call: _named(call, np.array(call[0].size, np.int64)))
+define(Size=lambda call: _sizes(call, call[0].count))

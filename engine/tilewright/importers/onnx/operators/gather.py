@@ -11,13 +11,17 @@ from tilewright.graph.operators import dimension, filled, gather, put, reshape, 
 from tilewright.graph.operators.elementwise import arithmetic_type, cast, elementwise
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.refusals import DATA_DEPENDENT
-from tilewright.tensor import Array, DType, Expr, Tensor, te
+from tilewright.tensor import Array, DType, Expr, Size, Tensor, te
 
 
 def gathered(call: Call, axis: int) -> Tensor:
     """The first input's slices at the second's indices."""
     x, axis, indices = call[0], dimension(axis, call[0].rank), call.constant(1)
-    if indices is not None and (run := _as_range(indices.ravel(), x.shape[axis])):
+    if (
+        indices is not None
+        and not isinstance(x.shape[axis], Size)
+        and (run := _as_range(indices.ravel(), x.shape[axis]))
+    ):
         return reshape(take_along(x, axis, run), put(x.shape, axis, *indices.shape))
     if (source := call.quantized(0)) and source.varies_only_along():
         return source.moved(lambda stored: gather.gather(stored, call[1], axis)).real(x.dtype)

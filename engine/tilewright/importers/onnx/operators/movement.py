@@ -7,7 +7,7 @@ from math import prod
 from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, movement, reshape, reverse_sequences, transpose
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.tensor import DType, Expr, Operand, Tensor, te
+from tilewright.tensor import DType, Expr, Operand, Tensor, te, whole
 
 
 def _moved(call: Call, move: Callable[[Tensor], Tensor]) -> Tensor:
@@ -25,7 +25,7 @@ def _reshaped(call: Call, shape: Sequence[int]) -> Tensor:
 @operator("Reshape")
 def _reshape(call: Call) -> Tensor:
     copies = not call.flag("allowzero")
-    shape = [call[0].shape[d] if n == 0 and copies else int(n) for d, n in enumerate(call.known(1).flat)]
+    shape = [call[0].shape[d] if n == 0 and copies else whole(n) for d, n in enumerate(call.known(1).flat)]
     return _reshaped(call, shape)
 
 
@@ -79,12 +79,8 @@ def _split(call: Call) -> list[Tensor]:
 def _slice(call: Call) -> Tensor:
     x, starts, ends = call[0], call.listed("starts", 1) or [], call.listed("ends", 2) or []
     axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
-    ranges = [range(extent) for extent in x.shape]
-    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-        extent = x.shape[dimension(axis, x.rank)]
-        # Python gives nothing for a backward slice that starts before the first element; ONNX clamps the start.
-        ranges[axis] = range(extent)[max(start, -extent) : end : step]
-    return _moved(call, lambda source: movement.take(source, ranges))
+    slices = {dimension(d, x.rank): (a, b, int(n)) for d, a, b, n in zip(axes, starts, ends, steps, strict=True)}
+    return _moved(call, lambda source: movement.sliced(source, slices))
 
 
 @operator("Pad")

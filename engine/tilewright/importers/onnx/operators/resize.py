@@ -18,7 +18,7 @@ from tilewright.graph.operators import dimension, filled, put
 from tilewright.graph.operators.elementwise import cast, elementwise, saturated
 from tilewright.graph.operators.sampling import index_map, resample
 from tilewright.importers.onnx.call import Call, operator
-from tilewright.tensor import Array, DType, Tensor, te
+from tilewright.tensor import Array, DType, Tensor, Undecided, te
 
 _COORDINATES = (
     "half_pixel",
@@ -86,6 +86,8 @@ class _Change:
 
 @operator("Resize", "Upsample")
 def _resize(call: Call) -> Tensor:
+    if call[0].varies:
+        return _repeated(call)
     x, changes = call[0], _changes(call)
     shape = [{change.axis: change.after for change in changes}.get(d, n) for d, n in enumerate(x.shape)]
     check_shape(f"the result of node '{call.name}'", shape)
@@ -107,6 +109,17 @@ def _resize(call: Call) -> Tensor:
         wide = x.dtype.bytes >= 4
         return elementwise(lambda v: te.round(v) if wide else saturated(te.round(v), x.dtype), result, dtype=x.dtype)
     return cast(result, x.dtype)
+
+
+def _repeated(call: Call) -> Tensor:
+    """Where sizes vary: each element a whole number of times."""
+    x, scales = call[0], _given(call, 2 if call.version > 10 else 1)
+    modes = [call.text(name, "") for name in ("mode", "coordinate_transformation_mode", "nearest_mode")]
+    if scales is None or len(scales) != x.rank or (scales % 1).any() or modes != ["nearest", "asymmetric", "floor"]:
+        raise Undecided("only whole scales can resize a tensor whose size varies")
+    counts = [int(scale) for scale in scales]
+    shape = [extent * n for extent, n in zip(x.shape, counts, strict=True)]
+    return te.compute(shape, lambda *i: x[[j // n if n > 1 else j for j, n in zip(i, counts, strict=True)]], "nearest")
 
 
 def _refined(rounded: Array, exact: Array) -> Array:

@@ -1,0 +1,42 @@
+"""Ending a loop where a size that varies leaves it nothing to do, so that time follows the size.
+
+for i.0 in 86:                              for i.0 in 86, while i.0 < (n + 5) // 6:
+  if n - 1 - i.0*6 >= 0: ...      ->          ...
+"""
+
+from dataclasses import replace
+
+from tilewright.lowering.editing import mapped
+from tilewright.lowering.ir import Allocate, Block, For, Function, If, every
+from tilewright.schedule import Affine, parameters_in
+from tilewright.targets import Target
+
+
+def limit_loops(function: Function, _target: Target) -> Function:
+    if not function.sizes:
+        return function
+    static = {loop.var for loop in every(For, function.body) if loop.annotation.is_static}
+
+    def limited(loop: For) -> Block:
+        while not loop.annotation.is_static and (found := _only_guard(loop.body)):
+            condition, inside = found
+            step = -condition.terms.get(loop.var, 0)
+            rest = condition + Affine({loop.var: step})
+            if step <= 0 or not parameters_in(rest.axes) or rest.axes & {loop.var, *static}:
+                break
+            loop = replace(loop, body=inside, limits=(*loop.limits, rest // step + 1))
+        return (loop,)
+
+    return replace(function, body=mapped(function.body, For, limited))
+
+
+def _only_guard(block: Block) -> tuple[Affine, Block] | None:
+    """The condition under which the block does anything, and what it does then."""
+    match block:
+        case (If(condition, then, ()),):
+            return condition, then
+        case (If(condition, (), otherwise),):
+            return condition * -1 - 1, otherwise
+        case (Allocate(buffers, body),) if found := _only_guard(body):
+            return found[0], (Allocate(buffers, found[1]),)
+    return None

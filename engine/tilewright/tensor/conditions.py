@@ -1,0 +1,98 @@
+"""What a computation asks of sizes that vary, beyond their ranges: that two agree, or that a window fits.
+
+An operator states a condition, the graph that is being built collects it, and the library tests it before it runs.
+"""
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tilewright.errors import UserError
+from tilewright.tensor.sizes import Symbol, Undecided, bounds_of, size_over, symbols_in
+
+Sizes = Mapping[Symbol, int]
+"""A value for each symbol."""
+
+_REACH, _SECOND_TRIES = 1 << 12, 8
+
+
+@dataclass(frozen=True)
+class Condition:
+    """It holds where `margin >= 0`."""
+
+    margin: int
+    text: str = field(default="", compare=False)
+    """The same for people, such as `a == b`."""
+
+
+_collected: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+
+
+@contextmanager
+def collecting(found: list[Condition]) -> Iterator[None]:
+    token = _collected.set(found)
+    try:
+        yield
+    finally:
+        _collected.reset(token)
+
+
+def require_at_least(a: int, b: int) -> bool:
+    """False if `a >= b` never holds. Otherwise the caller may rely on it."""
+    return _required(f"{a} >= {b}", a - b)
+
+
+def require_equal(a: int, b: int) -> bool:
+    """False if they are never equal. Otherwise the caller may rely on their being so."""
+    return a == b or _required(f"{a} == {b}", a - b, b - a)
+
+
+def require_same(a: Sequence[int], b: Sequence[int]) -> bool:
+    """As `require_equal`, for shapes."""
+    return len(a) == len(b) and all(map(require_equal, a, b))
+
+
+def require(margin: int, text: str) -> bool:
+    """As `require_at_least`, for a margin that would mean nothing to people."""
+    return _required(text, margin)
+
+
+def _required(text: str, *margins: int) -> bool:
+    if any(bounds_of(margin)[1] < 0 for margin in margins):
+        return False
+    for margin in (margin for margin in margins if bounds_of(margin)[0] < 0):
+        if (found := _collected.get()) is None:
+            raise Undecided(f"it must know that {text}; narrow that range, or give one size")
+        found.append(Condition(margin, text))
+    return True
+
+
+def nearest_sizes(wanted: Sizes, margins: Iterable[int]) -> dict[Symbol, int]:
+    """Values in range at which no margin is negative, each in turn as near as it can be to the one that is wanted."""
+    symbols, listed = list(wanted), list(margins)
+
+    def choices(chosen: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:
+        if len(chosen) == len(symbols):
+            yield chosen
+            return
+        symbol = symbols[len(chosen)]
+        wish = min(max(wanted[symbol], symbol.least), symbol.most)
+        values = np.arange(max(wish - _REACH, symbol.least), min(wish + _REACH, symbol.most) + 1)
+        for margin in listed:
+            if symbol in (own := symbols_in([margin])) and {*own} <= {*chosen, symbol}:
+                values = values[size_over(margin, {**chosen, symbol: values}) >= 0]
+        for value in values[np.argsort(abs(values - wish), kind="stable")]:
+            yield from itertools.islice(choices({**chosen, symbol: int(value)}), 1)
+            if abs(value - wish) > _REACH // _SECOND_TRIES ** len(chosen):
+                return
+
+    if (found := next(choices({}), None)) is None:
+        ranges = ", ".join(f"{symbol} in {symbol.least}..{symbol.most}" for symbol in symbols)
+        raise UserError(
+            f"the model's tensors fit together at no sizes that were tried, with {ranges}; check the shapes"
+        )
+    return found
