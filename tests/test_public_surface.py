@@ -27,6 +27,9 @@ CALLS = {
     "Model.check": "self inputs tolerance",
     "Model.reset": "self",
     "Model.export": "self folder name",
+    "Model.history": "self",
+    "Model.compare": "self first second",
+    "Model.go_back": "self number",
     "Model.close": "self",
     "Kernel.state": "self schedule",
     "Kernel.loops": "self schedule explain",
@@ -77,6 +80,7 @@ FLAGS = {
     "check": f"{OF_A_MODEL} --inputs --tolerance --cc --json",
     "plan": f"{OF_A_MODEL} --capacity --budget --pin --json",
     "export": f"{OF_A_MODEL} --output -o --name --pin --cc --json",
+    "history": f"{OF_A_MODEL} --compare --go-back --leave --json",
     "selftest": "--target --device --cc --json",
     "build": "--budget --update --trust --output --db --json",
     "records list": f"{FILTERS} --limit --db --json",
@@ -101,6 +105,8 @@ KERNEL = """workload label names shapes count flops bytes time first_time measur
     share_of_peak finding schedule.variant schedule.steps"""
 FIGURES = f"unit latency measured flops {under('kernels', KERNEL)}"
 POOLS = under("pools", "name kind limit bytes lower_bound")
+ENTRY = f"""number kind created model {MACHINE} latency unit measured library_bytes workspace_bytes constant_bytes
+    folder imported in_use has_plan"""
 KEYS = {
     "tune MODEL --budget 0.1": f"""{MACHINE} elapsed reason trials statuses.ok export
         {under("models", f"name first_latency added_error {FIGURES}")}""",
@@ -114,6 +120,8 @@ KEYS = {
     "plan MODEL": f"planner seconds fits steps {POOLS} {under('buffers', 'name pool offset bytes')}",
     "export MODEL --output out": f"""format library max_threads pools models.name
         {under("models.inputs", "name dtype shape")} {under("models.outputs", "name dtype shape")}""",
+    "history MODEL": ENTRY,
+    "history MODEL --compare 1 0": f"{under('first', ENTRY)} {under('second', ENTRY)} speedup changes unchanged",
     "selftest out": "passed where output",
     "records list": """id model label workload isa device threads precision status seconds unit rule error created
         schedule stale""",

@@ -28,6 +28,7 @@ COMMANDS = {
     "check": "Compare a model's results with a reference runtime's.",
     "plan": "Place buffers in memory pools.",
     "export": "Write a standalone library.",
+    "history": "List a model's runs and exports, compare two, or go back to one.",
     "selftest": "Run an exported library's self-test.",
     "build": "Tune and export a project.",
     "records": "List, export and import tuning records.",

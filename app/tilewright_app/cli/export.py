@@ -33,6 +33,9 @@ def command(
     with request.opened(*request.functions(paths)) as (models, progress):
         manifest = export_models(models, folder, name, progress, pins)
         picks = [pick for model in models for pick in model.plan(progress, pins).picks.values()]
+        returned = any(model.history.returned for model in models)
+    if returned:
+        note("This is an earlier plan, which the model has gone back to. `tilewright history MODEL --leave` ends that.")
     tuned = sum(pick.recorded is not None for pick in picks)
     note(f"{tuned} of {len(picks)} kernels have records for {machine_text(models[0])}")
     if stale := sum(pick.stale is not None for pick in picks):

@@ -8,6 +8,7 @@ from typing import Any
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.figures import KernelFigures, ModelFigures
+from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import precision_name
 from tilewright.graph.kernels import Kernel, KernelGraph
@@ -30,6 +31,7 @@ class Document(QObject):
     target_changed = Signal()
     memory_changed = Signal()
     selection_changed = Signal()
+    history_changed = Signal()
     opening = Signal()
     activity_changed = Signal()
     failed = Signal(object)
@@ -47,6 +49,8 @@ class Document(QObject):
         self.plans: dict[str, MemoryPlan] = {}
         """The latest plan of each planner."""
         self._planned_for: dict[str, Schedule] = {}
+        self.returned: Entry | None = None
+        """The entry of its history that the model has gone back to."""
         self.selection = Selection()
         self.activities: dict[int, events.Progress] = {}
         self.is_open = False
@@ -221,6 +225,13 @@ class Document(QObject):
                 self._planned(event)
             case events.MemoryPlanned(plan=plan):
                 self.show_plan(plan)
+            case events.Returned(entry=entry):
+                if self.held and self.returned and not entry:  # A project saved meanwhile holds the earlier plan.
+                    self.held = replace(self.held, since=0)
+                self.returned = entry
+                self.history_changed.emit()
+            case events.Exported():
+                self.history_changed.emit()
             case events.Progress():
                 self.activities[id(event.command)] = event
                 self.activity_changed.emit()

@@ -31,6 +31,7 @@ from tilewright_app.studio.names import with_brief_names
 from tilewright_app.studio.panels.check import CheckPanel
 from tilewright_app.studio.panels.code import CodePanel
 from tilewright_app.studio.panels.compute_dag import ComputeDagPanel
+from tilewright_app.studio.panels.history import HistoryPanel, ReturnBar
 from tilewright_app.studio.panels.inspector import InspectorPanel
 from tilewright_app.studio.panels.kernels import KernelsPanel
 from tilewright_app.studio.panels.library import LibraryPanel
@@ -76,7 +77,8 @@ class Workspace(QWidget):
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.surveying, self.editing)
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
         self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
-        self.library = LibraryPanel(document)
+        self.library, self.history = LibraryPanel(document), HistoryPanel(self.tuning)
+        self.returned = ReturnBar(document)
         self.panels = [
             self.overview,
             self.profile,
@@ -92,6 +94,7 @@ class Workspace(QWidget):
             self.records,
             self.check,
             self.inspector,
+            self.history,
             self.library,
         ]
         self.docks = Docks(self._pages, self.panels)
@@ -99,7 +102,7 @@ class Workspace(QWidget):
         self._closed_page.setAlignment(Qt.AlignmentFlag.AlignCenter)
         self._pages.addWidget(self.docks)
         self._pages.addWidget(self._closed_page)
-        self.setLayout(column(self.controls, self.notice, self._pages, spacing=0))
+        self.setLayout(column(self.controls, self.returned, self.notice, self._pages, spacing=0))
         self._add_actions()
         self._connect()
 
@@ -126,6 +129,8 @@ class Workspace(QWidget):
         self.controls.export_asked.connect(self.ask_to_export)
         for panel in (self.memory, self.tradeoff):
             panel.watch(self._refresh_memory, document.figures_changed)
+        self.history.folder_asked.connect(self.library.open_folder)
+        self.history.folder_asked.connect(lambda: self.docks.bring_forward(self.library.title))
         self.memory.pools_asked.connect(self.edit_profile)
         self.inspecting.changed.connect(self._show_file)
         self.inspecting.was_cut.connect(self._tell_of_cut)

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tilewright.api.comparison import Comparison, compare, random_inputs
 from tilewright.api.figures import ModelFigures, figures_of
+from tilewright.api.history import History
+from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import added_error
 from tilewright.api.running import Runner
@@ -37,13 +40,25 @@ from tilewright.records.entries import Pin
 from tilewright.schedule import Schedule
 from tilewright.tensor import Array, Shape, Workload
 
-__all__ = ["OpenModel", "Report", "export_models", "function_names", "open_models", "plan_csv", "require_exportable"]
+__all__ = [
+    "OpenModel",
+    "Report",
+    "export_models",
+    "function_names",
+    "go_back",
+    "open_models",
+    "plan_csv",
+    "require_exportable",
+]
 
 
 class OpenModel:
     def __init__(self, graph: Graph, context: Context, machine: Machine, source: Source | None = None) -> None:
         self.graph, self.context, self.machine, self.source = graph, context, machine, source
         self.planner, self.target, self.key = Planner(context, graph), context.target, context.key
+        self.history = History(self.planner, machine)
+        self._held: Held | None = None
+        self.history.resume()
 
     @property
     def stem(self) -> str:
@@ -124,6 +139,7 @@ class OpenModel:
             raise UserError("the schedule is a sketch, with tile sizes left open; give every split its factors")
         if not seed:
             keeping.note_pin(self.planner, workload)
+            self.history.keep_changes()
 
     @property
     def buffer_pins(self) -> dict[str, str]:
@@ -134,13 +150,22 @@ class OpenModel:
         if pool is not None and pool not in pools:
             raise UserError(f"target '{self.target.name}' has no pool '{pool}'; its pools are {', '.join(pools)}")
         keeping.pin_buffer(self.planner, buffer, pool)
+        self.history.keep_changes()
+
+    def leave_history(self) -> bool:
+        """Has the best schedules count again. False if the model had not gone back to an earlier plan."""
+        if has_left := self.history.leave():
+            self.follow(self._held and replace(self._held, since=0))
+        return has_left
 
     def follow(self, held: Held | None) -> None:
         """Has the model keep to what its project holds, or with None to the records alone."""
-        self.context.fusions(self.graph).hold = None
+        self.context.fusions(self.graph).hold, self._held = None, held
         if held:
             pins = {buffer.removeprefix(f"{self.graph.name}/"): pool for buffer, pool in held.pins.items()}
             keeping.hold(self.planner, held.plans, pins, held.since)
+        else:
+            self.history.resume()
 
     def held(self) -> Held:
         """What would hold it to the plan that it has now. Pins of buffers that have gone are left out."""
@@ -194,7 +219,21 @@ def export_models(
         if all(buffer.removeprefix(f"{m.name}/") in m.planner.plan(report, m.pins).memory.unused_pins for m in members):
             raise UserError(f"there is no buffer '{buffer}' to pin; tilewright plan lists a model's buffers")
     errors = [model.error_meter(None, report)() for model in models if model.is_rounded]
-    return export(members, folder, name or first.stem, first.machine.cc, errors, report)
+    manifest, batch = export(members, folder, name or first.stem, first.machine.cc, errors, report), time.time()
+    for model, member in zip(models, members, strict=True):
+        model.history.note_export(model.plan(pins=member.pins), folder, manifest, batch)
+    return manifest
+
+
+def go_back(models: Sequence[OpenModel], entry: Entry) -> None:
+    """Takes the first model to an entry of its history, and the others to theirs of the same export or tuning."""
+    models[0].history.go_back(entry)
+    for model in models[1:] if entry.batch else ():
+        for own in model.history.entries():
+            if own.batch == entry.batch:
+                model.history.go_back(own)
+    for model in models:
+        model.history.resume()
 
 
 def function_names(models: Sequence[OpenModel], library: str | None) -> list[str]:

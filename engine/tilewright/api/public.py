@@ -5,6 +5,7 @@ import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,11 @@ from tilewright.api.arrays import inputs_for
 from tilewright.api.comparison import Comparison
 from tilewright.api.examples import model_path
 from tilewright.api.expression import graph_of
+from tilewright.api.history import NOW
+from tilewright.api.history_comparison import Differences, compare
+from tilewright.api.history_entries import Entry
 from tilewright.api.legend import explained, legend_of
-from tilewright.api.model import OpenModel, export_models
+from tilewright.api.model import OpenModel, export_models, go_back
 from tilewright.api.options import Machine, Source
 from tilewright.api.overview import Overview, survey
 from tilewright.api.profile import Profile, profile
@@ -156,6 +160,29 @@ class Model(AbstractContextManager["Model"]):
     def export(self, folder: Path | str, name: str | None = None) -> dict[str, Any]:
         """Writes a standalone library, and returns its manifest."""
         return export_models([self._open(), *self._further], Path(folder), name)
+
+    def history(self) -> list[Entry]:
+        """Its runs and exports on every device, oldest first."""
+        return self._open().history.entries()
+
+    def compare(self, first: int, second: int = NOW) -> Differences:
+        """Two entries of the history, by number. 0 is the plan that an export would have now."""
+        history = self._open().history
+        return compare(history, history.entry(first), history.entry(second))
+
+    def go_back(self, number: int | None) -> None:
+        """Has `run` and `export` use the plan of that entry, until the next tuning. None ends that."""
+        models = [self._open(), *self._further]
+        _unload(self._loaded)
+        if number is None:
+            for model in models:
+                model.leave_history()
+            return
+        entry = models[0].history.entry(number)
+        if replace(entry.key, device="") != replace(models[0].key, device=""):
+            options = f"target={entry.target!r}, threads={entry.threads}, precision={entry.precision!r}"
+            raise UserError(f"{entry.title} is for another machine; load the model with {options}")
+        go_back(models, entry)
 
     @cached_property
     def _further(self) -> list[OpenModel]:

@@ -7,7 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 
 from tilewright.api.model import OpenModel
-from tilewright.tuning.events import Event, Finished
+from tilewright.tuning.events import Event, Finished, Notice
 from tilewright.tuning.rounds import Options
 from tilewright.tuning.run import Tuning
 
@@ -35,7 +35,10 @@ class Search:
                 (tuning.stop if stopped else tuning.pause if paused else tuning.resume)()
 
     def events(self) -> Generator[Event]:
+        batch = time.time()
         for number, model in enumerate(self.models, 1):
+            if model.leave_history():
+                yield Notice(f"'{model.graph.name}' had gone back to an earlier plan; tuning goes on from the best one")
             until = self.budget * number / len(self.models) - sum(end.reserved for end in self.ends)
             rules = {**(model.source.schedule_rules if model.source else {}), **self.rules}
             share = Options(until, self.started, self.exporting, frozenset(self.only), rules)
@@ -44,7 +47,9 @@ class Search:
                 self.steer(paused=self._paused, stopped=self._stopped)
             with closing(self._tuning.events()) as told:
                 for event in told:
-                    self.ends += [event] if isinstance(event, Finished) else []
+                    if isinstance(event, Finished):
+                        self.ends.append(event)
+                        model.history.note_run(event.plan, event.run, batch)
                     yield event
             if self.ends[-1].reason == "stopped":
                 return

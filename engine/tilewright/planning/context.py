@@ -96,7 +96,7 @@ class Context(AbstractContextManager["Context"]):
         if recalling and last and last.key.device != self.home:
             self.device = None
         stand_in = None if self.device or recalling else emulator(target)
-        if stand_in and (last is None or last.key.device == stand_in.identity):
+        if stand_in and (last is None or last.key.device in ("", stand_in.identity)):
             self.device = stand_in
         identity = self.device.identity if self.device else last.key.device if last else ""
         self.key = Key(target.isa, identity, threads, target.precision)

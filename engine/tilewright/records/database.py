@@ -12,7 +12,7 @@ from typing import Any, Self
 from tilewright.compiler_digest import compiler_digest
 from tilewright.records.connection import Connection, data_folder
 from tilewright.records.entries import OK, Key, Order, Pin, Run, StoredPlan, Trial, TrialFilter
-from tilewright.records.schema import IMPORTED
+from tilewright.records.schema import IMPORTED, RETURNS
 from tilewright.tensor import Workload
 
 Row = dict[str, Any]
@@ -32,10 +32,16 @@ class Records(AbstractContextManager["Records"]):
     def __init__(self, path: Path | str | None = None, *, create: bool = True) -> None:
         self.path = data_folder() / "records.db" if path is None else Path(path)
         self._connection = Connection(self.path, create=create)
+        self._noted = 0
 
     @classmethod
     def in_memory(cls) -> Self:
         return cls(":memory:", create=False)
+
+    @property
+    def has_file(self) -> bool:
+        """False for a missing file that reads as an empty one."""
+        return bool(self._rows("SELECT file FROM pragma_database_list")[0]["file"])
 
     def close(self) -> None:
         self._connection.close()
@@ -45,9 +51,9 @@ class Records(AbstractContextManager["Records"]):
 
     @property
     def version(self) -> tuple[int, int]:
-        """It changes whenever this program or another writes."""
+        """It changes whenever this program or another writes, but for a note."""
         with self._connection.reading() as db:
-            return db.execute("PRAGMA data_version").fetchone()[0], db.conn.total_changes
+            return db.execute("PRAGMA data_version").fetchone()[0], db.conn.total_changes - self._noted
 
     def transaction(self) -> AbstractContextManager[object]:
         """Makes several changes one: all of them are committed, or none."""
@@ -74,6 +80,10 @@ class Records(AbstractContextManager["Records"]):
             return [Workload(row["text"]) for row in self._rows("SELECT text FROM workloads ORDER BY id")]
         tuned = f"EXISTS (SELECT 1 FROM trials WHERE key = {_KEY} AND workload = workloads.id AND status = '{OK}')"
         return [Workload(row["text"]) for row in self._rows(f"SELECT text FROM workloads WHERE {tuned}", astuple(key))]
+
+    def workloads_of(self, hashes: Collection[str]) -> list[Workload]:
+        query = "SELECT text FROM workloads WHERE hash IN (SELECT value FROM json_each(?))"
+        return [Workload(row["text"]) for row in self._rows(query, (json.dumps(list(hashes)),))]
 
     # Trials
 
@@ -194,8 +204,11 @@ class Records(AbstractContextManager["Records"]):
         """The run that a command follows when it is told no device or threads.
 
         The model's runs come before those of others, and then one's own before imported ones, of which those on the
-        device `home` come first. Only then does age count.
+        device `home` come first. Only then does age count. Before all comes a plan that it has gone back to.
         """
+        for back in self.returns(None, model) if model else ():
+            if (back.key.isa, back.key.precision) == (isa, precision):
+                return Run(model or "", "", back.key, 0, back.created)
         runs = (run for run in self.runs() if (run.key.isa, run.key.precision) == (isa, precision))
         return min(
             runs, key=lambda r: (r.model != model, r.imported, r.imported and r.key.device != home), default=None
@@ -206,6 +219,13 @@ class Records(AbstractContextManager["Records"]):
     def add_plan(self, plan: StoredPlan) -> None:
         self._insert_marked("plans", vars(plan) | {"document": _text(plan.document)})
 
+    def note(self, plan: StoredPlan) -> None:
+        """Adds one that no other follows from, so that none is made again for it."""
+        with self._connection.writing() as db:
+            before = db.conn.total_changes
+            self.add_plan(plan)
+            self._noted += db.conn.total_changes - before
+
     def plans(self, model: str | None = None, key: Key | None = None) -> list[StoredPlan]:
         """One's own first, and the newest first: each run ends by comparing its plan with the one before."""
         where, values = ("1", ()) if model is None else ("model = ?", (model,))
@@ -213,6 +233,25 @@ class Records(AbstractContextManager["Records"]):
         rows = self._resolved(self._rows(f"SELECT {columns} FROM plans WHERE {where}", values))
         plans = [StoredPlan(**row) for row in rows if key in (None, row["key"])]
         return sorted(plans, key=lambda plan: (plan.imported, -plan.created))
+
+    def go_back(self, name: str, plan: StoredPlan) -> None:
+        """The model of this name has one such plan for each instruction set and precision."""
+        with self._connection.writing() as db:
+            db.execute(RETURNS)
+            self.leave(name, plan)
+            row = {"name": name, "model": plan.model, "key": self._key_id(plan.key), "created": plan.created}
+            self._insert("returns", row | {"document": _text(plan.document)})
+
+    def leave(self, name: str, plan: StoredPlan) -> None:
+        where = "name = ? AND model = ? AND key IN (SELECT id FROM keys WHERE isa = ? AND precision = ?)"
+        self._change(f"DELETE FROM returns WHERE {where}", (name, plan.model, plan.key.isa, plan.key.precision))
+
+    def returns(self, model: str | None, name: str) -> list[StoredPlan]:
+        """The plans that the models of this name have gone back to, the latest first."""
+        if not self._has_table("returns"):
+            return []
+        query = "SELECT model, key, document, created FROM returns WHERE name = ? AND model = coalesce(?, model)"
+        return [StoredPlan(**row) for row in self._resolved(self._rows(f"{query} ORDER BY rowid DESC", (name, model)))]
 
     # Pins
 
@@ -272,9 +311,12 @@ class Records(AbstractContextManager["Records"]):
 
     def _is_imported(self, table: str) -> str:
         """A column for a query of this table."""
-        if not self._rows("SELECT 1 FROM sqlite_master WHERE name = 'imported'"):
+        if not self._has_table("imported"):
             return "0 AS imported"
         return f"id IN (SELECT id FROM imported WHERE kind = '{table}') AS imported"
+
+    def _has_table(self, name: str) -> bool:
+        return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
     def _key_id(self, key: Key) -> int:
         return self._insert("keys", vars(key)) or int(self._rows(f"SELECT {_KEY} AS id", astuple(key))[0]["id"])

@@ -11,6 +11,9 @@ from tilewright.tensor import Workload
 OK = "ok"
 """The status of a trial that gave the right output and was timed. Any other status names a failure."""
 
+PRIVATE = "private"
+"""The part of a stored plan's document that is left out of exported records, such as a folder's path."""
+
 Order = Literal["oldest", "newest", "fastest"]
 
 

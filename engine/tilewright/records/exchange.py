@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 
 from tilewright.errors import UserError
 from tilewright.records.database import EVERY_TRIAL, Records
-from tilewright.records.entries import OK, Key, Pin, Run, StoredPlan, Trial, TrialFilter
+from tilewright.records.entries import OK, PRIVATE, Key, Pin, Run, StoredPlan, Trial, TrialFilter
 from tilewright.tensor import Workload
 from tilewright.whole_file import whole_file
 
@@ -100,9 +100,15 @@ def _sections(records: Records, matching: TrialFilter) -> dict[str, Iterable[Ent
         ],
         "runs": [entry_of(run, "runs") for run in reversed(records.runs())],
         "trials": (entry_of(trial, "trials") for trial in trials),
-        "plans": [entry_of(plan, "plans") for plan in (records.plans() if everything else [])],
+        "plans": [entry_of(_shareable(plan), "plans") for plan in (records.plans() if everything else [])],
         "pins": [entry_of(pin, "pins") for pin in pins],
     }
+
+
+def _shareable(plan: StoredPlan) -> StoredPlan:
+    if not isinstance(plan.document, dict):
+        return plan
+    return replace(plan, document={name: part for name, part in plan.document.items() if name != PRIVATE})
 
 
 def _write(records: Records, stream: BinaryIO, matching: TrialFilter) -> Moved:

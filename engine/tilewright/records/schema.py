@@ -43,6 +43,11 @@ _FORMAT_1 = (
 IMPORTED = "CREATE TABLE IF NOT EXISTS imported (kind TEXT NOT NULL, id INTEGER NOT NULL, PRIMARY KEY (kind, id))"
 """The runs and plans that were made elsewhere. It is optional in format 1, and the first import adds it."""
 
+RETURNS = """CREATE TABLE IF NOT EXISTS returns (
+    name TEXT NOT NULL, model TEXT NOT NULL, key INTEGER NOT NULL REFERENCES keys, created REAL NOT NULL,
+    document TEXT NOT NULL, PRIMARY KEY (name, model, key))"""
+"""The earlier plans that the user has gone back to. It is optional too, and the first return adds it."""
+
 
 @migrations()
 def format_1(db: Database) -> None:

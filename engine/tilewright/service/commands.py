@@ -140,6 +140,23 @@ class RunSelfTest(ModelCommand):
     folder: Path
 
 
+class ListHistory(ModelCommand):
+    """Gives `HistoryListed`."""
+
+
+class CompareHistory(ModelCommand):
+    """Two entries by number, where 0 is the present plan. Gives `HistoryCompared`."""
+
+    first: int
+    second: int
+
+
+class GoBack(ModelCommand):
+    """To an entry of the history, or with None to the best schedules. Gives `KernelsPlanned`."""
+
+    number: int | None
+
+
 class Check(ModelCommand):
     """Compares the model with ONNX Runtime or LiteRT, whichever reads its file. Gives `Checked`."""
 

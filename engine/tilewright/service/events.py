@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import dataclass_transform
 
+from tilewright.api import history_entries
 from tilewright.api.comparison import Comparison
 from tilewright.api.device_list import Entry
 from tilewright.api.exported import Package, SelfTest
 from tilewright.api.figures import ModelFigures
+from tilewright.api.history_comparison import Differences
 from tilewright.api.listing import CodeLine
 from tilewright.api.options import Held
 from tilewright.api.overview import Overview
@@ -113,6 +115,20 @@ class PackageRead(Event):
 
 class SelfTested(Event):
     result: SelfTest
+
+
+class HistoryListed(Event):
+    entries: tuple[history_entries.Entry, ...]
+
+
+class HistoryCompared(Event):
+    differences: Differences
+
+
+class Returned(Event):
+    """Comes before the figures of a model that has gone back to this entry, or with None to the best schedules."""
+
+    entry: history_entries.Entry | None
 
 
 class Checked(Event):

@@ -13,8 +13,9 @@ from tilewright.api.device_list import entries
 from tilewright.api.device_trial import try_device
 from tilewright.api.exported import read_package, self_test
 from tilewright.api.figures import ModelFigures
+from tilewright.api.history_comparison import compare
 from tilewright.api.listing import code_of
-from tilewright.api.model import OpenModel, export_models
+from tilewright.api.model import OpenModel, export_models, go_back
 from tilewright.api.options import Source
 from tilewright.api.overview import Overview, estimate, survey
 from tilewright.api.precision import error_text
@@ -77,6 +78,8 @@ class Service:
         context = self._session.context(command.machine, graph.name)
         model = opened.model = OpenModel(graph, context, command.machine, source)
         model.follow(command.held)
+        model.history.resume()
+        job.emit(events.Returned, model.history.in_use())
         self._show(job, opened, model.planner.schedule(job.report))
         job.release()
         job.emit(events.MemoryPlanned, model.plan(job.report).memory, model.buffer_pins)
@@ -90,6 +93,7 @@ class Service:
     def _follow(self, command: commands.Follow, job: Job) -> None:
         if (opened := self._models.get(command.model)) and opened.model:
             opened.model.follow(command.held)
+            opened.model.history.resume()
 
     @_serve.register
     def _choose(self, command: commands.Choose, job: Job) -> None:
@@ -104,6 +108,8 @@ class Service:
         model, opened = self._model(command.model), self._models[command.model]
         rules = model.source.schedule_rules if model.source else {}
         run = Search([model], command.seconds, rules, only=command.only)
+        model.leave_history()
+        job.emit(events.Returned, None)
         opened.is_tuning = True
         try:
             with job.steering(lambda: run.steer(paused=job.paused, stopped=job.stopped)), closing(run.events()) as told:
@@ -190,6 +196,25 @@ class Service:
         if read_package(command.folder).is_for(model.target):
             test = partial(test, target=model.target, device=model.machine.device, cc=model.machine.cc)
         job.emit(events.SelfTested, _apart(job, test, _CHECK_SECONDS))
+
+    @_serve.register
+    def _list_history(self, command: commands.ListHistory, job: Job) -> None:
+        job.emit(events.HistoryListed, tuple(self._model(command.model).history.entries()))
+
+    @_serve.register
+    def _compare_history(self, command: commands.CompareHistory, job: Job) -> None:
+        history = self._model(command.model).history
+        job.emit(events.HistoryCompared, compare(history, history.entry(command.first), history.entry(command.second)))
+
+    @_serve.register
+    def _go_back(self, command: commands.GoBack, job: Job) -> None:
+        model = self._model(command.model)
+        if command.number is None:
+            model.leave_history()
+        else:
+            go_back([model], model.history.entry(command.number))
+        job.emit(events.Returned, model.history.in_use())
+        self._show(job, self._models[command.model])
 
     @_serve.register
     def _check(self, command: commands.Check, job: Job) -> None:

@@ -24,6 +24,7 @@ _CHANGES = (
     commands.PinSchedule,
     commands.SeedSchedule,
     commands.PinBuffer,
+    commands.GoBack,
 )
 """Every later command on the model waits for these."""
 
@@ -175,5 +176,5 @@ def _holds_up(job: Job, command: Command) -> bool:
 
 def _must_be_kept(command: Command) -> bool:
     """What the user asked to have stored is stored, even as the model or the engine closes."""
-    storing = (commands.PinSchedule, commands.SeedSchedule, commands.PinBuffer, commands.Close)
+    storing = (commands.PinSchedule, commands.SeedSchedule, commands.PinBuffer, commands.GoBack, commands.Close)
     return isinstance(command, (*storing, commands.ImportRecords, commands.ExportRecords))

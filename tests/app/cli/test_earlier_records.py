@@ -77,3 +77,16 @@ def test_a_tuning_checks_and_times_their_schedules_again(tilewright, model, db, 
     tilewright("run", model, *TARGET, *db, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz")
     (expected,) = ReferenceEvaluator(str(model)).run(None, {"x": x})
     np.testing.assert_allclose(np.load(tmp_path / "out.npz")["y"], expected, atol=1e-5)
+
+
+def test_their_run_is_in_the_history_and_can_be_gone_back_to(tilewright, model, db):
+    (run,) = tilewright.json("history", model, *db)
+    (stored,) = STORED["runs"]
+    assert (run["kind"], run["target"], run["threads"], run["has_plan"]) == ("run", "x86-64-v3", 2, True)
+    assert run["latency"] == (PLAN["seconds"] or stored["best_seconds"])
+    tilewright("history", model, *db, "--go-back", 1)
+    kernels = tilewright.json("inspect", model, *TARGET, *db)["kernels"]
+    assert {kernel["workload"]: kernel["schedule"] for kernel in kernels} == PLAN["document"]["schedules"]
+    tilewright("history", model, *db, "--leave")
+    kernels = tilewright.json("inspect", model, *TARGET, *db)["kernels"]
+    assert {kernel["workload"]: kernel["schedule"] for kernel in kernels} == SCHEDULES

@@ -1,7 +1,6 @@
 """Every stored trial, a page at a time: filter, compare, import and export."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from PySide6.QtWidgets import QAbstractItemView, QComboBox
 
 from tilewright.records.entries import OK, Order, Run, Trial, TrialFilter
 from tilewright.service import commands, events
+from tilewright_app.history_texts import when
 from tilewright_app.studio.client import Client
-from tilewright_app.studio.dialogs.compare import CompareDialog, trial_time, trial_unit
+from tilewright_app.studio.dialogs.compare import CompareDialog, Side, trial_time, trial_unit
 from tilewright_app.studio.dialogs.files import ask_to_open, ask_to_save
 from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.panels.panel import Panel
@@ -62,7 +62,7 @@ class RecordsPanel(Panel):
     def _columns(self) -> list[Column[Trial]]:
         return [
             Column("Trial", lambda t: t.id, str),
-            Column("When", lambda t: _when(t.created), whole=True),
+            Column("When", lambda t: when(t.created), whole=True),
             Column("Model", lambda t: self._runs[t.run].model if t.run in self._runs else None),
             Column("Kernel", self._kernel, brief=lambda t: brief_label(self._kernel(t))),
             Column("Shape", lambda t: ", ".join(shape_text(x.shape) for x in t.workload.dag.outputs), whole=True),
@@ -182,17 +182,10 @@ class RecordsPanel(Panel):
             if self.editing:
                 self.scope.addItem("The selected kernel", THIS_KERNEL)
             for run in runs[:RUNS_LISTED]:
-                self.scope.addItem(f"{run.model} on {run.target}, {_when(run.started)}", run.id)
+                self.scope.addItem(f"{run.model} on {run.target}, {when(run.started)}", run.id)
             self.scope.setCurrentIndex(max(0, self.scope.findData(chosen)))
         self.scope.view().setMinimumWidth(self.scope.view().sizeHintForColumn(0) + 24)
 
     def _compare(self) -> None:
-        CompareDialog(self, *self.table.chosen()[:2]).show()
-
-
-def _when(moment: float) -> str | None:
-    """None for a date that this system cannot show, as imported records may have."""
-    try:
-        return datetime.fromtimestamp(moment).strftime("%Y-%m-%d %H:%M")
-    except (OverflowError, OSError, ValueError):
-        return None
+        left, right = self.table.chosen()[:2]
+        CompareDialog(self, f"Trials {left.id} and {right.id}", Side.of(left), Side.of(right)).show()

@@ -13,7 +13,7 @@ MOST_LINES = 7
 
 
 class Notice(QFrame):
-    def __init__(self) -> None:
+    def __init__(self, *, dismissable: bool = True) -> None:
         super().__init__()
         self.setObjectName("notice")
         self.message = label(wrap=True)
@@ -33,6 +33,7 @@ class Notice(QFrame):
         layout = row(self._scroll, self._ways, dismiss)
         layout.setContentsMargins(12, 4, 6, 4)
         self.setLayout(layout)
+        dismiss.setVisible(dismissable)
         self.hide()
 
     def tell(self, text: str, ways: Ways | None = None, role: str = "") -> None:
