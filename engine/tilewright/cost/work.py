@@ -13,7 +13,7 @@ from functools import lru_cache
 from itertools import takewhile
 from typing import NamedTuple
 
-from tilewright.schedule import Affine, Annotation, Body, LoopKind, State, atom_axes
+from tilewright.schedule import Affine, Annotation, Body, LoopKind, State, atom_axes, parameters_in
 from tilewright.schedule.nests import Nest, NestLoop, nests
 from tilewright.schedule.regions import Storage
 from tilewright.targets import Target
@@ -169,8 +169,10 @@ def _arithmetic(body: Body) -> Arithmetic:
 def _useful(nest: Nest) -> float:
     shares: dict[frozenset[Axis], float] = {}
     for guard in nest.guards:
-        low, high = guard.bounds
-        shares[guard.axes] = min(shares.get(guard.axes, 1.0), max(high + 1, 1) / (high - low + 1))
+        greatest = {size: Affine(const=size.extent - 1) for size in parameters_in(guard.axes)}
+        low, high = guard.substituted(greatest).bounds
+        loops = guard.axes.difference(greatest)
+        shares[loops] = min(shares.get(loops, 1.0), max(high + 1, 1) / (high - low + 1))
     return math.prod(shares.values())
 
 

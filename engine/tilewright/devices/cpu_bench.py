@@ -83,7 +83,7 @@ class CpuBench(device.Bench):
         """Every kernel has the same memory, so rivals share their tensors and their scratch."""
         last, rig = self._rig, Rig(tensors, kernel, self.threads, self._room)
         if fresh or last is None or last.tensors is not tensors or last.block.ctypes.data != rig.block.ctypes.data:
-            rig.reset()
+            rig.reset(poisoning=fresh or not kernel.function.sizes)
         self._rig = rig
         return rig
 
@@ -121,13 +121,14 @@ class Rig:
         self.inputs, self.outputs = parts[: len(tensors.inputs)], parts[len(tensors.inputs) :]
         self._guards = [self.block[start:stop] for start, stop in zip([0, *ends], [*starts, end], strict=True)]
 
-    def reset(self) -> None:
+    def reset(self, *, poisoning: bool = True) -> None:
+        """Scratch memory for the greatest sizes is not worth poisoning between the timings of smaller ones."""
         for guard in self._guards:
             guard[:] = _GUARD
         given = (*self.tensors.inputs, *self.tensors.blanks())
         for part, array in zip((*self.inputs, *self.outputs), given, strict=True):
             part[:] = bytes_of(array)
-        self._scratch[:] = device.POISON
+        self._scratch[: None if poisoning else 0] = device.POISON
 
     def arguments(self, blobs: Sequence[int]) -> list[int]:
         """The kernel's, as addresses."""

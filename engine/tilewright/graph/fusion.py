@@ -83,7 +83,7 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
             in_step.add(node)
 
     ends = [node for node in graph.nodes if chains and groups[node].nodes[0] is node and groups[node].heavy]
-    for node in sorted(ends, key=lambda node: -node.dag.outputs[0].bytes):
+    for node in sorted(ends, key=lambda node: -node.dag.outputs[0].usual_bytes):
         producer, consumer = groups[node], only_group(node)
         if consumer is not None and _worth_chaining(producer, consumer, node.dag.outputs[0]):
             consumer.nodes += producer.nodes
@@ -101,10 +101,10 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
     reader = consumer.heavy[-1].dag
     # The blocks of a sliding window overlap, so their producer redoes work.
     slides = any(tap_along(stage, axis) is not None for stage in reader.stages for axis in stage.axes)
-    if passed.bytes < _CHAIN_BYTES or (slides and reader.flops > _FAR_FLOPS_PER_BYTE * passed.bytes):
+    if passed.usual_bytes < _CHAIN_BYTES or (slides and reader.flops > _FAR_FLOPS_PER_BYTE * passed.usual_bytes):
         return False
-    most = _FAR_FLOPS_PER_BYTE if passed.bytes >= _FAR_BYTES and not slides else _CHAIN_FLOPS_PER_BYTE
-    return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.bytes
+    most = _FAR_FLOPS_PER_BYTE if passed.usual_bytes >= _FAR_BYTES and not slides else _CHAIN_FLOPS_PER_BYTE
+    return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.usual_bytes
 
 
 def _kind(node: Node) -> _Kind:

@@ -125,6 +125,12 @@ class Graph:
         """What a call writes for its caller."""
         return (*self.outputs, *[FOUND_SIZES] * bool(self.found))
 
+    def typical_sizes(self) -> dict[Symbol, int]:
+        """Of every symbol, those that depend on data too: the nearest at which all nodes are defined."""
+        symbols = dict.fromkeys((*self.given, *(symbol for node in self.nodes for symbol in node.symbols)))
+        margins = {margin for node in self.nodes if node.guard is None for margin in node.margins}
+        return nearest_sizes({x: x.typical for x in symbols}, margins.union(x.margin for x in self.conditions))
+
     def valid_sizes(self, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:
         """The given sizes nearest those wanted, by default the typical ones, at which the model runs."""
         wishes = {symbol: (wanted or {}).get(symbol, symbol.typical) for symbol in self.given}

@@ -23,7 +23,7 @@ from tilewright.tensor import Axis, Const, Expr, rewrite
 
 _MOST_CUTS = 4
 """Where a condition turns over more slowly than this, it is tested as the code runs."""
-_MOST_ROWS = 16
+_MOST_ROWS, _ROOM_FOR_ROWS = 16, 4
 """Any number of rows may be left over from a size that varies, and while there is room each gets a tile of its own."""
 _MOST_VALUES = 1 << 16
 
@@ -149,15 +149,18 @@ class _Cases:
         values = _values(subject)
         values = values[bisect_left(values, span[0]) : bisect_left(values, span[1] + 1)]
         cuts: dict[bool, set[int]] = {True: set(), False: set()}  # places in `values`
+        rows: set[int] = set()
         for condition, is_guard in self._conditions(block):
             if condition.subject == subject:
                 first, last = (bisect_left(values, condition.cuts()[end]) for end in (0, -1))
                 within = range(max(first, 1), min(last + 1, len(values)))
                 cuts[is_guard].update(within if len(within) <= _MOST_CUTS else (within[0], within[-1]) * is_guard)
                 if is_guard and parameters_in(subject.axes) and self._is_rows(condition):
-                    cuts[False].update(within[:_MOST_ROWS])
-        both = cuts[True] | cuts[False]
-        starts = [0, *sorted(both if self._weight(block) * (len(both) + 1) <= room else cuts[True])]
+                    rows.update(within[:_MOST_ROWS])
+        weight, chosen = self._weight(block), cuts[True]
+        if weight * (len(chosen | rows) + 1) <= _ROOM_FOR_ROWS * room:
+            chosen, room = chosen | rows, room + weight * len(rows - chosen)
+        starts = [0, *sorted(both if weight * (len(both := chosen | cuts[False]) + 1) <= room else chosen)]
         return [(values[a], values[b - 1]) for a, b in zip(starts, [*starts[1:], len(values)], strict=True)]
 
     def _is_rows(self, condition: _Condition) -> bool:

@@ -7,7 +7,7 @@ from that ordinary one, which alone is timed.
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,13 +15,28 @@ import numpy as np
 from tilewright.cache import recall, remember
 from tilewright.errors import IndexOutOfRange, UserError
 from tilewright.measure.harsh import harsh_inputs
-from tilewright.tensor import Array, Const, Dag, Evaluation, Op, Opcode, Parts, Points, Tensor, Workload, walk
+from tilewright.tensor import (
+    Array,
+    Const,
+    Dag,
+    Evaluation,
+    Op,
+    Opcode,
+    Parts,
+    Points,
+    Sizes,
+    Tensor,
+    Workload,
+    at_sizes,
+    valid_sizes,
+    walk,
+)
 from tilewright.tensor.parts import is_divisible, parts_read, sample_of
 from tilewright.tensor.slack import magnitudes
 
 Arrays = Sequence[Array]
 Constants = Sequence[Array | None]
-"""One entry for each input of a workload: a constant's data in its logical shape, or None."""
+"""One entry for each input of a workload: a constant's data in its logical shape, a typical size, or None."""
 
 _HARSH_SAMPLE = 1 << 12
 _GOOD_ENOUGH = 1.25
@@ -33,6 +48,8 @@ class Case:
     """Arrays have their logical shapes, but where there are `parts`, `expected` holds only the outputs' parts."""
 
     workload: Workload
+    dag: Dag
+    """The workload's, at the sizes among the inputs."""
     inputs: Arrays
     expected: Arrays
     parts: Parts
@@ -42,6 +59,10 @@ class Case:
     """What the inputs have that ordinary ones lack."""
     evaluation: list[Evaluation] = field(default_factory=list)
     """That of a harsh case, until its first judging takes it to trace the slack."""
+
+    @property
+    def sizes(self) -> Sizes:
+        return _sizes_among(self.workload, self.inputs)
 
     @property
     def constants(self) -> list[Array]:
@@ -74,10 +95,10 @@ def make_case(workload: Workload, constants: Constants, most: int | None = None,
 
     Of an output with more than the `most` elements, it has a sample.
     """
-    dag = workload.dag
+    sizes = valid_sizes(workload.dag, _sizes_among(workload, constants))
+    dag, rng = at_sizes(workload.dag, sizes), np.random.default_rng(0)
     parts = _sample(dag, most) if most and any(tensor.size > most for tensor in dag.outputs) else {}
-    rng = np.random.default_rng(0)
-    given = [None if data is None else _telling(data, rng) for data in constants]
+    given = [None if data is None else _telling(data, rng) for data in _with_sizes(workload, constants, sizes)]
     if found := recall(key) if key else None:
         number, expected = found
         inputs: Arrays = _inputs(dag, given, number)
@@ -85,17 +106,36 @@ def make_case(workload: Workload, constants: Constants, most: int | None = None,
         number, inputs, expected = _best_recipe(dag, given, parts)
         if key:
             remember(key, (number, expected))
-    return Case(workload, inputs, expected, parts, [float(magnitudes(x).max(initial=0)) for x in expected])
+    return Case(workload, dag, inputs, expected, parts, [float(magnitudes(x).max(initial=0)) for x in expected])
+
+
+def cases_at(case: Case, choices: Iterable[Sizes]) -> Iterator[Case]:
+    """At other sizes, where some data keeps the kernel's indices in range. Only a sample of each is judged."""
+    workload = case.workload
+    constants = [x if tensor.constant else None for tensor, x in zip(case.dag.inputs, case.inputs, strict=True)]
+    for sizes in choices:
+        with contextlib.suppress(IndexOutOfRange):
+            yield make_case(workload, _with_sizes(workload, constants, sizes), _HARSH_SAMPLE)
+
+
+def _sizes_among(workload: Workload, data: Constants) -> Sizes:
+    held = zip(workload.dag.inputs, data, strict=True)
+    return {tensor.symbol: int(size) for tensor, size in held if tensor.symbol and size is not None}
+
+
+def _with_sizes(workload: Workload, data: Constants, sizes: Sizes) -> Constants:
+    held = zip(workload.dag.inputs, data, strict=True)
+    return [np.array(sizes[tensor.symbol], np.int32) if tensor.symbol else own for tensor, own in held]
 
 
 def harsh_cases(case: Case, *, apart: bool = False) -> Iterator[Case]:
     """Those that keep the kernel's indices in range."""
-    dag = case.workload.dag
+    dag = case.dag
     parts = _sample(dag, _HARSH_SAMPLE)
     for harshness, inputs in harsh_inputs(dag, case.inputs, parts, apart=apart):
         with contextlib.suppress(UserError):
             found = Evaluation(dag, inputs, parts, quick=True)
-            yield Case(case.workload, inputs, found.outputs, parts, case.scales, harshness, [found])
+            yield Case(case.workload, dag, inputs, found.outputs, parts, case.scales, harshness, [found])
 
 
 def _sample(dag: Dag, most: int) -> dict[Tensor, Points]:

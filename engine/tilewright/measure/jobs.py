@@ -5,6 +5,8 @@ A job that needs something which the worker lacks says so, and never makes it: n
 
 import functools
 import hashlib
+import math
+import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,9 +19,10 @@ from tilewright.codegen.kernel import BuiltKernel, build_kernel
 from tilewright.codegen.link import kernel_symbol
 from tilewright.devices.device import Bench, Device, Loaded, LoadedProgram, Peaks, Program
 from tilewright.devices.native import Placed
-from tilewright.measure.cases import Case, Constants, harsh_cases, make_case
+from tilewright.measure.cases import Case, Constants, cases_at, harsh_cases, make_case
 from tilewright.measure.harsh import NON_FINITE
 from tilewright.measure.judge import Judge
+from tilewright.measure.other_sizes import checked_sizes, timed_sizes
 from tilewright.measure.paired import Outcome, compare, settle
 from tilewright.schedule import Schedule
 from tilewright.targets import Target
@@ -112,11 +115,21 @@ def load_case(site: Site, constants: Constants) -> None:
 
 
 def load_harsh(site: Site, apart: bool) -> None:
-    cases = list(harsh_cases(_case(site)[0], apart=apart and not site.brief))
+    ordinary = _case(site)[0]
+    cases = list(harsh_cases(ordinary, apart=apart and not site.brief))
+    sizes = checked_sizes(site.workload.dag, ordinary.sizes) if ordinary.sizes else []
     if site.brief:
-        cases = sorted(cases, key=lambda case: NON_FINITE not in case.harshness)[:1]
-    judges = [Judge(case, site.setup.target.precision) for case in cases]
+        cases, sizes = sorted(cases, key=lambda case: NON_FINITE not in case.harshness)[:1], sizes[:2]
+    judges = [Judge(case, site.setup.target.precision) for case in (*cases, *cases_at(ordinary, sizes))]
     _keep((site, load_harsh, apart), judges, 2 * sum(map(_stored_bytes, judges)))
+
+
+def load_timed(site: Site, _: None) -> None:
+    """The further sizes at which it is timed."""
+    case = _case(site)[0]
+    cases = cases_at(case, timed_sizes(site.workload.dag, case.sizes))
+    judges = [Judge(other, site.setup.target.precision) for other in cases]
+    _keep((site, load_timed, None), judges, 2 * sum(map(_stored_bytes, judges)))
 
 
 def load(site: Site, code: Schedule | BuiltKernel, lasting: bool) -> Compiled:
@@ -154,11 +167,30 @@ def run(site: Site, symbol: str) -> float:
 
 def run_and_time(site: Site, symbol: str, rival: str | None, footprint: int) -> Outcome | float:
     """How it does in turns with its rival, or without one its cost. Raises Wrong."""
-    ours, theirs = _held(site, symbol).loaded, _held(site, rival).loaded if rival else None
+    ours, theirs = _held(site, symbol), _held(site, rival) if rival else None
+    judges: list[Judge] = _recall(site, load_timed, None) if theirs and site.workload.dag.symbols else []
     cost = run(site, symbol)
     if theirs is None:
-        return settle(lambda: ours.time(footprint))
-    return compare(lambda: ours.time(footprint), lambda: theirs.time(footprint), cost)
+        return settle(lambda: ours.loaded.time(footprint))
+    bench = bench_of(site.setup)
+    own, other = ([bench.load(x.kernel, x.weights, judge.tensors) for judge in judges] for x in (ours, theirs))
+    for loaded, judge in zip(own, judges, strict=True):
+        _checked(site, loaded, judge)
+    # Scores are scaled so that the incumbent's is its cost at the typical sizes, which is what the records hold.
+    scale = (
+        min(theirs.loaded.time(footprint) / _score(theirs.loaded, other, footprint) for _ in judges) if judges else 1
+    )
+    return compare(
+        lambda: scale * _score(ours.loaded, own, footprint),
+        lambda: scale * _score(theirs.loaded, other, footprint),
+        cost,
+    )
+
+
+def _score(typical: Loaded, others: Sequence[Loaded], footprint: int) -> float:
+    """The geometric mean of its costs, in which the typical sizes weigh as much as all others."""
+    cost = typical.time(footprint)
+    return math.sqrt(cost * statistics.geometric_mean(x.time(footprint) for x in others)) if others else cost
 
 
 def run_harsh(site: Site, symbol: str) -> tuple[bool, bool]:

@@ -27,7 +27,7 @@ class Judge:
     """
 
     def __init__(self, case: Case, precision: str = "float32") -> None:
-        self._case, self._dag = case, case.workload.dag
+        self._case, self._dag = case, case.dag
         names = {precision, "float32", *(dtype.value for stage in self._dag.stages for dtype in stage.dtypes)}
         self._share = max(_TOLERANCES.get(name, 0) for name in names)
         self._coarseness = 0 if precision == "float32" else _TOLERANCES[precision]
@@ -53,14 +53,17 @@ class Judge:
         """What is wrong with these outputs, given flat and in their stored layouts. Empty if nothing is."""
         faults = (self._fault(number, stored) for number, stored in enumerate(outputs))
         fault = next(filter(None, faults), "")
-        self._case.evaluation.clear()
-        return f"on inputs with {self._case.harshness}, {fault}" if fault and self._case.harshness else fault
+        case = self._case
+        case.evaluation.clear()
+        if fault and case.sizes:
+            fault = f"at the sizes {', '.join(map(str, case.sizes.values()))}, {fault}"
+        return f"on inputs with {case.harshness}, {fault}" if fault and case.harshness else fault
 
     def _fault(self, number: int, stored: Array) -> str:
         case, tensor = self._case, self._dag.outputs[number]
         points, expected, whole = case.parts.get(tensor), case.expected[number], self.tensors.expected[number]
         tolerance = self._share * case.scales[number] if tensor.dtype.is_float else 0
-        if not case.parts and (np.array_equal(stored, whole) or distance(stored, whole).max() <= tolerance):
+        if not case.parts and (np.array_equal(stored, whole) or distance(stored, whole).max(initial=0) <= tolerance):
             return ""
         found = tensor.storage.restore(stored, tensor.shape)
         found = found[np.ix_(*points)] if points and expected.size < found.size else found

@@ -62,6 +62,8 @@ class Runner:
         """Makes all the cases now, and not while a check has other workers wait for the cores."""
         self._supply(jobs.load_case, None)
         self._supply(jobs.load_harsh, looks_at_data)
+        if self._subject.workload.dag.symbols and not self._site.for_library:
+            self._supply(jobs.load_timed, None)
 
     def load(self, code: Schedule | BuiltKernel, seconds: float, *, lasting: bool = False) -> Compiled:
         compiled = self._call(jobs.load, code, lasting, seconds=seconds)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from tilewright.cache import cache_key
-from tilewright.graph import Kernel, KernelGraph
+from tilewright.graph import GIVEN_SIZES, Kernel, KernelGraph, holder_of
 from tilewright.graph.outline import outline
 from tilewright.measure.cases import Constants
 from tilewright.tensor import Array, Dag, Workload
@@ -33,12 +35,22 @@ def subjects(kernels: KernelGraph) -> dict[Workload, Subject]:
     operators = {node.name: node.op_type for node in kernels.graph.nodes}
     dags, values = [kernel.workload.dag for kernel in kernels.kernels], outline(kernels).graph.values
     footprint = sum(dag.bytes - moving_bytes(dag) for dag in dags) + max(map(moving_bytes, dags), default=0)
-    found: dict[Workload, Subject] = {}
+    found, sizes = dict[Workload, Subject](), size_data(kernels)
     for kernel in (kernel for kernel in kernels.kernels if kernel.workload not in found):
         label = "+".join(dict.fromkeys(operators.get(name, name) for name in kernel.nodes))
         digests = [values[kernels.views.get(name, name)].digest for name in kernel.inputs]
-        found[kernel.workload] = Subject(kernel.workload, label, constants_of(kernels, kernel), footprint, digests)
+        given = [sizes.get(name, x) for name, x in zip(kernel.inputs, constants_of(kernels, kernel), strict=True)]
+        found[kernel.workload] = Subject(kernel.workload, label, given, footprint, digests)
     return found
+
+
+def size_data(kernels: KernelGraph) -> dict[str, Array]:
+    """What the values that hold sizes hold in a typical call, and those that the nodes which test them read."""
+    graph = kernels.graph
+    sizes = graph.typical_sizes()
+    data = {holder_of(symbol): np.array(size, np.int32) for symbol, size in sizes.items()}
+    data |= {x.inputs[0]: data[x.outputs[0]] for x in kernels.kernels if x.outputs[0] in data}
+    return data | {GIVEN_SIZES: np.array([sizes[symbol] for symbol in graph.given], np.int32)}
 
 
 def constants_of(kernels: KernelGraph, kernel: Kernel) -> tuple[Array | None, ...]:
@@ -52,4 +64,4 @@ def constants_of(kernels: KernelGraph, kernel: Kernel) -> tuple[Array | None, ..
 
 def moving_bytes(dag: Dag) -> int:
     """The part of the least memory traffic that is not constants."""
-    return min(dag.bytes, sum(tensor.bytes for tensor in (*dag.inputs, *dag.outputs) if not tensor.constant))
+    return min(dag.bytes, sum(tensor.usual_bytes for tensor in (*dag.inputs, *dag.outputs) if not tensor.constant))

@@ -49,7 +49,7 @@ def ranked_work(workload: Workload) -> object:
     work = Dag(dag.inputs, (last,))
     ending = [stage for stage in dag.stages if stage not in work.stages]
     is_elementwise = all(isinstance(stage.body, Expr) and stage.shape == last.shape for stage in ending)
-    if not is_elementwise or sum(map(operations, ending)) > _LIGHT_ENDING:
+    if dag.symbols or not is_elementwise or sum(map(operations, ending)) > _LIGHT_ENDING:
         return workload
     read = tuple(tensor for tensor in dag.inputs if work.consumers[tensor])
     return Workload.of(Dag(read, (last,))), tuple((x.dtypes, x.storage) for x in dag.outputs)
@@ -82,5 +82,5 @@ def _outline(workload: Workload) -> _Outline | None:
     follows = [tuple(axis in axes_in(load) for axis in axes) for load in stage.loads()]
     pattern = (stage.dtypes, stage.rank, len(axes), frozenset(follows))
     layouts = frozenset(str(tensor.storage) for tensor in (*dag.inputs, *dag.outputs) if not tensor.constant)
-    operands = tuple(load.tensor.shape for load in stage.loads())
+    operands = tuple(load.tensor.bounds for load in stage.loads())
     return _Outline(pattern, tuple(max(1, axis.extent) for axis in axes), layouts, len(dag.stages), operands)

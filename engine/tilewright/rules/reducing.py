@@ -8,9 +8,10 @@ from tilewright.rules.draft import Draft
 from tilewright.rules.groups import Group, Operand
 from tilewright.schedule import Site
 from tilewright.schedule.steps import Tensorize
-from tilewright.targets import Target
-from tilewright.tensor import is_heavy
+from tilewright.targets import Target, rounded_up
+from tilewright.tensor import Axis, is_heavy
 
+_LONG = 64
 _SHORT_RUN = 8
 """Groups this narrow share a vector, so their data takes a shuffle, which neighbouring taps can share."""
 _PARTIAL = 1.0
@@ -53,9 +54,14 @@ def _strides(group: Group) -> dict[str, float]:
     return {name: min((x.strides[name] for x in data if name in x.strides), default=0) for name in names}
 
 
+def _depth(axis: Axis) -> int:
+    """One that varies is long, so that it is never written out whole."""
+    return axis.extent if axis.size is None else rounded_up(axis.extent, _LONG)
+
+
 def _in_memory_order(draft: Draft, group: Group) -> tuple[list[str], dict[str, int]]:
     """The reducing loops and their extents, with the loop that takes the shortest steps through the data last."""
-    extents, strides = {axis.name: axis.extent for axis in group.work.reduce_axes}, _strides(group)
+    extents, strides = {axis.name: _depth(axis) for axis in group.work.reduce_axes}, _strides(group)
     loops = []
     for name in list(extents):
         divisor = max((x.divisors.get(name, 1) for x in group.operands), default=1)
@@ -92,7 +98,7 @@ def _unrolled_steps(
 
 def factor_lanes(draft: Draft, group: Group, axis: str, lanes: int) -> str:
     """Gives each lane a partial result of its own, in a new stage, whose name it returns."""
-    work, extent = group.work, group.work.extents[axis]
+    work, extent = group.work, next(_depth(x) for x in group.work.reduce_axes if x.name == axis)
     counts = (1, 2) if is_heavy(work) else (4, 2, 1) if extent >= 16 * lanes else (2, 1, 4)
     count = draft.choose((group.head.name, "partials"), [n for n in counts if n == 1 or n * lanes <= extent])
     return draft.rfactor(work.name, draft.split(work.name, axis, count * lanes)[1])

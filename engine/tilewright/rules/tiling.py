@@ -19,9 +19,11 @@ from tilewright.schedule import Annotation, Site, State, nest_of
 from tilewright.schedule.steps import Pragma, StorageAlign
 from tilewright.schedule.steps.rfactor import partials_of
 from tilewright.targets import Target
-from tilewright.tensor import Reduce, Scan, is_heavy
+from tilewright.tensor import Reduce, Scan, is_heavy, usual
 
 _FEW_FILTERS = 6
+_EVERY_TILE = 2**6 * 3 * 5 * 7
+_LONG_BLOCK = 32
 
 
 class Tiling(Draft):
@@ -30,6 +32,8 @@ class Tiling(Draft):
         self.group, self.setting = group, setting
         self.name, self.lanes = group.head.name, target.lanes(4)
         self.extents = dict(setting.extents)
+        self.varying = {axis.name for axis in group.head.axes if axis.size is not None}
+        """Loops that may be of any length in a call, whatever their extents here."""
         self.reduces, self.heavy = isinstance(group.work.body, Reduce), is_heavy(group.work)
         self.cache = target.caches[min(1, len(target.caches) - 1)].bytes if target.caches else 1 << 30
         self.intrinsic: Intrinsic | None = None
@@ -80,15 +84,24 @@ class Tiling(Draft):
     def _merged(self, axes: Sequence[str]) -> str:
         whole = self.fused(self.name, axes)
         self.extents[whole] = math.prod(self.extents.get(axis, 1) for axis in axes)
+        if self.varying.intersection(axes):
+            self.varying.add(whole)
+            lengths = {x.name: usual(x.length) for x in self.group.head.axes if x.size is not None}
+            self.extents[whole] = max(math.prod(lengths.get(axis, self.extents.get(axis, 1)) for axis in axes), 2)
         if self.state[self.name].site is not None:  # a run of fused positions can be shorter than the box around it
             self.extents |= {x.loop: x.extent for x in nest_of(self.state, self.name).spans if x.loop == whole}
         return whole
+
+    def _tiled(self, loop: str) -> int:
+        """The extent to choose a register tile for. One that varies favours no tile by its remainder."""
+        is_whole = self.state[self.name].site is None or self.extents.get(loop, 1) >= _LONG_BLOCK
+        return _EVERY_TILE if loop in self.varying and is_whole else self.extents.get(loop, 1)
 
     def _split_off_unrolled(self, axes: list[str]) -> list[str]:
         unrolled = []
         for place, axis in reversed(list(enumerate(axes))):
             count = self.group.unrolled.get(axis)
-            if count is not None and count >= self.group.head.extents[axis]:
+            if count is not None and count >= self.group.head.extents[axis] and axis not in self.varying:
                 unrolled.append(axes.pop(place))
             elif count is not None:
                 axes[place], inner = self.split(self.name, axis, count)
@@ -119,17 +132,17 @@ class Tiling(Draft):
     def _few_filters(self, axes: Sequence[str]) -> list[str]:
         """An axis too short for a vector, as an image's colours are, can still share each load of the data."""
         sharing = [axis for axis in axes if not all(self.group.depends(x, axis) for x in self.group.operands)]
-        return [axis for axis in sharing if 1 < self.extents[axis] <= _FEW_FILTERS][-1:]
+        return [axis for axis in sharing if 1 < self._tiled(axis) <= _FEW_FILTERS][-1:]
 
     def _rows_across(self, row: str, filters: Sequence[str]) -> tuple[int, int]:
         """The tile of a reduction that is vectorized along its depth."""
         each = math.prod(self.extents[axis] for axis in filters)
-        most = min(self.extents.get(row, 1), max(((self.target.vector_registers or 10) - 1) // each - 1, 1))
+        most = min(self._tiled(row), max(((self.target.vector_registers or 10) - 1) // each - 1, 1))
         heights = (4, 2, 1) if self.heavy else (1, 2, 4)
         return self.choose((self.name, "rows"), [n for n in heights if n <= most]), 1
 
     def _register_tile(self, row: str, column: str) -> tuple[int, int]:
-        rows, columns = self.extents.get(row, 1), self.extents.get(column, 1)
+        rows, columns = self._tiled(row), self._tiled(column)
         if not self.reduces:
             most = max(1, 16 // self.lanes) if self.group.transforms or self.group.transposes(column) else 4
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [1]
@@ -168,7 +181,7 @@ class Tiling(Draft):
         above, row, column = axes
         span = width * self.lanes
         if self.intrinsic is None:
-            span = min(span, self.widest, max(self.extents.get(column, 1), 1))
+            span = min(span, self.widest, max(self._tiled(column), 1))
         downs = self.extents[above] if above else -(-self.extents.get(row, 1) // height)
         acrosses = -(-self.extents.get(column, 1) // span)
         grid = Grid(math.prod(self.extents[axis] for axis in batch), downs, acrosses, width)
@@ -213,6 +226,7 @@ class Tiling(Draft):
         extent = self.extents.get(column, 1)
         rows = [axis.name for axis in head.axes if axis.name != column and self.extents[axis.name] > 1]
         crowded = bool(self.target.caches) and extent % (4 * line) == 0 and column in self.group.order
+        crowded = crowded and column not in self.varying
         if crowded and rows and not self.state.is_output(self.name) and self.choose.flag((self.name, "padded"), True):
             padded = [axis for axis in rows if axis in self.group.unrolled or axis == rows[-1]]
             self.apply(*(StorageAlign(self.name, axis, 2 * line, line) for axis in padded))

@@ -17,6 +17,6 @@ from tilewright.tensor.expr import (
 from tilewright.tensor.fixing import at_sizes, valid_sizes
 from tilewright.tensor.printing import expression_text, stage_text
 from tilewright.tensor.sizes import (
-    Size, Symbol, Undecided, bounds_of, greatest_of, least_of, room_for, size_at, symbols_in, whole,
+    Size, Symbol, Undecided, bounds_of, greatest_of, least_of, room_for, size_at, symbols_in, usual, whole,
 )
 from tilewright.tensor.workload import Workload, axis_names, role_of

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from tilewright.errors import UserError
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Scan, Scatter, Tensor, rewrite, walk
-from tilewright.tensor.sizes import Symbol
+from tilewright.tensor.sizes import Symbol, usual
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +71,16 @@ class Dag:
 
     @cached_property
     def flops(self) -> int:
-        """Arithmetic operations on data; a multiply-add counts as two."""
-        return sum(self.runs(stage) * points(stage) * operations(stage) for stage in self.stages)
+        """Arithmetic operations on data, at the typical sizes. A multiply-add counts as two."""
+        return sum(self.usual_points(stage) * operations(stage) for stage in self.stages)
+
+    def usual_points(self, stage: Tensor) -> int:
+        """How often the stage's innermost statement runs in a call at the typical sizes."""
+        own, over = (math.prod(map(usual, part)) for part in (stage.shape, stage.lengths[stage.rank :]))
+        count, scan = own + over if isinstance(stage.body, Scatter) else own * over, self.within_scan.get(stage)
+        while scan is not None:
+            count, scan = count * usual(scan.shape[0]), self.within_scan.get(scan)
+        return count
 
     @cached_property
     def bytes(self) -> int:
@@ -81,8 +89,8 @@ class Dag:
         for stage in self.stages:
             for load in stage.loads():
                 if load.tensor in reads:
-                    reads[load.tensor] += self.runs(stage) * points(stage) * load.dtype.bytes
-        return sum(min(t.bytes, n) for t, n in reads.items()) + sum(tensor.bytes for tensor in self.outputs)
+                    reads[load.tensor] += self.usual_points(stage) * load.dtype.bytes
+        return sum(min(t.usual_bytes, n) for t, n in reads.items()) + sum(tensor.usual_bytes for tensor in self.outputs)
 
     def rebuilt(self, change: Callable[[Tensor, Tensor], Tensor]) -> "Dag":
         """Each tensor replaced by `change(original, updated)`, where `updated` already reads the replacements."""

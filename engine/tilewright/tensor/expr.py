@@ -17,7 +17,7 @@ import numpy as np
 from tilewright.errors import UserError
 from tilewright.tensor.dtype import INDEX, DType, Shape
 from tilewright.tensor.layout import Layout
-from tilewright.tensor.sizes import Size, Symbol, room_for, symbols_in, whole
+from tilewright.tensor.sizes import Size, Symbol, room_for, symbols_in, usual, whole
 
 Operand: TypeAlias = "Expr | float"
 
@@ -316,6 +316,11 @@ class Tensor:
     @property
     def bytes(self) -> int:
         return self.size * sum(dtype.bytes for dtype in self.dtypes)
+
+    @property
+    def usual_bytes(self) -> int:
+        """At the typical sizes."""
+        return math.prod(map(usual, self.shape)) * sum(dtype.bytes for dtype in self.dtypes)
 
     @property
     def storage(self) -> Layout:

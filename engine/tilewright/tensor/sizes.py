@@ -280,6 +280,11 @@ def size_at(n: int, values: Mapping[Symbol, int]) -> int:
     return result
 
 
+def usual(n: int) -> int:
+    """Its value at the typical sizes."""
+    return max(size_at(n, {symbol: symbol.typical for symbol in n.symbols}), 0) if isinstance(n, Size) else n
+
+
 def size_over(n: int, values: Mapping[Symbol, Any]) -> Any:
     """With an array in place of each symbol."""
 

@@ -7,12 +7,12 @@ import numpy as np
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices.device import Call, Program
 from tilewright.devices.native import aligned
-from tilewright.graph import KernelGraph, data_by_digest
-from tilewright.measure.subjects import constants_of
+from tilewright.graph import KernelGraph, Value, data_by_digest
+from tilewright.measure.subjects import constants_of, size_data
 from tilewright.memory.planning import lay_out
 from tilewright.memory.program import Datum, LoweredModel
 from tilewright.planning.context import Context
-from tilewright.tensor import Array, Workload
+from tilewright.tensor import Array, Sizes, Workload, size_at
 
 
 def program_of(context: Context, kernels: KernelGraph, options: Mapping[Workload, Sequence[BuiltKernel]]) -> Program:
@@ -36,19 +36,26 @@ def program_of(context: Context, kernels: KernelGraph, options: Mapping[Workload
                 contents.append((starts[owner], given[root.constant.sources[0]]))
         return starts[owner] + within
 
-    calls = []
+    # Made-up data would find no detections and speak no frames, so kernels read typical sizes that none writes.
+    sizes = {}
+    for name, data in size_data(kernels).items():
+        if data.size:
+            sizes[name], size = size, size + aligned(data.nbytes)
+            contents.append((sizes[name], data))
+    typical, calls = kernels.graph.typical_sizes(), []
     for step in source.steps:
         if kernel := step.kernel:
             moving = sum(not tensor.constant for tensor in kernel.workload.dag.inputs)
-            inputs, outputs = (tuple(map(offset, data)) for data in (step.reads[:moving], step.writes))
+            inputs = tuple(sizes[x.name] if x.name in sizes else offset(x) for x in step.reads[:moving])
+            outputs = tuple(map(offset, step.writes))
             guard = offset(step.guard) if step.guard else None
             calls.append(Call(tuple(options[kernel.workload]), constants_of(kernels, kernel), inputs, outputs, guard))
-    contents += [(offset(datum), _ordinary_input(kernels, datum.name)) for datum in source.inputs if datum.bytes]
+    contents += [(offset(x), _ordinary_input(kernels.graph.values[x.name], typical)) for x in source.inputs if x.bytes]
     return Program(tuple(calls), size, tuple(contents))
 
 
-def _ordinary_input(kernels: KernelGraph, name: str) -> Array:
+def _ordinary_input(value: Value, sizes: Sizes) -> Array:
     """Integers may be indices or masks, for which 1 is the safest guess."""
-    value = kernels.graph.values[name]
-    data = np.random.default_rng(0).random(value.shape) if value.dtype.is_float else np.ones(value.shape)
+    shape = [size_at(extent, sizes) for extent in value.shape]
+    data = np.random.default_rng(0).random(shape) if value.dtype.is_float else np.ones(shape)
     return np.asarray(data).astype(value.dtype.numpy)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from tilewright.devices.device import Peaks
 from tilewright.measure.subjects import moving_bytes
 from tilewright.targets import Target
-from tilewright.tensor import Dag, Reduce, Workload, points
+from tilewright.tensor import Dag, Reduce, Workload
 from tilewright.variants.variant import DIRECT, variant
 
 _NARROW_SPEEDUP = 4
@@ -25,7 +25,7 @@ def least_flops(workload: Workload, target: Target, variants: Iterable[str]) -> 
 def _sums(dag: Dag, target: Target) -> list[float]:
     exact = target.precision == "float32"
     return [
-        2 * dag.runs(stage) * points(stage) / (1 if stage.dtype.is_float and exact else _NARROW_SPEEDUP)
+        2 * dag.usual_points(stage) / (1 if stage.dtype.is_float and exact else _NARROW_SPEEDUP)
         for stage in dag.stages
         if isinstance(stage.body, Reduce) and len(stage.loads()) > 1
     ]
