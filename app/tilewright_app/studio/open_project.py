@@ -10,7 +10,7 @@ from PySide6.QtCore import QObject, Signal
 from tilewright.api.options import Held, Machine
 from tilewright.api.project import Function, Project, Setup, holds
 from tilewright.api.project_session import Opened
-from tilewright.api.project_trust import Program, without
+from tilewright.api.project_trust import Program, programs, unagreed, without
 from tilewright.service import commands, events
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.workspace import Workspace
@@ -27,6 +27,9 @@ class OpenProject(QObject):
         self._entries: dict[Workspace, int | None] = {}
         self._unplanned: set[Workspace] = set()
         """What each is first planned as counts as saved: it is what a build would choose too."""
+        if now:
+            in_use = programs(now.machine)
+            self._do_without([x for x in unagreed(programs(saved.machine), file.path) if x not in in_use])
 
     @property
     def workspaces(self) -> list[Workspace]:

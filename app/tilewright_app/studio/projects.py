@@ -285,7 +285,7 @@ def _has_changed(project: OpenProject) -> bool:
 
 def _loose_setup(workspace: Workspace, held: Held) -> Setup:
     document, last = workspace.document, workspace.document.usual_export
-    name, folder = (last.name, last.folder) if last else (None, None)
+    name, folder = (last.name, last.folder) if last and not last.others else (None, None)
     return Setup(document.machine, (Function(document.source, held),), name, folder)
 
 

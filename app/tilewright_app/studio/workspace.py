@@ -71,7 +71,7 @@ class Workspace(QWidget):
         self.inspector = InspectorPanel(self.inspecting)
         self.file_page: FilePage | None = None
         self.consent = Consent(self.notice, lambda machine: document.open(machine=machine))
-        document.may_run = self.consent.allows
+        document.may_run = self._may_run
         listing = Listing(self.editing)
         self.loops, self.dag, self.code = LoopNestPanel(listing), ComputeDagPanel(self.editing), CodePanel(listing)
         self.memory, self.search = MemoryPanel(document), SearchPanel(self.surveying, self.editing)
@@ -249,6 +249,11 @@ class Workspace(QWidget):
     def _introduce_inspector(self) -> None:
         """At the first pick in the graph. After that the tab that the user has in front stays there."""
         self.docks.docks[self.inspector.title].raise_()
+
+    def _may_run(self, machine: Machine) -> bool:
+        if not (is_allowed := self.consent.allows(machine)):
+            self._pages.setCurrentWidget(self._closed_page)
+        return is_allowed
 
     def _show_file(self) -> None:
         """A model that does not open still shows its file, if that can be read."""

@@ -72,6 +72,8 @@ class Project:
         path = Path(os.path.abspath(path))  # noqa: PTH100
         if not path.is_file():
             raise UserError(f"{path}: there is no such project file; check the path")
+        if path.suffix.lower() in (".onnx", ".tflite"):
+            raise UserError(f"{path}: this is a model, not a project; export it, or save it as a project in the studio")
         return Project(path, *files_of(path))
 
     def place(self, *keys: str | int) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 from tilewright.api.flags import SEARCH_ONLY, arguments
 from tilewright.api.project import Setup
 from tilewright.api.project_keys import joined
-from tilewright.api.project_saving import alone
 from tilewright.api.settings import settings_of
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target
@@ -16,7 +15,7 @@ from tilewright.targets.profiles import profile_text, save_profile
 def model_command(setup: Setup, db: Path | None, budget: int | None = None) -> str:
     """It exports a model that is in no project, or with a budget tunes it. An edited target is written to a file."""
     (function,), target = setup.functions, setup.machine.target
-    settings = settings_of(setup.machine) | settings_of(alone(function.source)) | {"db": db and db.absolute()}
+    settings = settings_of(setup.machine) | settings_of(function.source) | {"db": db and db.absolute()}
     if isinstance(target, Target):
         digest = hashlib.sha256(profile_text(target).encode()).hexdigest()[:12]
         save_profile(target, profile := data_folder().absolute() / "profiles" / f"{digest}.toml")

@@ -154,12 +154,12 @@ def _as_written(table: Table, folder: Path) -> Table:
 
 
 def _model_keys(function: Function, folder: Path) -> Table:
-    source = alone(function.source)
+    source = _alone(function.source)
     return {"path": path_text(source.path, folder)} | write_keys(
         settings_of(source) | {"pins": function.held.pins}, folder
     )
 
 
-def alone(source: Source) -> Source:
+def _alone(source: Source) -> Source:
     """Stated so that it brings no further signatures with it."""
     return replace(source, signature=signatures_of(source.path)[0] or None) if further_sources(source) else source

@@ -130,6 +130,8 @@ def _other_kind(head: bytes, suffix: str) -> str | None:
     archive = head.startswith(b"PK\x03\x04")
     if not head:
         return f"the file is empty; {_DOWNLOAD}"
+    if suffix == ".tilewright":
+        return "this is a project, not a model; give it to `tilewright build`, or name one of its models"
     if text.startswith(b"version https://git-lfs"):
         return "this is a Git LFS pointer, not the model; fetch the model with 'git lfs pull'"
     if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):

@@ -68,5 +68,5 @@ class Hold:
 
     def as_kept(self, plan: ModelSchedule) -> Kept | None:
         """The kept plan, if this is it."""
-        same = self.is_fitted and plan.kernels is self.kernels and plan.picks == self.picks
+        same = self.is_fitted and not self.touched and plan.kernels is self.kernels and plan.picks == self.picks
         return self.kept if same else None

@@ -201,9 +201,7 @@ def _kept_pick(context: Context, slot: Slot, workload: Workload, hold: Hold, sto
     if own.origin == "pin":
         trial = context.records.find(workload, context.key, steps)
         return Pick.of(trial, "pin") if trial and trial.status == OK else own
-    rival = _record_pick(context, slot, workload, stored)
-    is_faster = rival and rival.measured and own.measured and rival.measured < own.measured
-    return rival if rival and (is_faster or has_weighed(context, workload, own)) else own
+    return (has_weighed(context, workload, own) and _record_pick(context, slot, workload, stored)) or own
 
 
 def _refusal(workload: Workload, schedule: Schedule) -> str:

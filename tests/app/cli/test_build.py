@@ -1,10 +1,14 @@
 """`tilewright build`, and the same from Python."""
 
+import contextlib
 import json
 import os
+import pty
 import shutil
+import time
 from pathlib import Path
 
+import onnx
 import pytest
 
 import tilewright as library
@@ -12,7 +16,10 @@ from tests import processes
 from tests.app.studio.models import write_padded
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.api.project import Project
+from tilewright.api.project_build import Build
 from tilewright.api.project_lock import lock_text
+from tilewright.tuning.events import TrialEnded
+from tilewright_resources.examples.network import Network
 from tilewright_resources.loader import Library
 
 PROJECT = """\
@@ -94,15 +101,23 @@ def test_other_records_change_nothing_until_they_are_asked_for(tilewright, tuned
     assert [(kernel["pinned"], kernel["steps"]) for kernel in kernels(copy)] == [(True, [])]
 
 
-def test_a_search_without_records_starts_from_the_kept_schedule(tilewright, copy):
-    (kept,) = kernels(copy)
+def test_a_tuned_schedule_gives_way_only_once_a_search_has_timed_it_here(tilewright, copy):
     document = json.loads(lock_of(copy).read_text())
-    steps = document["models"][0]["kernels"][0]["steps"] = [["split", "map3", "j", [7]]]
+    (kept,), threads = document["models"][0]["kernels"], document["models"][0]["threads"]
+    kept |= {"steps": [["split", "map3", "j", [7]]], "time": 1.0}
     lock_of(copy).write_text(json.dumps(document))
-    tilewright("build", copy, "--budget", 1)
-    trials = tilewright.json("records", "list")
-    is_timed = [trial["rule"] for trial in trials if trial["schedule"]["steps"] == steps] == [kept["rule"]]
-    assert is_timed != (kernels(copy)[0]["steps"] == steps), "it gives way once it has been timed, and only then"
+    with library.load(copy.with_name("dense.onnx"), shapes={"x": (5, 48)}, threads=threads) as model:
+        model.kernels[0].measure(model.kernels[0].schedule)
+    tilewright("build", copy, "--update")
+    assert kernels(copy) == [kept]
+    with Build(Project.read(copy), processes.PATIENCE, False, None, None, pytest.fail, pytest.fail) as build:
+        search = build.search(time.monotonic())
+        for event in search.events():
+            if isinstance(event, TrialEnded) and event.trial.schedule["steps"] == kept["steps"]:
+                assert event.trial.rule == kept["rule"]
+                search.steer(stopped=True)
+        build.export()
+    assert kernels(copy)[0]["time"] < 1
 
 
 def test_a_changed_model_keeps_the_schedules_that_still_apply(tilewright, copy):
@@ -172,6 +187,35 @@ def test_pools_and_pins_of_a_microcontroller_are_kept_to(tilewright, tmp_path):
     for pin, cause in (('x = "flash"', "no pool 'flash'"), ('z = "slow"', "no buffer 'z'")):
         path.write_text(text.replace('x = "slow"', pin))
         assert "line 15: " in (message := tilewright.refusal("build", path)) and cause in message
+
+
+def test_the_patches_that_were_kept_are_used_again(tmp_path):
+    net = Network("wide")
+    wide = net.node("Relu", net.conv(net.input("image", (1, 1, 32, 32)), (1, 16), 1))
+    net.node("MaxPool", wide, kernel_shape=(4, 4), strides=(4, 4))
+    path = write_project(tmp_path / "p")
+    onnx.save(net.finish("y", (1, 16, 8, 8)), path.with_name("wide.onnx"))
+    path.write_text('target = "cortex-m4"\npools = [{ name = "w", limit = 30000 }]\nmodels = [{ path = "wide.onnx" }]')
+    library.build_project(path)
+    assert json.loads(lock_of(path).read_text())["models"][0]["patches"] != [0, 1]
+    library.build_project(copy := copied(path, tmp_path / "copy"))
+    assert files(copy.parent / "out") == files(path.parent / "out")
+    assert lock_of(copy).read_bytes() == lock_of(path).read_bytes()
+
+
+def test_a_person_at_a_terminal_is_asked_once(tmp_path):
+    path = write_project(tmp_path / "p", 'cc = "false"')
+    for reply, told in (("n", "--trust"), ("y", "false failed"), ("", "false failed")):
+        ours, theirs = pty.openpty()
+        os.write(ours, f"{reply}\n".encode())
+        with processes.start(*processes.TILEWRIGHT, "build", path, stdin=theirs, stderr=theirs, stdout=None) as build:
+            os.close(theirs)
+            shown = b""
+            with contextlib.suppress(OSError):
+                while part := os.read(ours, 4096):
+                    shown += part
+        os.close(ours)
+        assert build.returncode == 2 and told.encode() in shown and (b"[y/N]" in shown) == bool(reply)
 
 
 def test_nothing_that_a_project_names_runs_without_trust(tilewright, tmp_path):

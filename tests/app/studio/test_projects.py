@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 import tomllib
@@ -99,8 +100,10 @@ def test_tuned_and_pinned_models_are_saved_and_a_copy_builds_what_the_window_exp
 
 
 def test_a_project_shows_its_own_schedule_and_a_pin_can_be_taken_off(studio, project, tmp_path):
-    with tilewright.load(project.with_name("dense.onnx"), shapes={"x": (5, 48)}, db=tmp_path / "theirs.db") as model:
-        model.kernels[0].pin(theirs := tilewright.Schedule(steps=(tilewright.Split("map3", "j", (7,)),)))
+    options = {"shapes": {"x": (5, 48)}, "threads": 1, "db": tmp_path / "theirs.db"}
+    with tilewright.load(project.with_name("dense.onnx"), **options) as model:
+        model.kernels[0].measure(theirs := tilewright.Schedule(steps=(tilewright.Split("map3", "j", (7,)),)))
+        model.kernels[0].pin(theirs)
     tilewright.build_project(project, db=tmp_path / "theirs.db")
     workspace = open_project(studio, project)
     assert (workspace.document.kernel_figures.schedule, workspace.document.kernel_figures.pinned) == (theirs, True)
@@ -109,7 +112,7 @@ def test_a_project_shows_its_own_schedule_and_a_pin_can_be_taken_off(studio, pro
     press(studio, Qt.Key.Key_P)
     assert studio.window.isWindowModified()
     press(studio, Qt.Key.Key_S)
-    assert [kernel["pinned"] for kernel in kernels(project)] == [False]
+    assert [(x["pinned"], x["steps"]) for x in kernels(project)] == [(False, theirs.to_json()["steps"])]
 
 
 def test_a_change_is_marked_asked_about_and_saved_beside_the_comments(studio, project):
@@ -200,10 +203,14 @@ def test_the_copied_command_builds_the_library_that_the_window_exports(studio, t
     assert json.loads(exported["manifest.json"])["models"][0]["inputs"][0]["pool"] == "far away"
 
 
-def test_a_changed_project_is_saved_before_its_command_is_copied(studio, project, tmp_path):
+def test_a_changed_project_is_saved_before_its_command_is_copied(studio, project):
     open_project(studio, project)
     reshape(studio, "7x48")
     press(studio, Qt.Key.Key_E, SHIFTED)
     answer(studio, "Save and copy")
-    run_copied(tmp_path)
-    assert json.loads((project.parent / "out/manifest.json").read_text())["models"][0]["inputs"][0]["shape"] == [7, 48]
+    assert shlex.split(QGuiApplication.clipboard().text()) == ["tilewright", "build", str(project)]
+    assert "7x48" in project.read_text()
+    studio.choose("&File", "Copy as a command that tunes")
+    studio.settle()
+    budget = studio.window.workspace.controls.seconds.value()
+    assert shlex.split(QGuiApplication.clipboard().text())[3:5] == ["--budget", str(budget)]

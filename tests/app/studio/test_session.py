@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import tomllib
 from dataclasses import replace
 
 import pytest
@@ -97,6 +98,11 @@ def test_a_project_that_was_never_agreed_to_is_asked_about_again(again, tmp_path
         open_project(studio, project).document.change_machine(threads=2)
     with again() as studio:
         assert "rules.py" in said(studio) and not (tmp_path / "ran").exists()
+        answer(studio, "Open without")
+    with again() as studio:
+        press(studio, Qt.Key.Key_S)
+    assert tomllib.loads(project.read_text()).items() >= {"rules": "rules.py", "threads": 2}.items()
+    assert not (tmp_path / "ran").exists()
 
 
 def test_a_model_that_ends_the_start_is_left_closed_at_the_next(again, dense):

@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 from tests import processes
+from tests.engine.importers.tflite.files import write_signatures
 from tests.small_models import write_dense
 from tilewright.api.flags import FLAGS, arguments
 from tilewright.api.options import Held, Machine, Source
@@ -18,6 +19,7 @@ from tilewright.api.project import ChangedOnDisk, Function, Project, Setup
 from tilewright.api.project_keys import read_keys, write_keys
 from tilewright.api.project_saving import gather, outside, save
 from tilewright.api.project_trust import agree, programs, unagreed
+from tilewright.api.sources import read_graph
 from tilewright.errors import UserError
 from tilewright.targets import Pool, load_target, target_names
 from tilewright_app.cli import export, tune
@@ -196,6 +198,16 @@ def test_comments_stay_with_their_models_and_outlive_their_keys(path):
         save(path, replace(now, functions=now.functions[kept]), earlier)
         assert '# The large one.\n[[models]]\npath = "sub' in (saved := path.read_text("utf-8"))
         assert "\n# the firmware includes app.h\n" in saved and "name" not in tomllib.loads(saved)
+
+
+def test_the_signatures_that_were_saved_come_back_and_no_others(path):
+    first = Source(write_signatures(path.with_name("net.tflite")))
+    both = opened(path, HEAD + MODEL.replace("m.onnx", "net.tflite"))[1].functions
+    assert [function.source for function in both] == [first, replace(first, signature="decode")]
+    for functions in (both, both[:1], both[1:]):
+        save(path, Setup(Machine(), tuple(replace(function, entry=None) for function in functions)))
+        names = [[read_graph(x.source).name for x in own] for own in (opened(path)[1].functions, functions)]
+        assert names[0] == names[1]
 
 
 def test_a_file_that_another_program_has_changed_is_overwritten_only_on_request(path):
