@@ -123,3 +123,15 @@ def test_a_damaged_note_or_a_project_that_has_gone_does_not_stop_the_start(again
         (data_folder / "session.json").write_text(text)
         with again() as studio:
             assert not studio.window.workspaces and told in said(studio)
+
+
+def test_what_the_command_names_opens_beside_what_came_back(again, tmp_path):
+    model, project = write_dense(tmp_path / "m.onnx", "batch"), write_project(tmp_path / "p")
+    with again() as studio:
+        shapes = studio.open_with_usual_shapes(model).document.source.shapes
+    with again() as studio:
+        studio.window.machine = Machine("cortex-m4")
+        studio.window.open_given([Source(model), Source(project)])
+        studio.settle()
+        loose, own = (workspace.document for workspace in studio.window.workspaces)
+        assert (loose.source.shapes, loose.target.name, own.target.name) == (shapes, "cortex-m4", "host")
