@@ -25,6 +25,8 @@ CALLS = {
     "Model.tune": "self budget schedule_rules",
     "Model.run": "self positional named",
     "Model.check": "self inputs tolerance",
+    "Model.overview": "self inputs budget",
+    "Model.profile": "self inputs budget",
     "Model.reset": "self",
     "Model.export": "self folder name",
     "Model.history": "self",
@@ -76,6 +78,8 @@ FLAGS = {
     "inspect": f"{OF_A_MODEL} --json --nodes --node --tensor --loops",
     "tune": f"{OF_A_MODEL} --budget --export --name --rules --schedule-rule --cc --json",
     "run": f"{OF_A_MODEL} --inputs --outputs --cc --json",
+    "overview": f"{OF_A_MODEL} --budget --inputs --cc --json",
+    "profile": f"{OF_A_MODEL} --budget --inputs --cc --json",
     "bench": f"{OF_A_MODEL} --against --budget --inputs --cc --json",
     "check": f"{OF_A_MODEL} --inputs --tolerance --cc --json",
     "plan": f"{OF_A_MODEL} --capacity --budget --pin --json",
@@ -107,6 +111,7 @@ FIGURES = f"unit latency measured flops {under('kernels', KERNEL)}"
 POOLS = under("pools", "name kind limit bytes lower_bound")
 ENTRY = f"""number kind created model {MACHINE} latency unit measured library_bytes workspace_bytes constant_bytes
     folder imported in_use has_plan"""
+USAGE = "bytes parts limit excess fit left_out"
 KEYS = {
     "tune MODEL --budget 0.1": f"""{MACHINE} elapsed reason trials statuses.ok export
         {under("models", f"name first_latency added_error {FIGURES}")}""",
@@ -115,6 +120,11 @@ KEYS = {
     "run MODEL --inputs in.npz --outputs out.npz": f"model {MACHINE} added_error {under('outputs', TENSOR)}",
     "bench MODEL --budget 0.01": f"""model {MACHINE} speedup added_error
         {under("timings.tilewright", "median fastest slowest runs")}""",
+    "overview MODEL --budget 0.01": f"""model {MACHINE} unit latency basis obstacle rival rival_latency speedup no_rival
+        install agrees outputs.error no_comparison fits library_bytes {under("layers", "kind time share calls")}
+        {under("ram", USAGE)} {under("flash", USAGE)} next_step.action next_step.reason""",
+    "profile MODEL --budget 0.01": f"""model {MACHINE} unit total in_model method findings layers.kind
+        {under("calls", "name nodes label kind workload time share finding")}""",
     "check MODEL": f"""model agrees reference tolerance first nodes
         {under("outputs", "node op_type tensor error agrees float64_error reference_float64_error")}""",
     "plan MODEL": f"planner seconds fits steps {POOLS} {under('buffers', 'name pool offset bytes')}",

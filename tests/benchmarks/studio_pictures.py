@@ -14,7 +14,7 @@ from PySide6.QtCore import QPoint, QRect
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication
 
-from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio
+from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio, wait_until
 from tests.benchmarks.models import FOLDER, model_file
 from tilewright.api.examples import example_path
 from tilewright_app.studio.menus import choose_theme
@@ -84,7 +84,13 @@ def tour(studio, options):
     take(studio, IMAGES / "steps.png", loops)
     loops.step_menu.hide()
 
+    workspace = studio.open_with_usual_shapes(example_path("transformer"))
+    click(studio.show(workspace.profile).start)
+    take(studio, IMAGES / "profile.png", workspace.profile)
+
     workspace = studio.open(example_path("mobile"))
+    wait_until(lambda: not workspace.surveying.is_measuring)
+    take(studio, IMAGES / "overview.png", studio.show(workspace.overview))
     pick(workspace.controls.target, "cortex-m4")
     studio.settle(600)
     click(studio.show(workspace.tradeoff).find_plans)

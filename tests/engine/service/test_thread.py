@@ -215,3 +215,20 @@ def test_opening_at_a_narrow_precision_tells_the_added_error(client, tmp_path):
     opening = commands.Open(-1, Source(narrow), Machine(threads=1, precision="bf16"))
     assert "bf16 changes the outputs by up to 0.00" in client.ask(opening, events.Notice).message
     client.wait(opening)
+
+
+def test_a_survey_makes_way_for_tuning_and_waits_for_its_end(client, long_running):
+    number, _ = client.open(long_running)
+    first = client.send(commands.Survey(number))
+    client.wait(first, events.Surveyed)
+    tuning, second = client.send(commands.Tune(number, 600)), client.send(commands.Survey(number))
+    client.wait(first)
+    client.wait(tuning, search.TrialEnded)
+    assert not client.said(second)
+    profile = client.send(commands.TakeProfile(number))
+    client.send(commands.Stop(number))
+    assert client.wait(second, events.Surveyed).overview.footprint.library_bytes
+    order = [event.command for event in client.heard if any(event.command is x for x in (tuning, profile, second))]
+    assert [command for command, _ in itertools.groupby(order)] == [tuning, profile, second]
+    client.ask(commands.Close(number))
+    client.wait(second)
