@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from tilewright.api.describing import weight_behind
+from tilewright.api.describing import scaling_around, weight_behind
 from tilewright.api.fates import Fates
 from tilewright.graph.kernels import Kernel
 from tilewright.importers.description import Description, Port, Scaling
@@ -194,7 +194,7 @@ class Facts:
                 found.append(
                     Fact("stored as", self._name(behind), self.type_of(behind), Subject("tensor", behind), True)
                 )
-            if scaling := tensor.scaling or (behind is not None and description.tensors[behind].scaling):
+            if scaling := scaling_around(description, number):
                 found.append(Fact("quantised", scaling_text(scaling), is_minor=True))
             if not upstream:
                 found += self._links("to", description.consumers.get(number, ()), is_minor=True)

@@ -19,6 +19,7 @@ __all__ = [
     "find_tensor",
     "model_json",
     "node_json",
+    "scaling_around",
     "statistics_for",
     "tensor_json",
     "weight_behind",
@@ -71,6 +72,17 @@ def weight_behind(description: Description, tensor: int) -> int | None:
             break
         tensor = node.reads[0]
     return None
+
+
+def scaling_around(description: Description, tensor: int) -> Scaling | None:
+    """Its own; or, for a float in a QDQ model, that of the integers that it is made from or all goes into."""
+    maker, readers = description.producers.get(tensor), description.consumers.get(tensor, ())
+    near = [tensor]
+    if maker is not None and description.nodes[maker].op_type in ("DequantizeLinear", "DEQUANTIZE"):
+        near += description.nodes[maker].reads[:1]
+    if len(readers) == 1 and (reader := description.nodes[readers[0]]).op_type in ("QuantizeLinear", "QUANTIZE"):
+        near += reader.writes[:1] * (reader.reads[0] == tensor)
+    return next(filter(None, (description.tensors[k].scaling for k in near)), None)
 
 
 def statistics_for(path: Path, description: Description, tensors: Iterable[int]) -> dict[int, Statistics | str]:

@@ -49,6 +49,15 @@ def click_row(table, row, modifiers=PLAIN):
     click(table.viewport(), QPoint(10, table.visualItemRect(item).center().y()), modifiers)
 
 
+def click_card(view, key, chip=None):
+    """On its title, or on the chip of that key."""
+    view.reveal(number := view.scene.numbers[key])
+    point = view.point_of(number)
+    for x, y, width, height in (box for own, box in view.scene.chips[number] if own.key == chip):
+        point += (QPointF(x + width / 2 - view.scene.boxes[number][2] / 2, y + height / 2 - 10) * view.zoom).toPoint()
+    click(view, point)
+
+
 def drag(widget, start, end):
     QTest.mousePress(widget, LEFT, PLAIN, start)
     QTest.mouseMove(widget, (start + end) / 2)

@@ -6,17 +6,12 @@ from PySide6.QtCore import QPoint, QRect, Qt
 from PySide6.QtGui import QImage
 from PySide6.QtTest import QTest
 
-from tests.app.studio.driver import CONTROL, click, click_row, drag, pick, type_into
+from tests.app.studio.driver import CONTROL, click, click_card, click_row, drag, pick, type_into
 
 
 @pytest.fixture
 def workspace(studio, convolutions):
     return studio.open(convolutions)
-
-
-def click_card(view, key):
-    view.reveal(view.scene.numbers[key])
-    click(view, view.point_of(view.scene.numbers[key]))
 
 
 def test_a_node_selects_its_kernel_loops_stages_and_buffer(studio, workspace):

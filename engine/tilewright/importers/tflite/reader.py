@@ -38,11 +38,13 @@ def read_tflite(
     cuts, ends = _indices(main, inputs), _indices(main, outputs) or main.outputs
     needed, read = _needed(main, ends, cuts)
     starts = [k for k in dict.fromkeys([*main.inputs, *cuts]) if k in read or k in cuts or not (inputs or outputs)]
+    scope, builder = Scope(main), translator.builder
+    starts = [index for index in starts if _is_accepted(translator, scope, index)]
     given: dict[str, Sequence[int | range]] = {main.tensors[k].name: main.tensors[k].shape for k in starts}
     entries = (subgraphs[k] for k in entry_points(subgraphs).values())
     unused = {entry.tensors[k].name for entry in entries for k in entry.inputs} - given.keys()
     given |= {name: tuple(shape) for name, shape in shapes.items() if name not in unused}
-    scope, builder, declared = Scope(main), translator.builder, [_declared(main.tensors[k]) for k in starts]
+    declared = [_declared(main.tensors[k]) for k in starts]
     fixed = input_shapes(builder, declared, fixed_shapes(declared, given))
     for index in starts:
         tensor = main.tensors[index]
@@ -57,6 +59,16 @@ def read_tflite(
     graph = translator.branches.avoided_in(graph)
     places = dict(zip(results, graph.outputs, strict=True))
     return replace(graph, outputs=tuple(places[main.tensors[index].name] for index in ends))
+
+
+def _is_accepted(translator: Translator, scope: Scope, index: int) -> bool:
+    """An input of another type is listed with whatever else is refused."""
+    try:
+        _declared(tensor := scope.subgraph.tensors[index])
+    except UnsupportedModel as error:
+        translator.refusals.add("input", tensor.name, str(error))
+        scope.bindings[index] = None
+    return index not in scope.bindings
 
 
 def _output(translator: Translator, scope: Scope, index: int) -> Value | None:
