@@ -249,6 +249,8 @@ class Document(QObject):
             self.graph_changed.emit()
             if (node := self.selection.node) and self.links.kernel_for(node):
                 self.select_node(node, self.selection.subject)
+            elif self.kernel:
+                self.select_kernel(self.kernel.name)
             if self.kernel is None and self.figures.workloads:
                 self.select_kernel(max(self.figures.workloads.values(), key=lambda figures: figures.share).kernels[0])
         self.figures_changed.emit()

@@ -54,7 +54,7 @@ def find_tensor(description: Description, name: str) -> int:
 
 
 def _absent(kind: str, name: str, names: Iterable[str]) -> UserError:
-    known = list(names)
+    known = sorted(names, key=len)
     near = [other for other in known if name.casefold() in other.casefold()][:3] or difflib.get_close_matches(
         name, known
     )

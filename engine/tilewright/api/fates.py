@@ -36,6 +36,10 @@ class Fates:
         for kernel in kernels.kernels if kernels else ():
             for name in kernel.nodes:
                 self._running[name].append(kernel)
+        self.kernel_names: dict[int, set[str]] = defaultdict(set)
+        """Those that compute each node of the main graph."""
+        for name, origin in self.origins.items():
+            self.kernel_names[description.outermost(origin)].update(x.name for x in self._running.get(name, ()))
         self._needed, self._constant = self._needed_nodes(), self._constant_nodes()
 
     def of(self, number: int) -> Fate:

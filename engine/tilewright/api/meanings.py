@@ -16,6 +16,7 @@ from tilewright.tensor import (
     Contraction,
     Op,
     Opcode,
+    Reduce,
     Scan,
     Tensor,
     axes_in,
@@ -26,6 +27,7 @@ from tilewright.tensor import (
 )
 
 _SPACE = {1: ("position",), 2: ("row", "column"), 3: ("depth", "row", "column")}
+_SIDES = ("matrix row", "matrix column")
 _DENSE = {
     *("Gemm", "MatMul", "MatMulInteger", "QLinearMatMul", "LSTM", "GRU", "RNN", "LinearClassifier", "LinearRegressor"),
     *("FusedGemm", "FusedMatMul", "QGemm", "MatMulNBits", "MatMulIntegerToFloat", "DynamicQuantizeMatMul", "Attention"),
@@ -35,7 +37,8 @@ _DENSE = {
 _CHANNELS_FIRST = {"ConvTranspose", "GlobalAveragePool", "GlobalMaxPool", "InstanceNormalization", "DepthToSpace"}
 _CHANNELS_LAST = {"TRANSPOSE_CONV", "CONV_3D_TRANSPOSE", "RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", "DEPTH_TO_SPACE"}
 """Operators whose specification fixes the layout of their result, although no window shows it."""
-_LONGEST_SOFTMAX = 48
+_SOFTMAX = frozenset({Opcode.EXP, Opcode.ADD})
+_LONGEST_SOFTMAX = 96
 """Stages between attention's two products."""
 
 
@@ -50,6 +53,9 @@ class Meaning(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.qualifier} {self.noun}".lstrip()
+
+
+_HEAD_FEATURE = Meaning("head feature")
 
 
 class Placed(NamedTuple):
@@ -186,7 +192,7 @@ class Meanings:
         return found
 
     def _attention(self, placed: Placed) -> _Attention | None:
-        """Two products of data with data, and between them an exponential."""
+        """Two products of data with data, and between them a softmax."""
         if not _is_of_data(placed.tensor):
             return None
         if found := self._product_beyond(placed, self._before):
@@ -197,17 +203,17 @@ class Meanings:
     def _product_beyond(
         self, start: Placed, step: Callable[[Placed], Iterable[Placed]]
     ) -> tuple[Placed, frozenset[str]] | None:
-        reached = [(start, False, frozenset([start.node.name]))]
-        known = {(start, False)}
-        for placed, is_softened, nodes in reached:
+        reached = [(start, frozenset[Opcode](), frozenset([start.node.name]))]
+        known = {reached[0][:2]}
+        for placed, passed, nodes in reached:
             for other in step(placed) if len(reached) < _LONGEST_SOFTMAX else ():
                 way = nodes | {other.node.name}
-                if is_softened and _is_of_data(other.tensor):
+                if passed == _SOFTMAX and _is_of_data(other.tensor):
                     return other, way
-                softens = is_softened or _softens(other)
-                if _product(other.tensor) is None and (other, softens) not in known:
-                    known.add((other, softens))
-                    reached.append((other, softens, way))
+                codes = passed | _softening(other)
+                if _product(other.tensor) is None and (other, codes) not in known:
+                    known.add((other, codes))
+                    reached.append((other, codes, way))
         return None
 
     def _before(self, placed: Placed) -> Iterator[Placed]:
@@ -249,10 +255,6 @@ class Meanings:
         return found
 
 
-_HEAD_FEATURE = Meaning("head feature")
-_SIDES = ("matrix row", "matrix column")
-
-
 def _key(node: Node, tensor: Tensor) -> Hashable:
     """A value's name, by which its maker and its readers all know it; or else the stage itself."""
     for names, tensors in ((node.inputs, node.dag.inputs), (node.outputs, node.dag.outputs)):
@@ -279,10 +281,14 @@ def _is_of_data(stage: Tensor) -> bool:
     return product is not None and not is_constant(product.weights.tensor) and bool(product.rows or product.columns)
 
 
-def _softens(placed: Placed) -> bool:
-    """A quantised softmax has a table or fixed-point arithmetic in place of the exponential."""
-    exponentials = (x for x in walk(placed.tensor.expressions()) if isinstance(x, Op) and x.code is Opcode.EXP)
-    return placed.node.op_type in ("SOFTMAX", "QLinearSoftmax") or next(exponentials, None) is not None
+def _softening(placed: Placed) -> frozenset[Opcode]:
+    """Its share of a softmax: the exponential, or the sum. A quantised one has a table or fixed-point arithmetic."""
+    node, stage = placed
+    if node.op_type in ("SOFTMAX", "QLinearSoftmax"):
+        return _SOFTMAX
+    codes = {x.code for x in walk(stage.expressions()) if isinstance(x, Op)} & {Opcode.EXP}
+    is_sum = isinstance(stage.body, Reduce) and stage.body.code is Opcode.ADD
+    return frozenset(codes | {Opcode.ADD} if is_sum else codes)
 
 
 def _of_windows(stage: Tensor) -> dict[Axis, Meaning]:

@@ -172,6 +172,6 @@ def test_the_nest_the_dag_and_the_menu_say_what_a_loop_is(studio, workspace):
     click(tree.viewport(), tree.visualItemRect(item).center())
     menu = entries(workspace.loops.step_menu)
     assert f"Loop {line.loop} (input channel) of {line.stage} · Conv" in menu
-    assert any(title.endswith("\toutput channel") for title in entries(menu["Move"].menu()))
+    assert any(title.endswith(" s\tkernel row") for title in entries(menu["Move"].menu()))
     text = studio.show(workspace.dag).text.toPlainText()
     assert f"# Conv '{STEM}'" in text and "j: output channel, k: row, l: column, r: input channel" in text

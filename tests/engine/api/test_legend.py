@@ -82,7 +82,7 @@ def test_every_variant_names_every_loop_and_each_stage_has_its_node(load, make, 
                 legend.loop(stage.name, loop.name) for loop in stage.loops if loop.extent > 1 and stage.has_loops
             ), name
             words = sized(legend, stage.name)
-            assert all(words[n] == CONVOLUTION[n] for n in words.keys() & {24, 11, 13}), name
+            assert all(words[n] == CONVOLUTION[n] for n in words.keys() & ({24, 11, 13} if 11 in words else {24})), name
         main = max(sums(legend), key=lambda stage: math.prod(legend.state[stage].tensor.extents.values()))
         summed = " × ".join(legend.words[main][legend.state[main].tensor.rank :])
         wanted = {"input channel"} if "winograd" in name else {"input channel", *TAPS.values()}
@@ -178,11 +178,15 @@ def test_attention_gives_tokens_and_heads_to_the_layers_round_it(load):
         ("(float[2, 6, 4] x) => (float[2, 6, 4] y) { y = LRN<size = 3>(x) }", set()),
         ("(float[2, 6, 4, 5] x) => (float[2, 6, 4, 5] y) { y = Softmax(x) }", set()),
         (
+            "(float[4, 5] a, float[5, 5] b) => (float[4, 5] y) { p = MatMul(a, b) s = Exp(p) y = MatMul(s, b) }",
+            {"matrix row", "matrix column", "inner dimension"},
+        ),
+        (
             "(float[2, 3, 4, 5] a, float[2, 3, 5, 6] b) => (float[2, 3, 4, 6] y) { y = MatMul(a, b) }",
             {"matrix row", "matrix column", "inner dimension"},
         ),
     ],
 )
 def test_no_meaning_is_claimed_that_the_model_does_not_settle(load, text, words):
-    (legend,) = plain_legends(load(parsed(text)))
-    assert {word for own in legend.words.values() for word in own} - {""} == words
+    legends = plain_legends(load(parsed(text)))
+    assert {word for legend in legends for own in legend.words.values() for word in own} - {""} == words

@@ -137,7 +137,7 @@ class ModelGraphPanel(Panel):
         if card.kind == "port" or links is None:
             return []
         if self._picture == "file":
-            return list({kernel.name for key in keys for kernel in fates.of(int(key)).kernels}) if fates else []
+            return list({name for key in keys for name in fates.kernel_names.get(int(key), ())}) if fates else []
         return keys if self._picture == "kernels" else list({links.of_node[k].name for k in keys if k in links.of_node})
 
     def _figures_of(self, card: Card) -> list[KernelFigures]:
