@@ -78,16 +78,17 @@ class Facts:
         ]
 
     def type_of(self, number: int) -> str:
-        """With the shape that it is compiled for, where the file leaves that open."""
+        """With each size that it is compiled for, where the file leaves that open: `float32 (batch=8)×128`."""
         tensor = self.description.tensors[number]
         text = f"{tensor.dtype or ''} {'' if tensor.shape is None else shape_text(tensor.shape)}".strip()
         is_main = self.fates is not None and self.description.named.get(tensor.name) == number
         value = self.fates.graph.values.get(tensor.name) if self.fates and is_main else None
         if value is None or value.shape == tensor.shape:
             return text
-        if tensor.shape is None:
-            return f"{tensor.dtype or value.dtype} {shape_text(value.shape)}"
-        return f"{text}, here {shape_text(value.shape)}"
+        is_stated = tensor.shape is not None and len(tensor.shape) == len(value.shape) and not value.varies
+        stated = tensor.shape if tensor.shape and is_stated else value.shape
+        sizes = [f"({name}={n})" if isinstance(name, str) else n for name, n in zip(stated, value.shape, strict=True)]
+        return f"{tensor.dtype or value.dtype} {shape_text(sizes)}"
 
     def _model(self) -> Sections:
         description = self.description

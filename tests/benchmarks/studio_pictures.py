@@ -10,6 +10,7 @@ import itertools
 from pathlib import Path
 
 import numpy as np
+import onnx
 from PySide6.QtCore import QPoint, QRect
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication
@@ -95,6 +96,19 @@ def tour(studio, options):
     studio.settle(600)
     click(studio.show(workspace.tradeoff).find_plans)
     take(studio, IMAGES / "trade-off.png", workspace.tradeoff)
+    refused(studio)
+
+
+def refused(studio):
+    model = onnx.load(example_path("cnn"))
+    node = [node for node in model.graph.node if node.op_type == "Relu"][2]
+    node.domain, node.op_type, node.name = "com.example", "Swirl", "block.0/Swirl"
+    node.attribute.append(onnx.helper.make_attribute("turns", 3))
+    model.opset_import.add(domain=node.domain, version=1)
+    onnx.save(model, path := studio.db.with_name("swirl.onnx"))
+    workspace = studio.drop(path)
+    studio.settle()
+    take(studio, IMAGES / "refused.png", workspace.file_page)
 
 
 def every_view(studio, options):

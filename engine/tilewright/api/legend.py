@@ -174,7 +174,7 @@ def _of_variant(workload: Workload, name: str, known: Mapping[str, _Known]) -> d
     """A stage that a variant adds belongs to the sum that it serves, and its indices say what its axes are."""
     dag, ties = _labelled(workload, name), Ties()
     originals = {_mark(x): x for x in workload.dag.tensors if x.name in known}
-    kept = {x.label: x for x in dag.tensors if x.label in originals and x.shape == originals[x.label].shape}
+    kept = {x.label: x for x in dag.tensors if x.label in originals and x.bounds == originals[x.label].bounds}
     owners: dict[Tensor, Tensor] = {}
     settled: dict[Dimension, str] = {}
     for tensor in reversed(dag.tensors):

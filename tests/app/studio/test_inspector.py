@@ -146,7 +146,7 @@ def test_a_model_without_shapes_shows_its_graph_before_and_after_the_cut(studio,
     click(dialog.confirm)
     studio.settle()
     assert workspace.document.graph.values["a"].shape == (5, 3)
-    assert "float32 rows×3, here 5×3" in {fact.detail for fact, _ in studio.show(workspace.inspector).tree.rows}
+    assert "float32 (rows=5)×3" in {fact.detail for fact, _ in studio.show(workspace.inspector).tree.rows}
 
 
 def test_a_file_with_a_cycle_is_still_drawn(studio, write):

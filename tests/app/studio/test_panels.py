@@ -68,7 +68,7 @@ def test_exported_records_are_imported_by_a_drop(studio, dense, tmp_path):
     studio.drop(path)
     studio.settle()
     assert records.notice.message.text().startswith("Imported 1 trial;")
-    assert workspace.kernels.table.rows[0].seconds == 1e-9
+    assert studio.show(workspace.kernels).table.rows[0].seconds == 1e-9
 
 
 def test_another_releases_times_are_marked_and_its_best_schedule_is_timed_again(studio, dense):

@@ -34,8 +34,10 @@ class InspectorPanel(Panel):
         self._add_tools()
         choosing = row(self.weights, self.logarithmic, margin=6)
         choosing.setStretch(0, 1)
-        self._weight = holding(column(choosing, self.histogram, self.figures, spacing=0))
-        self._weight.layout().setStretchFactor(self.histogram, 1)  # type: ignore[union-attr]
+        weight = column(choosing, self.histogram, self.figures, spacing=0)
+        weight.setStretchFactor(self.histogram, 1)
+        weight.addStretch()
+        self._weight = holding(weight)
         self._body = split((self.tree, 5), (self._weight, 3))
         self.set_body(self._body, self.tree, {"histogram": self.histogram})
         self.tree.followed.connect(inspecting.select)
@@ -87,9 +89,7 @@ class InspectorPanel(Panel):
             self._choices = weights
             with QSignalBlocker(self.weights):
                 self.weights.clear()
-                self.weights.addItems(
-                    [f"{facts.title(Subject('tensor', k), brief_name)}  {facts.type_of(k)}" for k in weights]
-                )
+                self.weights.addItems([facts.title(Subject("tensor", k), brief_name) for k in weights])
         self._weight.setVisible(bool(weights))
 
     def _show_weight(self) -> None:

@@ -13,7 +13,7 @@ from tilewright.schedule.schedule import Schedule, step_text
 from tilewright.schedule.stage import Site
 from tilewright_app.studio.dialogs.step import StepDialog
 from tilewright_app.studio.listing import Listing
-from tilewright_app.studio.names import brief_name, loop_title, place_name, stage_title
+from tilewright_app.studio.names import brief_name, place_name, stage_title
 from tilewright_app.studio.panels.coverage import Coverage
 from tilewright_app.studio.panels.launches import Launches
 from tilewright_app.studio.panels.loop_tree import LoopTree
@@ -180,7 +180,7 @@ class LoopNestPanel(Panel):
             self._tile_title.say("Tile")
             self.coverage.show_tiles(())
             return
-        self._tile_title.say(f"One iteration of {loop_title(inspection.legend, *site)} touches")
+        self._tile_title.say(f"One iteration of {site.loop} touches")
         self.coverage.show_tiles(inspection.tiles(site), inspection.legend)
 
     def _remark(self, inspection: Inspection, stage: str | None) -> str:

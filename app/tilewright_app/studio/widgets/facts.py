@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from PySide6.QtCore import QPoint, QSize, Qt, Signal
-from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QMouseEvent, QResizeEvent
-from PySide6.QtWidgets import QMenu, QTreeWidget, QTreeWidgetItem
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, QSize, Qt, Signal
+from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence, QMouseEvent, QPainter, QResizeEvent
+from PySide6.QtWidgets import QMenu, QStyledItemDelegate, QStyleOptionViewItem, QTreeWidget, QTreeWidgetItem
 
 from tilewright_app.facts import Fact, Sections
 from tilewright_app.studio.theme import colours
@@ -25,6 +25,7 @@ class FactTree(QTreeWidget):
         self.rows: list[tuple[Fact, QTreeWidgetItem]] = []
         self.setAccessibleName(name)
         self.setColumnCount(3)
+        self.setItemDelegate(_Overflowing(self))
         self.setHeaderHidden(True)
         self.setRootIsDecorated(False)
         self.setIndentation(0)
@@ -88,7 +89,7 @@ class FactTree(QTreeWidget):
         """Names and types get what they need, within a share of the room."""
         measure, room = self.fontMetrics().horizontalAdvance, self.viewport().width()
         names, details = (max((measure(item.text(k)) for _, item in self.rows), default=0) for k in (0, 2))
-        texts = max((measure(item.text(1)) for _, item in self.rows), default=0) + 16
+        texts = max((measure(item.text(1)) for fact, item in self.rows if fact.detail), default=0) + 16
         names = min(names + 16, room * 3 // 10)
         details = details and min(details + 12, max(room * 3 // 10, room - names - texts))
         texts = min(texts, room - names - details) if details else room - names
@@ -137,3 +138,18 @@ class FactTree(QTreeWidget):
             QGuiApplication.clipboard().setText(fact.text)
         else:
             super().keyPressEvent(event)
+
+
+class _Overflowing(QStyledItemDelegate):
+    """A fact with no detail has that column's room too."""
+
+    def paint(
+        self, painter: QPainter, option: QStyleOptionViewItem, index: QModelIndex | QPersistentModelIndex
+    ) -> None:
+        tree, wide = self.parent(), QStyleOptionViewItem(option)
+        assert isinstance(tree, QTreeWidget)
+        if index.column() and not index.sibling(index.row(), 2).data():
+            if index.column() == 2:
+                return
+            wide.rect = option.rect.adjusted(0, 0, tree.columnWidth(2), 0)
+        super().paint(painter, wide, index)

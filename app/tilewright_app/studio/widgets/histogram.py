@@ -23,6 +23,7 @@ class Histogram(QWidget):
         self.is_logarithmic = False
         self.setAccessibleName("Histogram")
         self.setMinimumSize(140, 70)
+        self.setMaximumHeight(280)
 
     def show_statistics(self, statistics: Statistics | None, message: str = "") -> None:
         """`message` stands in the place of the bars, if there are none."""
