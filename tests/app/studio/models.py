@@ -41,9 +41,9 @@ def write_hostile(path):
 
 
 def write_detector(path):
-    """Its last node has a shape that depends on data."""
+    """Its last node is an operator of its maker's own."""
     net = Network("detector")
-    net.node("NonZero", net.node("Relu", net.input("x", (4, 8))))
+    net.node("FindBoxes", net.node("Relu", net.input("x", (4, 8))), domain="com.example")
     model = net.finish("found", (2, "count"))
     model.graph.output[0].type.tensor_type.elem_type = TensorProto.INT64
     onnx.save(model, path)

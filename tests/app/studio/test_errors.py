@@ -42,7 +42,7 @@ def test_a_bad_file_is_named_with_its_cause_and_opens_once_mended(studio, tmp_pa
 def test_an_unsupported_tail_is_cut_off(studio, tmp_path):
     workspace = studio.drop(write_detector(tmp_path / "detector.onnx"))
     studio.settle()
-    assert "NonZero" in complaint(workspace)
+    assert "FindBoxes" in complaint(workspace)
     click(workspace.notice.buttons["Cut the graph…"])
     dialog = studio.dialog(CutDialog)
     assert dialog.outputs.toPlainText() == "stem/Relu_0_output"

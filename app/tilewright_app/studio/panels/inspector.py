@@ -4,10 +4,12 @@ from PySide6.QtCore import QSignalBlocker, Qt
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox
 
+from tilewright.importers.description import Description
 from tilewright_app.facts import Facts, Subject, weight_facts
 from tilewright_app.studio.inspecting import Inspecting
 from tilewright_app.studio.names import brief_name
 from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.selection import Selection
 from tilewright_app.studio.widgets.controls import Line, action, column, holding, row, split
 from tilewright_app.studio.widgets.facts import FactTree
 from tilewright_app.studio.widgets.histogram import Histogram
@@ -29,6 +31,7 @@ class InspectorPanel(Panel):
         self.figures.setTextElideMode(Qt.TextElideMode.ElideRight)
         self.logarithmic = QCheckBox("Log")
         self.logarithmic.setToolTip("Count on a logarithmic scale, which shows rare values")
+        self._description: Description | None = None
         self._visited: list[Subject] = []
         self._choices: list[int] = []
         self._add_tools()
@@ -43,6 +46,7 @@ class InspectorPanel(Panel):
         self.tree.followed.connect(inspecting.select)
         self.logarithmic.toggled.connect(self.histogram.set_logarithmic)
         changes = inspecting.changed, self.document.selection_changed
+        self.watch(self._ask, *changes, self.document.figures_changed)
         self.watch(self._fill, *changes)
         self.watch(self._show_weight, *changes, inspecting.weighed, self.weights.currentIndexChanged)
 
@@ -63,11 +67,16 @@ class InspectorPanel(Panel):
             self._visited.pop()
             self.inspecting.select(self._visited[-1])
 
+    def _ask(self) -> None:
+        """Not while the model opens, which needs the workers, unless the user has picked something."""
+        if self.document.figures or self.document.selection != Selection():
+            self.inspecting.ask()
+
     def _fill(self) -> None:
         inspecting = self.inspecting
-        inspecting.ask()
+        if inspecting.description is not self._description:
+            self._description, self._visited, self._choices = inspecting.description, [], []
         if (facts := inspecting.facts) is None:
-            self._visited, self._choices = [], []
             self.show_placeholder(inspecting.problem or "Reading the file…")
             return
         self.show_body()
