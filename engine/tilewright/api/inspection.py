@@ -111,11 +111,11 @@ def _footprint(bound: Nests, name: str, indices: Indices, fixed: Set[Axis], *, w
     tensor = bound.state[name].tensor
     box = tuple(
         size if index is None else min(size, index.relaxed(fixed)[1] + 1)
-        for index, size in zip(indices, tensor.shape, strict=True)
+        for index, size in zip(indices, tensor.bounds, strict=True)
     )
     count = min(math.prod(box), bound.storage[name].size)
     if None not in indices:
         # A strided or fused loop touches far less than the box round it.
         moving = frozenset[Axis]().union(*(index.axes for index in indices if index is not None)) - fixed
         count = min(count, math.prod(axis.extent for axis in moving))
-    return Footprint(name, tensor.shape, box, count * sum(dtype.bytes for dtype in tensor.dtypes), written)
+    return Footprint(name, tensor.bounds, box, count * sum(dtype.bytes for dtype in tensor.dtypes), written)

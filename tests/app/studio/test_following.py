@@ -172,6 +172,7 @@ def test_the_nest_the_dag_and_the_menu_say_what_a_loop_is(studio, workspace):
     click(tree.viewport(), tree.visualItemRect(item).center())
     menu = entries(workspace.loops.step_menu)
     assert f"Loop {line.loop} (input channel) of {line.stage} · Conv" in menu
-    assert any(title.endswith(" s\tkernel row") for title in entries(menu["Move"].menu()))
+    moves = [title for title, entry in entries(menu["Move"].menu()).items() if title and entry.isEnabled()]
+    assert moves and all(title.partition("\t")[2].endswith(("batch", "channel", "row", "column")) for title in moves)
     text = studio.show(workspace.dag).text.toPlainText()
     assert f"# Conv '{STEM}'" in text and "j: output channel, k: row, l: column, r: input channel" in text

@@ -85,7 +85,7 @@ def test_another_releases_times_are_marked_and_its_best_schedule_is_timed_again(
     assert workspace.kernels.table.rows[0].stale and workspace.controls.latency.text().startswith("about ")
     workspace.editing.warm_up()
     studio.settle()
-    (kernel,) = workspace.kernels.table.rows
+    (kernel,) = studio.show(workspace.kernels).table.rows
     assert (kernel.schedule, kernel.stale, kernel.measured) == (Schedule(), False, True)
     assert kernel.seconds > 1e-12
 

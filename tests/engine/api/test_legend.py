@@ -89,6 +89,16 @@ def test_every_variant_names_every_loop_and_each_stage_has_its_node(load, make, 
         assert set(summed.split(" × ")) == wanted, name
 
 
+def test_sizes_that_vary_keep_their_words(tmp_path):
+    model = onnx_convolution()
+    model.graph.input[0].type.tensor_type.shape.dim[2].dim_param = "height"
+    onnx.save(model, path := tmp_path / "model.onnx")
+    legends = plain_legends(load_graph(path, {"x": (2, 16, range(4, 12), 13)}))
+    (legend,) = (legend for legend in legends if sums(legend))
+    assert legend.words[sums(legend)[0]] == [*CONVOLUTION.values(), *TAPS.values()]
+    assert "for k in 11:  # row" in explained(legend)
+
+
 def test_winograd_has_tiles_and_transforms(load):
     (kernel,) = partition(graph := load(onnx_convolution((3, 3)))).kernels
     legend = legend_of(graph, kernel, Schedule("winograd 2x4"))
