@@ -10,11 +10,13 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from math import prod
+from math import ceil, prod
+from typing import Any
 
 import numpy as np
 
 from tilewright.errors import IndexOutOfRange, UnsupportedModel
+from tilewright.graph.formulas import as_size, extremes, form_of
 from tilewright.graph.halves import widened_dag, with_halves_widened
 from tilewright.graph.limits import (
     FOLDED_GROWTH,
@@ -39,11 +41,14 @@ from tilewright.tensor import (
     Size,
     Symbol,
     Tensor,
+    as_expr,
+    greatest_of,
     points,
     producers,
     require_at_least,
     rewrite,
     room_for,
+    symbols_in,
     te,
     walk,
     whole,
@@ -78,6 +83,8 @@ class GraphBuilder:
         self.sizes = SizeLedger()
         self._forms: dict[Value, Array] = {}
         """The elements of values that are made from sizes and constants alone."""
+        self._computed: dict[object, int] = {}
+        """The sizes that kernels compute, by their formulas."""
 
     def size(self, name: str, least: int, most: int, typical: int | None = None) -> int:
         """A size that the caller gives with each call. Only an input's dimension may be one."""
@@ -103,6 +110,36 @@ class GraphBuilder:
         symbol = self.sizes.add(name, 0, max(most, 1), typical)
         self._reserve(symbol, tested)
         return Size.of(symbol)
+
+    def size_from_formula(self, name: str, formula: Expr) -> int:
+        """An integer expression of other sizes, as a size. If it has no such form, a kernel computes it."""
+        if (form := form_of(formula)) in self._computed:
+            return self._computed[form]
+        if (size := as_size(formula)) is None:
+            least, most, typical = extremes(formula)
+            base = min(least, 0)
+            with self.guarded(None), self.operator(name):
+                held = self.emit(f"{name}:count", "Size", te.compute((), lambda: formula.astype(INDEX) - base, "count"))
+            symbol = self.sizes.add(name, least - base, max(most, least + 1) - base, typical - base)
+            self._reserve(symbol, self.source(held))
+            size = Size.of(symbol) + base
+        return self._computed.setdefault(form, size)
+
+    def steps_between(self, name: str, start: Any, limit: Any, delta: Any, dtype: DType) -> int:
+        """The length of a range of this type, whose ends and step are numbers, sizes or formulas."""
+        ends = start, limit, delta
+        if not any(isinstance(x, Expr) or (isinstance(x, float) and not x.is_integer()) for x in ends):
+            count = -((whole(start) - whole(limit)) // whole(delta))
+        elif any(isinstance(x, Size | Expr) for x in ends):
+            start, limit, delta = (as_expr(x, dtype).astype(DType.FLOAT64) for x in ends)
+            count = self.size_from_formula(name, te.ceil((limit - start) / delta).astype(INDEX))
+        else:
+            count = ceil((limit - start) / delta)
+        return greatest_of(count, 0)
+
+    def is_given(self, size: int) -> bool:
+        """Whether the inputs' ranges decide it, with no kernel's help."""
+        return all(self.nodes[holder_of(x)].inputs == (GIVEN_SIZES,) for x in symbols_in([size]))
 
     def _reserve(self, symbol: Symbol, source: Value | None) -> None:
         """The place of the node that tests it, which `finish` fills once every condition is known."""
@@ -180,6 +217,16 @@ class GraphBuilder:
 
     def elements(self, tensor: Tensor | None) -> Array | None:
         """As `data`, or an array of objects for a tensor that is made from sizes: those are numbers and sizes."""
+        found = self.formulas(tensor)
+        if tensor is None or found is None or found.dtype != object or not any(isinstance(x, Expr) for x in found.flat):
+            return found
+        if tensor.dtype.is_float:
+            return None
+        sizes = [self.size_from_formula(tensor.name, x) if isinstance(x, Expr) else x for x in found.flat]
+        return np.array(sizes, object).reshape(found.shape)
+
+    def formulas(self, tensor: Tensor | None) -> Array | None:
+        """As `elements`, with an expression of sizes for each that is no size itself."""
         value = self._sources.get(tensor) if tensor else None
         return self._forms.get(value, value.data) if value else None
 
@@ -236,7 +283,7 @@ class GraphBuilder:
             check_shape(f"a tensor of node '{name}'", stage.shape)
         self._take_conditions(name)
         forms = self._worked_out(dag)
-        if forms is not None and any(isinstance(x, Size) for form in forms for x in form.flat):
+        if forms is not None and any(isinstance(x, Size | Expr) for form in forms for x in form.flat):
             results = [size_tensor(form, tensor.dtype) for form, tensor in zip(forms, results, strict=True)]
             dag = dag_of(results)
         elif forms is not None:
@@ -261,7 +308,7 @@ class GraphBuilder:
         """The outputs' elements, if they follow from sizes that vary and from constants."""
         if not dag.symbols and self._forms.keys().isdisjoint(map(self.source, dag.inputs)):
             return None
-        inputs = [x for x in map(self.elements, dag.inputs) if x is not None]
+        inputs = [x for x in map(self.formulas, dag.inputs) if x is not None]
         is_possible = len(inputs) == len(dag.inputs) and all(tensor.size for tensor in dag.outputs)
         return worked_out(dag, inputs) if is_possible else None
 

@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.errors import UserError
 from tilewright.graph.builder import GraphBuilder
 from tilewright.graph.operators import arithmetic_type, pad, put, widened
-from tilewright.tensor import INDEX, DType, Expr, Reduce, Shape, Tensor, te
+from tilewright.tensor import INDEX, DType, Expr, Reduce, Shape, Size, Tensor, least_of, require_at_least, room_for, te
 
 _LONG = 512
 _LEAST_FACTOR = 4
@@ -26,11 +26,11 @@ class _Basis:
 
     def entry(self, n: Expr, k: Expr, source: Expr, part: Expr) -> Expr:
         length = self.period.shape[0]
-        wide = DType.INT64 if 2 * length**2 > INDEX.highest else INDEX
+        wide = DType.INT64 if 2 * room_for(length) ** 2 > INDEX.highest else INDEX
         return self.period[n.astype(wide) * k.astype(wide) % length, source, part]
 
     def stored(self, shape: Shape, entry: Callable[..., Expr]) -> Callable[..., Expr]:
-        if math.prod(shape) > _MAX_STORED_BASIS:
+        if self.period.varies or math.prod(shape) > _MAX_STORED_BASIS:
             return entry
         tensor = self.builder.emit(f"{self.name}/basis", "DFT", te.compute(shape, entry))
         return lambda *i: tensor[i]
@@ -40,27 +40,43 @@ def fourier(
     builder: GraphBuilder, name: str, x: Tensor, axis: int, length: int, *, inverse: bool, onesided: bool
 ) -> Tensor:
     """Along an axis of a tensor whose last dimension holds a real part, and perhaps an imaginary one."""
-    if x.shape[-1] not in (1, 2) or axis == x.rank - 1 or length < 1:
+    if x.shape[-1] not in (1, 2) or axis == x.rank - 1 or not require_at_least(length, 1):
         raise UserError(f"cannot transform axis {axis} of {list(x.shape)} with length {length}")
-    builder.check_room(name, 4 * length * DType.FLOAT64.bytes)
-    turns = np.exp((2j if inverse else -2j) * np.pi * np.arange(length) / length)
-    matrices = np.array([[turns.real, turns.imag], [-turns.imag, turns.real]]).transpose(2, 0, 1)
-    exact = np.where(np.abs(matrices) < 1e-15, 0, matrices).astype(arithmetic_type(x.dtype).numpy)
-    basis, half = _Basis(builder, name, builder.table(exact, f"{name}/period")), length // 2 + 1
+    period = _period(builder, f"{name}/period", length, 1 if inverse else -1, arithmetic_type(x.dtype))
+    basis, half = _Basis(builder, name, period), length // 2 + 1
     mirrored = onesided and inverse
     used, count = (half, length) if mirrored else (length, half if onesided else length)
+
+    if isinstance(x.shape[axis], Size):  # so that one basis serves every size
+        x = pad(x, [0] * x.rank, put([0] * x.rank, axis, used - x.shape[axis]))
 
     def sample(*i: Expr) -> Expr:
         value = widened(x[i]) / length if inverse else widened(x[i])
         # A one-sided spectrum stands for its mirror image too, except at the two frequencies that are their own.
         return te.select((i[axis] > 0) & (2 * i[axis] < length), 2 * value, value) if mirrored else value
 
-    samples = te.compute(put(x.shape, axis, min(used, x.shape[axis])), sample, "samples")
-    factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+    samples = te.compute(put(x.shape, axis, least_of(used, x.shape[axis])), sample, "samples")
     shape = (*put(x.shape[:-1], axis, count), 1 if mirrored else 2)
-    if length >= _LONG and factor >= _LEAST_FACTOR:
-        return _factored(basis, samples, axis, shape, length // factor, factor)
+    if not isinstance(length, Size) and length >= _LONG:
+        factor = next(n for n in range(math.isqrt(length), 0, -1) if length % n == 0)
+        if factor >= _LEAST_FACTOR:
+            return _factored(basis, samples, axis, shape, length // factor, factor)
     return _direct(basis, samples, axis, shape)
+
+
+def _period(builder: GraphBuilder, name: str, length: int, sign: int, dtype: DType) -> Tensor:
+    def entry(n: Expr, source: Expr, part: Expr) -> Expr:
+        angle = n.astype(DType.FLOAT64) * (2 * sign * math.pi) / length
+        return te.select(source.equal(part), te.cos(angle), te.sin(angle) * (part - source).astype(angle.dtype)).astype(
+            dtype
+        )
+
+    if isinstance(length, Size):
+        return builder.emit(name, "DFT", te.compute((length, 2, 2), entry, "period"))
+    builder.check_room(name, 4 * length * DType.FLOAT64.bytes)
+    turns = np.exp(2j * sign * np.pi * np.arange(length) / length)
+    matrices = np.array([[turns.real, turns.imag], [-turns.imag, turns.real]]).transpose(2, 0, 1)
+    return builder.table(np.where(np.abs(matrices) < 1e-15, 0, matrices).astype(dtype.numpy), name)
 
 
 def _direct(basis: _Basis, x: Tensor, axis: int, shape: Shape) -> Tensor:

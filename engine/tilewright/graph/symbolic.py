@@ -1,14 +1,18 @@
 """Shape arithmetic on sizes that vary: a small node whose inputs are constants and sizes is worked out while reading.
 
 Concat(Gather(Shape(x), 0), [-1, 32])   ->   [batch, -1, 32]
+
+An element is a number, a size, or a formula: an expression of sizes that is no size itself, as `0.5 * n` is not.
 """
 
+import contextlib
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from tilewright.graph.formulas import as_size
 from tilewright.tensor import (
     Array,
     Axis,
@@ -38,11 +42,11 @@ _MOST_POINTS = 256
 
 
 class _Unknown(Exception):
-    """The element has no form as a size, so a kernel must compute it."""
+    """Only a kernel can compute the element."""
 
 
 def worked_out(dag: Dag, inputs: Sequence[Array]) -> list[Array] | None:
-    """Each output as an array of objects, which are numbers and sizes. None if the DAG has no such result."""
+    """Each output as an array of objects, which are numbers, sizes and formulas. None if the DAG has no such result."""
     if any(tensor.varies for tensor in dag.tensors) or any(points(stage) > _MOST_POINTS for stage in dag.stages):
         return None
     values: dict[Tensor, Array] = dict(zip(dag.inputs, inputs, strict=True))
@@ -57,7 +61,7 @@ def worked_out(dag: Dag, inputs: Sequence[Array]) -> list[Array] | None:
 
 
 def size_tensor(sizes: Array | Sequence[int] | int, dtype: DType) -> Tensor:
-    """The tensor of some numbers and sizes."""
+    """The tensor of some numbers, sizes and formulas."""
     elements = np.array(sizes, object)
     flat = [as_expr(x, dtype) for x in elements.flat]
     strides = [int(np.prod(elements.shape[d + 1 :])) for d in range(elements.ndim)]
@@ -96,20 +100,20 @@ def _value(root: Expr, at: Mapping[Axis, int], values: Mapping[Tensor, Array], s
                 element = values[tensor][tuple(map(steady, indices))]
                 return element.item() if isinstance(element, np.generic) else element
             case Op(Opcode.SELECT, (condition, chosen, otherwise)):
-                if not isinstance(truth := value(condition), Size):
+                if not isinstance(truth := value(condition), Size | Expr):
                     return value(chosen if truth else otherwise)
-                return _on_sizes(node, [truth, value(chosen), value(otherwise)])
+                return _varying(node, [truth, value(chosen), value(otherwise)])
             case Op(Opcode.PICK, (index, *options)):
                 return value(options[steady(index)])
             case Op(Opcode.CHECKED, (index, extent)) if 0 <= steady(index) < steady(extent):
                 return value(index)
             case Op(code, args) if code is not Opcode.CHECKED:
                 operands = list(map(value, args))
-                return (_on_sizes if any(isinstance(x, Size) for x in operands) else _on_numbers)(node, operands)
+                return (_varying if any(isinstance(x, Size | Expr) for x in operands) else _on_numbers)(node, operands)
         raise _Unknown
 
     def steady(node: Expr) -> int:
-        if isinstance(number := value(node), Size):
+        if isinstance(number := value(node), Size | Expr):
             raise _Unknown
         return int(number)
 
@@ -125,6 +129,17 @@ def _on_numbers(node: Op, operands: Sequence[Any]) -> Any:
         return np.asarray(result).astype(node.dtype.numpy).item()
 
 
+def _varying(node: Op, operands: Sequence[Any]) -> int | Expr:
+    with contextlib.suppress(_Unknown):
+        return _on_sizes(node, operands)
+    if node.code is Opcode.BITCAST or any(x.dtype.is_half for x in (node, *node.args)):
+        raise _Unknown
+    code = Opcode.ROUNDED_MUL if node.code is Opcode.MUL and node.dtype.is_float else node.code
+    formula = Op(code, tuple(as_expr(x, arg.dtype) for x, arg in zip(operands, node.args, strict=True)), node.dtype)
+    size = as_size(formula) if not node.dtype.is_float or node.code in _ROUNDINGS else None
+    return formula if size is None else size
+
+
 def _positive(n: int) -> int:
     """1 if it is, and otherwise 0."""
     return least_of(greatest_of(n, 0), 1)
@@ -136,6 +151,7 @@ def _truncated(a: int, b: int) -> int:
     return greatest_of(a, 0) // b - greatest_of(-a, 0) // b
 
 
+_ROUNDINGS = (Opcode.FLOOR, Opcode.CEIL, Opcode.ROUND, Opcode.TRUNC)
 _ON_SIZES: dict[Opcode, Callable[..., int]] = {
     Opcode.ADD: operator.add,
     Opcode.SUB: operator.sub,
@@ -149,7 +165,7 @@ _ON_SIZES: dict[Opcode, Callable[..., int]] = {
     Opcode.EQ: lambda a, b: 1 - _positive(abs(a - b)),
     Opcode.NE: lambda a, b: _positive(abs(a - b)),
     Opcode.SELECT: lambda truth, a, b: b + truth * (a - b),
-    **dict.fromkeys((Opcode.CAST, Opcode.FLOOR, Opcode.CEIL, Opcode.ROUND, Opcode.TRUNC), lambda a: a),
+    **dict.fromkeys((Opcode.CAST, *_ROUNDINGS), lambda a: a),
 }
 _ON_INTEGERS: dict[Opcode, Callable[..., int]] = {
     Opcode.DIV: _truncated,
@@ -170,7 +186,9 @@ def _on_sizes(node: Op, operands: Sequence[Any]) -> int:
     """A truth is a size of 0 or 1, and a float is one as long as it is whole."""
     special = _ON_TRUTHS if node.dtype is DType.BOOL else _ON_INTEGERS if node.dtype.is_integer else {}
     operation = special.get(node.code) or _ON_SIZES.get(node.code)
-    is_by_zero = node.code in _ON_INTEGERS and bounds_of(operands[1]) == (0, 0)
+    if any(isinstance(x, Expr) for x in operands):
+        raise _Unknown
+    is_by_zero = node.code in _ON_INTEGERS and operands[1] == 0
     if operation is None or is_by_zero or any(isinstance(x, float) and not x.is_integer() for x in operands):
         raise _Unknown
     result = operation(*(x if isinstance(x, Size) else int(x) for x in operands))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
-from tilewright.tensor import Array, Expr, Tensor
+from tilewright.tensor import Array, Expr, Tensor, require_equal
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +19,7 @@ class NodeCall:
 
     def scalar(self, position: int) -> Expr:
         """The one element of an input."""
-        if self[position].size != 1:
+        if not require_equal(self[position].count, 1):
             raise UserError(f"its input {position} must have one element, but has shape {list(self[position].shape)}")
         return self[position][[0] * self[position].rank]
 

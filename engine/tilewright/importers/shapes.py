@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
+from tilewright.graph.operators.indexing import may_be_one
 from tilewright.importers.usual_shapes import usual_shapes
-from tilewright.tensor import DType, Shape, require_equal, whole
+from tilewright.tensor import DType, Shape, Size, Undecided, require, require_equal, whole
 
 Extents = tuple[int | range, ...]
 """A size or a range of sizes for each dimension."""
@@ -70,6 +71,18 @@ def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], extents
         return sizes[label, extent] if isinstance(extent, range) else extent
 
     return {name: tuple(map(size, labels, extents[name])) for name, labels in places.items()}
+
+
+def unit_dimensions(builder: GraphBuilder, shape: Shape) -> list[int]:
+    """Those that a squeeze without axes removes. A rank cannot vary, so no size that varies may be 1."""
+    for extent in shape:
+        if isinstance(extent, Size) and may_be_one(extent):
+            if builder.is_given(extent):
+                raise Undecided(
+                    f"its rank depends on whether {extent} is 1; give it axes, or a range without that size"
+                )
+            require(abs(extent - 1) - 1, f"{extent} != 1, since it squeezes without axes")
+    return [d for d, extent in enumerate(shape) if extent == 1]
 
 
 def _labels(item: DeclaredInput, rank: int) -> list[str]:

@@ -28,7 +28,7 @@ class Opcode(StrEnum):
     ADD = "add"
     SUB = "sub"
     MUL = "mul"
-    ROUNDED_MUL = "rounded_mul"  # never part of a fused multiply-add; only lowering writes it
+    ROUNDED_MUL = "rounded_mul"  # never part of a fused multiply-add
     DIV = "div"  # integers round towards zero
     REM = "rem"  # takes the sign of the dividend, like C's % and fmod
     FLOORDIV = "floordiv"  # integers only

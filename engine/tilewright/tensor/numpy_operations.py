@@ -46,6 +46,7 @@ OPERATIONS: dict[Opcode, Callable[..., Any]] = {
     Opcode.ADD: np.add,
     Opcode.SUB: np.subtract,
     Opcode.MUL: np.multiply,
+    Opcode.ROUNDED_MUL: np.multiply,
     Opcode.DIV: _divide,
     Opcode.REM: np.fmod,
     Opcode.FLOORDIV: np.floor_divide,

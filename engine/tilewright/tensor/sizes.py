@@ -26,6 +26,8 @@ from tilewright.errors import UnsupportedModel
 
 _MOST_TRIED = 1 << 16
 """With no more combinations of its symbols than this, a size's bounds are exact."""
+_MOST_OPENED = 6
+"""Each maximum that is opened doubles the work."""
 
 
 class Undecided(UnsupportedModel):
@@ -334,11 +336,30 @@ def _bounds(size: Size) -> tuple[int, int]:
         low, high = low + ends[0], high + ends[1]
     atoms = [atom for monomial in size.terms for atom in monomial]
     counts = [symbol.most - symbol.least + 1 for symbol in size.symbols]
-    if len(atoms) == 1 or math.prod(counts) > _MOST_TRIED or max(-low, high) >> 62:
+    if len(atoms) == 1 or max(-low, high) >> 62:
         return low, high
+    if math.prod(counts) > _MOST_TRIED:
+        least, most = _opened_bounds(size) or (low, high)
+        return max(low, least), min(high, most)
     grid = np.ix_(*(np.arange(symbol.least, symbol.most + 1) for symbol in size.symbols))
     values = size_over(size, dict(zip(size.symbols, grid, strict=True)))
     return int(values.min()), int(values.max())
+
+
+def _opened_bounds(size: Size) -> tuple[int, int] | None:
+    """With one maximum or quotient replaced by its parts, which may then cancel against the other terms."""
+    lone = [x[0] for x in size.terms if len(x) == 1 and not isinstance(x[0], Symbol)]
+    if not lone or len(size.terms) - (() in size.terms) < 2 or str(size).count("max(") > _MOST_OPENED:
+        return None
+    atom = max(lone, key=lambda atom: len(str(atom)))
+    factor, rest = size.terms[atom,], _polynomial(term for term in size.terms.items() if term[0] != (atom,))
+    if isinstance(atom, Greater):
+        pick, ends = max if factor > 0 else min, [bounds_of(rest + factor * part) for part in _parts(atom)]
+        return pick(end[0] for end in ends), pick(end[1] for end in ends)
+    if isinstance(atom.bottom, Size):
+        return None
+    (low, high), lost = bounds_of(rest * atom.bottom + factor * atom.top), factor * (atom.bottom - 1)
+    return -((max(lost, 0) - low) // atom.bottom), (high - min(lost, 0)) // atom.bottom
 
 
 def _atom_bounds(atom: Atom) -> tuple[int, int]:
@@ -346,7 +367,7 @@ def _atom_bounds(atom: Atom) -> tuple[int, int]:
         return atom.least, atom.most
     (a, b), (c, d) = map(bounds_of, _parts(atom))
     if isinstance(atom, Greater):
-        return max(a, c), max(b, d)
+        return max(a, c, *[0] * (atom.one == -atom.other)), max(b, d)
     return _hull(top // n if n else 0 for top in (a, b) for n in (c, d, -1, 0, 1) if c <= n <= d)
 
 

@@ -11,7 +11,7 @@ from tilewright.graph.operators.indexing import (
     affine, broadcast_load, broadcast_shape, dimension, flatten, inside, put, shifted, unflatten, wrapped,
 )
 from tilewright.graph.operators.movement import (
-    concatenate, filled, pad, reshape, split, stack, take, take_along, tile, transpose,
+    Run, agreeing, concatenate, filled, pad, reshape, split, stack, take, take_along, tile, transpose,
 )
 from tilewright.graph.operators.products import convolve, matmul
 from tilewright.graph.operators.quantized import Quantized, signed, window_sums

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from tilewright.errors import UserError
 from tilewright.graph.operators.indexing import dimension, put, wrapped
-from tilewright.tensor import Expr, Tensor, te
+from tilewright.tensor import Expr, Tensor, least_of, require, require_at_least, require_same, te
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -13,7 +13,7 @@ def gather(x: Tensor, indices: Tensor, axis: int, batch: int = 0) -> Tensor:
     """Whole slices along an axis. The first `batch` dimensions of both tensors pair up."""
     axis, picked = dimension(axis, x.rank), indices.shape[batch:]
     _check_not_empty(x.shape[axis : axis + 1], indices)
-    if x.shape[:batch] != indices.shape[:batch]:
+    if not require_same(x.shape[:batch], indices.shape[:batch]):
         raise UserError(f"shapes {list(x.shape)} and {list(indices.shape)} differ in their batch dimensions")
 
     def value(*i: Expr) -> Expr:
@@ -49,8 +49,8 @@ def scatter_nd(x: Tensor, indices: Tensor, updates: Tensor, combine: Combine) ->
 def reverse_sequences(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tensor:
     """Each member of the batch, with as many of its first steps reversed as its length says."""
     time, batch = dimension(time, x.rank), dimension(batch, x.rank)
-    if lengths.shape != (x.shape[batch],):
-        raise UserError(f"it has {lengths.size} lengths for a batch of {x.shape[batch]}")
+    if not require_same(lengths.shape, [x.shape[batch]]):
+        raise UserError(f"it has {lengths.count} lengths for a batch of {x.shape[batch]}")
 
     def value(*i: Expr) -> Expr:
         length, step = lengths[i[batch]], i[time].astype(lengths.dtype)
@@ -62,7 +62,7 @@ def reverse_sequences(x: Tensor, lengths: Tensor, time: int, batch: int) -> Tens
 def _element_place(x: Tensor, indices: Tensor, axis: int) -> Callable[[Sequence[Expr]], Sequence[Expr]]:
     axis = dimension(axis, x.rank)
     _check_not_empty(x.shape, indices)
-    if x.rank != indices.rank or any(m > n for m, n in zip(put(indices.shape, axis), put(x.shape, axis), strict=True)):
+    if x.rank != indices.rank or not all(map(require_at_least, put(x.shape, axis), put(indices.shape, axis))):
         raise UserError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
     return lambda i: put(i, axis, wrapped(indices[i], x.shape[axis]))
 
@@ -71,7 +71,7 @@ def _slice_places(
     x: Tensor, indices: Tensor, batch: int
 ) -> tuple[Sequence[int], Callable[[Sequence[Expr]], Sequence[Expr]]]:
     *outer, depth = indices.shape
-    if batch + depth > x.rank or x.shape[:batch] != tuple(outer[:batch]):
+    if batch + depth > x.rank or not require_same(x.shape[:batch], outer[:batch]):
         raise UserError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
     _check_not_empty(x.shape[batch : batch + depth], indices)
 
@@ -83,10 +83,11 @@ def _slice_places(
 
 
 def _check_not_empty(extents: Sequence[int], indices: Tensor) -> None:
-    if indices.size and 0 in extents:
+    some = least_of(indices.count, 1)
+    if not all(require(least_of(n, 1) - some, f"{n} >= 1, or no indices") for n in extents):
         raise UserError("no index lies inside an empty dimension")
 
 
 def _check_updates(updates: Tensor, shape: Sequence[int]) -> None:
-    if updates.shape != tuple(shape):
+    if not require_same(updates.shape, shape):
         raise UserError(f"the updates have shape {list(updates.shape)}, but the indices need {list(shape)}")

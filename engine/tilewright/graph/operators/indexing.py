@@ -96,7 +96,7 @@ def _broadcast_extent(a: int, b: int) -> int | None:
     """None if they never broadcast. A size that varies does in each call where it is 1."""
     if a == b or 1 in (a, b):
         return b if a == 1 else a
-    loose = [extent for extent in (a, b) if _may_be_one(extent)]
+    loose = [extent for extent in (a, b) if may_be_one(extent)]
     if not loose:
         return (b if isinstance(a, Size) else a) if require_equal(a, b) else None
     misfit = functools.reduce(least_of, (abs(extent - 1) for extent in loose), abs(a - b))
@@ -105,8 +105,8 @@ def _broadcast_extent(a: int, b: int) -> int | None:
     return (b if loose == [a] else a) if len(loose) == 1 else greatest_of(a, b) * least_of(least_of(a, b), 1)
 
 
-def _may_be_one(extent: int) -> bool:
-    return bounds_of(abs(extent - 1))[0] == 0
+def may_be_one(extent: int) -> bool:
+    return bounds_of(abs(extent - 1))[0] <= 0
 
 
 def broadcast_index(shape: Sequence[int], indices: Sequence[Operand], full: Sequence[int] = ()) -> tuple[Operand, ...]:

@@ -54,6 +54,13 @@ def reshape(x: Tensor, shape: Sequence[int]) -> Tensor:
     return te.compute(target, value, "reshape")
 
 
+def agreeing(x: Tensor, shape: Sequence[int]) -> Tensor | None:
+    """`x` with its extents in the form of these, which they must equal in each call. None if they never do."""
+    if not require_same(x.shape, shape):
+        return None
+    return x if x.shape == tuple(shape) else te.compute(shape, lambda *i: x[i], "copy")
+
+
 def _runs(old: Shape, new: Shape) -> list[tuple[slice, slice]]:
     """The shortest runs of dimensions that hold the same elements in both shapes."""
     ends = [{prod(shape[:end]): end for end in range(len(shape) + 1)} for shape in (old, new)]
@@ -214,7 +221,8 @@ def spread(x: Tensor, steps: Sequence[int], fill: Operand = 0) -> Tensor:
         own = te.all_of((j % step).equal(0) for j, step in pairs if step > 1)
         return te.select(own, x[[j // step if step > 1 else j for j, step in pairs]], fill)
 
-    return te.compute([(extent - 1) * step + 1 for extent, step in zip(x.shape, steps, strict=True)], value, "spread")
+    shape = [greatest_of((extent - 1) * step + 1, 0) for extent, step in zip(x.shape, steps, strict=True)]
+    return te.compute(shape, value, "spread")
 
 
 def pad_from_data(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:

@@ -10,7 +10,7 @@ from tilewright.errors import UserError
 from tilewright.graph.operators.elementwise import widened
 from tilewright.graph.operators.indexing import affine, broadcast_index, broadcast_shape
 from tilewright.graph.operators.windows import Sliding
-from tilewright.tensor import Expr, Operand, Reduce, Size, Tensor, require_equal, te
+from tilewright.tensor import Expr, Operand, Reduce, Size, Tensor, require_equal, require_same, te
 
 Weight = Callable[[Expr, Operand, Sequence[Operand]], Expr]
 """The weight for an output channel, an input channel within its group, and a tap."""
@@ -55,6 +55,6 @@ def convolve(x: Tensor, weight: Weight, channels: int, sliding: Sliding, groups:
 
 
 def per_group(inputs: int, outputs: int, groups: int) -> tuple[int, int]:
-    if groups < 1 or inputs % groups or outputs % groups:
+    if groups < 1 or not require_same([inputs % groups, outputs % groups], [0, 0]):
         raise UserError(f"{groups} groups do not divide {inputs} input and {outputs} output channels")
     return inputs // groups, outputs // groups

@@ -7,7 +7,7 @@ from math import prod
 from tilewright.graph.operators.elementwise import elementwise, log1p, widened
 from tilewright.graph.operators.gather import Combine
 from tilewright.graph.operators.indexing import dimension, put
-from tilewright.tensor import INDEX, Axis, DType, Expr, Operand, Reduce, Tensor, te
+from tilewright.tensor import INDEX, Axis, DType, Expr, Operand, Reduce, Tensor, room_for, te
 
 Fold = Callable[[Expr, Sequence[Axis]], Reduce]
 
@@ -104,7 +104,7 @@ def cumulative(
     axis = dimension(axis, x.rank)
     steps, rest = x.shape[axis], put(x.shape, axis)
     wide = widened(te.const(0, x.dtype)).dtype
-    drifts = combine is operator.add and wide is DType.FLOAT32 and steps > _LONGEST_RUNNING_SUM
+    drifts = combine is operator.add and wide is DType.FLOAT32 and room_for(steps) > _LONGEST_RUNNING_SUM
 
     def turned(step: Expr) -> Expr:
         return steps - 1 - step if reverse else step

@@ -8,12 +8,15 @@ from fractions import Fraction
 
 import numpy as np
 
+from tilewright.errors import UserError
 from tilewright.graph.operators.indexing import affine, inside, put, shifted
 from tilewright.graph.operators.movement import folded_index
-from tilewright.tensor import INDEX, Array, DType, Expr, Operand, Tensor, as_expr, te
+from tilewright.tensor import INDEX, Array, DType, Expr, Operand, Size, Tensor, as_expr, require_at_least, te
 
 Table = Callable[[Array], Tensor]
 """Makes a constant."""
+IndexMap = Callable[[Expr, Operand], Expr]
+"""From a result's index and an offset, the index to read."""
 Taps = list[tuple[Expr, Operand]]
 """Indices along one dimension, each with its weight."""
 
@@ -21,7 +24,7 @@ _MAX_UNROLLED_TAPS = 4
 _FAR = 2.0**24
 
 
-def index_map(indices: Array, extent: int, table: Table) -> Callable[[Expr, Operand], Expr]:
+def index_map(indices: Array, extent: int, table: Table) -> IndexMap:
     """The function `indices[i] + offset`, clamped into the extent: arithmetic where that can say it, else a table."""
     count, steps = len(indices), np.arange(len(indices))
     for slope in (Fraction(extent, max(count, 1)), Fraction(max(extent - 1, 0), max(count - 1, 1))):
@@ -45,16 +48,24 @@ def resample(x: Tensor, axis: int, first: Array, weights: Array, table: Table, *
 
     Zero weights fill up the shorter of `ragged` windows, and must not let a NaN in.
     """
-    place, taps = index_map(first, x.shape[axis], table), weights.shape[1]
-    dtype = x.dtype if x.dtype is DType.FLOAT64 else DType.FLOAT32
-    stored = table(weights.astype(dtype.numpy))
+    place = index_map(first, x.shape[axis], table)
+    return blended(x, axis, place, table(weights.astype(weight_type(x).numpy)), ragged=ragged)
+
+
+def weight_type(x: Tensor) -> DType:
+    return x.dtype if x.dtype is DType.FLOAT64 else DType.FLOAT32
+
+
+def blended(x: Tensor, axis: int, place: IndexMap, stored: Tensor, *, ragged: bool) -> Tensor:
+    """As `resample`, with the weights in a tensor."""
+    (count, taps), dtype = stored.shape, stored.dtype
 
     def term(i: Sequence[Expr], tap: Operand) -> Expr:
         element, weight = x[put(i, axis, place(i[axis], tap))].astype(dtype), stored[i[axis], tap]
         return (te.select(weight.equal(0), 0, element) if ragged else element) * weight
 
-    shape, r = put(x.shape, axis, len(first)), te.axis(taps)
-    if taps > _MAX_UNROLLED_TAPS:
+    shape, r = put(x.shape, axis, count), te.axis(taps)
+    if isinstance(taps, Size) or taps > _MAX_UNROLLED_TAPS:
         return te.compute(shape, lambda *i: te.sum(term(i, r), r), "resample")
     return te.compute(shape, lambda *i: functools.reduce(operator.add, [term(i, t) for t in range(taps)]), "resample")
 
@@ -83,6 +94,8 @@ def _whole(coordinate: Expr) -> Expr:
 def weighted_corners(x: Tensor, leading: Sequence[Operand], taps: Sequence[Taps], padding: str | None) -> list[Expr]:
     """The terms of an interpolation over the last dimensions. Outside lie zeros, or what a padding mode puts there."""
     extents, terms = x.shape[len(leading) :], []
+    if not all(require_at_least(extent, 1) for extent in extents):
+        raise UserError(f"the shape {list(x.shape)} has no elements to sample")
     for corner in itertools.product(*taps):
         indices = [index for index, _ in corner]
         places = [te.checked(folded_index(i, n, padding or "edge"), n) for i, n in zip(indices, extents, strict=True)]

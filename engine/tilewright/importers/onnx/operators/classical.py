@@ -14,14 +14,14 @@ from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.operators.gather import gathered
 from tilewright.importers.onnx.operators.windows import norm
 from tilewright.importers.refusals import STRINGS
-from tilewright.tensor import INDEX, Array, DType, Expr, Reduce, Tensor, te
+from tilewright.tensor import INDEX, Array, DType, Expr, Reduce, Tensor, require_same, te
 
 ML = "ai.onnx.ml"
 
 
 def _per_feature(call: Call, numbers: Sequence[float], dtype: DType) -> Tensor:
     """One number for all features, or one for each."""
-    if len(numbers) not in (1, *call[0].shape[-1:]):
+    if len(numbers) != 1 and not require_same([len(numbers)], call[0].shape[-1:]):
         raise UserError(f"its {len(numbers)} numbers do not fit features of shape {list(call[0].shape)}")
     return call.table(np.array(numbers if len(numbers) > 1 else numbers[0], dtype.numpy))
 
@@ -29,7 +29,7 @@ def _per_feature(call: Call, numbers: Sequence[float], dtype: DType) -> Tensor:
 def _rows(x: Tensor) -> Tensor:
     """A batch of float32 rows. A vector is one row."""
     x = cast(x, DType.FLOAT32)
-    return reshape(x, (x.shape[0], math.prod(x.shape[1:])) if x.rank > 1 else (1, x.size))
+    return reshape(x, (x.shape[0], math.prod(x.shape[1:])) if x.rank > 1 else (1, x.count))
 
 
 @operator("Scaler", domain=ML)
@@ -133,7 +133,7 @@ _TRANSFORMS: dict[str, Callable[[Tensor], Tensor]] = {
 
 def _scores(call: Call, count: int) -> Tensor:
     x = _rows(call[0])
-    weights = call.table(np.array(call.reals("coefficients"), np.float32).reshape(count, x.shape[1]))
+    weights = call.table(np.array(call.reals("coefficients"), np.float32).reshape(count, -1))
     intercepts = call.table(np.array(call.reals("intercepts", ()) or [0] * count, np.float32).reshape(count))
     return call.emit(elementwise(Expr.__add__, matmul(x, weights, transpose_b=True), intercepts, name="bias"), "scores")
 
@@ -167,7 +167,7 @@ def _linear_classifier(call: Call) -> list[Tensor]:
 
 define(
     ML,
-    ArrayFeatureExtractor=lambda call: reshape(gathered(call, -1), (*(call[0].shape[:-1] or [1]), call[1].size)),
+    ArrayFeatureExtractor=lambda call: reshape(gathered(call, -1), (*(call[0].shape[:-1] or [1]), call[1].count)),
     LinearRegressor=lambda call: _transformed(call, _scores(call, call.integer("targets"))),
     # A library has no maps, so the scores stay a tensor, with a column for each class.
     ZipMap=lambda call: call[0],

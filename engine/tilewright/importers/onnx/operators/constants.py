@@ -1,6 +1,5 @@
 """Operators that make tensors from attributes and shapes."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +11,7 @@ from tilewright.graph.symbolic import size_tensor
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.refusals import DATA_DEPENDENT, STRINGS
-from tilewright.tensor import Array, DType, Expr, Size, Tensor, greatest_of, te, whole
+from tilewright.tensor import Array, DType, Expr, Size, Tensor, room_for, te
 
 
 def _named(call: Call, data: Array) -> Tensor:
@@ -55,24 +54,22 @@ def _constant_of_shape(call: Call) -> Tensor:
 
 @operator("Range")
 def _range(call: Call) -> Tensor:
-    dtype, (start, limit, delta) = call[0].dtype, (call.known(k).item() for k in range(3))
-    if dtype.is_float:
-        count = math.ceil((float(limit) - float(start)) / float(delta))
-    else:
-        count = -((whole(start) - whole(limit)) // int(delta))
+    dtype, given = call[0].dtype, (call.builder.formulas(call[k]) for k in range(3))
+    start, limit, delta = ((call.known(k) if x is None else x).item() for k, x in enumerate(given))
+    count = call.builder.steps_between(call.name, start, limit, delta, dtype)
 
     def value(i: Expr) -> Expr:
         first, step = widened(call.scalar(0)), widened(call.scalar(2))
         return (first + i.astype(step.dtype) * step).astype(dtype)
 
-    return te.compute([greatest_of(count, 0)], value, "range")
+    return te.compute([count], value, "range")
 
 
 @operator("EyeLike")
 def _eye_like(call: Call) -> Tensor:
     dtype = dtype_of(call.integer("dtype")) if "dtype" in call.attributes else call[0].dtype
     rows, columns = call[0].shape
-    offset = min(max(call.integer("k"), -rows), columns)
+    offset = min(max(call.integer("k"), -room_for(rows)), room_for(columns))
     return te.compute((rows, columns), lambda i, j: (j - i).equal(offset).astype(dtype), "eye")
 
 

@@ -5,9 +5,10 @@ import numpy as np
 from tilewright.errors import UserError
 from tilewright.graph.operators import moments, take
 from tilewright.graph.operators.elementwise import elementwise, softplus
+from tilewright.graph.operators.movement import Run
 from tilewright.importers.onnx.call import OPERATORS, Call, operator
 from tilewright.importers.onnx.operators.activations import Activation
-from tilewright.tensor import Tensor, te
+from tilewright.tensor import Tensor, require_at_least, te
 
 operator("DynamicSlice")(lambda call: OPERATORS["", "Slice"](call))
 operator("Affine")(Activation(lambda x, alpha, beta: x * alpha + beta, {"alpha": 1, "beta": 0}))
@@ -30,9 +31,9 @@ def _crop(call: Call) -> Tensor:
     """`scale`, if it is given, is the result's height and width."""
     (batch, channels, height, width), (left, top, right, bottom) = call[0].shape, call.integers("border")
     rows, columns = call.integers("scale", ()) or (height - top - bottom, width - left - right)
-    if min(rows, columns) < 0:
+    if not (require_at_least(rows, 0) and require_at_least(columns, 0)):
         raise UserError(f"its borders do not fit an image of shape {list(call[0].shape)}")
-    return take(call[0], [range(batch), range(channels), range(top, top + rows), range(left, left + columns)])
+    return take(call[0], [Run(batch), Run(channels), Run(rows, top), Run(columns, left)])
 
 
 @operator("MeanVarianceNormalization")

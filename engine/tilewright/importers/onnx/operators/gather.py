@@ -9,32 +9,33 @@ import numpy as np
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import dimension, filled, gather, put, reshape, take_along
 from tilewright.graph.operators.elementwise import arithmetic_type, cast, elementwise
+from tilewright.graph.operators.movement import Run
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.refusals import DATA_DEPENDENT
-from tilewright.tensor import Array, DType, Expr, Size, Tensor, te
+from tilewright.tensor import Array, DType, Expr, Size, Tensor, bounds_of, require_same, te
 
 
 def gathered(call: Call, axis: int) -> Tensor:
     """The first input's slices at the second's indices."""
     x, axis, indices = call[0], dimension(axis, call[0].rank), call.constant(1)
-    if (
-        indices is not None
-        and not isinstance(x.shape[axis], Size)
-        and (run := _as_range(indices.ravel(), x.shape[axis]))
-    ):
+    if indices is not None and (run := _as_run(indices.ravel(), x.shape[axis])):
         return reshape(take_along(x, axis, run), put(x.shape, axis, *indices.shape))
     if (source := call.quantized(0)) and source.varies_only_along():
         return source.moved(lambda stored: gather.gather(stored, call[1], axis)).real(x.dtype)
     return gather.gather(x, call[1], axis)
 
 
-def _as_range(indices: Array, extent: int) -> range | None:
+def _as_run(indices: Array, extent: int) -> Run | None:
     """Evenly spaced indices are a slice, which needs neither a table nor a check."""
-    if not 0 < len(indices) <= extent or indices.min() < -extent or indices.max() >= extent:
+    most = bounds_of(extent)[1]
+    if not 0 < len(indices) <= most or indices.min() < -most or indices.max() >= most:
         return None
-    places = indices.astype(np.int32) % extent
+    if isinstance(extent, Size) and indices.min() < 0 <= indices.max():
+        return None
+    places = indices.astype(np.int32) % most
     first, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
-    return range(first, first + step * len(places), step) if step and (np.diff(places) == step).all() else None
+    first += (extent - most) * bool(indices[0] < 0)
+    return Run(len(places), first, step) if step and (np.diff(places) == step).all() else None
 
 
 @operator("Compress")
@@ -67,7 +68,8 @@ def _tensor_scatter(call: Call) -> Tensor:
     cache, update, starts = call[0], call[1], call.optional(2)
     axis = dimension(call.integer("axis"), cache.rank)
     circular = call.choice("mode", ("linear", "circular")) == "circular"
-    if put(cache.shape, axis) != put(update.shape, axis) or (starts and starts.shape != cache.shape[:1]):
+    fits = require_same(put(cache.shape, axis), put(update.shape, axis))
+    if not fits or (starts and not require_same(starts.shape, cache.shape[:1])):
         raise UserError(f"an update of shape {list(update.shape)} does not fit a cache of shape {list(cache.shape)}")
 
     def store(*i: Expr) -> tuple[tuple[Expr, ...], Expr]:

@@ -7,7 +7,19 @@ from math import prod
 from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, movement, reshape, reverse_sequences, transpose
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.tensor import DType, Expr, Operand, Tensor, te, whole
+from tilewright.importers.shapes import unit_dimensions
+from tilewright.tensor import (
+    DType,
+    Expr,
+    Operand,
+    Tensor,
+    greatest_of,
+    least_of,
+    require_equal,
+    require_same,
+    te,
+    whole,
+)
 
 
 def _moved(call: Call, move: Callable[[Tensor], Tensor]) -> Tensor:
@@ -39,8 +51,8 @@ def _flatten(call: Call) -> Tensor:
 @operator("Squeeze")
 def _squeeze(call: Call) -> Tensor:
     shape, axes = call[0].shape, call.listed("axes", 1)
-    gone = [dimension(axis, len(shape)) for axis in axes] if axes else [d for d, n in enumerate(shape) if n == 1]
-    if any(shape[d] != 1 for d in gone):
+    gone = [dimension(axis, len(shape)) for axis in axes] if axes else unit_dimensions(call.builder, shape)
+    if not all(require_equal(shape[d], 1) for d in gone):
         raise UserError(f"cannot squeeze axes {axes} of {list(shape)}")
     return _reshaped(call, [n for d, n in enumerate(shape) if d not in gone])
 
@@ -71,7 +83,7 @@ def _split(call: Call) -> list[Tensor]:
     axis, count = dimension(call.integer("axis"), call[0].rank), len(call.node.output)
     extent = call[0].shape[axis]
     size = -(-extent // count)
-    sizes = call.listed("split", 1) or [min(size, max(extent - k * size, 0)) for k in range(count)]
+    sizes = call.listed("split", 1) or [least_of(size, greatest_of(extent - k * size, 0)) for k in range(count)]
     return movement.split(call[0], axis, sizes)
 
 
@@ -95,8 +107,9 @@ def _pad(call: Call) -> Tensor:
         given = call.optional(2)
         fill: Operand = call.scalar(2) if given and given.size else call.real("value", 0)
         return movement.pad(x, before, after, fill)
-    cropped = movement.pad(x, [min(n, 0) for n in before], [min(n, 0) for n in after])
-    return movement.pad_from_data(cropped, [max(n, 0) for n in before], [max(n, 0) for n in after], mode)
+    cropped = movement.pad(x, [least_of(n, 0) for n in before], [least_of(n, 0) for n in after])
+    before, after = ([greatest_of(n, 0) for n in side] for side in (before, after))
+    return movement.pad_from_data(cropped, before, after, mode)
 
 
 @operator("DepthToSpace")
@@ -104,7 +117,7 @@ def _depth_to_space(call: Call) -> Tensor:
     x, block = call[0], call.integer("blocksize")
     batch, depth, height, width = x.shape
     channels, blocks_first = depth // block**2, call.choice("mode", ("DCR", "CRD")) == "DCR"
-    if depth % block**2 or block < 1:
+    if not require_equal(depth % block**2, 0) or block < 1:
         raise UserError(f"{depth} channels do not make blocks of {block}×{block}")
 
     def value(n: Expr, c: Expr, h: Expr, w: Expr) -> Expr:
@@ -119,7 +132,7 @@ def _space_to_depth(call: Call) -> Tensor:
     x, block = call[0], call.integer("blocksize")
     batch, channels, height, width = x.shape
     blocks_first = call.choice("mode", ("DCR", "CRD")) == "DCR"
-    if height % block or width % block or block < 1:
+    if not require_same([height % block, width % block], [0, 0]) or block < 1:
         raise UserError(f"{height}×{width} does not divide into blocks of {block}×{block}")
 
     def value(n: Expr, k: Expr, h: Expr, w: Expr) -> Expr:

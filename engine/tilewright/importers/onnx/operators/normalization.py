@@ -8,7 +8,7 @@ from tilewright.graph.operators.elementwise import arithmetic_type, cast, elemen
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.onnx.operators.windows import norm
-from tilewright.tensor import DType, Expr, Tensor, te
+from tilewright.tensor import DType, Expr, Tensor, require_same, te
 
 
 def _inverse_root(variance: Tensor, epsilon: float) -> Tensor:
@@ -24,7 +24,7 @@ def _scaled(centred: Tensor, inverse: Tensor, scale: Tensor, bias: Tensor | None
 
 
 def _check_channels(x: Tensor, parameters: Sequence[Tensor]) -> None:
-    if any(p.shape != (x.shape[1:] or (1,))[: max(p.rank, 1)] for p in parameters):
+    if not all(require_same(p.shape, (x.shape[1:] or (1,))[: max(p.rank, 1)]) for p in parameters):
         raise UserError(f"its parameters do not fit the channels of an input of shape {list(x.shape)}")
 
 

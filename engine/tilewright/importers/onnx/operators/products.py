@@ -9,17 +9,41 @@ from dataclasses import replace
 from math import prod
 
 from tilewright.errors import UserError
-from tilewright.graph.operators import Sliding, broadcast_shape, convolve, extreme, matmul, reshape, tile, transpose
+from tilewright.graph.operators import (
+    Sliding,
+    agreeing,
+    broadcast_load,
+    broadcast_shape,
+    convolve,
+    extreme,
+    matmul,
+    put,
+    reshape,
+    tile,
+    transpose,
+)
 from tilewright.graph.operators.elementwise import cast, elementwise, widened
 from tilewright.graph.operators.quantized import MAX_DEPTH, Quantized, integer_convolution, integer_matmul
 from tilewright.graph.operators.transposed import convolve_transposed
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.operators.windows import auto_pad, sliding, stated_windows
-from tilewright.tensor import Axis, DType, Expr, Operand, Reduce, Tensor, te
+from tilewright.tensor import (
+    Axis,
+    DType,
+    Expr,
+    Operand,
+    Reduce,
+    Tensor,
+    greatest_of,
+    require_equal,
+    require_same,
+    room_for,
+    te,
+)
 
 
 def convolution_windows(call: Call, x: Tensor, weights: Tensor) -> Sliding:
-    if weights.rank != x.rank or x.shape[1] != weights.shape[1] * call.integer("group", 1):
+    if weights.rank != x.rank or not require_equal(x.shape[1], weights.shape[1] * call.integer("group", 1)):
         raise UserError(f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}")
     return sliding(call, x.shape, weights.shape[2:])
 
@@ -32,7 +56,7 @@ def per_channel(vector: Tensor, rank: int) -> Tensor:
 def with_bias(sums: Tensor, bias: Tensor | None, dtype: DType) -> Tensor:
     if bias is None:
         return sums if sums.dtype is dtype else elementwise(lambda x: x, sums, dtype=dtype, name="narrow")
-    if bias.shape != sums.shape[1:2]:
+    if not require_same(bias.shape, sums.shape[1:2]):
         raise UserError(f"a bias of shape {list(bias.shape)} does not fit {sums.shape[1]} channels")
     return te.compute(sums.shape, lambda *i: (sums[i] + bias[i[1]]).astype(dtype), "bias")
 
@@ -44,7 +68,7 @@ def rescaled(sums: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
 
 def _operands(call: Call, depth: int) -> tuple[Quantized, Quantized] | None:
     a, b = call.quantized(0), call.quantized(1)
-    if a and b and a.stored.dtype.bytes == b.stored.dtype.bytes == 1 and depth <= MAX_DEPTH:
+    if a and b and a.stored.dtype.bytes == b.stored.dtype.bytes == 1 and room_for(depth) <= MAX_DEPTH:
         return a, b
     return None
 
@@ -58,6 +82,7 @@ def _conv(call: Call) -> Tensor:
             sums = integer_convolution(a.stored, a.zero, b.stored, b.zero, windows, groups)
             sums = rescaled(sums, reshape(a.scale, ()), per_channel(b.scale, x.rank))
         case _:
+            x = agreeing(x, put(x.shape, 1, weights.shape[1] * groups)) or x
             sums = convolve(x, lambda k, c, taps: weights[k, c, *taps], weights.shape[0], windows, groups)
     return with_bias(sums, call.optional(2), x.dtype)
 
@@ -72,21 +97,24 @@ def _transposed_windows(call: Call) -> tuple[Sliding, list[int]]:
         extents = [n * w.stride for n, w in zip(sizes, windows, strict=True)]
     if not extents:
         return Sliding(tuple(windows)), [whole - w.before - w.after for whole, w in zip(full, windows, strict=True)]
-    cuts = [max(whole - wanted, 0) + (mode != "SAME_UPPER") for whole, wanted in zip(full, extents, strict=True)]
+    cuts = [
+        greatest_of(whole - wanted, 0) + (mode != "SAME_UPPER") for whole, wanted in zip(full, extents, strict=True)
+    ]
     return Sliding(tuple(replace(w, before=cut // 2) for w, cut in zip(windows, cuts, strict=True))), extents
 
 
 @operator("ConvTranspose")
 def _conv_transpose(call: Call) -> Tensor:
     x, weights, groups = call[0], call[1], call.integer("group")
-    if weights.rank != x.rank or weights.shape[0] != x.shape[1]:
+    if weights.rank != x.rank or not require_equal(weights.shape[0], x.shape[1]):
         raise UserError(f"weights of shape {list(weights.shape)} do not fit an input of shape {list(x.shape)}")
-    inputs, outputs = x.shape[1] // groups, weights.shape[1]
+    inputs, outputs = weights.shape[0] // groups, weights.shape[1]
 
     def convolved(data: Tensor, filters: Tensor) -> Tensor:
         def weight(k: Expr, c: Operand, taps: Sequence[Operand]) -> Expr:
             return filters[k // outputs * inputs + c, k % outputs, *taps] if groups > 1 else filters[c, k, *taps]
 
+        data = agreeing(data, put(data.shape, 1, weights.shape[0])) or data
         return convolve_transposed(data, weight, outputs * groups, *_transposed_windows(call), groups)
 
     match _operands(call, inputs * prod(weights.shape[2:])):
@@ -127,7 +155,7 @@ def _gemm(call: Call) -> Tensor:
     sums, dtype = _product(call, call.flag("transA"), call.flag("transB")), call[0].dtype
     alpha, beta = call.real("alpha", 1), call.real("beta", 1)
     terms = [sums, *([call[2]] if call.optional(2) and beta != 0 else [])]
-    if broadcast_shape(*(term.shape for term in terms)) != sums.shape:
+    if not require_same(broadcast_shape(*(term.shape for term in terms)), sums.shape):
         raise UserError(f"a bias of shape {list(call[2].shape)} does not fit a result of shape {list(sums.shape)}")
     whole = dtype.is_float or (alpha.is_integer() and beta.is_integer() and min(alpha, beta) >= 0)
 
@@ -181,7 +209,7 @@ def _contract(terms: Sequence[Term], output: Labels, extents: Mapping[str, int])
     def value(*i: Expr) -> Expr | Reduce:
         index = {**summed, **dict(zip(output, i, strict=True))}
         first, *second = (
-            widened(x[[index[label] if n == extents[label] else 0 for label, n in zip(labels, x.shape, strict=True)]])
+            widened(broadcast_load(x, [index[label] for label in labels], [extents[label] for label in labels]))
             for x, labels in terms
         )
         product = first * second[0] if second else first
@@ -194,7 +222,7 @@ def _contract(terms: Sequence[Term], output: Labels, extents: Mapping[str, int])
 def _determinant(call: Call) -> Tensor:
     """Gaussian elimination with row pivoting. Each exchange negates a row, so the diagonal's product is the answer."""
     x, size = call[0], call[0].shape[-1]
-    if x.shape[-2] != size:
+    if not require_equal(x.shape[-2], size):
         raise UserError(f"matrices of shape {list(x.shape[-2:])} are not square")
 
     def eliminate(step: Axis, states: Sequence[Tensor]) -> list[Tensor]:

@@ -14,7 +14,7 @@ from tilewright.graph.operators.quantized import Quantized, integer_convolution,
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.onnx.operators.products import convolution_windows, per_channel, quantized_product, with_bias
-from tilewright.tensor import DType, Expr, Tensor, te
+from tilewright.tensor import DType, Expr, Tensor, require_same, te
 
 MICROSOFT = "com.microsoft"
 _NARROW_BOUNDS: dict[int, tuple[int, int]] = {
@@ -49,7 +49,8 @@ def _spread(call: Call, parameter: Tensor) -> Tensor:
     if parameter.size == 1:
         return reshape(parameter, ())
     axis = dimension(call.integer("axis", 1), x.rank)
-    if parameter.shape != (put(x.shape, axis, -(-x.shape[axis] // block)) if block > 0 else (x.shape[axis],)):
+    wanted = put(x.shape, axis, -(-x.shape[axis] // block)) if block > 0 else (x.shape[axis],)
+    if not require_same(parameter.shape, wanted):
         raise UserError(f"a scale of shape {list(parameter.shape)} does not fit axis {axis} of {list(x.shape)}")
     if block > 0:
         return te.compute(x.shape, lambda *i: parameter[put(i, axis, i[axis] // block)], "blocks")

@@ -9,7 +9,7 @@ from tilewright.graph.operators.movement import filled, reshape, stack, take_alo
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.activations import ACTIVATIONS, Activation
 from tilewright.importers.onnx.operators.quantization import MICROSOFT, dynamically_quantized, real_product, zero_point
-from tilewright.tensor import INDEX, Expr, Operand, Tensor, te
+from tilewright.tensor import INDEX, Expr, Operand, Tensor, as_expr, bounds_of, require_same, te
 
 Function = Callable[[Expr], Expr]
 
@@ -122,7 +122,9 @@ def _activations(call: Call, defaults: Sequence[str]) -> list[Function]:
 def _run(layer: _Layer, x: Tensor, initial: Sequence[Tensor], cell: Cell, gates: int, backward: bool) -> list[Tensor]:
     """Every step's output, then the last states."""
     call, steps, lengths, shape = layer.call, x.shape[0], layer.call.optional(4), initial[0].shape
-    if (data := call.constant(4)) is not None and (data == steps).all():
+    if (data := call.builder.formulas(lengths)) is not None and all(
+        length == steps for length in data.ravel().tolist()
+    ):
         lengths = None
     sums = layer.product(x, 1, range(gates))
     inputs = call.emit(te.compute(sums.shape, lambda *i: layer.plus_bias(sums[i], i[-1]), "bias"), "gates")
@@ -147,10 +149,14 @@ def _run(layer: _Layer, x: Tensor, initial: Sequence[Tensor], cell: Cell, gates:
         return rows.load((step, b, j), k) if rows else (single or initial)[k][b, j]
 
     def last(k: int) -> Tensor:
-        return te.compute(shape, lambda b, j: running(te.const(0, INDEX), b, state(k, steps - 1, b, j), 0), "last")
+        def value(b: Expr, j: Expr) -> Expr:
+            final = running(te.const(0, INDEX), b, state(k, steps - 1, b, j), 0)
+            return final if bounds_of(steps)[0] > 0 else te.select(as_expr(steps) > 0, final, initial[k][b, j])
+
+        return te.compute(shape, value, "last")
 
     outputs = te.compute((steps, *shape), lambda t, b, j: running(t, b, state(0, turned(t), b, j), 0), "outputs")
-    return [outputs, *map(last, range(len(initial)))] if steps else [outputs, *initial]
+    return [outputs, *map(last, range(len(initial)))] if steps != 0 else [outputs, *initial]
 
 
 _CELLS: dict[str, tuple[Cell, int, list[str]]] = {
@@ -186,12 +192,12 @@ def _initial(layer: _Layer, given: Tensor | None, x: Tensor) -> Tensor:
     if given is None:
         return filled((x.shape[1], layer.hidden), 0, arithmetic_type(x.dtype))
     own = layer.own(given, layer.call.integer("layout", 0))
-    return te.compute(own.shape, lambda *i: widened(own[i]), "initial")
+    return te.compute((x.shape[1], layer.hidden), lambda *i: widened(own[i]), "initial")
 
 
 def _check_shapes(call: Call, directions: int, batch: int, gates: int, hidden: int) -> None:
     state = (batch, directions, hidden) if call.flag("layout") else (directions, batch, hidden)
     wanted = [(directions, 2 * gates * hidden), (batch,), state, state, (directions, 3 * hidden)]
     for position, shape in enumerate(wanted, 3):
-        if (given := call.optional(position)) and given.shape != shape:
+        if (given := call.optional(position)) and not require_same(given.shape, shape):
             raise UserError(f"its input {position} has shape {list(given.shape)}, but must have {list(shape)}")

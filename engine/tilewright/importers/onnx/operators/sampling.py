@@ -9,7 +9,7 @@ from tilewright.graph.operators.sampling import cubic_taps, interpolated, linear
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.products import convolution_windows, with_bias
 from tilewright.importers.onnx.operators.windows import stated_windows
-from tilewright.tensor import Expr, Reduce, Tensor, te
+from tilewright.tensor import Expr, Reduce, Tensor, require_same, te
 
 _TAPS = {
     "linear": linear_taps,
@@ -23,7 +23,7 @@ _TAPS = {
 @operator("GridSample")
 def _grid_sample(call: Call) -> Tensor:
     x, grid, aligned = call[0], call[1], call.flag("align_corners")
-    if grid.rank != x.rank or grid.shape[0] != x.shape[0] or grid.shape[-1] != x.rank - 2:
+    if grid.rank != x.rank or not require_same([grid.shape[0], grid.shape[-1]], [x.shape[0], x.rank - 2]):
         raise UserError(f"a grid of shape {list(grid.shape)} does not fit an input of shape {list(x.shape)}")
     paddings = {"zeros": None, "border": "edge", "reflection": "reflect" if aligned else "symmetric"}
     taps, padding = _TAPS[call.choice("mode", list(_TAPS))], paddings[call.choice("padding_mode", list(paddings))]
@@ -43,7 +43,7 @@ def _roi_align(call: Call) -> Tensor:
     x, regions, images, samples = call[0], call[1], call[2], call.integer("sampling_ratio")
     if samples < 1:
         raise UnsupportedModel("its number of samples depends on the data; export it with a positive sampling_ratio")
-    if x.rank != 4 or regions.shape != (images.size, 4):
+    if x.rank != 4 or not require_same(regions.shape, [images.count, 4]):
         raise UserError(f"regions of shape {list(regions.shape)} do not fit an input of shape {list(x.shape)}")
     bins, scale = (call.integer("output_height"), call.integer("output_width")), call.real("spatial_scale")
     centred = call.text("coordinate_transformation_mode", "") == "half_pixel"
@@ -64,7 +64,7 @@ def _roi_align(call: Call) -> Tensor:
             return te.sum(te.select(near, interpolated(x, image, taps, "edge") / samples**2, 0), over)
         return te.max(te.select(near, functools.reduce(te.maximum, weighted_corners(x, image, taps, "edge")), 0), over)
 
-    return cast(te.compute((images.size, x.shape[1], *bins), value, "roi_align"), x.dtype)
+    return cast(te.compute((regions.shape[0], x.shape[1], *bins), value, "roi_align"), x.dtype)
 
 
 @operator("DeformConv")
@@ -74,8 +74,8 @@ def _deformable_convolution(call: Call) -> Tensor:
     groups, bands = call.integer("group", 1), call.integer("offset_group", 1)
     shape, (channels, inputs, *sizes) = sliding.output_shape(x.shape, weights.shape[0]), weights.shape
     points = bands * prod(sizes)
-    offsets_fit = offsets.shape == (shape[0], points * len(sizes), *shape[2:])
-    if not offsets_fit or (mask and mask.shape != (shape[0], points, *shape[2:])):
+    offsets_fit = require_same(offsets.shape, (shape[0], points * len(sizes), *shape[2:]))
+    if not offsets_fit or (mask and not require_same(mask.shape, (shape[0], points, *shape[2:]))):
         raise UserError(f"its offsets and mask do not fit a result of shape {list(shape)}")
 
     def sample(n: Expr, c: Expr, tap: Expr, *positions: Expr) -> Expr:
@@ -105,7 +105,7 @@ def _columns_to_image(call: Call) -> Tensor:
     sliding = Sliding(tuple(stated_windows(call, sizes)))
     shape = (columns.shape[0], columns.shape[1] // prod(sizes), *extents)
     counts = sliding.output_shape(shape)[2:]
-    if columns.shape[1:] != (shape[1] * prod(sizes), prod(counts)):
+    if not require_same(columns.shape[1:], (shape[1] * prod(sizes), prod(counts))):
         raise UserError(f"columns of shape {list(columns.shape)} do not make an image of {extents}")
 
     def value(n: Expr, c: Expr, *i: Expr) -> Reduce:

@@ -7,7 +7,7 @@ from tilewright.graph.fourier import fourier
 from tilewright.graph.operators import cast, dimension, widened
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.file import dtype_of
-from tilewright.tensor import DType, Expr, Tensor, te
+from tilewright.tensor import DType, Expr, Tensor, require_at_least, require_same, te
 
 
 def _transform(call: Call, x: Tensor, axis: int, length: int, *, inverse: bool) -> Tensor:
@@ -27,8 +27,9 @@ def _dft(call: Call) -> Tensor:
 def _stft(call: Call) -> Tensor:
     signal, step, window = call[0], call.number(1, 1), call.optional(2)
     batch, samples, *parts = signal.shape
-    length = call.number(3, window.size if window else samples)
-    if step < 1 or length > samples or (window and window.shape != (length,)):
+    length = call.number(3, window.count if window else samples)
+    fits = require_at_least(step, 1) and require_at_least(samples, length)
+    if not fits or (window and not require_same(window.shape, [length])):
         raise UserError(f"its window and step do not fit frames of {length} in a signal of {samples}")
 
     def frame(n: Expr, t: Expr, j: Expr, part: Expr) -> Expr:

@@ -8,12 +8,24 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import Quantized, broadcast_load, broadcast_shape, matmul, softmax, total
 from tilewright.graph.operators.elementwise import cast, elementwise, widened
 from tilewright.graph.operators.gather import gather
-from tilewright.graph.operators.movement import concatenate, filled, reshape, split, stack, take_along, transpose
+from tilewright.graph.operators.indexing import put
+from tilewright.graph.operators.movement import Run, concatenate, filled, reshape, split, stack, take_along, transpose
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.microsoft import plus
 from tilewright.importers.onnx.operators.normalization import layer_normalization
 from tilewright.importers.onnx.operators.quantization import MICROSOFT, real_product, zero_point
-from tilewright.tensor import INDEX, DType, Expr, Tensor, te
+from tilewright.tensor import (
+    INDEX,
+    DType,
+    Expr,
+    Tensor,
+    greatest_of,
+    least_of,
+    require_equal,
+    require_same,
+    room_for,
+    te,
+)
 
 Scoring = Callable[[Expr, Expr, Expr, Expr], Expr]
 """What enters the softmax, from a score, its batch, its query and its key."""
@@ -33,7 +45,7 @@ def _check_form(call: Call, inputs: int, attributes: Collection[str]) -> None:
 
 def _heads(x: Tensor, count: int) -> Tensor:
     """(batch, head, token, feature), from that or from (batch, token, hidden)."""
-    if x.rank == 4 and x.shape[1] == count:
+    if x.rank == 4 and require_equal(x.shape[1], count):
         return x
     if x.rank != 3:
         raise UnsupportedModel(f"it cannot take {count} heads from the shape {list(x.shape)}")
@@ -49,7 +61,7 @@ def _attended(call: Call, operands: Sequence[Tensor], bias: Tensor | None, scori
     queries, keys, values = operands
     (batch, heads, tokens, depth), (_, groups, length, _) = queries.shape, keys.shape
     scale, shape = call.real("scale", 0) or 1 / math.sqrt(depth), (batch, heads, tokens, length)
-    if heads % groups or (bias and broadcast_shape(bias.shape, shape) != shape):
+    if heads % groups or (bias and not require_same(broadcast_shape(bias.shape, shape), shape)):
         raise UserError(f"its keys or its bias do not fit scores of shape {list(shape)}")
     grouped = call.emit(reshape(queries, (batch, groups, -1, depth)), "queries")
     products = reshape(call.emit(matmul(grouped, keys, transpose_b=True), "products"), shape)
@@ -67,7 +79,7 @@ def _masking(call: Call, mask: Tensor | None, queries: Tensor, keys: Tensor) -> 
     """A mask holds each sequence's end, its end and its start, a flag for each key, or one for each query and key."""
     (batch, _, tokens, _), length = queries.shape, keys.shape[2]
     forms = [(batch,), (2 * batch,), (batch, length), (batch, tokens, length)]
-    if mask and mask.shape not in forms:
+    if mask and mask.shape not in forms and not any(require_same(mask.shape, form) for form in forms):
         raise UnsupportedModel(f"its mask has shape {list(mask.shape)}, which is none of {list(map(list, forms))}")
 
     def scoring(score: Expr, b: Expr, query: Expr, key: Expr) -> Expr:
@@ -129,7 +141,8 @@ def _multi_head_attention(call: Call) -> list[Tensor]:
 
 def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, half: int, *, interleaved: bool) -> Tensor:
     """Heads whose first `half` pairs of features are turned by the angles of their tokens' positions."""
-    if positions.shape != (x.shape[0], x.shape[2]) or cos.shape != sin.shape or half > cos.shape[1]:
+    fits = require_same(positions.shape, (x.shape[0], x.shape[2])) and require_same(cos.shape, sin.shape)
+    if not fits or half > cos.shape[1]:
         raise UserError(f"its positions or its tables do not fit heads of shape {list(x.shape)}")
     cos, sin = (gather(table, positions, 0) for table in (cos, sin))
     turning, kept = split(x, 3, [2 * half, x.shape[3] - 2 * half])
@@ -159,7 +172,7 @@ def _rotary_embedding(call: Call) -> Tensor:
 
 def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: int) -> Tensor:
     """A cache that holds each sequence's past up to its start, then the new tokens, then zeros."""
-    if past and (past.rank != 4 or (*past.shape[:2], past.shape[3]) != (*new.shape[:2], new.shape[3])):
+    if past and (past.rank != 4 or not require_same(put(past.shape, 2), put(new.shape, 2))):
         raise UserError(f"a cache of shape {list(past.shape)} does not fit heads of shape {list(new.shape)}")
     shape = (*new.shape[:2], length, new.shape[3])
 
@@ -187,7 +200,12 @@ def _group_query_attention(call: Call) -> list[Tensor]:
         queries, keys, values = split(_heads(call[0], sum(counts)), 1, counts)
     (batch, _, tokens, _), longest = queries.shape, call.number(6)
     lasts = reshape(call[5], [batch])
-    starts = filled([batch], 0, INDEX) if longest == tokens else elementwise(lambda last: last + (1 - tokens), lasts)
+    follows = least_of(abs(longest - tokens), 1)  # a first prompt starts at 0, however it is padded
+
+    def start(last: Expr) -> Expr:
+        return last + (1 - tokens) if follows == 1 else (last + (1 - tokens)) * follows
+
+    starts = filled([batch], 0, INDEX) if follows == 0 else elementwise(start, lasts)
     starts = call.emit(cast(starts, INDEX), "starts")
     if call.flag("do_rotary"):
         positions = te.compute((batch, tokens), lambda b, token: starts[b] + token, "position")
@@ -196,23 +214,23 @@ def _group_query_attention(call: Call) -> list[Tensor]:
             call.emit(_rotated(x, positions, call[7], call[8], half, interleaved=interleaved), "rotated")
             for x in (queries, keys)
         )
-    length = max(longest, call[3].shape[2] if call.optional(3) else 0)
+    length = greatest_of(longest, call[3].shape[2] if call.optional(3) else 0)
     cache = [call.emit(_appended(call.optional(k), x, starts, length), "cache") for k, x in ((3, keys), (4, values))]
     cap, window = call.real("softcap", 0), call.integer("local_window_size", -1)
 
     def scoring(score: Expr, b: Expr, query: Expr, key: Expr) -> Expr:
         age = starts[b] + query - key
-        seen = (age >= 0) & (age < window) if 0 <= window < length else age >= 0
+        seen = (age >= 0) & (age < window) if 0 <= window < room_for(length) else age >= 0
         return te.select(seen, cap * te.tanh(score / cap) if cap > 0 else score, -math.inf)
 
-    return [_attended(call, (queries, *(take_along(x, 2, range(longest)) for x in cache)), None, scoring), *cache]
+    return [_attended(call, (queries, *(take_along(x, 2, Run(longest)) for x in cache)), None, scoring), *cache]
 
 
 @operator("EmbedLayerNormalization", domain=MICROSOFT)
 def _embed_layer_normalization(call: Call) -> list[Tensor]:
     _check_form(call, 9, ("epsilon", "mask_index_type"))
     (batch, tokens), dtype = call[0].shape, call[2].dtype
-    places = gather(call[3], call[8], 0) if call.optional(8) else take_along(call[3], 0, range(tokens))
+    places = gather(call[3], call[8], 0) if call.optional(8) else take_along(call[3], 0, Run(tokens))
     segments = gather(call[4], call[1], 0) if call.optional(1) else None
     summed = call.emit(plus(elementwise(python.add, gather(call[2], call[0], 0), places), segments), "sum")
     result = layer_normalization(summed, call[5], call[6], -1, call.real("epsilon", 1e-12), dtype)[0]

@@ -9,7 +9,7 @@ from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.indexing import flatten, inside, shifted, unflatten
 from tilewright.graph.operators.windows import Sliding, Window, average_pool, max_pool, sum_pool
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.tensor import INDEX, DType, Expr, Reduce, Tensor, te
+from tilewright.tensor import INDEX, DType, Expr, Reduce, Tensor, bounds_of, require_same, te
 
 
 def auto_pad(call: Call) -> str:
@@ -79,7 +79,8 @@ def _best_in_windows(x: Tensor, windows: Sliding, *, column_major: bool) -> Tens
 def _average_pool(call: Call) -> Tensor:
     x, windows, padding = call[0], pool_windows(call, call[0]), call.flag("count_include_pad")
     sides = zip(windows.windows, x.shape[2:], strict=True)
-    if padding and "pads" not in call.attributes and any(w.dilation > 1 and w.reach(n) > n + w.after for w, n in sides):
+    overhangs = (w.dilation > 1 and bounds_of(w.reach(n) - n - w.after)[1] > 0 for w, n in sides)
+    if padding and "pads" not in call.attributes and any(overhangs):
         raise UnsupportedModel(
             "ONNX's reference counts the overhang of a dilated window as padding here, and ONNX Runtime does not; "
             "give the node explicit pads, with which neither does"
@@ -106,7 +107,7 @@ def _lp_pool(call: Call) -> Tensor:
 @operator("MaxUnpool")
 def _max_unpool(call: Call) -> Tensor:
     x, indices, windows = call[0], call[1], stated_windows(call, call.integers("kernel_shape"))
-    if indices.shape != x.shape:
+    if not require_same(indices.shape, x.shape):
         raise UserError(f"indices of shape {list(indices.shape)} do not fit data of shape {list(x.shape)}")
     extents = [(n - 1) * w.stride + w.span - w.before - w.after for n, w in zip(x.shape[2:], windows, strict=True)]
     shape = call.listed("output_shape", 2) or [*x.shape[:2], *extents]

@@ -1,0 +1,13 @@
+"""ONNX operators on sizes that vary, against ONNX Runtime."""
+
+from functools import partial
+
+import pytest
+
+from tests.engine.importers.onnx.ranged_cases import CASES
+from tilewright.graph.evaluate import evaluate_graph
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_one_graph_is_right_over_its_range(name):
+    CASES[name].check(partial(evaluate_graph, CASES[name].graph()))
