@@ -15,7 +15,7 @@ from tilewright.rules import cpu
 from tilewright.rules.draft import Chooser, Draft
 from tilewright.schedule import Annotation, Schedule, State
 from tilewright.targets import Target
-from tilewright.tensor import Dag, Workload
+from tilewright.tensor import Dag, Workload, as_usual
 from tilewright.variants.variant import Variant, variant
 
 _THREADS = 4
@@ -66,7 +66,7 @@ def _having(role: str, function: Function) -> list[Buffer]:
 @lru_cache(maxsize=256)
 def _workload(dag: Dag, *, is_guard: bool) -> tuple[Workload, list[bool]]:
     """And which inputs it takes. Convolutions that differ only in what follows them have one guard."""
-    read = [not is_guard or tensor.constant or bool(dag.consumers[tensor]) for tensor in dag.inputs]
+    read = [not is_guard or tensor.constant or bool(tensor.symbol or dag.consumers[tensor]) for tensor in dag.inputs]
     return Workload.of(Dag(tuple(compress(dag.inputs, read)), dag.outputs)), read
 
 
@@ -75,7 +75,8 @@ def _by_rule(workload: Workload, target: Target, threads: int, *, is_guard: bool
     # Unrolled sums would take half as long again to compile, to gain nothing in a guard and 2% in a detour.
     rolled = {f"{stage.name}.unroll": 1 for stage in workload.dag.stages}
     choose = Chooser({"fusion": "none" if is_guard else "rows", **rolled})
-    state = cpu.sketch(Draft(State.of(workload.dag), target, choose), threads, frozenset())
+    state = cpu.sketch(Draft(State.of(as_usual(workload.dag)), target, choose), threads, frozenset())
+    state = State.of(workload.dag).apply(*state.steps) if workload.dag.symbols else state
     symbol, lowered = kernel_symbol(workload, Schedule(steps=state.steps), target), lower(state, target)
     if not is_guard:
         return f"{symbol}_direct", lowered

@@ -18,6 +18,8 @@ from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, Size, bounds
 
 Role: TypeAlias = Literal["input", "constant", "output", "intermediate", "accumulator", "partial"]
 """A partial sum stands in for the accumulators during one block of a long sum."""
+SUMS: tuple[Role, ...] = ("accumulator", "partial")
+"""The roles of buffers that are meant to stay in registers."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,10 +19,12 @@ from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Prefetch, Read, Role, Store
 from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Site, atom_axes, below, joined
 from tilewright.targets import Target
-from tilewright.tensor import Axis, Expr, Reduce, Scatter, combined, rewrite
+from tilewright.tensor import Axis, Expr, Reduce, Scatter, combined, greatest_of, least_of, rewrite
 
 _MOST_ACCUMULATORS = 1024
 _MOST_HINTS = 8
+_FEW_TRIPS = 2
+"""Where the rows vary, there are hints enough to fetch a whole panel during this many tiles."""
 _LEAST_PREFETCHED_BYTES = 3
 """A panel that needs less for each iteration is reused so often that the hints cost more than the wait."""
 
@@ -196,7 +198,12 @@ def _panel_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Bloc
     step = -(-panel // math.prod(extents))
     if step < _LEAST_PREFETCHED_BYTES:
         return ()
+    lines = -(-step // line_bytes)
+    if any(loop.busy is not None for loop in running[first:]):  # Fewer rows leave fewer trips to fetch it in.
+        extents = [loop.extent if loop.busy is None else loop.busy for loop in running[first:]]
+        trips = [x.extent if x.busy is None else min(x.extent, _FEW_TRIPS) for x in running[first:]]
+        lines = min(-(-panel // math.prod(trips) // line_bytes), _MOST_HINTS)
+        step = least_of(panel // greatest_of(math.prod(extents), 1) + 1, lines * line_bytes)
     iteration = joined([Affine.of(loop.var) for loop in running[first:]], extents)
     ahead = (start + low) * read.dtype.bytes + panel + iteration * step
-    lines = -(-step // line_bytes)
     return tuple(Prefetch(read.buffer, ahead + n * line_bytes) for n in range(lines if lines <= _MOST_HINTS else 0))

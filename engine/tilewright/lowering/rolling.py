@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.lowering.editing import descended, substituted
-from tilewright.lowering.ir import Block, For, Function, Holds, If, Index, Read, Statement, Store, statements
+from tilewright.lowering.ir import SUMS, Block, For, Function, Holds, If, Index, Read, Statement, Store, statements
 from tilewright.schedule import Affine, Annotation, atom_axes
 from tilewright.targets import Target
 from tilewright.tensor import Axis
@@ -62,7 +62,7 @@ def _is_in_memory(store: Store, target: Target) -> bool:
     written, room = {x.buffer for x in store.targets}, target.vector_registers * target.vector_bits // 8
     return not any(
         read.dynamic is not None
-        or read.buffer.role in ("accumulator", "partial")
+        or read.buffer.role in SUMS
         or (read.buffer.role == "intermediate" and read.buffer.bytes <= room)
         or (read.buffer in written and read not in store.targets)
         for read in store.nodes

@@ -3,7 +3,7 @@
 import itertools
 from dataclasses import dataclass, replace
 
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Place, Read, Statement, Store, inside
+from tilewright.lowering.ir import SUMS, Allocate, Block, Buffer, For, Function, Place, Read, Statement, Store, inside
 from tilewright.schedule import Annotation
 from tilewright.targets import Target, rounded_up
 
@@ -22,7 +22,7 @@ def place_buffers(function: Function, target: Target) -> Function:
     ends = {False: 0, True: 0}
     placed: list[_Life] = []
     for life in sorted(_lives(function.body), key=lambda life: -life.buffer.bytes):
-        if life.buffer.role in ("accumulator", "partial") or life.buffer.bytes <= on_stack:
+        if life.buffer.role in SUMS or life.buffer.bytes <= on_stack:
             continue
         alive = (x for x in placed if x.first <= life.last and life.first <= x.last)
         beside = [x for x in alive if x.per_thread == life.per_thread]

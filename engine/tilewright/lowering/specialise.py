@@ -149,13 +149,15 @@ class _Cases:
         values = _values(subject)
         values = values[bisect_left(values, span[0]) : bisect_left(values, span[1] + 1)]
         cuts: dict[bool, set[int]] = {True: set(), False: set()}  # places in `values`
-        rows: set[int] = set()
+        rows, varies = set[int](), bool(parameters_in(subject.axes))
         for condition, is_guard in self._conditions(block):
             if condition.subject == subject:
                 first, last = (bisect_left(values, condition.cuts()[end]) for end in (0, -1))
                 within = range(max(first, 1), min(last + 1, len(values)))
-                cuts[is_guard].update(within if len(within) <= _MOST_CUTS else (within[0], within[-1]) * is_guard)
-                if is_guard and parameters_in(subject.axes) and self._is_rows(condition):
+                cuts[is_guard].update(
+                    within if len(within) <= _MOST_CUTS else (within[0], within[-1]) * (is_guard or varies)
+                )
+                if is_guard and varies and self._is_rows(condition):
                     rows.update(within[:_MOST_ROWS])
         weight, chosen = self._weight(block), cuts[True]
         if weight * (len(chosen | rows) + 1) <= _ROOM_FOR_ROWS * room:

@@ -9,7 +9,7 @@ import json
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from operator import attrgetter
 from typing import Any
 
@@ -18,7 +18,7 @@ from tilewright.rules.draft import Aliases, Choice, Chooser, Draft, default_rule
 from tilewright.schedule import Annotation, LoopKind, Schedule, State
 from tilewright.schedule.steps import Annotate, Split
 from tilewright.targets import Target
-from tilewright.tensor import Dag, Size, Workload, at_sizes
+from tilewright.tensor import Workload, as_usual
 from tilewright.variants.variant import variant, variant_names
 
 Choices = Mapping[str, Choice]
@@ -87,7 +87,7 @@ class Space:
             return self._refilled(choices)
         choose = Chooser(choices, rng, aliases)
         name = choose("variant", self._variants)
-        start = State.of(_as_usual(variant(self.workload, name).dag))
+        start = State.of(as_usual(variant(self.workload, name).dag))
         state = self._rule.sketch(Draft(start, self.target, choose), self.threads, frozenset())
         return replace(self._candidate(name, state, choose.made), options=choose.options)
 
@@ -146,17 +146,10 @@ class Space:
         return self.realise(changed)
 
     def _candidate(self, variant_name: str, state: State, choices: Choices) -> Candidate:
-        if state.origin is not (usual := _as_usual(variant(self.workload, variant_name).dag)) and usual.symbols:
+        if state.origin is not (usual := as_usual(variant(self.workload, variant_name).dag)) and usual.symbols:
             state = State.of(usual).apply(*state.steps)
         cost = estimate(state, self.target, self.threads)
         return Candidate(Schedule(variant_name, state.steps), self._rule.name, choices, *cost)
-
-
-@lru_cache(maxsize=256)
-def _as_usual(dag: Dag) -> Dag:
-    """With the typical sizes for bounds, which are what to tile for. The same steps then serve the whole range."""
-    narrowed = {x: replace(x, least=0, most=max(x.typical, 1)) for x in dag.symbols}
-    return at_sizes(dag, {symbol: Size.of(own) for symbol, own in narrowed.items()})
 
 
 def _opened(schedule: Schedule, rule: str) -> Choices:

@@ -60,8 +60,9 @@ class Tiling(Draft):
         flat = len(rows) > 1 and self.choose.flag((self.name, "flat"), self._favours_flat(rows))
         row = self._merged(rows) if flat else rows[-1] if rows else ""
         height, width = self._rows_across(row, filters) if across else self._register_tile(row, column)
-        above = rows[-2] if len(rows) > 1 and not flat else ""
-        batch += [] if flat else rows[:-2]
+        # A batch that is typically 1 cannot be cut into blocks, so its rows are.
+        above = rows[-2] if len(rows) > 1 and not flat and self._usual(rows[-2]) > 1 else ""
+        batch += [] if flat else rows[: -1 - bool(above)]
         outer, middle, tile = self._blocks(batch, (above, row, column), height, width)
         written = [*tile[:-1], *unrolled, *tile[-1:]] if column else [*tile, *unrolled]
         self._arrange(outer, middle, written, bool(column))
@@ -86,11 +87,15 @@ class Tiling(Draft):
         self.extents[whole] = math.prod(self.extents.get(axis, 1) for axis in axes)
         if self.varying.intersection(axes):
             self.varying.add(whole)
-            lengths = {x.name: usual(x.length) for x in self.group.head.axes if x.size is not None}
-            self.extents[whole] = max(math.prod(lengths.get(axis, self.extents.get(axis, 1)) for axis in axes), 2)
+            self.extents[whole] = max(math.prod(map(self._usual, axes)), 2)
         if self.state[self.name].site is not None:  # a run of fused positions can be shorter than the box around it
             self.extents |= {x.loop: x.extent for x in nest_of(self.state, self.name).spans if x.loop == whole}
         return whole
+
+    def _usual(self, loop: str) -> int:
+        """Its extent, or 1 for a size that is typically 1."""
+        lengths = (usual(axis.length) for axis in self.group.head.axes if axis.name == loop and loop in self.varying)
+        return max(min([self.extents.get(loop, 1), *lengths]), loop in self.varying)
 
     def _tiled(self, loop: str) -> int:
         """The extent to choose a register tile for. One that varies favours no tile by its remainder."""
@@ -184,7 +189,7 @@ class Tiling(Draft):
             span = min(span, self.widest, max(self._tiled(column), 1))
         downs = self.extents[above] if above else -(-self.extents.get(row, 1) // height)
         acrosses = -(-self.extents.get(column, 1) // span)
-        grid = Grid(math.prod(self.extents[axis] for axis in batch), downs, acrosses, width)
+        grid = Grid(math.prod(map(self._usual, batch)), downs, acrosses, width)
         down, across, rows_first, panel_held = favourite_block(self.group, self.setting, grid, column, self.cache)
         down = self.choose((self.name, "down"), tile_sizes(downs, down))
         across = self.choose((self.name, "across"), tile_sizes(acrosses, across))

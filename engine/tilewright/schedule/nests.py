@@ -15,6 +15,7 @@ from tilewright.schedule.long_sums import block_sizes
 from tilewright.schedule.regions import Indices, Span, Storage, declared_storage, private_storage, region
 from tilewright.schedule.stage import (
     Annotation,
+    Division,
     Loop,
     LoopKind,
     Scope,
@@ -25,7 +26,7 @@ from tilewright.schedule.stage import (
     digits_of,
 )
 from tilewright.schedule.state import Body, State, bodies
-from tilewright.tensor import Axis, Load, Scan, Scatter, Size, bounds_of, room_for
+from tilewright.tensor import Axis, Load, Scan, Scatter, Size, bounds_of, least_of, room_for
 
 _MOST_COPIES = 1024
 """Unrolling stops here, however it was asked for: beyond it, compiling takes minutes."""
@@ -46,6 +47,8 @@ class NestLoop:
     var: Axis
     over_blocks: bool = False
     """Whether each trip sums one block of a long sum. A loop of the same name follows, over the block."""
+    busy: Size | None = None
+    """If a size that varies may leave some of its trips without work: the most that have any, in a call."""
 
     @property
     def extent(self) -> int:
@@ -169,6 +172,7 @@ def _nest(
     extents = derived_extents(stage.relations, {s.loop: s.length for s in spans} | {a.name: a.length for a in reducing})
     loops = _loops(stage, extents, outer, hosting)
     loops = _in_blocks(stage, loops) if in_blocks else loops
+    loops = _with_busy_trips(stage, extents, loops)
     leaves: dict[str, Affine] = {}
     for loop in loops:
         lane = Affine.of(loop.var)
@@ -187,6 +191,16 @@ def _nest(
     axes.update({axis: values[axis.name] for axis in reducing})
     static = {loop.var for loop in loops if loop.annotation.is_static}
     return Nest(stage, outer, loops, tuple(spans), axes, tuple(_undivided(guard, static) for guard in guards), body)
+
+
+def _with_busy_trips(stage: Stage, extents: Mapping[str, int], loops: tuple[NestLoop, ...]) -> tuple[NestLoop, ...]:
+    busy = {name: extent for name, extent in extents.items() if isinstance(extent, Size)}
+    for split in (x for x in stage.relations if isinstance(x, Division) and x.whole in busy):
+        for place, name in enumerate(split.parts):
+            tile = math.prod(extents[inner] for inner in split.parts[place + 1 :])
+            if isinstance(trips := least_of((busy[split.whole] + tile - 1) // tile, extents[name]), Size):
+                busy[name] = trips
+    return tuple(replace(x, busy=busy[x.name]) if x.name in busy else x for x in loops) if busy else loops
 
 
 def _overhangs(index: Affine, extent: int) -> bool:

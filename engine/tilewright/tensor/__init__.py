@@ -14,7 +14,7 @@ from tilewright.tensor.expr import (
     COMPARISONS, TRANSCENDENTALS, Axis, Const, Earlier, Expr, Load, Op, Opcode, Operand, Partial, Reduce, Scan, Scatter,
     SizeOf, Tensor, apply, as_expr, combined, rewrite, substitute, walk,
 )
-from tilewright.tensor.fixing import at_sizes, valid_sizes
+from tilewright.tensor.fixing import as_usual, at_sizes, valid_sizes
 from tilewright.tensor.printing import expression_text, stage_text
 from tilewright.tensor.sizes import (
     Size, Symbol, Undecided, bounds_of, greatest_of, least_of, room_for, size_at, symbols_in, usual, whole,

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import lru_cache
 
 from tilewright.tensor.conditions import Sizes, nearest_sizes
 from tilewright.tensor.dag import Dag
@@ -36,6 +37,13 @@ def at_sizes(dag: Dag, values: Sizes) -> Dag:
         return replace(tensor, shape=shape, axes=tuple(map(axis, tensor.axes)))
 
     return dag.rebuilt(change)
+
+
+@lru_cache(maxsize=256)
+def as_usual(dag: Dag) -> Dag:
+    """With the typical sizes for bounds, which are what to tile for. The same steps then serve the whole range."""
+    narrowed = {x: replace(x, least=0, most=max(x.typical, 1)) for x in dag.symbols}
+    return at_sizes(dag, {symbol: Size.of(own) for symbol, own in narrowed.items()})
 
 
 def valid_sizes(dag: Dag, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:

@@ -27,7 +27,7 @@ _Forms = dict[Intrinsic, tuple[DType, DType]]
 
 
 def gathering_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
-    if target is not None and not target.backend.in_order:
+    if dag.symbols or (target is not None and not target.backend.in_order):
         return {}
     found = [product for product in products(dag) if _column(product) is not None]
     if not found:

@@ -25,7 +25,7 @@ _LEAST_SIDE = 4
 
 
 def matrix_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
-    if (target and not target.gpu) or not any(map(_oriented, products(dag))):
+    if dag.symbols or ((target and not target.gpu) or not any(map(_oriented, products(dag)))):
         return {}
     cores = {x.precision: x for x in intrinsics_of(None) if x.by_warp}
     return {

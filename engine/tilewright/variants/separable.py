@@ -36,11 +36,11 @@ def _separated(stage: Tensor) -> tuple[Tensor, ...]:
     (place,), (axis,) = along, sliding
 
     def value(*index: Axis) -> Reduce:
-        own = te.axis(tap.extent, tap.name)
+        own = te.axis(tap.length, tap.name)
         (moved,) = substitute([load.indices[place]], {axis: index[place], tap: own})
         element = load.tensor.load(put(index, place, moved), load.field)
         return replace(body, axes=(own,), values=(element,))
 
-    first = te.compute(put(load.tensor.shape, place, axis.extent), value, stage.label)
+    first = te.compute(put(load.tensor.shape, place, axis.length), value, stage.label)
     element = first[put(load.indices, place, axis)]
     return first, replace(stage, body=replace(body, axes=tuple(others), values=(element,)))

@@ -1,12 +1,12 @@
 """A kernel's variants: DAGs that give the same result by different algorithms. No step turns one into another."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from tilewright.errors import IllegalStep
 from tilewright.targets import Target
-from tilewright.tensor import Array, Dag, Tensor, Workload, producers
+from tilewright.tensor import Array, Dag, Tensor, Workload, as_usual, producers
 from tilewright.tensor.evaluate import evaluate
 from tilewright.variants.dots import dot_rewrites
 from tilewright.variants.gathering import gathering_rewrites
@@ -63,9 +63,16 @@ class Variant:
 
 def variant_families(workload: Workload, target: Target | None = None) -> dict[str, str]:
     """The family of each of the workload's variants, by its name."""
-    families = {} if workload.dag.symbols else FAMILIES
-    others = {name: family for family, rewrites in families.items() for name in rewrites(workload.dag, target)}
+    dag = workload.dag
+    others = {name: family for family, rewrites in FAMILIES.items() for name in _offered(rewrites, dag, target)}
     return {DIRECT: DIRECT, **others}
+
+
+def _offered(rewrites: Rewrites, dag: Dag, target: Target | None) -> Iterable[str]:
+    """What is worth trying is judged at the typical sizes, and what applies over the whole range."""
+    if target is None or not dag.symbols:
+        return rewrites(dag, target)
+    return [name for name in rewrites(as_usual(dag), target) if name in rewrites(dag, None)]
 
 
 def variant_names(workload: Workload, target: Target | None = None) -> tuple[str, ...]:
@@ -80,7 +87,7 @@ def variant(workload: Workload, name: str) -> Variant:
 def _variant(workload: Workload, _notes: object, name: str) -> Variant:
     if name == DIRECT:
         return _with_constants_hoisted(name, replace(workload.dag))
-    for family in () if workload.dag.symbols else FAMILIES.values():
+    for family in FAMILIES.values():
         if rewrite := family(workload.dag, None).get(name):
             if isinstance(made := rewrite(), Dag):
                 return _with_constants_hoisted(name, made)

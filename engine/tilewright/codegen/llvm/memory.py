@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.writer import Value, constant, element_type, vector_type
-from tilewright.lowering.ir import Buffer, For, Read
+from tilewright.lowering.ir import SUMS, Buffer, For, Read
 from tilewright.schedule import Affine
 from tilewright.targets import Target
 from tilewright.tensor import DType
@@ -27,8 +27,14 @@ class Memory:
         """Pointers that have been worked out since the last running loop began."""
 
     def load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
-        value = self._load(read, dynamic, mask)
+        value = self._load(read, dynamic, self._needed(read, mask))
         return self.writer.is_set(value) if read.dtype is DType.BOOL else value
+
+    def _needed(self, place: Read, mask: Value | None) -> Value | None:
+        """A tile of sums needs no mask, which would keep it out of registers: its other lanes are never stored."""
+        is_by_lanes = mask is not None and mask.lanes and mask.known is None
+        has_own_lanes = place.buffer.role in SUMS and not place.offset.axes.isdisjoint(self.indices.laned)
+        return None if is_by_lanes and has_own_lanes and self.target.backend.wide_vectors else mask
 
     def _load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
         buffer, lanes = read.buffer, self.indices.lanes
@@ -106,7 +112,7 @@ class Memory:
         buffer, lanes, writer = place.buffer, self.indices.lanes, self.writer
         if buffer.dtype is DType.BOOL:
             value = writer.convert("zext", value, "i8")
-        starts, numbers = self._places(place, dynamic)
+        (starts, numbers), mask = self._places(place, dynamic), self._needed(place, mask)
         self._stores[buffer] += 1
         whole = 1 << (lanes - 1).bit_length() if lanes else 0
         if mask is not None and not lanes:

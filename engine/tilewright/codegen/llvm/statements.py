@@ -10,8 +10,22 @@ from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.tiles import Tile, runs_over_rows, tensorized_store
 from tilewright.codegen.llvm.walking import WalkingMemory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
-from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Function, If, Part, Prefetch, Statement, Store
-from tilewright.schedule import Annotation
+from tilewright.lowering.ir import (
+    SUMS,
+    Allocate,
+    Block,
+    Buffer,
+    Fold,
+    For,
+    Function,
+    If,
+    Part,
+    Prefetch,
+    Statement,
+    Store,
+    every,
+)
+from tilewright.schedule import Annotation, parameters_in
 from tilewright.targets import Target
 
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
@@ -136,6 +150,8 @@ class Body:
             kept = {axis: list(itertools.compress(x, condition.known)) for axis, x in self.indices.laned.items()}
             with self.indices.in_lanes(kept):
                 self.write(branch.then)
+        elif condition.lanes and mask is None and parameters_in(branch.condition.axes):
+            self._last_vectors(branch.then, condition)
         elif condition.lanes:
             if (narrower := self.expressions.both(mask, condition)).known != (False,):
                 self.write(branch.then, narrower)
@@ -148,6 +164,17 @@ class Body:
                     break
                 condition, then = self.expressions.both(condition, self.indices.holds(inner.condition)), inner.then
             self.writer.branch(condition, *(partial(self.write, side, mask) for side in (then, branch.otherwise)))
+
+    def _last_vectors(self, block: Block, mask: Value) -> None:
+        """Those that a size may cut short. Masked stores are slow, and at most one vector of a row needs one."""
+        if all(target.buffer.role in SUMS for store in every(Store, block) for target in store.targets):
+            self.write(block, mask)
+            return
+        every_lane, some_lane = (
+            self.writer.call("i1", 0, f"llvm.vector.reduce.{x}.{mask.suffix}", mask) for x in ("and", "or")
+        )
+        partly = partial(self.writer.branch, some_lane, partial(self.write, block, mask))
+        self.writer.branch(every_lane, partial(self.write, block), partly)
 
     def _for(self, loop: For) -> None:
         values = range(loop.start, loop.stop)

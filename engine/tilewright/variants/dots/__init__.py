@@ -23,7 +23,7 @@ _Form = Callable[[Contraction], Tensor | None]
 
 
 def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
-    found = [product for product in products(dag) if product.is_ordinary]
+    found = [product for product in products(dag) if _suits(product)]
     if not found or (target is not None and not target.backend.wide_vectors):
         return {}
     forms = _retypings(target)
@@ -35,6 +35,11 @@ def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], D
     if target and "dot u8s7" in offered:
         offered.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
     return offered
+
+
+def _suits(product: Contraction) -> bool:
+    """Products are taken in groups, which needs a sum of one length."""
+    return product.is_ordinary and all(axis.size is None for axis in product.stage.reduce_axes)
 
 
 def multiplies_only_words(target: Target) -> bool:
@@ -73,4 +78,4 @@ def _name(data: DType, weights: DType, depth: int) -> str:
 
 
 def _rewritten(dag: Dag, form: _Form) -> Dag:
-    return with_products_rewritten(dag, lambda product: form(product) if product.is_ordinary else None)
+    return with_products_rewritten(dag, lambda product: form(product) if _suits(product) else None)

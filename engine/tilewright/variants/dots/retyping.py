@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tilewright.graph.operators import affine, put, shifted
-from tilewright.tensor import Axis, Contraction, DType, Expr, Load, Reduce, Tensor, substitute, te
+from tilewright.tensor import Axis, Contraction, DType, Expr, Load, Reduce, Tensor, bounds_of, room_for, substitute, te
 from tilewright.tensor.dag import axes_in, course, is_constant, is_contiguous, terms
 
 _OFFSETS = {(DType.INT8, DType.UINT8): 128, (DType.UINT8, DType.INT8): -128}
@@ -107,7 +107,7 @@ def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, 
     d, step = found
     end = axis.extent if load.indices[d] is axis else source.shape[d]
     start = [(x, n) for x, n in terms(load.indices[d]) if x is not axis] + [(whole, group * step)] * (whole.extent > 1)
-    spacing = math.gcd(*(n for _, n in start)) or end
+    spacing = math.gcd(*(n for _, n in start)) or room_for(end)
     extent, wide, flip = -(-end // spacing), _SIGNED[group * dtype.bytes], TOP_BIT if offset else 0
 
     def word(*i: Expr) -> Expr:
@@ -116,7 +116,7 @@ def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, 
             at = shifted(affine([(i[d], spacing)]), n * step)
             value = source.load(put(i, d, at), load.field)
             value = (value if offset else value.astype(dtype)).bitcast(bits).astype(wide)
-            if (extent - 1) * spacing + n * step >= end:
+            if bounds_of((extent - 1) * spacing + n * step - end)[1] >= 0:
                 value = te.select(at < end, value, flip)
             pieces.append(value << n * dtype.bits if n else value)
         joined = functools.reduce(operator.or_, pieces)
@@ -135,7 +135,7 @@ def summed(product: Contraction, value: Expr, over: Sequence[Axis]) -> Expr:
     def total(*index: Expr) -> Reduce:
         return te.sum(substitute([value], dict(zip(own, index, strict=True)))[0], over)
 
-    return te.compute([axis.extent for axis in own], total, "sums")[own]
+    return te.compute([axis.length for axis in own], total, "sums")[own]
 
 
 def mapped(load: Load, dtype: DType, offset: int = 0) -> Expr:

@@ -15,6 +15,7 @@ from tilewright.tensor.contraction import products
 from tilewright.tensor.dag import Dag, depth_of, producers
 from tilewright.tensor.dtype import DType
 from tilewright.tensor.expr import Reduce, Tensor
+from tilewright.tensor.sizes import usual
 from tilewright.variants.dots import multiplies_only_words
 from tilewright.variants.winograd.guard import Guarded, evenness, widest_ratio
 from tilewright.variants.winograd.tiles import Convolution, convolution_in, in_tiles, tile_count, twos
@@ -50,16 +51,19 @@ def _follows_work(tensor: Tensor) -> bool:
 def _shares(convolution: Convolution, tile: tuple[int, ...]) -> tuple[float, float]:
     """The tiles for each output, overhang included, and how many times as large the filters become."""
     windows = convolution.windows
-    share = math.prod(tile_count(w, m) / w.axis.extent for w, m in zip(windows, tile, strict=True))
+    share = math.prod(
+        1 / m if w.axis.size is not None else tile_count(w, m) / w.axis.extent
+        for w, m in zip(windows, tile, strict=True)
+    )
     return share, math.prod(n / w.tap.extent for w, n in zip(windows, convolution.points(tile), strict=True))
 
 
 def _cycles(convolution: Convolution, tile: tuple[int, ...], target: Target) -> float:
     """Roughly. Larger tiles save products, but cost more to transform and make larger filters to fetch."""
     stage, points, (share, enlarged) = convolution.stage, convolution.points(tile), _shares(convolution, tile)
-    products = stage.size * depth_of(stage) * share * enlarged / target.fma_units
+    products = usual(stage.count) * depth_of(stage) * share * enlarged / target.fma_units
     fetching = convolution.weights.tensor.bytes * enlarged / target.memory_bytes_per_cycle * target.lanes(4)
-    elements = (stage.size + convolution.data.tensor.size) * share * math.prod(points)
+    elements = usual(stage.count + convolution.data.tensor.count) * share * math.prod(points)
     transforms = elements * sum(0.6 + 0.2 * n for n in points)
     return max(products, fetching) + 0.2 * min(products, fetching) + transforms
 

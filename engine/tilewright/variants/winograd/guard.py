@@ -12,7 +12,23 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from tilewright.tensor import Axis, Const, Dag, DType, Expr, Op, Opcode, Reduce, Tensor, axes_in, substitute, te, walk
+from tilewright.tensor import (
+    Axis,
+    Const,
+    Dag,
+    DType,
+    Expr,
+    Op,
+    Opcode,
+    Reduce,
+    Tensor,
+    axes_in,
+    greatest_of,
+    least_of,
+    substitute,
+    te,
+    walk,
+)
 from tilewright.variants.winograd.tiles import Convolution, output_place, tile_count
 from tilewright.variants.winograd.toom_cook import noise_gain
 
@@ -50,6 +66,8 @@ def evenness(convolution: Convolution, tile: Sequence[int]) -> Tensor:
         | (largest - least > int(math.log2(ratio) * _DOUBLING))
         | (least - steps[index[: steps.rank]] > int(math.log2(ratio * _OFFSET_SHARE) * _DOUBLING))
     )
+    if any(window.dilation > 1 for window in convolution.windows):
+        uneven &= least <= largest  # The last tile of a phase may hold no output at all.
     worst = te.compute((1,), lambda _: te.max(uneven.astype(DType.INT32), index), "uneven")
     return te.compute((1,), lambda i: te.checked(worst[i], 1), "verdict")
 
@@ -65,7 +83,7 @@ class _Weighted:
         self.channels, sliding = convolution.channels, {window.axis for window in self.windows}
         self.runs = {axis: _run(axis, self.data.indices) for axis in stage.axes if axis not in sliding}
         self.planes = [axis for axis, run in self.runs.items() if run < axis.extent]
-        self.shape = tuple(axis.extent // self.runs[axis] for axis in self.planes)
+        self.shape = tuple(axis.length // self.runs[axis] for axis in self.planes)
         in_weights = axes_in(convolution.weights)
         self.scaled = [axis for axis in (*self.planes, *self.channels) if axis in in_weights]
 
@@ -111,7 +129,7 @@ def _tile_ranges(data: _Weighted, tile: Sequence[int]) -> Tensor:
     """For each tile, the sizes of its smallest window (field 0) and its largest. A window's is its largest pixel's."""
     windows, rank = data.windows, len(data.shape)
     pixels = te.compute(
-        (*data.shape, *(w.axis.extent + w.reach for w in windows)),
+        (*data.shape, *(w.axis.length + w.reach for w in windows)),
         lambda *i: data.largest(i[:rank], (), i[rank:]),
         "pixel sizes",
     )
@@ -121,12 +139,12 @@ def _tile_ranges(data: _Weighted, tile: Sequence[int]) -> Tensor:
         places = (place + tap * w.dilation for w, place, tap in zip(windows, i[rank:], taps, strict=True))
         return te.max(pixels[(*i[:rank], *places)], taps)
 
-    sizes = te.compute((*data.shape, *(w.axis.extent for w in windows)), window_size, "window sizes")
+    sizes = te.compute((*data.shape, *(w.axis.length for w in windows)), window_size, "window sizes")
 
     def extremes(*i: Axis) -> Reduce:
         within = [te.axis(m) for m in tile]
         places = [output_place(w, number, n) for w, number, n in zip(windows, i[rank:], within, strict=True)]
-        inside = te.all_of(place < w.axis.extent for w, place in zip(windows, places, strict=True))
+        inside = te.all_of(place < w.axis.length for w, place in zip(windows, places, strict=True))
         units = (DType.INT32.highest, 0)
         values = [te.select(inside, sizes[(*i[:rank], *places)], unit) for unit in units]
         return te.reduce(values, within, units, lambda a, b: [te.minimum(a[0], b[0]), te.maximum(a[1], b[1])])
@@ -138,10 +156,11 @@ def _largest_steps(data: _Weighted, tile: Sequence[int]) -> Tensor:
     """For each plane, the size of the largest difference between diagonal neighbours of a coarse grid."""
     samples, here, there = [], [], []
     for window, m in zip(data.windows, tile, strict=True):
-        margin = window.reach if window.axis.extent > window.reach + 1 else 0  # padding would look like a step
-        length = window.axis.extent + window.reach - 2 * margin
-        stride = min(m, max(length // 8, 1))
-        samples.append(te.axis((length - 1) // stride))
+        is_long = least_of(greatest_of(window.axis.length - window.reach - 1, 0), 1)
+        margin = window.reach * is_long  # padding would look like a step
+        length = window.axis.length + window.reach - 2 * margin
+        stride = least_of(m, greatest_of(length // 8, 1))
+        samples.append(te.axis(greatest_of(length - 1, 0) // stride))
         here.append(samples[-1] * stride + margin)
         there.append(here[-1] + stride)
     return te.compute(data.shape, lambda *plane: data.largest(plane, samples, here, there), "largest steps")

@@ -18,15 +18,24 @@ _FEWEST_CHANNELS = 8
 _OPERANDS = {DType.FLOAT32: {DType.FLOAT32, DType.FLOAT16}, DType.INT32: {DType.INT32, DType.INT8, DType.UINT8}}
 
 
+def phases_of(window: Window) -> int:
+    """How many tiles of a dilated window interleave."""
+    return min(window.dilation, window.axis.extent)
+
+
 def output_place(window: Window, tile: Expr, within: Axis) -> Expr:
-    """Where an output of a tile lies. The tiles of a dilated window interleave."""
-    phases = min(window.dilation, window.axis.extent)
+    """Where an output of a tile lies."""
+    phases = phases_of(window)
     return (tile // phases * within.extent + within) * window.dilation + tile % phases
 
 
 def tile_count(window: Window, outputs: int) -> int:
     """How many tiles of that many outputs it takes."""
-    return min(window.dilation, window.axis.extent) * -(-window.axis.extent // (window.dilation * outputs))
+    return phases_of(window) * _pieces(window.axis, window.dilation * outputs)
+
+
+def _pieces(axis: Axis, step: int) -> int:
+    return (axis.length + step - 1) // step
 
 
 @dataclass(frozen=True)
@@ -70,6 +79,7 @@ def convolution_in(product: Contraction) -> Convolution | None:
     filters = math.prod(axis.extent for axis in stage.axes if axis in in_weights)
     if (
         not windows
+        or any(axis.size is not None for axis in (*stage.reduce_axes, *in_weights))
         or len(sliding) < 2 * len(windows)
         or not product.has_constant_weights
         or not _OPERANDS.get(stage.dtype, set()).issuperset((data.dtype, weights.dtype))
@@ -96,8 +106,8 @@ def in_tiles(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
 def _in_phases(convolution: Convolution, dilated: Sequence[Window]) -> Tensor:
     """The same sums, with a leading dimension for the phase of each of these windows."""
     stage, count = convolution.stage, len(dilated)
-    steps = {w.axis: -(-w.axis.extent // w.dilation) for w in dilated}
-    folds = [Fold(w, w.dilation, min(w.dilation, w.axis.extent), steps[w.axis] + w.tap.extent - 1) for w in dilated]
+    steps = {w.axis: _pieces(w.axis, w.dilation) for w in dilated}
+    folds = [Fold(w, w.dilation, phases_of(w), steps[w.axis] + w.tap.extent - 1) for w in dilated]
     thin, closed = _folded(convolution.data, stage.dtype, folds, "phases"), {w.place: w.axis + w.tap for w in dilated}
 
     def value(*index: Axis) -> Reduce:
@@ -105,7 +115,7 @@ def _in_phases(convolution: Convolution, dilated: Sequence[Window]) -> Tensor:
         product = thin[(*index[:count], *where)] * convolution.weights.astype(stage.dtype)
         return te.sum(substitute([product], dict(zip(stage.axes, index[count:], strict=True)))[0], stage.reduce_axes)
 
-    return te.compute((*thin.shape[:count], *(steps.get(axis, axis.extent) for axis in stage.axes)), value, stage.label)
+    return te.compute((*thin.shape[:count], *(steps.get(axis, axis.length) for axis in stage.axes)), value, stage.label)
 
 
 def _without_gaps(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
@@ -113,7 +123,7 @@ def _without_gaps(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
     stage, windows, count = convolution.stage, convolution.windows, len(tile)
     sets, points = convolution.transforms(tile), convolution.points(tile)
     outputs = {window.axis: m for window, m in zip(windows, tile, strict=True)}
-    tiles = {axis: -(-axis.extent // m) for axis, m in outputs.items()}
+    tiles = {axis: _pieces(axis, m) for axis, m in outputs.items()}
     folds = [Fold(w, outputs[w.axis], n, tiles[w.axis]) for w, n in zip(windows, points, strict=True)]
     data = _folded(convolution.data, convolution.operand_type, folds, "input tiles")
     for place, each in enumerate(sets):
@@ -129,7 +139,7 @@ def _without_gaps(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
         x, w = data[(*index[:count], *where)], filters[(*index[:count], *(axes[a] for a in filter_axes))]
         return te.sum(x.astype(stage.dtype) * w.astype(stage.dtype), list(channels.values()))
 
-    result = te.compute((*points, *(tiles.get(axis, axis.extent) for axis in stage.axes)), product, stage.label)
+    result = te.compute((*points, *(tiles.get(axis, axis.length) for axis in stage.axes)), product, stage.label)
     for place, each in enumerate(sets):
         result = _transformed(result, place, each.a, toom_cook.by_paired_columns, "output transform")
     value = _unfolded(result, outputs, stage.axes)
@@ -206,8 +216,8 @@ def _folded(data: Load, dtype: DType, folds: Sequence[Fold], name: str) -> Tenso
         inside = []
         for (window, step, _, _), within in zip(folds, index, strict=False):
             where[window.place] = where[window.place] * step + within
-            if window.axis.extent % step:
-                inside.append(where[window.place] < window.axis.extent + window.reach)
+            if window.axis.length % step != 0:
+                inside.append(where[window.place] < window.axis.length + window.reach)
         return te.select(te.all_of(inside), data.tensor.load(where, data.field).astype(dtype), 0.0)
 
     shape = (counts.get(d, extent) for d, extent in enumerate(data.tensor.shape))
