@@ -10,6 +10,7 @@ from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Function
 from tilewright.lowering.limits import limit_loops
 from tilewright.lowering.nesting import nested
+from tilewright.lowering.remainders import separate_remainders
 from tilewright.lowering.rolling import roll_large_tiles
 from tilewright.lowering.rounding import with_results_rounded
 from tilewright.lowering.scratch import place_buffers
@@ -19,7 +20,7 @@ from tilewright.schedule import State
 from tilewright.schedule.nests import nests
 from tilewright.targets import Target
 
-PASSES = (place_buffers, roll_large_tiles, specialise, separate_borders, limit_loops)
+PASSES = (place_buffers, roll_large_tiles, specialise, separate_remainders, separate_borders, limit_loops)
 
 
 def lower(state: State, target: Target) -> Function:
