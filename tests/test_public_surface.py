@@ -122,7 +122,7 @@ KEYS = {
         {under("timings.tilewright", "median fastest slowest runs")}""",
     "overview MODEL --budget 0.01": f"""model {MACHINE} unit latency basis obstacle rival rival_latency speedup no_rival
         install agrees outputs.error no_comparison fits library_bytes {under("layers", "kind time share calls")}
-        {under("ram", USAGE)} {under("flash", USAGE)} next_step.action next_step.reason""",
+        {under("ram", USAGE)} {under("flash", USAGE)} disturbed next_step.action next_step.reason""",
     "profile MODEL --budget 0.01": f"""model {MACHINE} unit total in_model method findings layers.kind
         {under("calls", "name nodes label kind workload time share finding")}""",
     "check MODEL": f"""model agrees reference tolerance first nodes

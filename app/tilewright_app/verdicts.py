@@ -1,5 +1,6 @@
 """An overview in the words that the studio and the command line share."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.api.footprint import Usage
@@ -37,6 +38,9 @@ def brief(overview: Overview) -> str:
 
 
 def speed(overview: Overview) -> Verdict:
+    if overview.disturbed:
+        title, detail, _ = speed(replace(overview, disturbed=False))
+        return Verdict(title, f"{detail} The times varied widely, as on a busy computer, so measure again.")
     if speedup := overview.speedup:
         tone = "good" if speedup >= 1 + LEVEL else "warning" if speedup <= 1 - LEVEL else ""
         calls = " Both times include a call from Python." * (overview.latency < _BRIEF_SECONDS)

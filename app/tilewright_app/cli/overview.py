@@ -62,7 +62,7 @@ def command(path: str, budget: float, inputs: Path | None, as_json: bool, **give
 
 def _json(found: Overview) -> dict[str, Any]:
     same: tuple[str, ...] = ("unit", "latency", "basis", "obstacle", "rival", "rival_latency", "speedup", "no_rival")
-    same += ("install", "agrees", "no_comparison", "fits")
+    same += ("disturbed", "install", "agrees", "no_comparison", "fits")
     footprint, comparison = found.footprint, found.comparison
     return {name: getattr(found, name) for name in same} | {
         "outputs": [asdict(output) for output in comparison.outputs] if comparison else [],

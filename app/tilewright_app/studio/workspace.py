@@ -206,6 +206,8 @@ class Workspace(QWidget):
                 overview = self.surveying.overview
                 is_ram = overview and not overview.footprint.flash.excess
                 self.docks.bring_forward((self.tradeoff if is_ram else self.memory).title, focus=True)
+                if is_ram:
+                    self.tradeoff.find_plans.click()
             case "check":
                 self.docks.bring_forward(self.check.title, focus=True)
                 self.check.check(None)

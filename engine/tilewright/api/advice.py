@@ -1,8 +1,9 @@
 """Findings in plain words from a profile, each with the most time that acting on it could save."""
 
 import statistics
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from tilewright.api.figures import KernelFigures, ModelFigures
@@ -42,7 +43,7 @@ class Finding:
     value: int | str | None = None
     """The threads or the precision to use."""
     workload: str | None = None
-    """The hash of the kernel that it is about."""
+    """The hash of the kernel that it is about, or of the one with most at stake."""
     kernel: str | None = None
     """The name of that kernel's first call."""
 
@@ -121,15 +122,21 @@ def _below_the_roof(facts: _Facts) -> Iterator[Finding]:
 
 
 def _memory_bound(facts: _Facts) -> Iterator[Finding]:
-    """No schedule helps a kernel that is at the memory's roof, but fewer bytes do."""
+    """No schedule takes a kernel past the memory's roof, but fewer bytes do."""
+    stakes: dict[str, dict[KernelFigures, float]] = defaultdict(dict)
     for kernel in facts.working:
         dag = kernel.workload.dag
-        if kernel.bound == "memory" and kernel.share_of_roofline > _AT_THE_ROOF:
+        width = max(dag.inputs or dag.outputs, key=lambda tensor: tensor.bytes).dtype.bytes
+        if kernel.bound == "memory" and kernel.share_of_roofline > _AT_THE_ROOF and width > 1:
             what = "weights" if 2 * moving_bytes(dag) < dag.bytes else "inputs and outputs"
-            saved = 1 - 1 / max(dag.inputs or dag.outputs, key=lambda tensor: tensor.bytes).dtype.bytes
-            text = f"It mostly waits for its {what}, so tuning gains little. In an int8 model they are smaller."
-            stake = _spent(kernel) * kernel.share_of_roofline * saved
-            yield _about(kernel, "memory_bound", "is bound by memory", text, stake, None)
+            stakes[what][kernel] = _spent(kernel) * kernel.share_of_roofline * (1 - 1 / width)
+    for what, own in stakes.items():
+        text, stake = f"Most of that is waiting for {what}, which an int8 model has fewer bytes of.", sum(own.values())
+        finding = _about(max(own, key=own.__getitem__), "memory_bound", "is bound by memory", text, stake, None)
+        if len(own) > 1:
+            text = f"They take {sum(kernel.share for kernel in own):.0%} of the time. {text}"
+            finding = replace(finding, title=f"{_kernels(len(own))} are bound by memory", text=text)
+        yield finding
 
 
 def _copies(facts: _Facts) -> Iterator[Finding]:

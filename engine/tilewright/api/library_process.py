@@ -53,7 +53,7 @@ def why_not_here(model: OpenModel) -> str:
         try:
             find_device(None, target)
         except UserError as error:
-            return f"This computer cannot run {target.name}: {error}."
+            return f"The {error}."
     elif target.source:
         return f"{target.name} is exported as C for another processor, so it does not run on this computer."
     elif reason := obstacle(target):

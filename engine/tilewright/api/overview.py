@@ -25,6 +25,7 @@ SECONDS = 1.0
 LEVEL = 0.03
 """Two runtimes that differ by less are as fast as each other."""
 _PROFILE_SHARE, _PATIENCE = 0.1, 4
+_DISTURBED, _JITTER_SECONDS = 1.4, 10e-6
 
 Basis = Literal["library", "trials", "estimate"]
 Action = Literal["memory", "check", "device", "tune", "profile", "export"]
@@ -51,6 +52,8 @@ class Overview:
     rival: str = ""
     """The runtime that reads the model's file."""
     rival_latency: float | None = None
+    disturbed: bool = False
+    """Most runs of one or the other took far longer than its fastest, as when other programs are busy."""
     no_rival: str = ""
     """Why that runtime is not timed."""
     install: str = ""
@@ -170,13 +173,14 @@ def _timed(
             except UserError as error:
                 found = replace(found, no_rival=str(error))
         timings = in_turns(model, {OURS: library.times, **timers}, seconds, report, _PATIENCE * seconds)
+    disturbed = any(t.median > _DISTURBED * t.fastest + _JITTER_SECONDS for t in timings.values())
     with quiet(model):
         times, _ = library.step_times(_PROFILE_SHARE * seconds)
     steps, latency, total = library.plan.layout.programs[0].steps, timings.pop(OURS).median, sum(times) or 1
     kernels = (found.figures.workloads.get(step.kernel.workload.hash) if step.kernel else None for step in steps)
     layers = by_kind((kernel, time * latency / total) for kernel, time in zip(kernels, times, strict=True))
     theirs = next((timing.median for timing in timings.values()), None)
-    return replace(found, latency=latency, basis="library", layers=layers, rival_latency=theirs)
+    return replace(found, latency=latency, basis="library", layers=layers, rival_latency=theirs, disturbed=disturbed)
 
 
 def _cause(error: UserError | WorkerLost) -> str:

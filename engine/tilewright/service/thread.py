@@ -41,6 +41,7 @@ _HEAVY = (
     commands.RunSelfTest,
     commands.TryDevice,
     commands.ImportRecords,
+    commands.GoBack,
 )
 """These would disturb a `QuietCommand`'s timing, be held up by it, or change what it times."""
 

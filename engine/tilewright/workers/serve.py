@@ -85,7 +85,8 @@ def _portable(error: Exception) -> Exception:
 def pickled(value: object) -> list[bytes | memoryview]:
     """In parts, with arrays left where they lie: copying a model's weights would hold up the window's thread."""
     parts: list[bytes | pickle.PickleBuffer] = []
-    pickle.dump(value, SimpleNamespace(write=parts.append), pickle.HIGHEST_PROTOCOL)
+    # Other threads can take the interpreter only while Python code runs, as this function does after each frame.
+    pickle.dump(value, SimpleNamespace(write=lambda part: parts.append(part)), pickle.HIGHEST_PROTOCOL)
     return [part.raw() if isinstance(part, pickle.PickleBuffer) else part for part in parts]
 
 

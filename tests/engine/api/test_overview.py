@@ -12,10 +12,12 @@ import tilewright
 from tests.engine.back_ends.small_cores import layers
 from tests.firmware import programs, run_firmware
 from tests.small_models import WEIGHTS, dense_input, write_dense, write_long_running
+from tilewright.api import overview
 from tilewright.api.model import open_models
 from tilewright.api.options import Machine, Source
 from tilewright.api.overview import estimate
 from tilewright.api.race import PEERS, in_turns
+from tilewright.api.running import Timing
 from tilewright.api.session import Session
 from tilewright_resources.examples.network import Network
 
@@ -44,8 +46,8 @@ def test_it_is_of_the_library_that_an_export_writes(tmp_path):
     assert [(layer.kind, layer.time) for layer in found.layers] == [("Matrix products", pytest.approx(found.latency))]
 
 
-def usages(overview):
-    return overview.footprint.ram, overview.footprint.flash
+def usages(found):
+    return found.footprint.ram, found.footprint.flash
 
 
 def test_outputs_that_differ_come_before_tuning(tmp_path):
@@ -64,6 +66,15 @@ def test_onnx_runtime_runs_the_same_cut(tmp_path):
     with tilewright.load(path, cut_inputs=["stem/MatMul_0_output"], threads=1) as model:
         found = model.overview(budget=BRIEFLY)
     assert found.speedup and found.agrees
+
+
+def test_times_that_vary_widely_are_said_to(tmp_path, monkeypatch):
+    timings = {"tilewright": Timing(1e-3, 0.95e-3, 9e-3, 9), "onnxruntime": Timing(3e-3, 1.4e-3, 9e-3, 9)}
+    monkeypatch.setattr(overview, "in_turns", lambda *_: timings)
+    monkeypatch.setattr(overview, "open_peer", lambda *_: None)
+    with tilewright.load(write_dense(tmp_path / "dense.onnx"), threads=1) as model:
+        found = model.overview(budget=BRIEFLY)
+    assert found.disturbed and found.speedup == pytest.approx(3)
 
 
 def test_a_runtime_that_is_not_installed_is_named_with_its_command(session, tmp_path, monkeypatch):
