@@ -30,7 +30,11 @@ _CAUSES = {
     4: "another call is using the library's own workspace",
     12: "it needs a GPU",
     13: "the GPU's driver reported an error",
+    14: "its tensors do not fit together at these sizes",
+    15: "a size that depends on its data has passed its bound",
 }
+_OVER_BOUND = 15
+_REMEMBERED_SHAPES = 4096
 _GPU_STATUSES = (12, 13)
 _OPEN: list[int] = []
 """The system's handle for each open Library. Those of one file have the same, and share its threads or its GPU."""
@@ -102,12 +106,18 @@ class Library:
 
 
 class Model:
-    """`inputs` and `outputs` are the manifest's entries. Arrays are given by name, or in the order of `inputs`."""
+    """`inputs` and `outputs` are the manifest's entries. Arrays are given by name, or in the order of `inputs`.
+
+    Where sizes vary, `sizes` is the manifest's entry for them, and arrays may have any that are in range.
+    """
 
     def __init__(self, library: Library, entry: dict[str, Any]) -> None:
         self.name: str = entry["name"]
         self.inputs: list[dict[str, Any]] = entry["inputs"]
         self.outputs: list[dict[str, Any]] = entry["outputs"]
+        self.sizes: dict[str, Any] = entry.get("sizes", {})
+        self._sizings: dict[tuple[Any, ...], _Sizing] = {}
+        self._rooms: dict[int, Any] = {}
         self._library, self._steps = library, entry["steps"]
         self._pools = [_aligned(pool["bytes"], pool["alignment"]) for pool in library.manifest["pools"]]
         self._pool_pointers = _pointers(self._pools)
@@ -122,16 +132,17 @@ class Model:
         return {entry["name"]: array for entry, array in zip(self.outputs, self.run_list(arrays), strict=True)}
 
     def run_list(self, arrays: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
-        call = Call(self, self._accepted(arrays))
+        call = Call(self, self._accepted(arrays), self._rooms)
         call()
-        return call.outputs
+        return [array.copy() if n in self._rooms else array for n, array in enumerate(call.outputs)]
 
     def bind(self, arrays: Mapping[str, Any] | Sequence[Any]) -> Call:
         """A call on copies of the arrays, to be made many times with nothing checked or allocated again."""
-        copies = [_tensor(entry) for entry in self.inputs]
-        for copy, array in zip(copies, self._accepted(arrays), strict=True):
+        accepted = self._accepted(arrays)
+        copies = [_tensor(entry, array.shape) for entry, array in zip(self.inputs, accepted, strict=True)]
+        for copy, array in zip(copies, accepted, strict=True):
             copy[...] = array
-        return Call(self, copies)
+        return Call(self, copies, {})
 
     def profile(self, arrays: Mapping[str, Any] | Sequence[Any]) -> list[tuple[str, float]]:
         """Run once, and give the name and the seconds of each step."""
@@ -145,8 +156,19 @@ class Model:
             explain = self._library._function(f"{self._library.manifest['name']}_gpu_error")
             explain.restype = ctypes.c_char_p
             raise RunError(self.name, status, self._library._call(explain).decode(errors="replace"))
+        if status == _OVER_BOUND:
+            bounds = (f"{size['name']} may be {size['most']}" for size in (*self.sizes["found"], *self.sizes["inner"]))
+            raise RunError(self.name, status, f"at most, {', '.join(bounds)}; compile it with a larger --max-size")
         if status:
             raise RunError(self.name, status)
+
+    def _sizing(self, inputs: Sequence[Any]) -> _Sizing:
+        shapes = tuple(array.shape for array in inputs)
+        if (known := self._sizings.get(shapes)) is None:
+            if len(self._sizings) >= _REMEMBERED_SHAPES:
+                self._sizings.clear()
+            known = self._sizings[shapes] = _Sizing(self, shapes)
+        return known
 
     def _accepted(self, arrays: Mapping[str, Any] | Sequence[Any]) -> list[Any]:
         names = [entry["name"] for entry in self.inputs]
@@ -160,24 +182,95 @@ class Model:
             raise ValueError(f"model '{self.name}' takes the inputs {names}, but was given {len(arrays)} arrays")
         accepted = [np.require(array, requirements=["C", "A"]) for array in arrays]
         for entry, array in zip(self.inputs, accepted, strict=True):
-            if array.dtype != _dtype(entry) or list(array.shape) != entry["shape"]:
-                raise ValueError(
-                    f"input '{entry['name']}' must be {entry['dtype']}{entry['shape']}, "
-                    f"but is {array.dtype}{list(array.shape)}"
-                )
+            if array.dtype != _dtype(entry) or (list(array.shape) != entry["shape"] and "dimensions" not in entry):
+                raise _mismatch(entry, f"{array.dtype}{list(array.shape)}")
         return accepted
 
 
-class Call:
-    """Calling it runs the model from `inputs` into `outputs`, which stay the same arrays."""
+class _Sizing:
+    """What inputs of some shapes call for: the sizes by name and as the library takes them, and the outputs' shapes."""
 
-    def __init__(self, model: Model, inputs: list[Any]) -> None:
-        self._model, self.inputs, self.outputs = model, inputs, [_tensor(entry) for entry in model.outputs]
-        self._kept = (*self.inputs, *self.outputs)
-        self._arguments = (_pointers(self.inputs), _pointers(self.outputs), model._pool_pointers)
+    def __init__(self, model: Model, shapes: Sequence[Sequence[int]]) -> None:
+        given, owners = model.sizes.get("given", []), {}
+        self.values: dict[str, int] = {}
+        for entry, shape in zip(model.inputs, shapes, strict=True):
+            forms = _dimensions(entry)
+            if len(forms) != len(shape) or any(
+                isinstance(x, int) and x != n for x, n in zip(forms, shape, strict=True)
+            ):
+                raise _mismatch(entry, f"{entry['dtype']}{list(shape)}")
+            for name, n in zip(forms, shape, strict=True):
+                if isinstance(name, str):
+                    owner = owners.setdefault(name, entry["name"])
+                    if (first := self.values.setdefault(name, n)) != n:
+                        raise ValueError(f"{name} is {first} in input '{owner}', but {n} in input '{entry['name']}'")
+        for size in given:
+            name, least, most = size["name"], size["least"], size["most"]
+            if not least <= (n := self.values[name]) <= most:
+                raise ValueError(f"{name} is {n} in input '{owners[name]}', but its range is {least}..{most}")
+        for condition in model.sizes.get("conditions", ()):
+            if _size(condition["margin"], self.values) < 0:
+                raise ValueError(f"model '{model.name}' cannot run with {self}: {condition['text']}")
+        self.given = [np.array([self.values[size["name"]] for size in given], np.int32)] if given else []
+        self.shapes = [_foreseen(entry, self.values) for entry in model.outputs]
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name} = {n}" for name, n in self.values.items())
+
+
+class Call:
+    """Calling it runs the model from `inputs` into `outputs`, which stay the same arrays.
+
+    Only an output whose size depends on data is, after each call, a new view of the same memory.
+    """
+
+    def __init__(self, model: Model, inputs: list[Any], rooms: dict[int, Any]) -> None:
+        """`rooms` keeps the memory of those outputs, by position."""
+        self._model, self.inputs, self._sizing, self._rooms = model, inputs, model._sizing(inputs), rooms
+        self.outputs: list[Any] = []
+        for n, (entry, shape) in enumerate(zip(model.outputs, self._sizing.shapes, strict=True)):
+            if shape is None and n not in rooms:
+                rooms[n] = _tensor(entry, entry["shape"])
+            self.outputs.append(rooms[n] if shape is None else _tensor(entry, shape))
+        self._found = [np.zeros(len(model.sizes["found"]), np.int32)] if rooms else []
+        self._kept = ([*self.inputs, *self._sizing.given], [*self.outputs, *self._found])
+        self._arguments = (_pointers(self._kept[0]), _pointers(self._kept[1]), model._pool_pointers)
 
     def __call__(self) -> None:
         self._model._call(self._model._run, *self._arguments)
+        if self._found:
+            names = (size["name"] for size in self._model.sizes["found"])
+            sizes = {**self._sizing.values, **dict(zip(names, self._found[0].tolist(), strict=True))}
+            for n, room in self._rooms.items():
+                shape = [_size(form, sizes) for form in self._model.outputs[n]["dimensions"]]
+                self.outputs[n] = room.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+
+def _dimensions(entry: dict[str, Any]) -> Any:
+    return entry.get("dimensions", entry["shape"])
+
+
+def _mismatch(entry: dict[str, Any], actual: str) -> ValueError:
+    wanted = f"{entry['dtype']}[{', '.join(map(str, _dimensions(entry)))}]"
+    return ValueError(f"input '{entry['name']}' must be {wanted}, but is {actual}")
+
+
+def _foreseen(entry: dict[str, Any], sizes: Mapping[str, int]) -> list[int] | None:
+    """An output's shape, unless it depends on data."""
+    try:
+        return [max(0, _size(form, sizes)) for form in _dimensions(entry)]
+    except KeyError:
+        return None
+
+
+def _size(form: Any, sizes: Mapping[str, int]) -> int:
+    """Of a number, a name, or an operator and its operands."""
+    if not isinstance(form, list):
+        return sizes[form] if isinstance(form, str) else int(form)
+    operands = [_size(part, sizes) for part in form[1:]]
+    if form[0] == "//":
+        return operands[0] // operands[1] if operands[1] else 0
+    return sum(operands) if form[0] == "+" else math.prod(operands) if form[0] == "*" else max(operands)
 
 
 def _dtype(entry: dict[str, Any]) -> Any:
@@ -185,9 +278,9 @@ def _dtype(entry: dict[str, Any]) -> Any:
     return np.dtype("uint16" if entry["dtype"] == "bfloat16" and "ml_dtypes" not in sys.modules else entry["dtype"])
 
 
-def _tensor(entry: dict[str, Any]) -> Any:
+def _tensor(entry: dict[str, Any], shape: Sequence[int]) -> Any:
     dtype = _dtype(entry)
-    return _aligned(math.prod(entry["shape"]) * dtype.itemsize, 64).view(dtype).reshape(entry["shape"])
+    return _aligned(math.prod(shape) * dtype.itemsize, 64).view(dtype).reshape(shape)
 
 
 def _aligned(size: int, alignment: int) -> Any:

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.build.folder import MANIFEST
-from tilewright.build.manifest import FORMAT, Manifest
+from tilewright.build.manifest import FORMAT, Manifest, sizes_of
 from tilewright.build.samples import call_source
+from tilewright.build.sizes import shape_words
 from tilewright.devices.self_test import SelfTest, run_self_test
 from tilewright.errors import UserError
 from tilewright.targets import Target, load_target, target_names
@@ -57,8 +58,8 @@ class Package:
             return None
         lines = ["import sys", "import numpy as np", "", f"sys.path.insert(0, {str(self.folder)!r})"]
         lines += [f"from {loader} import Library", "", f"model = Library().model({model!r})", "outputs = model.run({"]
-        lines += [f"    {tensor['name']!r}: {_zeros(tensor)}," for tensor in entry["inputs"]]
-        prints = (f"print(outputs[{x['name']!r}])  # {x['dtype']}{x['shape']}" for x in entry["outputs"])
+        lines += [f"    {tensor['name']!r}: {_zeros(entry, tensor)}," for tensor in entry["inputs"]]
+        prints = (f"print(outputs[{x['name']!r}])  # {x['dtype']}{shape_words(entry, x)}" for x in entry["outputs"])
         return "\n".join([*lines, "})", *prints, ""])
 
     def _entry(self, model: str) -> dict[str, Any]:
@@ -125,7 +126,8 @@ def _size(path: Path) -> int | None:
     return path.stat().st_size if path.is_file() else None
 
 
-def _zeros(tensor: Mapping[str, Any]) -> str:
+def _zeros(model: dict[str, Any], tensor: Mapping[str, Any]) -> str:
     """The loader takes bfloat16 as its bits."""
     dtype = {"bool": "bool_", "bfloat16": "uint16"}.get(tensor["dtype"], tensor["dtype"])
-    return f"np.zeros({tuple(tensor['shape'])}, np.{dtype})"
+    typical = {size["name"]: size["typical"] for size in sizes_of(model, "inputs")}
+    return f"np.zeros({tuple(typical.get(n, n) for n in tensor.get('dimensions', tensor['shape']))}, np.{dtype})"

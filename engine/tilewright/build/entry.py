@@ -7,6 +7,7 @@ from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_bits
 from tilewright.build.hollow import HOLLOW_SECTION
 from tilewright.build.pages import HUGE_PAGE
+from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import PoolUsage
 from tilewright.memory.program import Datum, Program, Step
@@ -99,9 +100,11 @@ class _Tables:
     def __init__(self, layout: MemoryLayout, program: Program) -> None:
         self.layout, self.program = layout, program
         self.bases = _bases(layout) | _numbered("TW_INPUTS", program.inputs) | _numbered("TW_OUTPUTS", program.outputs)
+        self.functions: list[str] = []
 
     def source(self, number: int) -> str:
-        return self._program(f"run{number}", self.program.steps) + self._program(f"reset{number}", self.program.reset)
+        tables = self._program(f"run{number}", self.program.steps) + self._program(f"reset{number}", self.program.reset)
+        return "".join(self.functions) + tables
 
     def _program(self, name: str, steps: Sequence[Step]) -> str:
         needs = [f"{{{self.bases[space]}, {n}}}" for space, n in self.layout.needs(self.program, steps).items()]
@@ -114,15 +117,28 @@ class _Tables:
         pointers = ", ".join(f"{name}_{part}" if rows else "NULL" for part, (_, rows) in tables.items())
         return "".join(lines) + f"static const tw_program {name} = {{{pointers}, {len(needs)}, {len(steps)}}};\n"
 
-    @staticmethod
-    def _step(step: Step) -> str:
+    def _step(self, step: Step) -> str:
+        if step.varying:
+            length = owned_bytes(self.program.model.graph.graph, step.varying, "((const int32_t *)args[1])")
+            goal = f"args[{len(step.reads)}]"
+            copy = self._function(f"if ({goal} != args[0]) __builtin_memcpy({goal}, args[0], {length}); return TW_OK;")
+            return f"{{{copy}, 0, {len(step.arguments)}}}"
         if step.kernel is None:
             return f"{{NULL, {int(step.guard is not None)}, {step.writes[0].bytes}}}"
         assert step.built is not None, f"kernel '{step.name}' has not been built"
-        return f"{{{step.built.symbol}, {int(step.guard is not None)}, {len(step.arguments)}}}"
+        function = step.built.symbol
+        if status := STATUSES.get(step.kernel.failure):
+            function = self._function(f"return {function}(args, threads) ? {status} : TW_OK;")
+        return f"{{{function}, {int(step.guard is not None)}, {len(step.arguments)}}}"
+
+    def _function(self, body: str) -> str:
+        """Defines one with a kernel's signature, and returns its name."""
+        name = f"tw_{self.program.model.name}_step{len(self.functions)}"
+        self.functions.append(f"static int32_t {name}(void *const *args, tw_threads *threads) {{ {body} }}\n")
+        return name
 
     def _places(self, step: Step) -> str:
-        arguments = step.arguments if step.kernel else (*step.writes, *step.reads)
+        arguments = step.arguments if step.kernel or step.varying else (*step.writes, *step.reads)
         return ", ".join(map(self._place, [step.guard, *arguments] if step.guard else arguments))
 
     def _place(self, datum: Datum) -> str:

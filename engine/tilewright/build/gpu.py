@@ -6,7 +6,9 @@ from collections.abc import Sequence
 from tilewright.build.c_text import rendered, table
 from tilewright.build.contents import Contents
 from tilewright.build.entry import model_functions, pool_definition, registry
-from tilewright.codegen.launches import FIRST_OFFSET, Command, aligned, commands
+from tilewright.build.sizes import are_valid, owned_bytes
+from tilewright.codegen.launches import FIRST_OFFSET, STATUS_OFFSETS, Command, aligned, commands
+from tilewright.graph import GIVEN_SIZES, Graph
 from tilewright.lowering.ir import Store, every
 from tilewright.memory.program import Datum, Program, Step
 from tilewright.targets import Pool, Target
@@ -86,26 +88,43 @@ class _Tables:
         """The model's run and its reset. The caller keeps the state, so it arrives and departs with each run."""
         kept = {self.layout.address(datum)[0] for datum in program.states if datum.bytes}
         pools = [usage.pool for usage in self.layout.supplied_pools]
-        state = self._passages("TW_POOLS", [pool if pool in kept else None for pool in pools])
-        inputs, outputs = self._passages("TW_INPUTS", program.inputs), self._passages("TW_OUTPUTS", program.outputs)
-        return self._program(inputs + state, outputs + state, program.steps), self._program([], state, program.reset)
+        graph = program.model.graph.graph
+        state = self._passages("TW_POOLS", [pool if pool in kept else None for pool in pools], graph)
+        inputs = self._passages("TW_INPUTS", program.inputs, graph)
+        outputs = self._passages("TW_OUTPUTS", program.outputs, graph)
+        sizes = f", .takes = {self._function('int', are_valid(graph, 'sizes'))}" if graph.given else ""
+        run = self._program(inputs + state, outputs + state, program.steps, sizes)
+        return run, self._program([], state, program.reset)
 
-    def _passages(self, group: str, spaces: Sequence[Pool | Datum | None]) -> list[str]:
+    def _passages(self, group: str, spaces: Sequence[Pool | Datum | None], graph: Graph) -> list[str]:
+        def sizing(space: Pool | Datum) -> str:
+            if isinstance(space, Datum) and (value := graph.values[space.name]).varies:
+                return f", .length = {self._function('size_t', owned_bytes(graph, value, 'sizes'))}"
+            return ", .holds_sizes = 1" * (isinstance(space, Datum) and space.name == GIVEN_SIZES)
+
         held = ((n, space) for n, space in enumerate(spaces) if space and self.sizes[space])
-        return [f"{{{group}, {n}, {self.starts[space]}, {self.sizes[space]}}}" for n, space in held]
+        return [f"{{{group}, {n}, {self.starts[space]}, {self.sizes[space]}{sizing(space)}}}" for n, space in held]
 
-    def _program(self, arrivals: Sequence[str], departures: Sequence[str], steps: Sequence[Step]) -> str:
+    def _function(self, kind: str, result: str) -> str:
+        """Defines one of the caller's sizes, and returns its name."""
+        name = f"function{len(self.definitions)}"
+        self.definitions.append(f"static {kind} {name}(const int32_t *sizes) {{ return {result}; }}\n")
+        return name
+
+    def _program(
+        self, arrivals: Sequence[str], departures: Sequence[str], steps: Sequence[Step], more: str = ""
+    ) -> str:
         rows, ends = list[str](), list[int]()
         for step in steps:
             rows += map(self._row, self._commands(step))
             ends.append(len(rows))
         tables = (("tw_passage", arrivals), ("tw_passage", departures), ("tw_command", rows), ("uint32_t", ends))
-        return f"{{{', '.join([*(self.array(*each) for each in tables), *(str(len(x)) for _, x in tables)])}}}"
+        return f"{{{', '.join([*(self.array(*each) for each in tables), *(str(len(x)) for _, x in tables)])}{more}}}"
 
     def _commands(self, step: Step) -> list[Command]:
-        if step.built:
+        if step.built and step.kernel:
             offsets, guard = list(map(self._offset, step.arguments)), self._offset(step.guard) if step.guard else 0
-            return commands(step.built.function, step.built.symbol, offsets, guard)
+            return commands(step.built.function, step.built.symbol, offsets, guard, STATUS_OFFSETS[step.kernel.failure])
         assert step.kernel is None and step.guard is None, f"step '{step.name}' is neither built nor a plain copy"
         ends = self._offset(step.writes[0]), self._offset(step.reads[0])
         return [Command("", "", (1, 1, 1), (1, 1, 1), (*ends, step.writes[0].bytes))] if ends[0] != ends[1] else []

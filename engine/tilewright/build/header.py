@@ -1,10 +1,12 @@
 """A library's one header, for C and C++. It carries the registry and the status codes, so it stands alone."""
 
 import math
+import re
 from typing import Any
 
 from tilewright.build.c_text import c_type, comment, rendered
-from tilewright.build.manifest import Manifest
+from tilewright.build.manifest import SIZES, Manifest, sizes_of
+from tilewright.build.sizes import formula, names_in, shape_words
 from tilewright.codegen.link import RUNTIME
 
 _PROFILE = """
@@ -21,10 +23,18 @@ _GPU_TYPES = {
     "opencl": ("cl_mem", "an in-order cl_command_queue, or NULL for the library's own", "cl_context"),
 }
 
+_STRUCTS = {"inputs": "sizes", "outputs": "found"}
+_ENDS = {"MIN": "least", "MAX": "most"}
+_NOTES = {
+    "inputs": "The sizes of one call. Tensors are dense at them, and need no more room. ELEMENTS is the most.",
+    "outputs": "The sizes that depend on data, which a call writes. Each output needs room for their bounds.",
+}
+
 
 def header_source(manifest: Manifest, *, hosted: bool) -> str:
     name, models = manifest["name"], manifest["models"]
-    registry = (RUNTIME / "registry.h").read_text("utf-8").splitlines(keepends=True)
+    carried = ["status.h", "registry.h", *["sizes.h"] * any("sizes" in model for model in models)]
+    runtime = "\n".join((RUNTIME / file).read_text("utf-8") for file in carried).splitlines(keepends=True)
     macros = {f"{name.upper()}_MAX_THREADS": manifest["max_threads"]}
     for pool in manifest["pools"]:
         macros |= {f"{pool_macro(manifest, pool)}_{key.upper()}": pool[key] for key in ("bytes", "alignment")}
@@ -34,9 +44,7 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         NAME=name.upper(),
         summary="one model" if len(models) == 1 else f"{len(models)} models",
         target=comment(f"{manifest['target']['name']} ({manifest['target']['cpu']})"),
-        runtime=(RUNTIME / "status.h").read_text("utf-8")
-        + "\n"
-        + "".join(line for line in registry if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
+        runtime="".join(line for line in runtime if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
         weights_crc=f"{manifest['weights_crc']:#010x}u",
         pool_macros=_defines(macros),
         models="".join(_model(model, manifest["pools"], hosted=hosted) for model in models),
@@ -51,6 +59,11 @@ def pool_macro(manifest: Manifest, pool: dict[str, Any]) -> str:
 
 def elements_macro(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
     return f"{model['name']}_{side.removesuffix('s')}_{tensor['member']}_ELEMENTS".upper()
+
+
+def size_macro(model: dict[str, Any], size: dict[str, Any], end: str) -> str:
+    """`end` is MIN or MAX."""
+    return f"{model['name']}_size_{size['member']}_{end}".upper()
 
 
 def _gpu_functions(manifest: Manifest) -> str:
@@ -70,9 +83,9 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
     return rendered(
         "model.h",
         name=model["name"],
-        macros=_defines(sizes),
-        inputs=_struct([f"const {_tensor(tensor)}" for tensor in model["inputs"]]),
-        outputs=_struct([_tensor(tensor) for tensor in model["outputs"]]),
+        macros=_defines(sizes) + _sizes(model),
+        inputs=_struct([f"const {member}" for member in _members(model, "inputs")]),
+        outputs=_struct(_members(model, "outputs")),
         pools=_struct([f"void *{pool['member']}; /* {pool['kind']}, {pool['bytes']} bytes */" for pool in pools]),
         reset_note="Sets the state pool to the model's first state. Call it before the first run."
         if model["stateful"]
@@ -81,8 +94,55 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
     )
 
 
-def _tensor(tensor: dict[str, Any]) -> str:
-    notes = [f"{tensor['name']}: {tensor['dtype']}{tensor['shape']}"]
+def _members(model: dict[str, Any], side: str) -> list[str]:
+    sizes = [f"{model['name']}_{_STRUCTS[side]} *{SIZES};"] if sizes_of(model, side) else []
+    return [*(_tensor(model, tensor) for tensor in model[side]), *sizes]
+
+
+def _sizes(model: dict[str, Any]) -> str:
+    """Their ranges, the structs that hold them, and the function that gives the outputs' shapes."""
+    name, text = model["name"], ""
+    for side, note in _NOTES.items():
+        if sizes := sizes_of(model, side):
+            ranges = {size_macro(model, x, end): x[key] for x in sizes for end, key in _ENDS.items()}
+            rows = [f"int32_t {x['member']}; /* {comment(x['name'])}: {x['least']}..{x['most']} */" for x in sizes]
+            needs = dict.fromkeys(x["text"] for x in model["sizes"]["conditions"] if side == "inputs")
+            notes = "\n   ".join([note, *(_formula_comment(need) for need in needs)])
+            struct = f"{name}_{_STRUCTS[side]}"
+            text += f"\n{_defines(ranges)}\n/* {notes} */\ntypedef struct {struct} {{\n{_struct(rows)}\n}} {struct};\n"
+    return text + _shapes(model) if any("dimensions" in tensor for tensor in model["outputs"]) else text
+
+
+def _shapes(model: dict[str, Any]) -> str:
+    name, given, found = model["name"], sizes_of(model, "inputs"), sizes_of(model, "outputs")
+    sizes = {x["name"]: f"sizes->{x['member']}" for x in given} | {x["name"]: f"found->{x['member']}" for x in found}
+
+    def extent(form: Any, most: int) -> str:
+        text = f"tw_size_within({formula(form, sizes)}, {most})" if names_in(form) else str(most)
+        return f"found ? {text} : {most}" if any(x["name"] in names_in(form) for x in found) else text
+
+    shaped = [tensor for tensor in model["outputs"] if tensor["shape"]]
+    rows = (", ".join(map(extent, t.get("dimensions", t["shape"]), t["shape"])) for t in shaped)
+    parameters = {"sizes": f"const {name}_sizes *sizes"} if given else {}
+    parameters |= {"found": f"const {name}_found *found"} if found else {}
+    return rendered(
+        "shapes.h",
+        name=name,
+        members=_struct([f"size_t {tensor['member']}[{len(tensor['shape'])}];" for tensor in shaped]),
+        room=" With NULL for `found`, the room that each must have." * bool(found),
+        parameters=", ".join(parameters.values()),
+        rows="".join(f"        {{{row}}},\n" for row in rows),
+        unused=", ".join(f"(void){parameter}" for parameter in parameters),
+    )
+
+
+def _formula_comment(text: str) -> str:
+    """As `comment`, but with the signs of arithmetic."""
+    return "".join(part if part in "<>%'" else comment(part) for part in re.split("([<>%'])", text.replace("*", " x ")))
+
+
+def _tensor(model: dict[str, Any], tensor: dict[str, Any]) -> str:
+    notes = [f"{tensor['name']}: {tensor['dtype']}{shape_words(model, tensor).replace('*', ' x ')}"]
     if quantization := tensor.get("quantization"):
         notes.append(f"scale {quantization['scale']:.9g}, zero point {quantization['zero_point']}")
     if "pool" in tensor:

@@ -1,6 +1,7 @@
 """What a self-test expects of a model. It comes from the evaluator, so the library never vouches for itself."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from tilewright.cache import cache_key, recall, remember
 from tilewright.errors import IndexOutOfRange
 from tilewright.graph import Graph, KernelGraph, Node, Value, evaluate_values
 from tilewright.graph.outline import outline
+from tilewright.graph.trial_sizes import Choice, small_sizes, usual_inputs
 from tilewright.targets import Target
 from tilewright.tensor import Array, DType, Op, Opcode, stage_runs, walk
 
@@ -30,29 +32,40 @@ class Samples:
 
 
 @dataclass(frozen=True)
-class Expectation:
+class Case:
+    sizes: list[int]
+    """Those that the caller gives."""
+    counts: list[int]
+    """Of each input's elements."""
     usual: list[float | None]
     """For each input, the value that it is given throughout, if any."""
     largest_index: int
     outputs: list[Samples] | None
-    """None if an index is out of range."""
+    """None if the call fails. Any sizes that depend on data follow the outputs, as one more."""
+
+
+Expectation = list[Case]
 
 
 def expectation(kernels: KernelGraph, target: Target) -> Expectation:
-    """Wide integers are 0 or 1, or all 0 if that is out of range. If that is too, the test expects the error."""
     graph, tolerance = kernels.graph, tolerance_of(kernels.graph, target)
     found: Expectation | None = recall(key := cache_key("self-test", outline(kernels), tolerance))
-    if found:
-        return found
-    outputs, inputs = None, [graph.values[name] for name in graph.inputs]
+    if not found:
+        remember(key, found := [_case(graph, sizes, tolerance) for sizes in small_sizes(graph)])
+    return found
+
+
+def _case(graph: Graph, sizes: Choice, tolerance: float) -> Case:
+    """Wide integers are 0 or 1, or all 0 if that is out of range. If that is too, the test expects the error."""
+    outputs, inputs = None, usual_inputs(graph, sizes)
     too_slow = sum(stage_runs(node.dag) for node in graph.nodes) > _MOST_STAGE_RUNS
     for largest_index in (0,) if too_slow else (1, 0):
         arrays = [_generated(value, seed(n), largest_index) for n, value in enumerate(inputs)]
         with contextlib.suppress(IndexOutOfRange):
             outputs = [] if too_slow else [_sampled(x, tolerance) for x in known_outputs(graph, arrays, tolerance)]
             break
-    remember(key, found := Expectation([value.usual for value in inputs], largest_index, outputs))
-    return found
+    counts = [math.prod(value.shape) for value in inputs]
+    return Case(list(sizes.values()), counts, [value.usual for value in inputs], largest_index, outputs)
 
 
 def seed(position: int) -> int:
@@ -93,7 +106,10 @@ def known_outputs(graph: Graph, inputs: Sequence[Array], tolerance: float) -> li
         for nudge in (_NUDGE, -_NUDGE):
             rng = np.random.default_rng(0)
             nudged = {name: _nudged(array, nudge, rng) for name, array in (weights | given).items()}
-            for own, other in zip(known, _outputs(graph, nudged), strict=True):
+            others = _outputs(graph, nudged)
+            if [x.size for x in known] != [x.size for x in others]:
+                return [np.full(x.size, np.nan) for x in known]
+            for own, other in zip(known, others, strict=True):
                 finite = np.isfinite(own)
                 with np.errstate(invalid="ignore"):
                     own[~(np.abs(own - other) <= tolerance / 2 * np.abs(own[finite]).max(initial=0))] = np.nan
@@ -111,7 +127,7 @@ def tolerance_of(graph: Graph, target: Target) -> float:
 
 def _outputs(graph: Graph, given: dict[str, Array]) -> list[Array]:
     values = evaluate_values(graph, given, quick=True)
-    return [values[name].astype(np.float64).ravel() for name in graph.outputs]
+    return [values[name].astype(np.float64).ravel() for name in graph.results]
 
 
 def _decides(graph: Graph, node: Node) -> bool:

@@ -7,13 +7,19 @@ from tilewright.build.c_text import members
 from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_features
 from tilewright.codegen.link import Toolset
+from tilewright.graph import Graph
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Program
 from tilewright.targets import Pool, Target
+from tilewright.tensor import Symbol
+from tilewright.tensor.sizes import size_to_json
 
 FORMAT = 1
 Manifest = dict[str, Any]
+SIZES = "sizes"
+"""The member of a model's `inputs` or `outputs` that points to its sizes."""
+_KINDS = {"inputs": "given", "outputs": "found"}
 
 # With the package on the include path, a header of one of these names would hide the C library's.
 _SYSTEM_HEADERS = {"assert", "complex", "ctype", "endian", "errno", "features", "float", "limits", "locale", "malloc"}
@@ -49,6 +55,16 @@ def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
     }
 
 
+def sizes_of(model: dict[str, Any], side: str) -> list[dict[str, Any]]:
+    """Those that the last member of its "inputs" or its "outputs" points to."""
+    listed: list[dict[str, Any]] = model.get("sizes", {}).get(_KINDS[side], [])
+    return listed
+
+
+def struct_members(model: dict[str, Any], side: str) -> list[str]:
+    return [*(tensor["member"] for tensor in model[side]), *[SIZES] * bool(sizes_of(model, side))]
+
+
 def _pool(usage: PoolUsage) -> dict[str, Any]:
     return {"name": usage.pool.name, "kind": usage.pool.kind, "bytes": usage.bytes, "alignment": usage.pool.alignment}
 
@@ -60,22 +76,42 @@ def _owned_pool(usage: PoolUsage, plan: MemoryPlan) -> dict[str, Any]:
 
 
 def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
-    def tensors(data: tuple[Datum, ...]) -> list[dict[str, Any]]:
-        named = zip(data, members(datum.name for datum in data), strict=True)
+    def tensors(data: tuple[Datum, ...], count: int) -> list[dict[str, Any]]:
+        """A datum after the first `count` holds the sizes."""
+        taken = [SIZES] * (len(data) - count)
+        named = zip(data, members([*taken, *(datum.name for datum in data[:count])])[len(taken) :], strict=False)
         return [_tensor(datum, program, layout) | {"member": member} for datum, member in named]
 
+    graph = program.model.graph.graph
     return {
         "name": program.model.name,
-        "inputs": tensors(program.inputs),
-        "outputs": tensors(program.outputs),
+        "inputs": tensors(program.inputs, len(graph.inputs)),
+        "outputs": tensors(program.outputs, len(graph.outputs)),
+        **({"sizes": _sizes(graph)} if graph.given or graph.bounded else {}),
         "stateful": bool(program.states),
         "steps": [step.name for step in program.steps],
     }
 
 
+def _sizes(graph: Graph) -> dict[str, Any]:
+    def ranged(symbol: Symbol) -> dict[str, Any]:
+        return {"name": symbol.name, "least": int(symbol.least), "most": int(symbol.most)}
+
+    shown = (*graph.given, *graph.found)
+    member = dict(zip(shown, members(symbol.name for symbol in shown), strict=True))
+    return {
+        "given": [ranged(x) | {"typical": n, "member": member[x]} for x, n in graph.valid_sizes().items()],
+        "found": [ranged(x) | {"member": member[x]} for x in graph.found],
+        "inner": [ranged(x) for x in graph.bounded if x not in shown],
+        "conditions": [{"margin": size_to_json(x.margin), "text": x.text} for x in graph.conditions],
+    }
+
+
 def _tensor(datum: Datum, program: Program, layout: MemoryLayout) -> dict[str, Any]:
     value = program.values[datum.name]
-    entry: dict[str, Any] = {"name": datum.name, "dtype": value.dtype.value, "shape": [int(n) for n in value.shape]}
+    entry: dict[str, Any] = {"name": datum.name, "dtype": value.dtype.value, "shape": list(value.largest_shape)}
+    if value.varies:
+        entry["dimensions"] = [size_to_json(extent) for extent in value.shape]
     if value.quantization:
         scale, zero_point = value.quantization.scale, value.quantization.zero_point
         entry["quantization"] = {"scale": float(scale), "zero_point": int(zero_point)}

@@ -78,6 +78,7 @@ def report_text(
         cells = (latency, latency.device or "not measured: an estimate") if latency else ("", "not measured")
         lines.append(_row(model["name"], len(model["steps"]), *cells))
     lines += [
+        *_size_lines(manifest),
         "",
         "| Pool | Kind | Supplied by | Bytes | Lower bound | Limit | Fullest at |",
         "|---|---|---|---|---|---|---|",
@@ -88,6 +89,18 @@ def report_text(
         sizes = ("none" if size is None else f"{size:,}" for size in (usage.bytes, usage.lower_bound, pool.limit))
         lines.append(_row(pool.name, pool.kind, "the library" if pool.is_owned else "the caller", *sizes, peak))
     return "\n".join([*lines, *_check_lines(checks)]) + "\n"
+
+
+def _size_lines(manifest: Manifest) -> list[str]:
+    kinds = {"given": "the caller", "found": "the data, and returned", "inner": "the data"}
+    rows = [
+        _row(model["name"], size["name"], f"{size['least']}..{size['most']}", size.get("typical", ""), source)
+        for model in manifest["models"]
+        for kind, source in kinds.items()
+        for size in model.get("sizes", {}).get(kind, ())
+    ]
+    note = "Latency is for the typical sizes, and memory for the greatest."
+    return ["", note, "", "| Model | Size | Range | Typical | Set by |", "|---|---|---|---|---|", *rows] if rows else []
 
 
 def _check_lines(checks: Mapping[str, Sequence[KernelCheck]]) -> list[str]:

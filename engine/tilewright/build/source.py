@@ -7,7 +7,8 @@ from pathlib import Path
 from tilewright.build.c_text import comment, rendered
 from tilewright.build.contents import Contents
 from tilewright.build.entry import registry
-from tilewright.build.manifest import Manifest, describe
+from tilewright.build.manifest import Manifest, describe, struct_members
+from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.build.weights import Weights, crc_source
 from tilewright.codegen.c.portable import portable_source
 from tilewright.memory.layout import MemoryLayout
@@ -58,8 +59,8 @@ class _Calls:
         self.program: Program = layout.programs[number]
         model, supplied = manifest["models"][number], [usage.pool for usage in layout.supplied_pools]
         spaces: list[Pool | Datum] = [*self.program.inputs, *self.program.outputs, *supplied]
-        groups = {"inputs": model["inputs"], "outputs": model["outputs"], "pools": self.pools}
-        members = [(group, entry["member"]) for group, entries in groups.items() for entry in entries]
+        members = [(side, member) for side in ("inputs", "outputs") for member in struct_members(model, side)]
+        members += [("pools", pool["member"]) for pool in self.pools]
         self.given = dict(zip(spaces, members, strict=True))
         self.bases = {space: f"{group}->{member}" for space, (group, member) in self.given.items()}
         self.bases |= {usage.pool: f"&tw_pool{n}" for n, usage in enumerate(layout.owned_pools)}
@@ -93,12 +94,15 @@ class _Calls:
         if step.built:
             places = ", ".join(map(self._place, step.arguments))
             conditions.append(f"(status = tw_step({step.built.symbol}, (void *[]){{{places}}})) != TW_OK")
-            action = "return status;"
+            action = f"return {STATUSES.get(step.kernel.failure if step.kernel else '', 'status')};"
         else:
             goal, source = self._place(step.writes[0]), self._place(step.reads[0])
             if goal == source:
                 return []
-            action = f"memmove({goal}, {source}, {step.writes[0].bytes});"
+            length = str(step.writes[0].bytes)
+            if step.varying:
+                length = owned_bytes(self.program.model.graph.graph, step.varying, "((const int32_t *)inputs->sizes)")
+            action = f"memmove({goal}, {source}, {length});"
         lines = [f"if ({' && '.join(conditions)})", f"    {action}"] if conditions else [action]
         return [f"/* {comment(step.name)} */", *lines]
 

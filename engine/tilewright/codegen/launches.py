@@ -13,6 +13,8 @@ from tilewright.lowering.ir import Function, Launch
 from tilewright.targets import WARP, Gpu, rounded_up
 
 STATUS_OFFSET = 0
+STATUS_OFFSETS = {"index": STATUS_OFFSET, "size": 4, "bound": 8}
+"""A library has a status word for each of a kernel's kinds of `failure`."""
 FIRST_OFFSET = 256
 """Where data may start."""
 
@@ -61,9 +63,11 @@ def entry_name(symbol: str, number: int) -> str:
     return f"{symbol}_{number}"
 
 
-def commands(function: Function, symbol: str, offsets: Sequence[int], guard: int = 0) -> list[Command]:
+def commands(
+    function: Function, symbol: str, offsets: Sequence[int], guard: int = 0, status: int = STATUS_OFFSET
+) -> list[Command]:
     return [
-        Command(symbol, entry_name(symbol, number), launch.blocks, launch.threads, (*offsets, STATUS_OFFSET, guard))
+        Command(symbol, entry_name(symbol, number), launch.blocks, launch.threads, (*offsets, status, guard))
         for number, launch in enumerate(function.launches)
     ]
 

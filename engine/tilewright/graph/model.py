@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Literal
 
-from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, room_for, symbols_in
+from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, bounds_of, room_for, size_at, symbols_in
 from tilewright.tensor.conditions import Condition, nearest_sizes
 
 GIVEN_SIZES, FOUND_SIZES = "sizes:given", "sizes:found"
@@ -59,6 +59,13 @@ class Value:
     @property
     def bytes(self) -> int:
         return self.size * self.dtype.bytes
+
+    @property
+    def largest_shape(self) -> Shape:
+        return tuple(int(bounds_of(extent)[1]) for extent in self.shape)
+
+    def shape_at(self, sizes: Mapping[Symbol, int]) -> Shape:
+        return tuple(size_at(extent, sizes) for extent in self.shape)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +137,12 @@ class Graph:
         symbols = dict.fromkeys((*self.given, *(symbol for node in self.nodes for symbol in node.symbols)))
         margins = {margin for node in self.nodes if node.guard is None for margin in node.margins}
         return nearest_sizes({x: x.typical for x in symbols}, margins.union(x.margin for x in self.conditions))
+
+    @property
+    def bounded(self) -> tuple[Symbol, ...]:
+        """Every size that depends on data, whether or not an output shows it."""
+        every = symbols_in(extent for value in self.values.values() for extent in value.shape)
+        return tuple(symbol for symbol in every if symbol not in self.given)
 
     def valid_sizes(self, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:
         """The given sizes nearest those wanted, by default the typical ones, at which the model runs."""

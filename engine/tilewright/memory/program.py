@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tilewright.codegen.kernel import LoweredKernel
-from tilewright.graph import Kernel, KernelGraph, initial_name
+from tilewright.graph import Kernel, KernelGraph, Value, initial_name
 from tilewright.lowering.packing import Packing
 from tilewright.memory.copies import Run, copied_runs
 from tilewright.targets import VECTOR_BYTES
@@ -78,6 +78,8 @@ class Step:
     kernel: Kernel | None = None
     built: LoweredKernel | None = None
     nodes: tuple[str, ...] = ()
+    varying: Value | None = None
+    """The input or output that is copied, if its size varies. The step then reads the caller's sizes too, if any."""
 
     @property
     def arguments(self) -> tuple[Datum, ...]:
@@ -175,6 +177,14 @@ class Program:
             name, nodes = (kernel.name, kernel.nodes) if kernel else (f"copy to {destination.name}", ())
             self.steps.append(Step(name, (source,), (destination,), guard=self._guard(kernel), nodes=nodes))
 
+    def _pass(self, source: Datum, destination: Datum, value: Value) -> None:
+        """A copy from or to the caller, who may own only as many bytes as this call's sizes need."""
+        if not value.varies:
+            self._copy(source, destination)
+        elif destination.bytes:
+            reads = (source, *self.inputs[len(self.model.graph.graph.inputs) :])
+            self.steps.append(Step(f"copy to {destination.name}", reads, (destination,), varying=value))
+
     def _guard(self, kernel: Kernel | None) -> Datum | None:
         return None if kernel is None or kernel.guard is None else self._value(kernel.guard)
 
@@ -182,7 +192,7 @@ class Program:
         for given in self.inputs:
             if given.name in self._pooled:
                 self._data[given.name] = self.pooled[given] = Datum(given.name, "activation", given.bytes)
-                self._copy(given, self.pooled[given])
+                self._pass(given, self.pooled[given], self.values[given.name])
 
     def _call(self, kernel: Kernel) -> None:
         built = self.model.kernels.get(kernel.workload)
@@ -239,7 +249,7 @@ class Program:
             if self._can_move(value, wanted.bytes):
                 self.views.put(self.views.root(value), wanted)
                 continue
-            self._copy(value, wanted)
+            self._pass(value, wanted, self.values[wanted.name])
             if wanted.name in self._pooled and self.views.root(value).kind == "activation":
                 self.pooled[wanted] = value
 

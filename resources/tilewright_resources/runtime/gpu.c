@@ -4,7 +4,8 @@
 
 #define TRY(call) (void)(status == TW_OK && (status = (call)))
 
-static const int32_t no_failure = 0; /* for the status word, which is the first in the device's memory */
+/* For the status words, which come first in the device's memory: those of an index, a size and a bound. */
+static const int32_t no_failure[3] = {0};
 
 #ifdef _WIN32
 static void watch_for_exit(tw_gpu *gpu) { (void)gpu; }
@@ -64,7 +65,7 @@ static int32_t prepare(tw_gpu *gpu) {
     for (uint32_t n = 0; n < gpu->module_count; n++) TRY(driver->load(gpu->sources[n], &gpu->modules[n]));
     for (tw_gpu_program *p = gpu->programs; p < gpu->programs + gpu->program_count; p++)
         if (p->command_count) TRY(driver->record(gpu->memory, gpu->modules, p->commands, p->command_count, &p->sequence));
-    TRY(driver->transfer(gpu->memory, 0, (void *)&no_failure, sizeof no_failure, TW_UPLOAD, stream));
+    TRY(driver->transfer(gpu->memory, 0, (void *)no_failure, sizeof no_failure, TW_UPLOAD, stream));
     for (const tw_passage *c = gpu->constants; c < gpu->constants + gpu->constant_count; c++)
         TRY(driver->transfer(gpu->memory, c->offset, gpu->owned[c->index], c->bytes, TW_UPLOAD, stream));
     TRY(driver->wait(stream));
@@ -83,12 +84,21 @@ static int are_given(const tw_gpu_call *call, const tw_passage *passages, uint32
     return 1;
 }
 
-static int32_t pass(tw_gpu *gpu, const tw_gpu_call *call, const tw_passage *passages, uint32_t count, int32_t way) {
+static const int32_t *sizes_of(const tw_gpu_call *call, const tw_gpu_program *program) {
+    for (uint32_t n = 0; n < program->arrival_count; n++)
+        if (program->arrivals[n].holds_sizes) return end_of(call, &program->arrivals[n]);
+    return NULL;
+}
+
+static int32_t pass(tw_gpu *gpu, const tw_gpu_call *call, const int32_t *sizes, const tw_passage *passages,
+                    uint32_t count, int32_t way) {
     int32_t status = TW_OK;
     void *stream = call->on_device ? call->stream : gpu->facts.stream;
-    if (call->on_device) way += TW_COPY_IN;
-    for (const tw_passage *p = passages; p < passages + count; p++)
-        TRY(gpu->driver()->transfer(gpu->memory, p->offset, end_of(call, p), p->bytes, way, stream));
+    for (const tw_passage *p = passages; p < passages + count; p++) {
+        uint64_t bytes = p->length ? p->length(sizes) : p->bytes;
+        int32_t direction = call->on_device && !p->holds_sizes ? way + TW_COPY_IN : way;
+        if (bytes) TRY(gpu->driver()->transfer(gpu->memory, p->offset, end_of(call, p), bytes, direction, stream));
+    }
     return status;
 }
 
@@ -109,29 +119,32 @@ static int32_t time_steps(tw_gpu *gpu, const tw_gpu_program *program, double *se
 /* Waits even after a failure, as a transfer that is under way may still be using the caller's memory. */
 static int32_t finish(tw_gpu *gpu, void *stream, int32_t status) {
     const tw_driver *driver = gpu->driver();
-    int32_t failed = 0;
-    if (gpu->checks_indices) TRY(driver->transfer(gpu->memory, 0, &failed, sizeof failed, TW_DOWNLOAD, stream));
+    int32_t failed[3] = {0};
+    if (gpu->checks_indices) TRY(driver->transfer(gpu->memory, 0, failed, sizeof failed, TW_DOWNLOAD, stream));
     int32_t waited = driver->wait(stream);
     TRY(waited);
-    if (!failed) return status;
-    TRY(driver->transfer(gpu->memory, 0, (void *)&no_failure, sizeof no_failure, TW_UPLOAD, stream));
+    if (!(failed[0] | failed[1] | failed[2])) return status;
+    TRY(driver->transfer(gpu->memory, 0, (void *)no_failure, sizeof no_failure, TW_UPLOAD, stream));
     TRY(driver->wait(stream));
-    return status == TW_OK ? TW_INDEX_OUT_OF_RANGE : status;
+    /* Later kernels run after one has failed, and may fail in turn, so the likeliest first cause is told. */
+    return status != TW_OK ? status : failed[2] ? TW_OVER_BOUND : failed[1] ? TW_BAD_SIZE : TW_INDEX_OUT_OF_RANGE;
 }
 
 int32_t tw_gpu_run(tw_gpu *gpu, uint32_t number, const tw_gpu_call *call) {
     const tw_gpu_program *program = &gpu->programs[number];
     if (!are_given(call, program->arrivals, program->arrival_count)) return TW_BAD_POINTER;
     if (!are_given(call, program->departures, program->departure_count)) return TW_BAD_POINTER;
+    const int32_t *sizes = sizes_of(call, program);
+    if (program->takes && !program->takes(sizes)) return TW_BAD_SIZE;
     if (!program->command_count && !program->departure_count) return TW_OK;
     if (!take_turn(gpu)) return TW_GPU_FAILED;
     int32_t status = prepare(gpu);
     if (status != TW_OK) return end_turn(gpu, status);
     void *stream = call->on_device ? call->stream : gpu->facts.stream;
-    TRY(pass(gpu, call, program->arrivals, program->arrival_count, TW_UPLOAD));
+    TRY(pass(gpu, call, sizes, program->arrivals, program->arrival_count, TW_UPLOAD));
     if (call->seconds) TRY(time_steps(gpu, program, call->seconds));
     else if (program->sequence) TRY(gpu->driver()->play(program->sequence, stream));
-    TRY(pass(gpu, call, program->departures, program->departure_count, TW_DOWNLOAD));
+    TRY(pass(gpu, call, sizes, program->departures, program->departure_count, TW_DOWNLOAD));
     return end_turn(gpu, call->on_device ? status : finish(gpu, stream, status));
 }
 

@@ -12,6 +12,8 @@ enum { TW_INPUTS, TW_OUTPUTS, TW_POOLS, TW_OWNED, TW_GROUPS };
 typedef struct {
     uint32_t group, index;
     uint64_t offset, bytes;
+    size_t (*length)(const int32_t *sizes); /* if not NULL, how many of the bytes pass in a call */
+    int32_t holds_sizes;                    /* the caller's sizes, which are always in the host's memory */
 } tw_passage;
 
 typedef struct {
@@ -20,6 +22,7 @@ typedef struct {
     const uint32_t *step_ends; /* for each of the manifest's steps, the number of commands up to its end */
     uint32_t arrival_count, departure_count, command_count, step_count;
     void *sequence;
+    int (*takes)(const int32_t *sizes); /* NULL if the caller gives none */
 } tw_gpu_program;
 
 typedef struct {

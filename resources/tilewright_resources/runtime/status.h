@@ -16,7 +16,9 @@ enum {
     TW_REGISTRY_FULL = 10,
     TW_BUFFER_TOO_SMALL = 11,
     TW_NO_GPU = 12,            /* the library is for a GPU, and there is no driver or no device */
-    TW_GPU_FAILED = 13         /* a call of the GPU's driver failed */
+    TW_GPU_FAILED = 13,        /* a call of the GPU's driver failed */
+    TW_BAD_SIZE = 14,          /* a size is out of its range, or the model's tensors do not fit together at it */
+    TW_OVER_BOUND = 15         /* a size that depends on data has passed its bound; the outputs are unspecified */
 };
 
 #endif

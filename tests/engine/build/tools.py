@@ -36,11 +36,12 @@ def build(source, output, *libraries, flags=(), compiler="cc"):
     return output
 
 
-def run_fenced(package, inputs):
+def run_fenced(package, inputs, shapes=None):
     """The first model's outputs, with pools of exactly the stated size that start as NaNs. See programs/fenced.c."""
     manifest = json.loads((package / "manifest.json").read_bytes())
     model, program = manifest["models"][0], build(PROGRAMS / "fenced.c", package.with_name("fenced"), flags=["-O1"])
-    outputs = [np.empty(tensor["shape"], tensor["dtype"]) for tensor in model["outputs"]]
+    shapes = shapes or [tensor["shape"] for tensor in model["outputs"]]
+    outputs = [np.empty(shape, tensor["dtype"]) for shape, tensor in zip(shapes, model["outputs"], strict=True)]
     words = [package / manifest["library"], f"{model['name']}_reset", f"{model['name']}_run"]
     words += [f"{kind}{array.nbytes}" for kind, arrays in (("i", inputs), ("o", outputs)) for array in arrays]
     words += [f"p{pool['bytes']}" for pool in manifest["pools"]]

@@ -16,7 +16,7 @@ import numpy as np
 from tilewright.build.contents import Contents
 from tilewright.build.header import header_source
 from tilewright.build.library import build_library
-from tilewright.build.manifest import Manifest, describe
+from tilewright.build.manifest import Manifest, describe, struct_members
 from tilewright.build.source import write_source
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench
@@ -25,9 +25,10 @@ from tilewright.devices.boards.firmware import MONITOR
 from tilewright.devices.boards.image import link_files
 from tilewright.devices.boards.monitor import Monitor
 from tilewright.errors import IndexOutOfRange, UserError
+from tilewright.graph import FOUND_SIZES, given_sizes
 from tilewright.targets import rounded_up
 from tilewright.temporary import temporary_folder
-from tilewright.tensor import Array, DType, bytes_of
+from tilewright.tensor import Array, Sizes, Symbol, bytes_of
 from tilewright.workers.worker import Result, WorkerLost
 from tilewright_resources.loader import RunError
 
@@ -44,7 +45,11 @@ class BoardRunner:
         manifest = describe(contents, _NAME, 0)
         (entry,), pools = manifest["models"], manifest["pools"]
         self._dags = [step.kernel.workload.dag for step in contents.layout.programs[0].steps if step.kernel]
-        sizes = [(_bytes(t), DType(t["dtype"]).bytes) for t in (*entry["inputs"], *entry["outputs"])]
+        graph = self._graph = contents.graphs[0].graph
+        sizes = [
+            (value.bytes, value.dtype.bytes)
+            for value in map(graph.values.__getitem__, (*graph.arguments, *graph.results))
+        ]
         places, end = [], greeting.arena_address + 1
         for size, alignment in [*sizes, *((pool["bytes"], pool["alignment"]) for pool in pools)]:
             places.append(rounded_up(end, max(alignment, tools.target.alignment)))
@@ -59,8 +64,8 @@ class BoardRunner:
                 f"{greeting.board} has {greeting.arena_bytes:,}; export it and link it into your own firmware"
             )
         offsets = iter(place - greeting.arena_address for place in places)
-        self._inputs = [next(offsets) for _ in entry["inputs"]]
-        self._outputs = [(next(offsets), tensor) for tensor in entry["outputs"]]
+        self._inputs = [next(offsets) for _ in graph.arguments]
+        self._outputs = {name: next(offsets) for name in graph.results}
         self._state_sizes = {at: p["bytes"] for at, p in zip(offsets, pools, strict=True) if p["kind"] == "state"}
         self.reset()
 
@@ -75,9 +80,16 @@ class BoardRunner:
     def run(self, inputs: Sequence[Array]) -> dict[str, Array]:
         def work(monitor: Monitor) -> tuple[dict[str, Array], dict[int, bytes]]:
             self._call(monitor)
-            outputs = {t["name"]: _array(t, monitor.fetch(at, _bytes(t))) for at, t in self._outputs}
-            return outputs, self._state_in(monitor)
+            found = fetched(monitor, FOUND_SIZES, {}).tolist() if graph.found else []
+            sizes = self._sizes(inputs) | dict(zip(graph.found, found, strict=True))
+            return {name: fetched(monitor, name, sizes) for name in graph.outputs}, self._state_in(monitor)
 
+        def fetched(monitor: Monitor, name: str, sizes: Sizes) -> Array:
+            shape, dtype = graph.values[name].shape_at(sizes), graph.values[name].dtype
+            data = monitor.fetch(self._outputs[name], math.prod(shape) * dtype.bytes)
+            return np.frombuffer(bytearray(data), dtype.numpy).reshape(shape)
+
+        graph = self._graph
         outputs, self._state = self._attempt(_RUN, inputs, work)
         return outputs
 
@@ -92,7 +104,16 @@ class BoardRunner:
 
         return self._attempt(_RUN, inputs, work)
 
+    def _sizes(self, inputs: Sequence[Array]) -> dict[Symbol, int]:
+        graph = self._graph
+        return (
+            given_sizes(graph, {n: x.shape for n, x in zip(graph.inputs, inputs, strict=True)}) if graph.given else {}
+        )
+
     def _attempt(self, command: int, inputs: Sequence[Array], work: Callable[[Monitor], Result]) -> Result:
+        if command == _RUN and (sizes := self._sizes(inputs)):
+            inputs = [*inputs, np.array([sizes[symbol] for symbol in self._graph.given], np.int32)]
+
         def installed(monitor: Monitor) -> Result:
             monitor.ensure(self._image.address - monitor.greeting.arena_address, self._image.data)
             given = {at: bytes_of(array).tobytes() for at, array in zip(self._inputs, inputs, strict=False)}
@@ -117,16 +138,8 @@ class BoardRunner:
         return {at: monitor.fetch(at, size) for at, size in self._state_sizes.items()}
 
 
-def _bytes(tensor: Manifest) -> int:
-    return int(math.prod(tensor["shape"])) * DType(tensor["dtype"]).bytes
-
-
-def _array(tensor: Manifest, data: bytes) -> Array:
-    return np.frombuffer(bytearray(data), DType(tensor["dtype"]).numpy).reshape(tensor["shape"])
-
-
 def _caller(bench: BoardBench, entry: Manifest, places: Sequence[int], folder: Path) -> Path:
-    counts = [f"-DINPUTS={len(entry['inputs'])}", f"-DOUTPUTS={len(entry['outputs'])}"]
+    counts = [f"-D{side.upper()}={len(struct_members(entry, side))}" for side in ("inputs", "outputs")]
     Toolset(bench.target).compile(
         MONITOR / "library.c", folder / "caller.o", [*counts, f"-DPLACES={','.join(map(hex, places))}"]
     )
