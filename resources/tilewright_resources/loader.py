@@ -191,7 +191,8 @@ class _Sizing:
     """What inputs of some shapes call for: the sizes by name and as the library takes them, and the outputs' shapes."""
 
     def __init__(self, model: Model, shapes: Sequence[Sequence[int]]) -> None:
-        given, owners = model.sizes.get("given", []), {}
+        given = model.sizes.get("given", [])
+        owners: dict[str, str] = {}
         self.values: dict[str, int] = {}
         for entry, shape in zip(model.inputs, shapes, strict=True):
             forms = _dimensions(entry)
