@@ -138,7 +138,7 @@ def _check(model: dict[str, Any], member: str, place: str, dtype: str, known: Sa
         return ""
     rows = "".join(f"            {{{i}, {value!r}}},\n" for i, value in known.values.items())
     return (
-        f"    {{\n        static const sample known[] = {{\n{rows}        }};\n"
-        f'        failed |= differs("{model["name"]}: {member}", {place}, {dtype.upper()}, known, '
+        f"    {{\n        static const sample known_{member}[] = {{\n{rows}        }};\n"
+        f'        failed |= differs("{model["name"]}: {member}", {place}, {dtype.upper()}, known_{member}, '
         f"{len(known.values)}, {known.allowed!r});\n    }}\n"
     )

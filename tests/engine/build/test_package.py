@@ -233,5 +233,5 @@ def test_the_users_own_compiler_is_used_and_a_missing_one_is_explained(tmp_path)
 def test_the_self_test_takes_the_branch_that_fits_the_shapes(tmp_path):
     graph = Case(parsed(RATES), {"x": np.zeros(4, "float32"), "rate": np.array(0)}).graph()
     export_compiled([compiled(graph, HOST)], HOST, 1, tmp_path, graph.name)
-    assert ': y", out_y' in (tmp_path / "selftest.c").read_text()
+    assert "known_y" in (tmp_path / "selftest.c").read_text()
     assert run(build(tmp_path / "selftest.c", tmp_path / "selftest", tmp_path / "libmodel.so")) == "passed\n"
