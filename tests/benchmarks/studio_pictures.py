@@ -123,7 +123,7 @@ def every_view(studio, options):
             studio.settle(600)
         for size, theme in itertools.product(SIZES, ("light", "dark")):
             arrange(studio, size, theme)
-            for panel in workspace.panels[1:]:
+            for panel in workspace.panels:
                 studio.show(panel)
                 take(studio, options.every_view / f"{Path(name).stem}-{size[0]}-{theme}-{panel.title}.png")
         studio.window.close_page(workspace)

@@ -5,7 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from PySide6.QtCore import QSignalBlocker, QSize, QTimer, Signal
-from PySide6.QtWidgets import QComboBox, QProgressBar, QSpinBox, QToolBar, QWidget
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QProgressBar, QSpinBox, QToolBar, QWidget
 
 from tilewright.api import device_list
 from tilewright.api.precision import precision_name
@@ -18,7 +19,7 @@ from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.theme import set_symbol
 from tilewright_app.studio.tuning import Tuning
-from tilewright_app.studio.widgets.controls import Line, button, label, plain_tip
+from tilewright_app.studio.widgets.controls import Choice, Line, button, label, plain_tip
 
 WEEK = 7 * 24 * 3600
 
@@ -32,7 +33,7 @@ class Controls(QToolBar):
         self.setContentsMargins(3, 3, 3, 0)
         self.tuning, self.surveying, self.document = tuning, surveying, tuning.document
         self.setIconSize(QSize(17, 17))
-        self.target, self.device, self.precision = QComboBox(), QComboBox(), QComboBox()
+        self.target, self.device, self.precision = Choice(), Choice(), Choice()
         self.threads = QSpinBox(minimum=1, maximum=max(64, os.cpu_count() or 1))
         self.threads.setKeyboardTracking(False)
         self.seconds = QSpinBox(minimum=1, maximum=WEEK, suffix=" s", singleStep=10)
@@ -73,16 +74,15 @@ class Controls(QToolBar):
             "Budget": self.seconds,
         }
         self._places = {}
+        self._withheld: set[QWidget] = set()
         for title, field in fields.items():
             field.setAccessibleName(title)
             self._places[field] = self.addWidget(label(f"  {title} ", "muted")), self.addWidget(field)
         self._offer(self.precision, False)
-        self.precision.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToContents)
         self.precision.setToolTip("Narrower arithmetic is faster and less exact; the Check panel shows its error")
         self.threads.setMaximumWidth(self.fontMetrics().horizontalAdvance("000") + 32)
-        for box in (self.target, self.device):
-            box.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-            box.setMinimumContentsLength(7)
+        self.target.setToolTip("The target: what the library is compiled for")
+        self.seconds.setToolTip("The budget: how long a tuning lasts")
         self.seconds.setMaximumWidth(self.fontMetrics().horizontalAdvance("00000 s") + 26)
         self.tune.setMinimumWidth(self.fontMetrics().horizontalAdvance("Resume") + 50)
         self.tune.setToolTip("Search for faster schedules, or pause the search (F5)")
@@ -95,8 +95,25 @@ class Controls(QToolBar):
             self.addWidget(widget)
 
     def _offer(self, field: QWidget, offered: bool) -> None:
-        for place in self._places[field]:
-            place.setVisible(offered)
+        self._withheld = self._withheld - {field} if offered else self._withheld | {field}
+
+    def _fit(self) -> None:
+        """Where room is short, the titles go, and then the fields that a tuning has locked. Export always stays."""
+        spare = [self._places[field][0] for field in (self.precision, self.seconds, self.device, self.target)]
+        for field in (self.seconds, self.precision, self.threads, self.device) if self.tuning.running else ():
+            spare += self._places[field]
+        own = {place: field not in self._withheld for field, places in self._places.items() for place in places}
+        shown = [place for place in self.actions() if own.get(place, place.isVisible())]
+        widths = {place: _width_of(self.widgetForAction(place)) for place in shown}
+        room = self.width() - self.fontMetrics().horizontalAdvance("000 s left · Searching")
+        while spare and sum(widths.values()) > room:
+            widths.pop(spare.pop(0), None)
+        for place in own:
+            place.setVisible(place in widths)
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self._fit()
+        super().resizeEvent(event)
 
     def toggle_tuning(self) -> None:
         if self.tuning.running:
@@ -143,8 +160,7 @@ class Controls(QToolBar):
         devices = ["automatic", *device_list.names(), machine.device or "automatic"]
         self.device.addItems(list(dict.fromkeys(devices)))
         self.device.setCurrentText(machine.device or "automatic")
-        for box in (self.target, self.device):
-            box.view().setMinimumWidth(box.view().sizeHintForColumn(0) + 24)
+        self._fit()
 
     def _use_device(self, index: int) -> None:
         """A device that cannot run the target at hand brings its own."""
@@ -203,6 +219,7 @@ class Controls(QToolBar):
             self.latency.setText(verdicts.brief(overview))
             self.latency.setToolTip(plain_tip("\n".join(verdicts.speed(overview)[:2])))
         self._show_activity()
+        self._fit()
 
     def _show_activity(self) -> None:
         tuning, latest = self.tuning, next(reversed(self.document.activities.values()), None)
@@ -220,3 +237,8 @@ class Controls(QToolBar):
         self.activity.say(text)
         self._progress_place.setVisible(share is not None)
         self.progress.setValue(round(1000 * min(1, share or 0)))
+
+
+def _width_of(tool: QWidget) -> int:
+    """With the gap after it."""
+    return min(max(tool.sizeHint().width(), tool.minimumWidth()), tool.maximumWidth()) + 3

@@ -20,19 +20,26 @@ from tilewright_app.studio.workspace import Workspace
 
 KEYS = """\
 Everywhere
-    Ctrl+S: save the project.  Ctrl+Shift+E: copy as a command.
-    Ctrl+1 … Ctrl+0, Ctrl+K: go to a panel.  Ctrl+Tab: next page.  Menu key: the context menu.
+    Ctrl+S: save the project.  Ctrl+Tab: next page.
+    Ctrl+Shift+E: copy as a command.
+    The View menu has the keys of the views.
+    Menu key: the context menu.
 Graphs
-    Arrows: select a neighbour.  Shift+arrows, wheel or drag: pan.
-    + and −, or Ctrl+wheel: zoom.  0: fit.  Enter: unfold, or show the loops.
+    Arrows: select a neighbour.  0: fit.
+    Shift+arrows, wheel or drag: pan.
+    + and −, or Ctrl+wheel: zoom.
+    Enter: unfold, or show the loops.
 Loop nest
-    Drag, or Alt+Up and Alt+Down: reorder.  Enter: the steps that apply.
+    Drag, or Alt+Up and Alt+Down: reorder.
+    Enter: the steps that apply.
     Left and Right: fold and unfold.
 Steps
-    Enter: edit.  Del: remove.  Alt+Up and Alt+Down: move.
+    Enter: edit.  Del: remove.
+    Alt+Up and Alt+Down: move.
 Memory
-    Left and Right: step through the kernels.  + and −: zoom.
-    Drag a buffer to another pool, or use the context menu, to pin it."""
+    Left and Right: step through the kernels.
+    + and −: zoom.
+    Drag a buffer to another pool to pin it."""
 
 
 class Pages(Protocol):

@@ -37,6 +37,7 @@ from tilewright_app.studio.theme import application_icon, set_symbol
 from tilewright_app.studio.welcome import Welcome
 from tilewright_app.studio.widgets.controls import plain_tip, plain_title
 from tilewright_app.studio.widgets.notice import Ways
+from tilewright_app.studio.widgets.screen import keep_on_screen
 from tilewright_app.studio.workspace import Workspace
 
 RECORDS_SUFFIXES = (".json", ".db", ".sqlite", ".sqlite3")
@@ -73,6 +74,7 @@ class Window(QMainWindow):
         self.setWindowTitle("Tilewright")
         if not self.restoreGeometry(Preferences().state("geometry")):
             self.resize(self.screen().availableSize() * (1 if self.screen().availableSize().width() < 1500 else 0.88))
+        keep_on_screen(self)
 
     @property
     def pages(self) -> list[QWidget | None]:

@@ -21,7 +21,7 @@ from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDialog
-from tilewright_app.studio.docks import KEYS, Docks
+from tilewright_app.studio.docks import Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
 from tilewright_app.studio.file_page import FilePage
@@ -46,6 +46,7 @@ from tilewright_app.studio.panels.search import SearchPanel
 from tilewright_app.studio.panels.tradeoff import TradeoffPanel
 from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.tuning import Tuning
+from tilewright_app.studio.views import VIEWS
 from tilewright_app.studio.widgets.controls import action, column, label
 from tilewright_app.studio.widgets.notice import Notice
 from tilewright_app.studio.widgets.plot import Plot
@@ -97,6 +98,7 @@ class Workspace(QWidget):
             self.history,
             self.library,
         ]
+        self.panels.sort(key=lambda panel: list(VIEWS).index(panel.title))
         self.docks = Docks(self._pages, self.panels)
         self._closed_page = label(f"{document.source.path.name} is not open.", "muted")
         self._closed_page.setAlignment(Qt.AlignmentFlag.AlignCenter)
@@ -113,7 +115,7 @@ class Workspace(QWidget):
         self.find_node = action(self, "Find a node", self._find, "magnify", "Ctrl+F")
         self.reload = action(self, "Read the file again", self.document.open, "refresh", "Ctrl+R")
         self.views = [
-            action(self, title, partial(self.docks.bring_forward, title, focus=True), keys=KEYS.get(title, ""))
+            action(self, title, partial(self.docks.bring_forward, title, focus=True), keys=VIEWS[title].keys)
             for title in self.docks.docks
         ]
         self.addActions(self.loops.commands)
@@ -250,7 +252,7 @@ class Workspace(QWidget):
 
     def _introduce_inspector(self) -> None:
         """At the first pick in the graph. After that the tab that the user has in front stays there."""
-        self.docks.docks[self.inspector.title].raise_()
+        self.docks.bring_forward(self.inspector.title)
 
     def _may_run(self, machine: Machine) -> bool:
         if not (is_allowed := self.consent.allows(machine)):
@@ -319,7 +321,6 @@ class Workspace(QWidget):
                 self.document.usual_export = command
                 self.exported.emit(command)
                 self.library.show_package(event.package)
-                self.library.notice.tell(f"Exported the library to {event.package.folder}")
                 self.docks.bring_forward(self.library.title)
             elif isinstance(event, events.Failed):
                 self._failed(event)

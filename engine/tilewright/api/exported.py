@@ -17,11 +17,11 @@ from tilewright.targets import Target, load_target, target_names
 __all__ = ["File", "Package", "SelfTest", "read_package", "self_test"]
 
 _PURPOSES = {
-    MANIFEST: "Its models, tensors and pools",
-    "example.c": "A program that runs each model once",
-    "selftest.c": "A program that checks the weights and the outputs",
+    MANIFEST: "Tensors and pools",
+    "example.c": "Runs each model",
+    "selftest.c": "Checks the results",
     "CMakeLists.txt": "For add_subdirectory",
-    "report.md": "Latency, memory, and how each kernel was checked",
+    "report.md": "Speed and memory",
 }
 
 
@@ -117,8 +117,8 @@ def _built_in(manifest: Manifest) -> Target:
 def _purposes(manifest: Manifest, name: str) -> Mapping[str, str]:
     library, static = manifest["library"], manifest["static_library"]
     own = {library: "The library, as C" if library.endswith(".c") else "The library"}
-    own.setdefault(static, "The same, to link statically")
-    own |= {manifest.get("header", ""): "Its header, for C and C++", f"{name}_loader.py": "A Python loader"}
+    own.setdefault(static, "The same, static")
+    own |= {manifest.get("header", ""): "For C and C++", f"{name}_loader.py": "A Python loader"}
     return own | _PURPOSES | {f"{name}Config.cmake": "For find_package"}
 
 

@@ -70,8 +70,18 @@ class Differences:
 
     @property
     def speedup(self) -> float | None:
-        """How many times as fast as the first the second is."""
-        first, second = self.first, self.second
+        """How many times as fast as the first the second is.
+
+        An estimate of a whole model is far rougher than the changes, so on one machine those count in its place.
+        """
+        first, second, costs = self.first, self.second, [change.cost for change in self.changes]
+        if first.latency and second.latency and first.key == second.key and first.measured != second.measured:
+            added = sum(cost or 0 for cost in costs)
+            pair = (
+                (first.latency, first.latency + added) if first.measured else (second.latency - added, second.latency)
+            )
+            if None not in costs and min(pair) > 0:
+                return pair[0] / pair[1]
         return (
             first.latency / second.latency if first.latency and second.latency and first.unit == second.unit else None
         )
@@ -81,8 +91,9 @@ class Differences:
         first, second, speedup = self.first, self.second, self.speedup
         if not (first.plan and second.plan):
             return f"{(second if first.plan else first).title.capitalize()} ended before it had a plan."
-        count = f"{len(self.changes)} of {len(self.changes) + self.unchanged}" if self.changes else "None"
-        schedules = f"{count} of the kernels' schedules differ." if count == "None" else f"{count} schedules differ."
+        if not self.changes and first.key == second.key:
+            return f"{second.title.capitalize()} has the same schedules as {first.title}."
+        schedules = f"Schedules differ in {len(self.changes)} of {len(self.changes) + self.unchanged} kernels."
         if speedup is None:
             return f"Their times do not compare. {schedules}"
         pace = f"{speedup:.2f}× as fast as" if speedup >= 1 else f"{1 / speedup:.2f}× as slow as"

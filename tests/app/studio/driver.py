@@ -104,7 +104,8 @@ class Studio:
     def __init__(self, size=(1366, 768), threads=1, db=None):
         self.db, self.machine = db, Machine(threads=threads)
         self.window = start(self.machine, db)
-        self.window.resize(*size)
+        if size:
+            self.window.resize(*size)
         self.window.activateWindow()
         pause(0.02)
 

@@ -30,7 +30,7 @@ def test_a_dropped_model_is_tuned_and_exported(studio, dense, tmp_path):
     type_into(dialog.folder, str(tmp_path / "my library"))
     click(dialog.confirm)
     studio.settle()
-    assert "Exported" in workspace.library.notice.message.text()
+    assert "Exported" in workspace.library.place.text()
     x = dense_input(workspace.document.graph.values["x"].shape[0])
     library = Library(tmp_path / "my library")
     assert_is_dense_of(library.model().run([x])["y"], x)

@@ -18,9 +18,13 @@ class ExportDialog(Form):
     def __init__(
         self, parent: QWidget, document: Document, others: Sequence[Document], send: Callable[[commands.Export], None]
     ) -> None:
+        back = document.returned
+        plan = (
+            f"the plan of {back.title}, which you went back to" if back else "the best schedules so far, and your pins"
+        )
         introduction = (
             "The folder gets the library, its header, a manifest, a C example, a CMake file and a Python loader. "
-            "It uses the best schedules so far, and your pins."
+            f"It uses {plan}."
         )
         super().__init__(parent, "Export a library", introduction, "Export")
         self._document, self._send, stem = document, send, document.source.path.stem

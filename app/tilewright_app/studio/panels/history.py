@@ -74,7 +74,7 @@ class HistoryPanel(Panel):
             Column("Threads", lambda x: x.threads, str),
             Column("Time", lambda x: x.latency, str, "Of one inference; ~ marks an estimate", brief=texts.latency),
             Column("Library", lambda x: x.library_bytes, texts.bytes_text, unit="bytes"),
-            Column("Folder", lambda x: x.folder and str(x.folder), is_name=True),
+            Column("Folder", lambda x: x.folder and str(x.folder), is_name=True, minor=True),
         ]
 
     def _change_columns(self) -> list[Column[Change]]:
@@ -89,7 +89,7 @@ class HistoryPanel(Panel):
 
         return [
             Column("At node", lambda x: x.names[0], is_name=True, brief=lambda x: place_name(x.names[0])),
-            Column("Kernel", lambda x: f"{x.label} {x.shape}", brief=lambda x: brief_label(x.label)),
+            Column("Kernel", lambda x: f"{x.label} {x.shape}", brief=lambda x: brief_label(x.label), minor=True),
             Column("Differs in", lambda x: x.what),
             timed("first"),
             timed("second"),

@@ -34,7 +34,7 @@ class KernelsPanel(Panel):
             Column("Shape", lambda f: f.shape, whole=True),
             Column("Count", lambda f: f.count, str, "How many of the model's kernels are this very computation"),
             Column("Share", lambda f: f.share, percent, "Of the model's time, all calls together", bar=True),
-            Column("First", lambda f: f.first_seconds, time, "The first schedule's time", document.unit),
+            Column("First", lambda f: f.first_seconds, time, "The first schedule's time", document.unit, minor=True),
             Column(
                 "Best",
                 lambda f: f.seconds,
@@ -43,11 +43,19 @@ class KernelsPanel(Panel):
                 unit=document.unit,
                 tint=lambda f: "text" if f.measured else "muted",
             ),
-            Column("GFLOP/s", self._speed, figure, "Of the plain algorithm's operations, whichever algorithm runs"),
+            Column(
+                "GFLOP/s",
+                self._speed,
+                figure,
+                "Of the plain algorithm's operations, whichever algorithm runs",
+                minor=True,
+            ),
             Column("Peak", self._share_of_peak, percent, "Of the peak, after what Winograd or a dot product saves"),
             Column("Trials", lambda f: f.trials, "{:,}".format),
             Column("Algorithm", lambda f: f.schedule.variant),
-            Column("Rule", lambda f: f"pinned · {f.rule}" if f.pinned else f.rule, tip="What made the schedule"),
+            Column(
+                "Rule", lambda f: f"pinned · {f.rule}" if f.pinned else f.rule, tip="What made the schedule", minor=True
+            ),
         ]
         self.table = Table(self.title, columns, lambda f: f.workload.hash, "This model computes nothing.")
         self.table.sort_by(SHARE_COLUMN, descending=True)

@@ -34,7 +34,10 @@ class LibraryPanel(Panel):
             Column("Size", lambda f: f.bytes, size, unit="bytes"),
             Column("Holds", lambda f: "No longer in the folder" if f.bytes is None else f.purpose),
         ]
-        self.files, self.code = Table("Files", columns, lambda f: f.name), CodeView("Lines that call the library")
+        self.files, self.code = (
+            Table("Files", columns, lambda f: f.name),
+            CodeView("Lines that call the library", wrap=True),
+        )
         self.place, self.model, self.language = Line(indent=6), QComboBox(), QTabBar(expanding=False)
         self.reveal, self.copy = button("Show the folder", self._reveal), button("Copy", self._copy, "content-copy")
         self.test = button("Run the self-test", self._run_test, "check-circle-outline")
@@ -62,7 +65,7 @@ class LibraryPanel(Panel):
     def show_package(self, package: Package) -> None:
         self.package, self._test = package, None
         self.notice.hide()
-        self.place.say(f"For {package.manifest['target']['name']}, in {package.folder}")
+        self.place.say(f"Exported for {package.manifest['target']['name']} to {package.folder}")
         self.files.set_rows(package.files)
         self.model.clear()
         self.model.addItems(package.models)

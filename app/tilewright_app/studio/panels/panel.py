@@ -13,6 +13,7 @@ from tilewright_app.studio.widgets.saving import save_csv, save_picture
 from tilewright_app.studio.widgets.table import Table
 
 Refresh = Callable[[], None]
+MOST_NEEDED = QSize(480, 180)
 
 
 class Panel(QFrame):
@@ -67,8 +68,13 @@ class Panel(QFrame):
 
     def set_shown(self, shown: bool) -> None:
         self.is_shown = shown
+        self.updateGeometry()
         if shown:
             self._timer.start()
+
+    def minimumSizeHint(self) -> QSize:
+        """Tabs that are out of sight must not push the window over the screen's edge."""
+        return super().minimumSizeHint().boundedTo(MOST_NEEDED if self.is_shown else MOST_NEEDED / 2)
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)

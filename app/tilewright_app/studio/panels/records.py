@@ -80,8 +80,8 @@ class RecordsPanel(Panel):
                 tint=lambda t: "text" if t.status == OK else "bad",
             ),
             Column("Rule", lambda t: t.rule),
-            Column("Threads", lambda t: t.key.threads, str),
-            Column("Device", lambda t: t.key.device, brief=lambda t: t.key.device.partition(" (")[0]),
+            Column("Threads", lambda t: t.key.threads, str, minor=True),
+            Column("Device", lambda t: t.key.device, brief=lambda t: t.key.device.partition(" (")[0], minor=True),
         ]
 
     def _kernel(self, trial: Trial) -> str:

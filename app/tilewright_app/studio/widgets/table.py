@@ -21,6 +21,7 @@ BAR = QSize(44, 8)
 RIGHT = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
 ROWS_MEASURED = 60
 NARROWEST_TEXT = 76
+SHORT_TEXT = "Conv+Add+Relu+MaxPool"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,8 @@ class Column(Generic[Row]):
     bar: bool = False
     whole: bool = False
     """Where room is short, this text is the last to be cut."""
+    minor: bool = False
+    """Where room is short, it is left out before any short text is cut. A saved table has it."""
     is_name: bool = False
     """A name from the model, of which the end tells most. It is cut at its start."""
     tint: Callable[[Row], str] | None = None
@@ -183,13 +186,23 @@ class Table(QTreeWidget, Generic[Row]):
             cells = max((measure(texts[number]) for texts in sample), default=0) + column.bar * (BAR.width() + 6)
             widths.append(max(cells + 6, measure(self.headerItem().text(number))) + 14)
         texts = [number for number, column in enumerate(self.columns) if column.text is None]
+        excess = sum(max(0, widths[number] - measure(SHORT_TEXT)) for number in texts)
+        for number, column in reversed(list(enumerate(self.columns))):
+            is_left_out = column.minor and sum(widths) - excess > self.viewport().width()
+            self.setColumnHidden(number, is_left_out)
+            if is_left_out:
+                excess -= max(0, widths[number] - measure(SHORT_TEXT)) * (number in texts)
+                widths[number] = 0
         spare = self.viewport().width() - sum(widths)
+        least = [max(NARROWEST_TEXT, measure(self.headerItem().text(n)) + 14) for n in range(len(widths))]
         for yielding in ([number for number in texts if not self.columns[number].whole], texts):
-            while spare < 0 and yielding and widths[widest := max(yielding, key=widths.__getitem__)] > NARROWEST_TEXT:
-                cut = min(-spare, max(4, widths[widest] // 10))
+            while spare < 0 and (wide := [number for number in yielding if widths[number] > least[number]]):
+                widest = max(wide, key=widths.__getitem__)
+                cut = min(-spare, max(4, widths[widest] // 10), widths[widest] - least[widest])
                 widths[widest], spare = widths[widest] - cut, spare + cut
-        for number, width in enumerate(widths):
-            self.setColumnWidth(number, width + max(0, spare) // len(widths))
+        shown = {number: width for number, width in enumerate(widths) if width}
+        for number, width in shown.items():
+            self.setColumnWidth(number, width + max(0, spare) // len(shown))
 
     def _note_drag(self) -> None:
         self._dragged |= self.header().underMouse() and self.header().cursor().shape() == Qt.CursorShape.SplitHCursor
