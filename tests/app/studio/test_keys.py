@@ -71,6 +71,7 @@ def test_every_shortcut_acts_on_the_model_in_front(studio, dense, convolutions, 
     behind.docks.docks["Loop nest"].setFloating(floating)
     look_into_the_menus(studio.window)
     front = studio.open(convolutions)
+    studio.show(front.inspector)
     heard = []
     for workspace in (behind, front):
         for entry in shortcuts_of(workspace):

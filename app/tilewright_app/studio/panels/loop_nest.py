@@ -37,7 +37,8 @@ class LoopNestPanel(Panel):
         self.tree, self.launches, self.coverage, self.steps = LoopTree(), Launches(), Coverage(), QListWidget()
         self.subject, self.verdict = label(role="heading"), Line(indent=6)
         self.subject.setIndent(6)
-        self._steps_title, self._tile_title = Line(role="muted", indent=8), Line(role="muted", indent=8)
+        self._steps_title, self._tile_title = Line(role="muted", indent=8), label(role="muted", wrap=True)
+        self._tile_title.setContentsMargins(8, 3, 8, 3)
         self.remark = Line(role="muted", indent=8)
         self._add_tools()
         self._add_steps()
@@ -177,10 +178,10 @@ class LoopNestPanel(Panel):
             self.steps.scrollToItem(self.steps.item(own[0]), self.steps.ScrollHint.PositionAtTop)
         site = Site(selection.stage or "", selection.loop or "")
         if site not in inspection.working_sets:
-            self._tile_title.say("Tile")
+            self._tile_title.setText("Tile")
             self.coverage.show_tiles(())
             return
-        self._tile_title.say(f"One iteration of {site.loop} touches")
+        self._tile_title.setText(f"One iteration of {site.loop} touches")
         self.coverage.show_tiles(inspection.tiles(site), inspection.legend)
 
     def _remark(self, inspection: Inspection, stage: str | None) -> str:

@@ -62,7 +62,7 @@ class TradeoffPanel(Panel):
         for widget in (self.find_plans, self.status, self.use):
             self.tools.addWidget(widget)
         self.set_body(
-            split((self.plot, 2), (self.table, 1)), self.find_plans, {"trade-off": self.plot, "plans": self.table}
+            split((self.plot, 3), (self.table, 2)), self.find_plans, {"trade-off": self.plot, "plans": self.table}
         )
         self.plot.picked.connect(self._pick)
         self.table.picked.connect(self._pick)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyqtgraph
 from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtGui import QColor, QPainter
+from PySide6.QtGui import QColor, QFontMetrics, QPainter
 from PySide6.QtWidgets import QStackedWidget, QWidget
 
 from tilewright_app.studio.theme import colours
@@ -142,8 +142,16 @@ def _canvas(title: str, x: Format, y: Format, logarithmic: bool) -> Any:
         axis.setTickDensity(0.8)
         axis.tickStrings = lambda values, *_, text=text: [text(10**v if logarithmic else v) for v in values]
         if logarithmic:
-            axis.tickValues = partial(_decades, 1 if side == "bottom" else 2)
+            axis.tickValues = partial(_across, text, canvas.fontMetrics()) if side == "bottom" else partial(_decades, 2)
     return canvas
+
+
+def _across(
+    text: Format, metrics: QFontMetrics, low: float, high: float, pixels: float
+) -> list[tuple[float, list[float]]]:
+    """Labels side by side need more room the longer they are."""
+    width = metrics.horizontalAdvance(text(10 ** max(-30, min(30, (low + high) / 2))))
+    return _decades(min(1, 48 / max(width, 1)), low, high, pixels)
 
 
 def _decades(density: float, low: float, high: float, pixels: float) -> list[tuple[float, list[float]]]:

@@ -8,6 +8,7 @@ static tw_threads *lent;
 int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
     (void)host;
     call->threads = lent;
+    lent = NULL; /* the image is again what the host sent */
     return tw_interpret(program, call);
 }
 
@@ -15,7 +16,7 @@ int32_t tw_host_limit(tw_host *host, int32_t count) { return (void)host, (void)c
 void tw_host_stop(tw_host *host) { (void)host; }
 void tw_host_unload(tw_host *host) { (void)host; }
 
-/* Lend NULL afterwards, so that the image is again what the host sent. */
+/* For the next call. */
 static void lend(tw_threads *threads) { lent = threads; }
 #else
 static void lend(tw_threads *threads) { (void)threads; }

@@ -9,9 +9,7 @@ int32_t model_reset(const void *pools);
 /* Its one argument is a byte that is set for a reset. */
 int32_t tw_call_library(void *const *args, tw_threads *threads) {
     static const uintptr_t places[] = {PLACES};
-    const uintptr_t *pools = places + INPUTS + OUTPUTS;
     lend(threads);
-    int32_t status = *(const char *)args[0] ? model_reset(pools) : model_run(places, places + INPUTS, pools);
-    lend(NULL);
-    return status;
+    if (*(const char *)args[0]) return model_reset(places + INPUTS + OUTPUTS);
+    return model_run(places, places + INPUTS, places + INPUTS + OUTPUTS);
 }
