@@ -49,6 +49,7 @@ def test_the_docs_port_is_built_added_tuned_and_run(tilewright, sensor, tmp_path
         np.savez(tmp_path / "in.npz", dense_input(2))
         tilewright("run", model, *machine, "--inputs", tmp_path / "in.npz", "--outputs", tmp_path / "out.npz")
         timed = tilewright.json("bench", model, *machine)
+        assert tilewright.json("selftest", tmp_path / "out", "--device", name)["output"] == "passed"
         assert "leave out --against" in tilewright.refusal("bench", model, *machine, "--against", "onnxruntime")
     assert (tuned["device"], list(tuned["statuses"])) == ("sensor (cortex-m4, instructions)", ["ok"])
     assert json.loads((tmp_path / "out" / "manifest.json").read_text())["library"] == "libmodel.a"

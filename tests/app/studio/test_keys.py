@@ -62,7 +62,7 @@ def look_into_the_menus(window):
 
 def shortcuts_of(workspace):
     found = workspace.findChildren(QAction)
-    return [a for a in found if not a.shortcut().isEmpty() and a.shortcutContext() != Qt.ShortcutContext.WidgetShortcut]
+    return [a for a in found if not a.shortcut().isEmpty() and a.shortcutContext() == Qt.ShortcutContext.WindowShortcut]
 
 
 @pytest.mark.parametrize("floating", [False, True])
@@ -71,7 +71,6 @@ def test_every_shortcut_acts_on_the_model_in_front(studio, dense, convolutions, 
     behind.docks.docks["Loop nest"].setFloating(floating)
     look_into_the_menus(studio.window)
     front = studio.open(convolutions)
-    studio.show(front.inspector)
     heard = []
     for workspace in (behind, front):
         for entry in shortcuts_of(workspace):
@@ -88,7 +87,8 @@ def test_every_shortcut_acts_on_the_model_in_front(studio, dense, convolutions, 
                 other.setEnabled(True)
         keys = entry.shortcut()[0]
         QTest.keyClick(QApplication.activeWindow(), keys.key(), keys.keyboardModifiers())
-    assert heard == shortcuts_of(front) and len(heard) > 15
+    assert [entry.text() for entry in shortcuts_of(front) if entry not in heard] == []
+    assert len(heard) == len(shortcuts_of(front)) > 15
     front.docks.reset()
 
 

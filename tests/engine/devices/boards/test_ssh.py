@@ -140,6 +140,8 @@ def test_a_library_runs_on_all_the_computers_cores(tmp_path, monkeypatch):
     with tilewright.load(write_dense(tmp_path / "dense.onnx"), target="aarch64-linux", device="ssh:pi") as model:
         assert_is_dense_of(model.run(dense_input())["y"], dense_input())
         assert model.export(tmp_path / "out")["max_threads"] == os.cpu_count()
+    tested = tilewright.self_test(tmp_path / "out", device="ssh:pi")
+    assert (tested.passed, tested.output) == (True, "passed")
 
 
 def test_a_kernel_that_faults_hangs_or_is_wrong_costs_one_trial(bench):
