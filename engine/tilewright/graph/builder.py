@@ -152,7 +152,7 @@ class GraphBuilder:
         """The conditions on sizes that are stated inside belong to the nodes that are added there."""
         outer, self.sizes.stated = self.sizes.stated, []
         try:
-            with collecting(self.sizes.stated):
+            with collecting(self.sizes.stated, self.wishes.zeros):
                 yield
             self._take_conditions(name)
         finally:

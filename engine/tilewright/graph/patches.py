@@ -123,6 +123,8 @@ def _cuts(graph: KernelGraph) -> list[int]:
     kept = {graph.views.get(name, name) for name in (*model.outputs, *(state.updated for state in model.states))}
     for depth, kernel in enumerate(graph.kernels[:_MOST_KERNELS], 1):
         reshaped = any(graph.views.get(name) in made for name in kernel.inputs)
+        if kernel.workload.dag.symbols:  # a band has a fixed number of rows
+            break
         if kernel.guard or len(kernel.outputs) > 1 or reshaped or not kernel.workload.dag.outputs[0].size:
             break
         later = {graph.views.get(name, name) for x in graph.kernels[depth:] for name in (*x.inputs, x.guard or "")}

@@ -20,6 +20,10 @@ class SizeWishes:
     """The shapes of inputs to tune for."""
     most: Mapping[str, int] = field(default_factory=dict)
     """The bound of a size that depends on data, by its node's name. The empty name stands for every other."""
+    joined: Mapping[tuple[str, int], str] = field(default_factory=dict)
+    """From an earlier reading: the name that an input's dimension shares with those that it must equal."""
+    zeros: frozenset[int] = frozenset()
+    """From an earlier reading: sizes that the model's conditions make zero."""
 
 
 NO_WISHES = SizeWishes()

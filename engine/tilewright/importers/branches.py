@@ -10,10 +10,25 @@ from functools import partial
 import numpy as np
 
 from tilewright.errors import IndexOutOfRange, UserError
-from tilewright.graph import Graph, GraphBuilder, evaluate_values, pruned
+from tilewright.graph import GIVEN_SIZES, Graph, GraphBuilder, evaluate_values, pruned
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.importers.refusals import Misfit, Refusals, Result
-from tilewright.tensor import INDEX, Const, Tensor, te, walk
+from tilewright.tensor import (
+    INDEX,
+    Const,
+    Shape,
+    Size,
+    Tensor,
+    Undecided,
+    as_expr,
+    least_of,
+    require,
+    size_at,
+    symbols_in,
+    te,
+    walk,
+    whole,
+)
 
 _OUTSIDE = 2
 _LARGEST_SETTING = 16
@@ -48,9 +63,18 @@ class Branches:
                 failure = Failure(guard, result.cause)
         return results, failure
 
+    def by_size(self, condition: Tensor) -> int | None:
+        """The condition as a size of 0 or 1, if sizes decide it."""
+        elements = self._builder.elements(condition)
+        return None if elements is None else whole(elements.item())
+
     def failing(self, name: str, op_type: str, failure: Failure, results: Sequence[Tensor]) -> list[Tensor]:
         """The other branch's results, behind an index that is out of range where the failing one is taken."""
         builder, guard = self._builder, failure.guard
+        if (taken := self.by_size(guard)) is not None:
+            with builder.guarded(None), builder.operator(name):
+                if require(-taken, f"sizes that take its other branch, since {failure.cause}"):
+                    return list(results)
         with builder.guarded(None):
             index = elementwise(lambda taken: te.select(taken, _OUTSIDE, 0), guard, dtype=INDEX)
             index = builder.emit(f"{name}/index", op_type, index)
@@ -69,23 +93,58 @@ class Branches:
         """The graph with usual values, at which no failing branch is taken, for the inputs that choose one."""
         usual: dict[str, float] = {}
         for guard in (name for name in self._guards if name in graph.values):
-            part = pruned(Graph("", graph.values, graph.nodes, (), (guard,)))
+            part = pruned(replace(graph, inputs=(), outputs=(guard,), states=(), found=()))
             settings = [part.values[name] for name in graph.inputs if name in part.values]
             if any(value.size > _LARGEST_SETTING or value.dtype.is_half for value in settings):
                 continue
+            sizes = graph.valid_sizes()
+            shapes = {value: [size_at(extent, sizes) for extent in value.shape] for value in settings}
+            rest = {GIVEN_SIZES: np.array(list(sizes.values()), np.int32)} | {
+                x.current: x.initial for x in graph.states
+            }
             for number in list(dict.fromkeys(_candidates(part)))[:_MOST_CANDIDATES]:
                 with np.errstate(all="ignore"):
                     trial = {
-                        v.name: np.full(v.shape, usual.get(v.name, number)).astype(v.dtype.numpy) for v in settings
+                        v.name: np.full(shapes[v], usual.get(v.name, number)).astype(v.dtype.numpy) for v in settings
                     }
                 try:
-                    if not evaluate_values(part, trial)[guard].item():
+                    if not evaluate_values(part, rest | trial)[guard].item():
                         usual |= {name: array.item(0) for name, array in trial.items() if array.size}
                         break
                 except IndexOutOfRange:
                     continue
         changed = {name: replace(graph.values[name], usual=number) for name, number in usual.items()}
         return replace(graph, values={**graph.values, **changed})
+
+
+def either(truth: int, chosen: Tensor, otherwise: Tensor) -> Tensor:
+    """One of two tensors of one rank, by a size that is 0 or 1."""
+    shape = [b + truth * (a - b) for a, b in zip(chosen.shape, otherwise.shape, strict=True)]
+    return te.compute(shape, lambda *i: te.select(as_expr(truth) > 0, chosen[i], otherwise[i]), "merge")
+
+
+def named_sizes(size: int) -> str:
+    return " and ".join(map(str, symbols_in([size])))
+
+
+def settled(builder: GraphBuilder, truth: int, subject: str, way_out: str) -> bool:
+    """A size of 0 or 1 that decides what cannot vary. If the caller gives it, that is refused.
+
+    No range can be narrowed for one that a kernel finds, so each call must then go the way that a typical one does.
+    """
+    if not isinstance(truth, Size):
+        return bool(truth)
+    if builder.is_given(truth):
+        raise Undecided(f"{subject} depends on {named_sizes(truth)}; {way_out}")
+    usual = size_at(truth, {symbol: symbol.typical for symbol in truth.symbols})
+    require(-abs(truth - usual), f"a usual {named_sizes(truth)}, on which {subject} depends")
+    return bool(usual)
+
+
+def unit_dimensions(builder: GraphBuilder, shape: Shape) -> list[int]:
+    """Those that a squeeze without axes removes."""
+    ones = (1 - least_of(abs(extent - 1), 1) for extent in shape)
+    return [d for d, one in enumerate(ones) if settled(builder, one, "its rank", "give it axes, or a range without 1")]
 
 
 def _candidates(graph: Graph) -> Iterator[float]:

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum
+from functools import partial
 from pathlib import Path
 
 from tilewright.errors import UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes
 from tilewright.importers import tflite
+from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.description import Description
 from tilewright.importers.onnx.description import describe_onnx, onnx_weights
 from tilewright.importers.onnx.file import open_model
@@ -37,10 +39,12 @@ def load_graph(
     """The model at `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read."""
     with _naming(path := Path(path)):
         if model_format(path) is Format.TFLITE:
-            return tflite.reader.read_tflite(path, shapes or {}, inputs, outputs, signature)
+            return read_in_agreement(
+                partial(tflite.reader.read_tflite, path, shapes or {}, inputs, outputs, signature), wishes
+            )
         if signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
-        return read_onnx(open_model(path), shapes or {}, inputs, outputs, wishes)
+        return read_in_agreement(partial(read_onnx, open_model(path), shapes or {}, inputs, outputs), wishes)
 
 
 def signatures_of(path: Path | str) -> list[str]:

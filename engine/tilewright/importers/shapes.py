@@ -1,14 +1,14 @@
 """Gives each dynamic dimension of a model's inputs the size or the range that the user asks for."""
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
-from tilewright.graph.operators.indexing import may_be_one
 from tilewright.importers.usual_shapes import usual_shapes
-from tilewright.tensor import DType, Shape, Size, Undecided, require, require_equal, whole
+from tilewright.tensor import DType, Shape, require_equal, whole
 
 Extents = tuple[int | range, ...]
 """A size or a range of sizes for each dimension."""
@@ -57,9 +57,15 @@ def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Ex
     return shapes
 
 
-def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], extents: Shapes) -> dict[str, Shape]:
+def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
     """From `fixed_shapes`, with a size of the builder's for each range. Dimensions of one name and range share it."""
-    places = {item.name: _labels(item, len(extents[item.name])) for item in inputs}
+    places = {item.name: _labels(item, len(given[item.name])) for item in inputs}
+    extents = {name: list(shape) for name, shape in given.items()}
+    for label in dict.fromkeys(builder.wishes.joined.values()):
+        group = [place for place, own in builder.wishes.joined.items() if own == label]
+        shared = _shared([extents[name][k] for name, k in group], label)
+        for name, k in group:
+            places[name][k], extents[name][k] = label, shared
     typical = _typical_sizes(builder.wishes.typical, extents, places)
     sizes: dict[tuple[str, range], int] = {}
 
@@ -73,16 +79,15 @@ def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], extents
     return {name: tuple(map(size, labels, extents[name])) for name, labels in places.items()}
 
 
-def unit_dimensions(builder: GraphBuilder, shape: Shape) -> list[int]:
-    """Those that a squeeze without axes removes. A rank cannot vary, so no size that varies may be 1."""
-    for extent in shape:
-        if isinstance(extent, Size) and may_be_one(extent):
-            if builder.is_given(extent):
-                raise Undecided(
-                    f"its rank depends on whether {extent} is 1; give it axes, or a range without that size"
-                )
-            require(abs(extent - 1) - 1, f"{extent} != 1, since it squeezes without axes")
-    return [d for d, extent in enumerate(shape) if extent == 1]
+def _shared(extents: Sequence[int | range], label: str) -> int | range:
+    """The sizes that all of them allow."""
+    ranges = [x if isinstance(x, range) else range(x, x + 1) for x in extents]
+    step, last = math.lcm(*(x.step for x in ranges)), min(x[-1] for x in ranges)
+    candidates = range(start := max(x[0] for x in ranges), min(start + step, last + 1))
+    if (first := next((n for n in candidates if all(n in x for x in ranges)), None)) is None:
+        texts = " and ".join(extents_text([x]) for x in dict.fromkeys(extents))
+        raise UserError(f"the model needs one size for '{label}' and what must equal it, but {texts} share none")
+    return _plain(range(first, last + 1, step))
 
 
 def _labels(item: DeclaredInput, rank: int) -> list[str]:

@@ -4,7 +4,7 @@ An operator states a condition, the graph that is being built collects it, and t
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -27,18 +27,38 @@ class Condition:
     margin: int
     text: str = field(default="", compare=False)
     """The same for people, such as `a == b`."""
+    rivals: tuple[int, ...] = field(default=(), compare=False)
+    """If it says that two extents broadcast: their result less each of them."""
 
 
 _collected: ContextVar[list[Condition] | None] = ContextVar("conditions", default=None)
+_zeros: ContextVar[Collection[int]] = ContextVar("zeros", default=())
 
 
 @contextmanager
-def collecting(found: list[Condition]) -> Iterator[None]:
-    token = _collected.set(found)
+def collecting(found: list[Condition], zeros: Collection[int] = ()) -> Iterator[None]:
+    """`zeros` are sizes that later conditions are known to make zero."""
+    tokens = _collected.set(found), _zeros.set(zeros)
     try:
         yield
     finally:
-        _collected.reset(token)
+        _collected.reset(tokens[0])
+        _zeros.reset(tokens[1])
+
+
+def will_equal(a: int, b: int) -> bool:
+    """Whether the model is known to require it sooner or later."""
+    return a - b in _zeros.get()
+
+
+def forces_zero(conditions: Iterable[Condition], size: int) -> bool:
+    """Whether it is zero wherever they hold, as far as their forms tell."""
+    least, most = bounds_of(size)
+    for margin in (x.margin for x in conditions if {*symbols_in([size])} <= {*symbols_in([x.margin])}):
+        if (factor := margin // size) * size == margin:
+            low, high = bounds_of(factor)
+            least, most = max(least, 0) if low > 0 else least, min(most, 0) if high < 0 else most
+    return least == most == 0
 
 
 def require_at_least(a: int, b: int) -> bool:
@@ -56,18 +76,18 @@ def require_same(a: Sequence[int], b: Sequence[int]) -> bool:
     return len(a) == len(b) and all(map(require_equal, a, b))
 
 
-def require(margin: int, text: str) -> bool:
+def require(margin: int, text: str, rivals: tuple[int, ...] = ()) -> bool:
     """As `require_at_least`, for a margin that would mean nothing to people."""
-    return _required(text, margin)
+    return _required(text, margin, rivals=rivals)
 
 
-def _required(text: str, *margins: int) -> bool:
+def _required(text: str, *margins: int, rivals: tuple[int, ...] = ()) -> bool:
     if any(bounds_of(margin)[1] < 0 for margin in margins):
         return False
     for margin in (margin for margin in margins if bounds_of(margin)[0] < 0):
         if (found := _collected.get()) is None:
             raise Undecided(f"it must know that {text}; narrow that range, or give one size")
-        found.append(Condition(margin, text))
+        found.append(Condition(margin, text, rivals))
     return True
 
 

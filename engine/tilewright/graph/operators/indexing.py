@@ -25,6 +25,7 @@ from tilewright.tensor import (
     te,
     whole,
 )
+from tilewright.tensor.conditions import will_equal
 
 Item = TypeVar("Item")
 
@@ -100,9 +101,11 @@ def _broadcast_extent(a: int, b: int) -> int | None:
     if not loose:
         return (b if isinstance(a, Size) else a) if require_equal(a, b) else None
     misfit = functools.reduce(least_of, (abs(extent - 1) for extent in loose), abs(a - b))
-    if not require(-misfit, f"that {a} and {b} broadcast"):
+    result = (b if loose == [a] else a) if len(loose) == 1 else greatest_of(a, b) * least_of(least_of(a, b), 1)
+    rivals = () if result in (a, b) else (result - a, result - b)
+    if not require(-misfit, f"that {a} and {b} broadcast", rivals):
         return None
-    return (b if loose == [a] else a) if len(loose) == 1 else greatest_of(a, b) * least_of(least_of(a, b), 1)
+    return next((x for x in (a, b) if rivals and will_equal(result, x) and require_equal(result, x)), result)
 
 
 def may_be_one(extent: int) -> bool:

@@ -110,8 +110,8 @@ class Run(NamedTuple):
         return Run(0) if indices.length == 0 else indices._replace(step=1) if indices.length == 1 else indices
 
     @staticmethod
-    def sliced(extent: int, start: int, end: int, step: int) -> "Run":
-        """As Python slices, except that a start before the first element is the first, backwards too."""
+    def sliced(extent: int, start: int, end: int, step: int, *, lenient: bool = True) -> "Run":
+        """As Python slices, except that a `lenient` start before the first element is the first, backwards too."""
         if step == 0:
             raise UserError("a slice cannot have a step of 0")
 
@@ -120,7 +120,7 @@ class Run(NamedTuple):
             return least_of(greatest_of(place + extent * least_of(greatest_of(-place, 0), 1), least), most)
 
         last = extent - (step < 0)
-        first, stop = clamped(start, 0, last), clamped(end, -(step < 0), last)
+        first, stop = clamped(start, -(step < 0 and not lenient), last), clamped(end, -(step < 0), last)
         return Run(greatest_of(-((first - stop) // step), 0), first, step)
 
 

@@ -9,9 +9,25 @@ from fractions import Fraction
 import numpy as np
 
 from tilewright.errors import UserError
+from tilewright.graph.formulas import MOST_TRIED, line_through, tabulated
 from tilewright.graph.operators.indexing import affine, inside, put, shifted
 from tilewright.graph.operators.movement import folded_index
-from tilewright.tensor import INDEX, Array, DType, Expr, Operand, Size, Tensor, as_expr, require_at_least, te
+from tilewright.tensor import (
+    INDEX,
+    Array,
+    DType,
+    Expr,
+    Operand,
+    Size,
+    SizeOf,
+    Tensor,
+    as_expr,
+    bounds_of,
+    require_at_least,
+    room_for,
+    te,
+    walk,
+)
 
 Table = Callable[[Array], Tensor]
 """Makes a constant."""
@@ -41,6 +57,35 @@ def _sloped(slope: Fraction, start: int, indices: Array, extent: int, i: Expr, o
     if isinstance(offset, Expr) or indices.min() + offset < 0 or indices.max() + offset >= extent:
         return te.clip(index, 0, extent - 1)
     return index
+
+
+def varying_index_map(
+    picked: Callable[[Expr], Expr], length: int, extent: int, emit: Callable[[Tensor], Tensor]
+) -> IndexMap:
+    """As `index_map`, where sizes vary. Each call makes its own table, if one is needed."""
+    last, count, formula = extent - 1, room_for(length), picked(te.axis(length))
+    is_steady = count <= MOST_TRIED and not any(isinstance(node, SizeOf) for node in walk([formula]))
+    line = line_through(tabulated(formula, lambda _: np.arange(count)).astype(np.int64)) if is_steady else None
+    if line is None:
+        table = emit(te.compute([length], lambda i: picked(i).astype(INDEX), "places"))
+        return lambda i, offset: te.checked(te.clip(table[i] + offset, 0, last), extent)
+    (over, under), start = line[0].as_integer_ratio(), line[1]
+    ends = start // under, ((length - 1) * over + start) // under
+
+    def sloped(i: Expr, offset: Operand) -> Expr:
+        index = affine([(i, over)], start)
+        index = affine([(index // under if under > 1 else index, 1), (offset, 1)])
+        if isinstance(offset, Expr) or over < 0 or ends[0] + offset < 0 or bounds_of(last - ends[1])[0] < offset:
+            return te.clip(index, 0, last)
+        return index
+
+    return sloped
+
+
+def steady_ratio(above: int, below: int) -> Fraction | None:
+    """Of two sizes, if it is the same over their whole range."""
+    over, under = bounds_of(above)[1], bounds_of(below)[1]
+    return Fraction(over, under) if under and above * under == below * over else None
 
 
 def resample(x: Tensor, axis: int, first: Array, weights: Array, table: Table, *, ragged: bool = False) -> Tensor:

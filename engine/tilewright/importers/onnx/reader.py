@@ -18,7 +18,7 @@ from tilewright.importers.onnx.translation import Scope, member_name, named_tens
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, Shapes, fixed_shapes, input_shapes
-from tilewright.tensor import DType
+from tilewright.tensor import DType, Size, bounds_of
 
 Declarations = dict[str, DeclaredInput | str]
 """For each input, what the file says of it, or why it cannot be one."""
@@ -66,7 +66,8 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     if inputs or outputs:
         used = {*names, *inputs, *(n for node in needed_nodes(graph.node, names, set(inputs)) for n in reads(node))}
         declared = {name: item for name, item in own.items() if name in used}
-        declared |= _cut_inputs(file, shapes, [name for name in inputs if name not in own])
+        cuts, ranges = _cut_inputs(file, shapes, [name for name in inputs if name not in own], builder.wishes)
+        declared, shapes = declared | cuts, {**ranges, **shapes}
         shapes = {name: shape for name, shape in shapes.items() if name in declared or name not in own}
     tensors = [item for item in declared.values() if isinstance(item, DeclaredInput)]
     try:
@@ -169,23 +170,37 @@ def _check_names(file: ModelFile, wanted: Sequence[str]) -> None:
     check_cut_names(wanted, names)
 
 
-def _cut_inputs(file: ModelFile, shapes: Shapes, names: Sequence[str]) -> Declarations:
-    """Tensors as the part before the cut computes them or, if that part cannot be read, as the file declares them."""
+def _cut_inputs(
+    file: ModelFile, shapes: Shapes, names: Sequence[str], wishes: SizeWishes
+) -> tuple[Declarations, Shapes]:
+    """Tensors as the part before the cut computes them or, if that part cannot be read, as the file declares them.
+
+    Also the shapes of those that vary: each such extent becomes a size of its own, over all that it can reach.
+    """
     if not names:
-        return {}
+        return {}, {}
     try:
-        before = read_onnx(file, {name: shape for name, shape in shapes.items() if name not in names}, (), names)
+        earlier = {name: shape for name, shape in shapes.items() if name not in names}
+        before = read_onnx(file, earlier, (), names, replace(wishes, typical={}, joined={}))
         if len(before.outputs) != len(names) or any(member_name(name, 0) in before.outputs for name in names):
             raise UserError("a model cannot start at a sequence; cut it at the tensors that go into it")
-        values = [before.values[name] for name in before.outputs]
-        return {
-            name: DeclaredInput(name, value.dtype, None if name in shapes else value.shape)
-            for name, value in zip(names, values, strict=True)
-        }
+        values = {name: before.values[output] for name, output in zip(names, before.outputs, strict=True)}
+        labels: dict[int, str] = {Size.of(symbol): symbol.name for symbol in before.given}
+        declared: Declarations = {}
+        for name, value in values.items():
+            extents = enumerate(value.shape)
+            dimensions = tuple(labels.setdefault(n, f"{name}_{k}") if isinstance(n, Size) else n for k, n in extents)
+            declared[name] = DeclaredInput(name, value.dtype, None if name in shapes else dimensions)
+        return declared, {name: list(map(_reach, value.shape)) for name, value in values.items() if value.varies}
     except (UnsupportedModel, MissingShapes):
         graph = onnx.shape_inference.infer_shapes(file.model).graph
         infos = {item.name: item for item in (*graph.value_info, *graph.output) if item.type.WhichOneof("value")}
-        return {n: _declared(infos[n]) if n in infos else DeclaredInput(n, DType.FLOAT32, None) for n in names}
+        return {n: _declared(infos[n]) if n in infos else DeclaredInput(n, DType.FLOAT32, None) for n in names}, {}
+
+
+def _reach(extent: int) -> int | range:
+    least, most = bounds_of(extent)
+    return range(max(least, 0), most + 1) if isinstance(extent, Size) else extent
 
 
 def element_type(declared: TypeProto) -> TypeProto:

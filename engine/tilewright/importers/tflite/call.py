@@ -12,7 +12,7 @@ from tilewright.graph.operators import Lookup
 from tilewright.importers.call import NodeCall
 from tilewright.importers.tflite.encoding import Encoding
 from tilewright.importers.tflite.schema import DAMAGE, FileTensor, Operator
-from tilewright.tensor import Array, DType, Expr, Shape, Tensor
+from tilewright.tensor import Array, DType, Expr, Shape, Tensor, require_equal, whole
 
 _ACTIVATION_LIMITS = {0: (-np.inf, np.inf), 1: (0.0, np.inf), 2: (-1.0, 1.0), 3: (0.0, 6.0)}
 Item = TypeVar("Item")
@@ -57,7 +57,7 @@ class Call(NodeCall):
         """An input that may be left out. In the shape that it must have, None stands for any extent."""
         argument = self.arguments[position] if position < len(self.arguments) else None
         if argument and shape is not None:
-            fits = all(wanted in (None, extent) for wanted, extent in zip(shape, argument.shape, strict=False))
+            fits = all(n is None or require_equal(n, extent) for n, extent in zip(shape, argument.shape, strict=False))
             if not fits or len(shape) != len(argument.shape) or argument.tensor.size == 0:
                 expected = ", ".join("any" if extent is None else str(extent) for extent in shape)
                 raise UserError(f"input {position} has shape {list(argument.shape)}, but should have [{expected}]")
@@ -73,8 +73,8 @@ class Call(NodeCall):
         return [self.input(position) for position in range(max(len(self.arguments), 1))]
 
     def constant(self, position: int, count: int | None = None) -> Array:
-        """An input that decides a shape."""
-        data = self.builder.data(self[position])
+        """An input that decides a shape. Where sizes vary, it may hold objects, which are numbers and sizes."""
+        data = self.builder.elements(self[position])
         if data is None:
             raise UnsupportedModel(f"input {position} decides a shape but depends on data; make it a constant")
         if count not in (None, data.size):
@@ -83,9 +83,9 @@ class Call(NodeCall):
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
         data = self.constant(position, count)
-        if data.dtype.kind not in "iu":
-            raise UserError(f"input {position} should hold integers, but holds {data.dtype}")
-        return [int(number) for number in data.flat]
+        if not self[position].dtype.is_integer:
+            raise UserError(f"input {position} should hold integers, but holds {self[position].dtype}")
+        return [whole(number) for number in data.flat]
 
     def number(self, position: int) -> int:
         return self.integers(position, 1)[0]

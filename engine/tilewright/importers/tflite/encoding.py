@@ -6,7 +6,7 @@ import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import Multiplier, requantize
-from tilewright.tensor import Array, DType, Expr
+from tilewright.tensor import Array, DType, Expr, Size
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +47,7 @@ class Encoding:
     def channel_scales(self, channels: int) -> Array:
         if self.scales.size not in (1, channels) or not (np.isfinite(self.scales) & (self.scales >= 0)).all():
             raise UserError(f"its {self.dtype} weights need one positive scale, or {channels}")
-        return np.broadcast_to(self.scales, channels)
+        return self.scales if isinstance(channels, Size) else np.broadcast_to(self.scales, channels)
 
     def centred(self, stored: Expr) -> Expr:
         """As int32, less the zero point."""

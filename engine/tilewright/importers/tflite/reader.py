@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph import Graph, Quantization, Value
+from tilewright.graph import NO_WISHES, Graph, Quantization, SizeWishes, Value
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, Shapes, fixed_shapes, input_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
@@ -26,7 +26,12 @@ def main_subgraph(path: Path, signature: str | None) -> Subgraph:
 
 
 def read_tflite(
-    path: Path, shapes: Shapes, inputs: Sequence[str] = (), outputs: Sequence[str] = (), signature: str | None = None
+    path: Path,
+    shapes: Shapes,
+    inputs: Sequence[str] = (),
+    outputs: Sequence[str] = (),
+    signature: str | None = None,
+    wishes: SizeWishes = NO_WISHES,
 ) -> Graph:
     """An input that may be resized keeps the file's shape unless `shapes` gives another."""
     subgraphs = parse(path.read_bytes())
@@ -34,7 +39,7 @@ def read_tflite(
     check_separable(subgraphs, chosen)
     if not main.outputs:
         raise UnsupportedModel(f"signature '{signature}' has no outputs")
-    translator = Translator(subgraphs, f"{path.stem}_{signature}" if chosen else path.stem)
+    translator = Translator(subgraphs, f"{path.stem}_{signature}" if chosen else path.stem, wishes=wishes)
     cuts, ends = _indices(main, inputs), _indices(main, outputs) or main.outputs
     needed, read = _needed(main, ends, cuts)
     starts = [k for k in dict.fromkeys([*main.inputs, *cuts]) if k in read or k in cuts or not (inputs or outputs)]

@@ -7,10 +7,10 @@ from functools import partial
 import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph import MAX_ITERATIONS, MAX_NESTING, MAX_NODES, GraphBuilder, LimitExceeded
+from tilewright.graph import MAX_ITERATIONS, MAX_NESTING, MAX_NODES, NO_WISHES, GraphBuilder, LimitExceeded, SizeWishes
 from tilewright.graph.operators import reshape
 from tilewright.graph.operators.elementwise import elementwise
-from tilewright.importers.branches import Branches, Failure
+from tilewright.importers.branches import Branches, Failure, either, named_sizes
 from tilewright.importers.refusals import DATA_DEPENDENT, RANDOM, AlreadyRefused, Refusals
 from tilewright.importers.tflite import operators  # noqa: F401
 from tilewright.importers.tflite.call import CONVERTERS, Argument, Call, ScalarFunction
@@ -48,8 +48,10 @@ class Scope:
 
 
 class Translator:
-    def __init__(self, subgraphs: Sequence[Subgraph], name: str, refusals: Refusals | None = None) -> None:
-        self.subgraphs, self.builder, self.refusals = subgraphs, GraphBuilder(name), refusals or Refusals()
+    def __init__(
+        self, subgraphs: Sequence[Subgraph], name: str, refusals: Refusals | None = None, wishes: SizeWishes = NO_WISHES
+    ) -> None:
+        self.subgraphs, self.builder, self.refusals = subgraphs, GraphBuilder(name, wishes), refusals or Refusals()
         self.variables, self.branches = Variables(self.builder), Branches(self.builder, self.refusals)
         self._constants: dict[FileTensor, Tensor] = {}
         self._initializers: set[int] = set()
@@ -74,7 +76,8 @@ class Translator:
                 raise LimitExceeded(f"the model runs more than {2 * MAX_NODES:,} operators, which is the limit")
             results: Sequence[Binding | None] = [None] * len(operator.outputs)
             try:
-                results = self._control.get(operator.name, self._convert)(scope, operator)
+                with self.builder.operator(_name(scope, operator)):
+                    results = self._control.get(operator.name, self._convert)(scope, operator)
                 if len(results) != len(operator.outputs):
                     raise UserError(f"it has {len(results)} outputs, but the file lists {len(operator.outputs)}")
             except AlreadyRefused:
@@ -277,9 +280,16 @@ class Translator:
         return [self.builder.read(value) for value in values]
 
     def _merged(self, name: str, condition: Tensor, chosen: Binding, otherwise: Binding) -> Tensor:
-        if isinstance(chosen, Handle) or isinstance(otherwise, Handle) or chosen.shape != otherwise.shape:
+        if isinstance(chosen, Handle) or isinstance(otherwise, Handle):
             raise UnsupportedModel(DATA_DEPENDENT)
-        merged = chosen if chosen is otherwise else elementwise(te.select, reshape(condition, ()), chosen, otherwise)
+        if chosen.shape == otherwise.shape:
+            merged = (
+                chosen if chosen is otherwise else elementwise(te.select, reshape(condition, ()), chosen, otherwise)
+            )
+        elif (truth := self.branches.by_size(condition)) is not None and chosen.rank == otherwise.rank:
+            merged = either(truth, chosen, otherwise)
+        else:
+            raise UnsupportedModel(DATA_DEPENDENT if truth is None else f"its rank depends on {named_sizes(truth)}")
         return self.builder.emit(name, "IF", merged)
 
 

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import onnx
@@ -9,6 +10,8 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 from tests.engine.importers.onnx.models import IR_VERSION, assert_close
+from tilewright.graph import NO_WISHES
+from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
 
@@ -30,7 +33,8 @@ class Ranged:
         return {name: [sizes.get(d.dim_param, d.dim_value) for d in dims] for name, dims in declared.items()}
 
     def graph(self):
-        return read_onnx(ModelFile(self.model), self.shapes(self.ranges))
+        read = partial(read_onnx, ModelFile(self.model), self.shapes(self.ranges), (), ())
+        return read_in_agreement(read, NO_WISHES)
 
     def sizes(self):
         rng, ranges = np.random.default_rng(0), list(self.ranges.values())

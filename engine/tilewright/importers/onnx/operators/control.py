@@ -9,6 +9,7 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import MAX_ITERATIONS, MAX_NODES, LimitExceeded
 from tilewright.graph.operators import dimension, filled, put, reshape, stack, take_along
 from tilewright.graph.operators.elementwise import elementwise
+from tilewright.importers.branches import either, settled
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.onnx.structure import too_many_nodes
@@ -47,8 +48,18 @@ def _if(call: Call) -> list[Held]:
         return refilled(results[0], branches.failing(call.name, "If", failure, tensors_in(results[0])))
     then, otherwise = results
     if not alike(then, otherwise):
+        if (truth := branches.by_size(call[0])) is not None:
+            return _by_size(call, truth, then, otherwise)
         return then if call.known(0).item() else otherwise
     return refilled(then, _chosen(call[0], then, otherwise))
+
+
+def _by_size(call: Call, truth: int, then: list[Held], otherwise: list[Held]) -> list[Held]:
+    """The results of branches that differ in shape."""
+    first, second = tensors_in(then), tensors_in(otherwise)
+    if [(x.rank, x.dtype) for x in first] == [(x.rank, x.dtype) for x in second]:
+        return refilled(then, [either(truth, a, b) for a, b in zip(first, second, strict=True)])
+    return then if settled(call.builder, truth, "its rank", "narrow that range to one branch") else otherwise
 
 
 def _check_length(call: Call, count: int) -> None:

@@ -6,8 +6,8 @@ from math import prod
 
 from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, movement, reshape, reverse_sequences, transpose
+from tilewright.importers.branches import unit_dimensions
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.importers.shapes import unit_dimensions
 from tilewright.tensor import (
     DType,
     Expr,

@@ -10,8 +10,9 @@ import numpy as np
 
 from tilewright.errors import UserError
 from tilewright.graph.operators import dimension
+from tilewright.graph.operators.sampling import steady_ratio
 from tilewright.importers.onnx.call import Call
-from tilewright.tensor import INDEX, Array, DType, Expr, Size, as_expr, bounds_of, room_for, te
+from tilewright.tensor import INDEX, Array, DType, Expr, Size, as_expr, room_for, te
 
 TIE = np.float32(1e-6)
 """How near to a half a coordinate counts as one."""
@@ -90,10 +91,8 @@ def _scales(call: Call) -> list[Fraction | Expr]:
 
 
 def _ratio(after: int, before: int) -> Fraction | Expr:
-    over, under = bounds_of(after)[1], bounds_of(before)[1]
-    if under == 0:
-        return Fraction(1)
-    return Fraction(over, under) if after * under == before * over else single(after) / single(before)
+    ratio = Fraction(1) if before == 0 else steady_ratio(after, before)
+    return single(after) / single(before) if ratio is None else ratio
 
 
 def _extreme(scales: Sequence[Fraction | Expr], *, largest: bool) -> Fraction | Expr:

@@ -5,13 +5,10 @@ import math
 from collections.abc import Callable
 from fractions import Fraction
 
-import numpy as np
-
 from tilewright.errors import UserError
-from tilewright.graph.formulas import MOST_TRIED, line_through, tabulated
-from tilewright.graph.operators import affine, put, total
+from tilewright.graph.operators import put, total
 from tilewright.graph.operators.indexing import may_be_one
-from tilewright.graph.operators.sampling import IndexMap, blended, weight_type
+from tilewright.graph.operators.sampling import blended, varying_index_map, weight_type
 from tilewright.importers.onnx.call import Call
 from tilewright.importers.onnx.operators.resize_changes import RIM, TIE, Change, single
 from tilewright.tensor import (
@@ -20,17 +17,13 @@ from tilewright.tensor import (
     Expr,
     Opcode,
     Operand,
-    SizeOf,
     Tensor,
     apply,
     as_expr,
-    bounds_of,
     greatest_of,
     least_of,
     require,
-    room_for,
     te,
-    walk,
 )
 
 Coordinate = Callable[[Expr], Expr]
@@ -42,7 +35,9 @@ def resized(call: Call, x: Tensor, change: Change, mode: str, transformation: st
         raise UserError("an empty dimension cannot be resized")
     coordinate, axis = functools.partial(_coordinate, change, transformation), change.axis
     if mode == "nearest":
-        place = _index_map(call, change, lambda i: _nearest(call, change, coordinate(i)))
+        place = varying_index_map(
+            lambda i: _nearest(call, change, coordinate(i)), change.after, change.before, call.emit
+        )
         result = te.compute(put(x.shape, axis, change.after), lambda *i: x[put(i, axis, place(i[axis], 0))], "nearest")
     else:
         result = _blended(call, x, change, coordinate)
@@ -95,27 +90,6 @@ def _nearest(call: Call, change: Change, place: Expr) -> Expr:
     return te.select(is_tie, directed, te.round(place)) if mode.startswith("round") else directed
 
 
-def _index_map(call: Call, change: Change, picked: Coordinate) -> IndexMap:
-    """Integer arithmetic where that picks the same elements, and otherwise a table."""
-    last, count, formula = change.before - 1, room_for(change.after), picked(te.axis(change.after))
-    is_steady = count <= MOST_TRIED and not any(isinstance(node, SizeOf) for node in walk([formula]))
-    line = line_through(tabulated(formula, lambda _: np.arange(count)).astype(np.int64)) if is_steady else None
-    if line is None:
-        table = call.emit(te.compute([change.after], lambda i: picked(i).astype(INDEX), "places"))
-        return lambda i, offset: te.checked(te.clip(table[i] + offset, 0, last), change.before)
-    (over, under), start = line[0].as_integer_ratio(), line[1]
-    ends = start // under, ((change.after - 1) * over + start) // under
-
-    def sloped(i: Expr, offset: Operand) -> Expr:
-        index = affine([(i, over)], start)
-        index = affine([(index // under if under > 1 else index, 1), (offset, 1)])
-        if isinstance(offset, Expr) or over < 0 or ends[0] + offset < 0 or bounds_of(last - ends[1])[0] < offset:
-            return te.clip(index, 0, last)
-        return index
-
-    return sloped
-
-
 def _blended(call: Call, x: Tensor, change: Change, coordinate: Coordinate) -> Tensor:
     cubic, scale = call.text("mode") == "cubic", change.scale
     reach = radius = 2 if cubic else 1
@@ -141,7 +115,7 @@ def _blended(call: Call, x: Tensor, change: Change, coordinate: Coordinate) -> T
     if squeezes or call.flag("exclude_outside"):
         sums = total(shares, [1], keep=False)
         weights = te.compute(shares.shape, lambda i, t: shares[i, t] / te.select(sums[i].equal(0), 1, sums[i]), "share")
-    place = _index_map(call, change, first)
+    place = varying_index_map(first, change.after, change.before, call.emit)
     return blended(x, change.axis, lambda i, tap: place(i, tap + (1 - reach)), call.emit(weights), ragged=squeezes)
 
 

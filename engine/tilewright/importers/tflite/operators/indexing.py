@@ -11,11 +11,12 @@ import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import dimension, gather, inside, movement, put
+from tilewright.graph.operators.movement import Run
 from tilewright.graph.operators.selection import top_k
 from tilewright.importers.tflite.call import Call, converts, define
 from tilewright.importers.tflite.operators.arithmetic import dequantized
 from tilewright.importers.tflite.operators.stablehlo import dimensions, listed
-from tilewright.tensor import INDEX, DType, Expr, Operand, Shape, Tensor, te
+from tilewright.tensor import INDEX, DType, Expr, Operand, Shape, Tensor, require_at_least, require_same, te
 
 
 def _indices(call: Call, position: int, least_rank: int = 0) -> Tensor:
@@ -62,7 +63,7 @@ def _segments(call: Call) -> Tensor:
     x, ids, (combine, start) = call[0], _indices(call, 1), _SEGMENTS[call.op_type]
     call.require_kernel(x.dtype in (DType.FLOAT32, DType.INT32) and ids.dtype.is_signed)
     count = call.number(2) if "UNSORTED" in call.op_type else max(call.integers(1), default=-1) + 1
-    if x.shape[: ids.rank] != ids.shape or count < 1:
+    if not require_same(x.shape[: ids.rank], ids.shape) or not require_at_least(count, 1):
         raise UserError(f"{count} segments with ids of shape {list(ids.shape)} do not fit the shape {list(x.shape)}")
     limits = np.finfo(np.float32) if x.dtype.is_float else np.iinfo(np.int32)
     finite = min(max(start, float(limits.min)), float(limits.max))
@@ -72,7 +73,7 @@ def _segments(call: Call) -> Tensor:
         own = ids[i[: ids.rank]].astype(DType.INT64)
         return (te.checked(te.maximum(own, -1) + 1, count + 1), *i[ids.rank :]), x[i]
 
-    return movement.take_along(te.scatter(empty, x.shape, store, combine), 0, range(1, count + 1))
+    return movement.take_along(te.scatter(empty, x.shape, store, combine), 0, Run(count, 1))
 
 
 @converts("REVERSE_SEQUENCE")
@@ -98,6 +99,10 @@ def _starts(call: Call, position: int, rank: int) -> list[Expr]:
     return [movement.reshape(_indices(call, k), ())[()] for k in range(position, position + rank)]
 
 
+def _lies_in(part: Sequence[int], shape: Shape) -> bool:
+    return all(require_at_least(n, 1) and require_at_least(extent, n) for n, extent in zip(part, shape, strict=True))
+
+
 @converts("DYNAMIC_UPDATE_SLICE", "STABLEHLO_DYNAMIC_UPDATE_SLICE")
 def _update_slice(call: Call) -> Tensor:
     x, update = call[0], call[1]
@@ -106,7 +111,7 @@ def _update_slice(call: Call) -> Tensor:
         starts = [vector[d] for d in range(x.rank)]
     else:
         starts = _starts(call, 2, x.rank)
-    if update.rank != x.rank or not all(0 < part <= whole for part, whole in zip(update.shape, x.shape, strict=True)):
+    if update.rank != x.rank or not _lies_in(update.shape, x.shape):
         raise UserError(f"an update of shape {list(update.shape)} does not fit in {list(x.shape)}")
 
     def value(*i: Expr) -> Expr:
@@ -154,7 +159,7 @@ def _clamped(start: Expr, offset: Operand, size: int, extent: int) -> Expr:
 
 def _sizes(call: Call, x: Tensor) -> list[int]:
     sizes = listed(call, "slice_sizes", x.rank)
-    if not all(0 < size <= extent for size, extent in zip(sizes, x.shape, strict=True)):
+    if not _lies_in(sizes, x.shape):
         raise UserError(f"slices of {sizes} do not fit in {list(x.shape)}")
     return sizes
 
@@ -188,8 +193,8 @@ def _scatter_windows(call: Call) -> Tensor:
     x, updates = call[0], call[2]
     windows = _Windows(call, "update_window_dims", "inserted_window_dims", "scatter_dims_to_operand_dims")
     sizes = [updates.shape[d] for d in windows.within if d < updates.rank]
-    fits = len(sizes) == len(windows.kept) and all(n <= x.shape[d] for n, d in zip(sizes, windows.kept, strict=True))
-    fits = fits and (updates.shape, updates.dtype) == (windows.shape(sizes), x.dtype)
+    fits = len(sizes) == len(windows.kept) and all(map(require_at_least, [x.shape[d] for d in windows.kept], sizes))
+    fits = fits and updates.dtype is x.dtype and require_same(updates.shape, windows.shape(sizes))
     if not fits or not windows.indexed or not x.size:
         raise UserError(f"updates of shape {list(updates.shape)} do not fit its indices and the shape {list(x.shape)}")
     spare, body = min(windows.indexed), call.scalar_function(call.option("update_computation_subgraph_index"))
@@ -211,7 +216,7 @@ def _scatter_windows(call: Call) -> Tensor:
             raise UserError(f"its body gives {len(results)} values")
         return results[0]
 
-    return movement.take_along(te.scatter(roomy, updates.shape, store, combine), spare, range(x.shape[spare]))
+    return movement.take_along(te.scatter(roomy, updates.shape, store, combine), spare, Run(x.shape[spare]))
 
 
 define(

@@ -10,7 +10,7 @@ from tilewright.graph.operators import Sliding, Window, convolve, matmul, reshap
 from tilewright.graph.operators.transposed import convolve_transposed
 from tilewright.importers.tflite.call import Argument, Call, converts
 from tilewright.importers.tflite.linear import Layer, linear
-from tilewright.tensor import Tensor
+from tilewright.tensor import Tensor, require_at_least, require_same
 
 SAME = 0
 _IMAGE = (None,) * 4
@@ -73,7 +73,7 @@ def _conv_3d(call: Call) -> Tensor:
 
 
 def transposed(call: Call, x: Argument, weights: Argument, bias: Argument | None, extents: Sequence[int]) -> Tensor:
-    if min(extents) < 1:
+    if not all(require_at_least(extent, 1) for extent in extents):
         raise UserError(f"its output would have the size {list(extents)}")
     windows = sliding(call, extents, weights.shape[1:3])
     layer = Layer(
@@ -96,7 +96,8 @@ def _transpose_conv_3d(call: Call) -> Tensor:
     x, extents = call.input(2, (None,) * 5), call.integers(0, 5)[1:4]
     weights = call.input(1, (None, None, None, None, x.shape[4]))
     windows, channels = sliding(call, extents, weights.shape[:3]), weights.shape[3]
-    if min(extents) < 1 or windows.output_shape((1, *extents, 1))[1:4] != x.shape[1:4]:
+    exists = all(require_at_least(extent, 1) for extent in extents)
+    if not exists or not require_same(windows.output_shape((1, *extents, 1))[1:4], x.shape[1:4]):
         raise UserError(f"an output of size {extents} does not fit an input of shape {list(x.shape)}")
     layer = Layer(
         lambda data, w, _: convolve_transposed(data, lambda k, c, taps: w[*taps, k, c], channels, windows, extents),
@@ -128,7 +129,7 @@ def _batch_matmul(call: Call) -> Tensor:
         dense(call),
         contract=lambda x, w, _: matmul(x, w, transpose_b=swapped),
         channel_axis=-2 if swapped else -1,
-        sees_all_weights=b.tensor.size == b.shape[-2] * b.shape[-1],
+        sees_all_weights=b.tensor.count == b.shape[-2] * b.shape[-1],
         row_dimensions=rank - 1,
     )
     return linear(call, layer, a, b)

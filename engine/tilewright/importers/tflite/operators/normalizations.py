@@ -131,7 +131,7 @@ def _l2_normalization(call: Call) -> Tensor:
 @converts("LOCAL_RESPONSE_NORMALIZATION")
 def _local_response(call: Call) -> Tensor:
     x = call.input(0, (None,) * 4).tensor
-    radius = min(call.option("radius"), x.shape[3])
+    radius = min(call.option("radius"), x.bounds[3])
     call.require_kernel(x.dtype.is_float)
     if radius < 0:
         raise UserError(f"its radius is {radius}")

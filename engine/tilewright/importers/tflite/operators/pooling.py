@@ -3,13 +3,13 @@
 import operator
 from math import prod
 
-from tilewright.graph.operators import Multiplier, dimension, reduction
+from tilewright.graph.operators import Multiplier, dimension, multiply, reduction, rounding_shift
 from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.windows import Sliding, average_pool, max_pool, sum_pool, window_count
 from tilewright.importers.tflite.call import Call, converts
 from tilewright.importers.tflite.linear import clamped
 from tilewright.importers.tflite.operators.layers import sliding
-from tilewright.tensor import DType, Expr, Tensor, te
+from tilewright.tensor import DType, Expr, Size, Tensor, as_expr, te
 
 _FOLDS: dict[str, reduction.Fold] = {
     "REDUCE_ALL": te.min,
@@ -66,11 +66,22 @@ def _sum(call: Call) -> Tensor:
         return cast(fold(x.tensor, axes, keep=keep), x.dtype)
     count = prod(x.shape[d] for d in {dimension(axis, len(x.shape)) for axis in axes})
     factor = Multiplier.of(x.encoding.scale / call.output.scale)
+    sums = reduction.total(x.tensor, axes, keep=keep)
+    if averages and isinstance(count, Size):
+        return elementwise(lambda v: _mean(call, v - x.encoding.zero_point * count, as_expr(count), factor), sums)
     if averages and count:
         shift = max(min(count.bit_length() - 1, 31 + factor.shift), 0)
         factor = Multiplier((factor.significand << shift) // count, factor.shift - shift)
-    sums = reduction.total(x.tensor, axes, keep=keep)
     return elementwise(lambda v: call.output.requantized(v - x.encoding.zero_point * count, factor), sums)
+
+
+def _mean(call: Call, total: Expr, count: Expr, factor: Multiplier) -> Expr:
+    """As for a fixed count, with the multiplier worked out in each call."""
+    shift = te.maximum(te.minimum(31 - te.leading_zeros(count), 31 + factor.shift), 0)
+    significand = (factor.significand << shift.astype(DType.INT64)) // count.astype(DType.INT64)
+    high = multiply(total << te.maximum(factor.shift - shift, 0), significand.astype(DType.INT32))
+    steps = rounding_shift(high, shift - factor.shift) + call.output.zero_point
+    return te.clip(steps, *call.output.limits()).astype(call.output.dtype)
 
 
 @converts(*_FOLDS)

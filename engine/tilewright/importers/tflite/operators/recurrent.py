@@ -14,7 +14,7 @@ from tilewright.importers.tflite.encoding import Encoding
 from tilewright.importers.tflite.linear import Layer, clamped, linear
 from tilewright.importers.tflite.operators.arithmetic import dequantized
 from tilewright.importers.tflite.operators.layers import dense
-from tilewright.tensor import Axis, DType, Expr, Operand, Reduce, Tensor, te
+from tilewright.tensor import Axis, DType, Expr, Operand, Reduce, Tensor, require_at_least, te
 
 _TANH = 4
 # Where an LSTM's inputs lie. Each group of gates is ordered input, forget, cell, output; the cell has no peephole.
@@ -35,6 +35,7 @@ class _Sequence:
         self.call, self.outer = call, x.shape[:-1]
         self.time_major = call.flag("time_major") or len(self.outer) == 1
         self.steps, self.batch = (1, *self.outer)[-2:][:: 1 if self.time_major else -1]
+        require_at_least(self.steps, 1)
         self.rows = x.holding(reshape(x.tensor, (-1, x.shape[-1])))
 
     def run(self, positions: Sequence[int], widths: Sequence[int], advance: Step) -> Tensor:

@@ -6,10 +6,28 @@ from math import prod
 import numpy as np
 
 from tilewright.errors import UserError
+from tilewright.graph import MAX_ELEMENTS
 from tilewright.graph.operators import broadcast_shape, dimension, movement, put, reshape, rounded_away, transpose
 from tilewright.graph.operators.elementwise import elementwise, saturated
+from tilewright.graph.operators.movement import Run
+from tilewright.graph.symbolic import size_tensor
+from tilewright.importers.branches import unit_dimensions
 from tilewright.importers.tflite.call import Argument, Call, converts, define
-from tilewright.tensor import DType, Tensor, te
+from tilewright.tensor import (
+    INDEX,
+    DType,
+    Expr,
+    Size,
+    Tensor,
+    as_expr,
+    greatest_of,
+    least_of,
+    require_at_least,
+    require_same,
+    room_for,
+    symbols_in,
+    te,
+)
 
 
 @converts("RESHAPE")
@@ -27,7 +45,8 @@ def _reshape(call: Call) -> Tensor:
 def _squeeze(call: Call) -> Tensor:
     x = call[0]
     named = {dimension(axis, x.rank) for axis in call.option("squeeze_dims", ())}
-    return reshape(x, [extent for d, extent in enumerate(x.shape) if (d not in named if named else extent != 1)])
+    gone = named or unit_dimensions(call.builder, x.shape)
+    return reshape(x, [extent for d, extent in enumerate(x.shape) if d not in gone])
 
 
 @converts("EXPAND_DIMS")
@@ -55,7 +74,7 @@ def _concatenation(call: Call) -> Tensor:
 
 @converts("PACK")
 def _pack(call: Call) -> Tensor:
-    if len({x.shape for x in call.inputs()}) > 1:
+    if not all(require_same(x.shape, call[0].shape) for x in call.inputs()):
         raise UserError("its inputs differ in shape")
     return movement.stack([x.tensor for x in call.inputs()], call.option("axis"))
 
@@ -85,8 +104,9 @@ def _split_v(call: Call) -> list[Tensor]:
 def _slice(call: Call) -> Tensor:
     x = call[0]
     bounds = zip(call.integers(1, x.rank), call.integers(2, x.rank), x.shape, strict=True)
-    ranges = [range(start, extent if size == -1 else min(start + size, extent + 1)) for start, size, extent in bounds]
-    return movement.take(x, ranges)
+    return movement.take(
+        x, [Run(greatest_of(n - start if size == -1 else size, 0), start) for start, size, n in bounds]
+    )
 
 
 @converts("STRIDED_SLICE")
@@ -100,13 +120,13 @@ def _strided_slice(call: Call) -> Tensor:
     indexed = sum(not masked("ellipsis", k) and not masked("new_axis", k) for k in range(len(starts)))
     if indexed > x.rank or 0 in steps:
         raise UserError(f"its slices, with strides {steps}, do not fit the shape {list(x.shape)}")
-    ranges: list[range] = []
+    ranges: list[Run] = []
     shape: list[int] = []
     skipped = x.rank - indexed
     for k, (start, stop, step) in enumerate(zip(starts, stops, steps, strict=True)):
         if masked("ellipsis", k):
             whole, skipped = x.shape[len(ranges) : len(ranges) + skipped], 0
-            ranges += map(range, whole)
+            ranges += map(Run, whole)
             shape += whole
         elif masked("new_axis", k):
             shape.append(1)
@@ -114,28 +134,30 @@ def _strided_slice(call: Call) -> Tensor:
             extent = x.shape[len(ranges)]
             if call.option("offset"):
                 stop += start
-            picked = range(extent)[None if masked("begin", k) else start : None if masked("end", k) else stop : step]
+            ends = (-MAX_ELEMENTS - 1, MAX_ELEMENTS)[:: 1 if step > 0 else -1]
+            first, stop = ends[0] if masked("begin", k) else start, ends[1] if masked("end", k) else stop
+            picked = Run.sliced(extent, first, stop, int(step), lenient=False)
             if masked("shrink_axis", k):
-                first = 0 if masked("begin", k) else start + extent * (start < 0)
-                picked = range(first, first + 1)
+                first = 0 if masked("begin", k) else start + extent * least_of(greatest_of(-start, 0), 1)
+                picked = Run(1, first)
             else:
-                shape.append(len(picked))
+                shape.append(picked.length)
             ranges.append(picked)
     rest = x.shape[len(ranges) :]
-    return reshape(movement.take(x, [*ranges, *map(range, rest)]), [*shape, *rest])
+    return reshape(movement.take(x, [*ranges, *map(Run, rest)]), [*shape, *rest])
 
 
 @converts("REVERSE_V2")
 def _reverse(call: Call) -> Tensor:
     x = call[0]
     axes = {dimension(axis, x.rank) for axis in call.integers(1)}
-    return movement.take(x, [range(extent)[:: -1 if d in axes else 1] for d, extent in enumerate(x.shape)])
+    return movement.take(x, [Run(n, n - 1, -1) if d in axes else Run(n) for d, n in enumerate(x.shape)])
 
 
 def _amounts(call: Call, position: int, dimensions: int) -> tuple[list[int], list[int]]:
     """What is added or removed before and after each dimension."""
     amounts = call.integers(position, 2 * dimensions)
-    if not all(0 <= amount < 2**31 for amount in amounts):
+    if not all(require_at_least(amount, 0) and room_for(amount) < 2**31 for amount in amounts):
         raise UserError(f"the amounts {amounts} are out of range")
     return amounts[::2], amounts[1::2]
 
@@ -185,22 +207,34 @@ def _batch_to_space(call: Call) -> Tensor:
     order = (count, *(d for k in range(count) for d in (count + 1 + k, k)), 2 * count + 1)
     extents = [extent * block for extent, block in zip(x.shape[1:-1], blocks, strict=True)]
     whole = reshape(transpose(split, order), (-1, *extents, x.shape[-1]))
-    kept = [range(first, extent - last) for first, extent, last in zip(before, extents, after, strict=True)]
-    return movement.take(whole, [range(whole.shape[0]), *kept, range(x.shape[-1])])
+    kept = [Run(greatest_of(n - last - first, 0), first) for first, n, last in zip(before, extents, after, strict=True)]
+    return movement.take(whole, [Run(whole.shape[0]), *kept, Run(x.shape[-1])])
 
 
 def _numbers(call: Call, numbers: int | Sequence[int]) -> Tensor:
+    if symbols_in(np.array(numbers, object).flat):
+        return size_tensor(numbers, call.output.dtype)
     return call.table(np.array(numbers).astype(call.output.dtype.numpy))
 
 
 @converts("RANGE")
 def _range(call: Call) -> Tensor:
-    start, stop, step = (float(call.constant(k, 1).item()) for k in range(3))
+    count = _range_length(call)
+    return te.compute([count], lambda i: call.scalar(0) + i.astype(call.output.dtype) * call.scalar(2), "range")
+
+
+def _range_length(call: Call) -> int:
+    given = (call.builder.formulas(call[k]) for k in range(3))
+    start, stop, step = ((call.constant(k, 1) if x is None or x.size != 1 else x).item() for k, x in enumerate(given))
+    if any(isinstance(x, Size | Expr) for x in (start, stop, step)):
+        if not (dtype := call.output.dtype).is_float:
+            return call.builder.steps_between(call.name, start, stop, step, dtype)
+        steps = te.ceil((as_expr(stop, dtype) - as_expr(start, dtype)) / as_expr(step, dtype))
+        return call.builder.size_from_formula(call.name, steps.astype(INDEX))
     if not step or not 0 <= (stop - start) / step < 2**31:
         raise UserError(f"steps of {step:g} do not lead from {start:g} to {stop:g}")
     real = np.float32 if call.output.dtype.is_float else np.float64
-    count = int(np.ceil((real(stop) - real(start)) / real(step)))
-    return te.compute([count], lambda i: call.scalar(0) + i.astype(call.output.dtype) * call.scalar(2), "range")
+    return int(np.ceil((real(stop) - real(start)) / real(step)))
 
 
 define(

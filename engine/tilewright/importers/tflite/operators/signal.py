@@ -119,14 +119,14 @@ def _energy(call: Call) -> Tensor:
 def _filter_bank(call: Call) -> Tensor:
     """A channel takes its own band's bins by their weights, and the band before by what is left of theirs."""
     x, channels = call.typed(0, _U32, [None]), call.custom_integer("num_channels", range(1, 2**10))
-    weights = np.array(call.integers(1), np.int64)
+    bins, weights = int(x.count), np.array(call.integers(1), np.int64)
     rests = np.array(call.integers(2, weights.size), np.int64)
     bands = list(zip(*(call.integers(position, channels + 1) for position in (3, 4, 5)), strict=True))
-    if x.size > 2**16 or not all(min(b) >= 0 and b[0] + b[2] <= x.size and b[1] + b[2] <= weights.size for b in bands):
+    if bins > 2**16 or not all(min(b) >= 0 and b[0] + b[2] <= bins and b[1] + b[2] <= weights.size for b in bands):
         raise UserError("its bands lie outside its input or its weights")
     firsts = [min(bands[k][0], bands[k + 1][0]) for k in range(channels)]
     reach = max(1, *(bands[k + j][0] + bands[k + j][2] - firsts[k] for k in range(channels) for j in (0, 1)))
-    firsts = [min(first, x.size - reach) for first in firsts]
+    firsts = [min(first, bins - reach) for first in firsts]
     filters = np.zeros((channels, reach), np.int32)
     for k, first in enumerate(firsts):
         for (start, offset, width), source in ((bands[k], rests), (bands[k + 1], weights)):
@@ -134,7 +134,7 @@ def _filter_bank(call: Call) -> Tensor:
     starts, table, r = call.table(np.array(firsts, np.int32)), call.table(filters), te.axis(reach)
 
     def value(k: Expr) -> Reduce:
-        return te.sum(x[te.checked(starts[k] + r, x.size)].astype(_U64) * table[k, r].astype(_U64), r)
+        return te.sum(x[te.checked(starts[k] + r, bins)].astype(_U64) * table[k, r].astype(_U64), r)
 
     return te.compute([channels], value, "filter")
 
@@ -189,7 +189,7 @@ def _gain_control(call: Call) -> Tensor:
     shift = call.custom_integer("snr_shift", range(64))
 
     def entry(index: Operand) -> Expr:
-        return table[te.checked(te.maximum(index, 0), table.size)].astype(_I32)
+        return table[te.checked(te.maximum(index, 0), int(table.count))].astype(_I32)
 
     def value(signal: Expr, noise: Expr) -> Expr:
         first, fraction = 4 * _bit_length(noise) - 6, _leading_fraction(noise, 10)

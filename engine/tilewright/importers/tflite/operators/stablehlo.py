@@ -8,7 +8,7 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import Sliding, Window, convolve, dimension, matmul, movement, reshape, transpose
 from tilewright.graph.operators.elementwise import cast, elementwise, odd, sigmoid, widened
 from tilewright.importers.tflite.call import Call, converts, define
-from tilewright.tensor import DType, Expr, Operand, Tensor, te
+from tilewright.tensor import DType, Expr, Operand, Tensor, require_at_least, require_same, te
 
 _TOTAL_ORDER = 2
 
@@ -142,7 +142,7 @@ def _iota(call: Call) -> Tensor:
 def padded(x: Tensor, steps: Sequence[int], before: Sequence[int], after: Sequence[int], fill: Operand) -> Tensor:
     """Spread, then padded or cropped."""
     result = movement.pad(movement.spread(x, steps, fill), before, after, fill)
-    if min(result.shape, default=0) < 0:
+    if not all(require_at_least(extent, 0) for extent in result.shape):
         raise UserError(f"it crops more than the shape {list(x.shape)} holds")
     return result
 
@@ -169,7 +169,7 @@ def _dot(call: Call) -> Tensor:
         groups = [batch, [d for d in range(x.rank) if d not in batch + summed], summed]
         shapes.append([[x.shape[d] for d in group] for group in groups])
         matrices.append(reshape(transpose(x, [d for group in groups for d in group]), list(map(prod, shapes[-1]))))
-    if shapes[0][::2] != shapes[1][::2]:
+    if not all(map(require_same, shapes[0][::2], shapes[1][::2])):
         raise UserError(f"cannot multiply tensors of shapes {list(call[0].shape)} and {list(call[1].shape)}")
     sums = matmul(call.emit(matrices[0]), call.emit(matrices[1]), transpose_b=True)
     return reshape(call.emit(cast(sums, call.output.dtype)), (*shapes[0][0], *shapes[0][1], *shapes[1][1]))

@@ -6,7 +6,7 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import Window, arithmetic_type, dimension, put
 from tilewright.importers.tflite.call import Call, ScalarFunction, converts
 from tilewright.importers.tflite.operators.stablehlo import dimensions, listed, operands, padded
-from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, Partial, Reduce, Tensor, apply, te
+from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, Partial, Reduce, Tensor, apply, require_same, te
 
 Places = Callable[[Sequence[Expr]], tuple[Sequence[Expr], Sequence[Axis]]]
 """For an element of the result: the index of the elements that it folds, and the axes in that index."""
@@ -72,7 +72,7 @@ def _folded(
 
 
 def _alike(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
-    if len({x.shape for x in tensors}) != 1:
+    if not tensors or not all(require_same(x.shape, tensors[0].shape) for x in tensors):
         raise UserError("it needs tensors of one shape")
     return tensors
 
