@@ -11,7 +11,7 @@ from onnx import AttributeProto, FunctionProto, NodeProto, defs
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.importers.onnx.translation import Held
-from tilewright.tensor import DType, Tensor
+from tilewright.tensor import DType, Size, Tensor
 
 OLDEST_OPSET, NEWEST_OPSET = 7, 29
 
@@ -81,4 +81,5 @@ def _nearest(versions: Sequence[int], opset: int) -> int:
 def _type_of(tensor: Tensor | None) -> onnx.TypeProto:
     if tensor is None:
         return onnx.TypeProto()
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy), tensor.shape)
+    shape = [str(extent) if isinstance(extent, Size) else extent for extent in tensor.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype.numpy), shape)
