@@ -6,11 +6,13 @@ from typing import Any
 
 import click
 
+from tilewright.api.arrays import sizes_of
 from tilewright.api.race import OURS, PEERS, race
+from tilewright.api.sizes import named, sizes_across, sizes_text
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_json, machine_text, show_error
+from tilewright_app.cli.summaries import machine_json, machine_text, over_range_json, show_error, show_over_range
 from tilewright_app.units import cost
 
 
@@ -23,21 +25,28 @@ from tilewright_app.units import cost
 @options.compiler
 @options.as_json
 def command(path: str, against: str | None, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
-    """Time whole inferences of the library that an export would hold."""
+    """Time whole inferences of the library that an export would hold. Random inputs go over any ranges."""
     with Request(**given).fed(path, inputs) as (model, arrays, progress):
-        timings = race(model, arrays, budget, against, progress)
+        others = sizes_across(model.graph) if model.graph.given and not inputs else []
+        timings, points = race(model, arrays, budget, against, progress, others)
         error = model.error_meter(arrays, progress)() if model.is_rounded else None
     speedup = timings[against].median / timings[OURS].median if against else None
     unit = model.unit if model.runs_on_a_board else "seconds"
+    sizes = named(sizes_of(model.graph, arrays))
     if as_json:
-        result = {"timings": {name: asdict(timing) for name, timing in timings.items()}, "speedup": speedup}
+        result: dict[str, Any] = {
+            "timings": {name: asdict(timing) for name, timing in timings.items()},
+            "speedup": speedup,
+        }
+        result |= ({"sizes": sizes} if sizes else {}) | over_range_json(points)
         show_json({"model": model.graph.name} | machine_json(model) | result | {"unit": unit, "added_error": error})
         return
-    say(f"{model.graph.name} on {machine_text(model)}")
+    say(f"{model.graph.name} on {machine_text(model)}" + f", with {sizes_text(sizes)}" * bool(sizes))
     show_table(
         ["Runtime", ">Median", ">Fastest", ">Slowest", ">Runs"],
         ([n, *(cost(c, unit) for c in (t.median, t.fastest, t.slowest)), f"{t.runs:,}"] for n, t in timings.items()),
     )
     if against:
         say(f"Tilewright is {speedup:.2f}× as fast as {against}.")
+    show_over_range(points, unit, against)
     show_error(model.target.precision, error, inputs)

@@ -27,7 +27,7 @@ def command(
 ) -> None:
     """Write one standalone library of the models, with the best schedules that the records hold.
 
-    --shape ids=1x64,1x128 gives one function for each shape.
+    --shape ids=1x1..512 gives one function for every size in the range, and ids=1x64,1x128 one for each shape.
     """
     request = Request(**given)
     with request.opened(*request.functions(paths)) as (models, progress):
@@ -52,5 +52,10 @@ def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
     library = folder / manifest["library"]
     say(f"Exported {library} ({size(library.stat().st_size)}); include {manifest['header']} and call:")
     for model in manifest["models"]:
-        say(f"  {model['name']}_run")
+        say(f"  {model['name']}_run" + _ranges(model))
         show_error(manifest["target"]["precision"], model.get("added_error"))
+
+
+def _ranges(model: Mapping[str, Any]) -> str:
+    sizes = [f"{size['name']} in {size['least']}..{size['most']}" for size in model.get("sizes", {}).get("given", ())]
+    return f", with {', '.join(sizes)}" * bool(sizes)

@@ -16,6 +16,8 @@ from tilewright_app.cli.summaries import (
     machine_text,
     show_kernels,
     show_pools,
+    show_sizes,
+    sizes_json,
     tensors_json,
 )
 from tilewright_app.units import cost, counted, figure, shape_text
@@ -66,7 +68,7 @@ def _show_model(request: Request, source: Source, *, loops: bool, as_json: bool)
         found = figures_json(figures)
         for entry, legend in zip(found["kernels"], legends.values(), strict=False):
             entry["loops"] = loops_json(legend)
-        show_json({"model": graph.name} | machine_json(model) | ends | found | pools)
+        show_json({"model": graph.name} | machine_json(model) | ends | sizes_json(graph) | found | pools)
         return
     calls, work = counted(len(plan.kernels.kernels), "kernel"), f"{figure(figures.flops / 1e6)} MFLOP"
     say(f"{graph.name}: {counted(len(graph.nodes), 'node')} in {calls}, {work}")
@@ -75,6 +77,7 @@ def _show_model(request: Request, source: Source, *, loops: bool, as_json: bool)
     roles = [*(("input", value) for value in inputs), *(("output", value) for value in outputs)]
     show_table(["Tensor", "Name", "Type", "Shape"], ([r, v.name, v.dtype, shape_text(v.shape)] for r, v in roles))
     say()
+    show_sizes(graph)
     show_kernels(figures)
     say()
     show_pools(memory)

@@ -6,13 +6,15 @@ from typing import Any
 
 import click
 
+from tilewright.api.arrays import sizes_of
 from tilewright.api.footprint import Usage
 from tilewright.api.overview import SECONDS, Overview, survey
+from tilewright.api.sizes import named, sizes_text
 from tilewright_app import verdicts
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_json, machine_text, show_layers
+from tilewright_app.cli.summaries import machine_json, machine_text, over_range_json, show_layers, show_over_range
 from tilewright_app.units import cost, size
 
 _COMMANDS = {"memory": "tilewright plan", "device": "tilewright tune --device NAME"}
@@ -33,9 +35,10 @@ def command(path: str, budget: float, inputs: Path | None, as_json: bool, **give
     with Request(**given).fed(path, inputs) as (model, arrays, progress):
         *_, found = survey(model, model.context.workers, budget, arrays if inputs else None, progress)
     if as_json:
-        show_json({"model": model.graph.name} | machine_json(model) | _json(found))
+        show_json({"model": model.graph.name} | machine_json(model) | _json(found) | over_range_json(found.over_range))
         return
-    say(f"{model.graph.name} on {machine_text(model)}\n")
+    sizes = named(sizes_of(model.graph, arrays))
+    say(f"{model.graph.name} on {machine_text(model)}" + f", with {sizes_text(sizes)}" * bool(sizes) + "\n")
     speed, agreement, footprint, step = (
         verdicts.speed(found),
         verdicts.agreement(found),
@@ -55,6 +58,7 @@ def command(path: str, budget: float, inputs: Path | None, as_json: bool, **give
         verdict = verdicts.memory(usage)
         rows.append([name, verdict.title, f"{verdicts.parts(usage)} {verdict.detail}"])
     show_table(["What", "Result", "Detail"], rows)
+    show_over_range(found.over_range, found.unit, found.rival if found.rival_latency else None)
     say()
     show_layers(found.layers, found.unit, estimated=found.basis == "estimate")
     say(f"\nNext: {_COMMANDS.get(step.action, f'tilewright {step.action}')}. {step.reason}")

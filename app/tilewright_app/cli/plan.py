@@ -9,10 +9,11 @@ import click
 
 from tilewright.api.model import plan_csv
 from tilewright.api.session import target_of
+from tilewright.api.sizes import size_rows
 from tilewright.errors import UserError
 from tilewright.memory.plan import MemoryPlan
 from tilewright_app.cli import options
-from tilewright_app.cli.output import say, show_json, show_table
+from tilewright_app.cli.output import note, say, show_json, show_table
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import show_pools
 
@@ -53,6 +54,8 @@ def command(
         with request.opened(request.one(path)) as ((model,), progress):
             made = model.plan(progress, pins)
             plan = _planned(lambda left: model.exact_planner(made, left)().plan if left else made.memory, deadline)
+        if size_rows(model.graph):
+            note("Buffers whose sizes vary have room for the greatest.")
     if unknown := [name for name in plan.unused_pins if name in pins]:
         raise UserError(f"there is no buffer '{unknown[0]}' to pin; run without --pin to list the buffers")
     if as_json:

@@ -1,6 +1,7 @@
 """`tilewright run`."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +30,7 @@ def command(path: str, inputs: Path, outputs: Path, as_json: bool, **given: Any)
         results = runner.run(arrays)
         error = model.error_meter(arrays, progress)() if model.is_rounded else None
     write_arrays(outputs, results)
-    values = [model.graph.values[name] for name in results]
+    values = [replace(model.graph.values[name], shape=array.shape) for name, array in results.items()]
     if as_json:
         result = {"outputs": tensors_json(values), "added_error": error}
         show_json({"model": model.graph.name} | machine_json(model) | result)

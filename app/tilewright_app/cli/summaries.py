@@ -1,6 +1,6 @@
 """The parts of a result that several commands show, as text and as JSON."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,9 @@ from tilewright.api.figures import KernelFigures, ModelFigures
 from tilewright.api.layers import Layer
 from tilewright.api.model import OpenModel
 from tilewright.api.precision import error_text, precision_name
-from tilewright.graph.model import Value
+from tilewright.api.race import SizeTimings
+from tilewright.api.sizes import shape_json, size_rows, sizes_note
+from tilewright.graph.model import Graph, Value
 from tilewright.memory.plan import MemoryPlan
 from tilewright_app.cli.output import say, show_table
 from tilewright_app.units import cost, counted, figure, percent, size
@@ -41,10 +43,45 @@ def show_error(precision: str, error: float | None, inputs: Path | None = None) 
 
 def tensors_json(values: Iterable[Value]) -> list[dict[str, Any]]:
     return [
-        {"name": value.name, "dtype": value.dtype, "shape": value.shape}
+        {"name": value.name, "dtype": value.dtype, **shape_json(value.shape)}
         | {"quantization": asdict(value.quantization) if value.quantization else None}
         for value in values
     ]
+
+
+def sizes_json(graph: Graph) -> dict[str, Any]:
+    return {"sizes": [row._asdict() for row in rows]} if (rows := size_rows(graph)) else {}
+
+
+def show_sizes(graph: Graph) -> None:
+    if rows := size_rows(graph):
+        show_table(
+            ["Size", ">Range", ">Typical", "Set by"],
+            (
+                [x.name, f"{x.least}..{x.most}", str(x.typical), "the data" if x.from_data else "the caller"]
+                for x in rows
+            ),
+        )
+        for text in dict.fromkeys(condition.text for condition in graph.conditions):
+            say(text[:1].upper() + text[1:])
+        say(sizes_note(graph) + "\n")
+
+
+def over_range_json(points: Sequence[SizeTimings]) -> dict[str, Any]:
+    return {"over_range": [asdict(point) | {"speedup": point.speedup} for point in points]} if points else {}
+
+
+def show_over_range(points: Sequence[SizeTimings], unit: str, rival: str | None) -> None:
+    def cells(point: SizeTimings) -> list[str]:
+        times = [cost(x, unit) if x else "" for x in (point.ours, point.theirs)]
+        return [*times, f"{point.speedup:.2f}×" if point.speedup else ""] if rival else times[:1]
+
+    if points:
+        say()
+        heads = [*points[0].sizes, "Tilewright", *([rival, "Speed-up"] if rival else [])]
+        show_table([f">{head}" for head in heads], ([*map(str, x.sizes.values()), *cells(x)] for x in points))
+        for problem in dict.fromkeys(point.problem for point in points if point.problem):
+            say(f"Not timed at every size: {problem}")
 
 
 def figures_json(figures: ModelFigures) -> dict[str, Any]:
@@ -53,6 +90,7 @@ def figures_json(figures: ModelFigures) -> dict[str, Any]:
         "latency": figures.latency,
         "measured": figures.measured,
         "flops": figures.flops,
+        **({"typical": figures.sizes} if figures.sizes else {}),
         "kernels": [_kernel_json(kernel) for kernel in figures.workloads.values()],
     }
 
@@ -63,7 +101,7 @@ def _kernel_json(kernel: KernelFigures) -> dict[str, Any]:
     return {
         "workload": kernel.workload.hash,
         "names": kernel.kernels,
-        "shapes": [output.shape for output in kernel.workload.dag.outputs],
+        "shapes": [shape_json(output.shape)["shape"] for output in kernel.workload.dag.outputs],
         "time": kernel.seconds,
         "first_time": kernel.first_seconds,
         **{name: getattr(kernel, name) for name in same},

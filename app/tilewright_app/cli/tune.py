@@ -17,6 +17,7 @@ from tilewright.api.precision import measuring_seconds
 from tilewright.api.race import peer_of
 from tilewright.api.search import Search
 from tilewright.api.session import target_of
+from tilewright.api.sizes import sizes_text
 from tilewright.records.entries import OK
 from tilewright.tuning import events
 from tilewright_app.cli import INTERRUPTED, options
@@ -129,6 +130,7 @@ def trials_text(statuses: Counter[str]) -> str:
 
 def _show_model(name: str, end: events.Finished, figures: ModelFigures) -> None:
     text = f"{name}: {cost(figures.latency, figures.unit)}" + ("" if figures.measured else ", partly estimated")
+    text += f" with {sizes_text(figures.sizes)}" * bool(figures.sizes)
     if end.run.first_seconds and end.run.best_seconds:
         text += f"; its kernels are {end.run.first_seconds / end.run.best_seconds:.2f}× as fast as before this run"
     say(f"\n{text}")

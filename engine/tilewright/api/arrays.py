@@ -12,9 +12,10 @@ import numpy as np
 
 from tilewright.api.options import Source
 from tilewright.errors import UserError
-from tilewright.graph import Graph, Value
+from tilewright.graph import Graph, Value, given_sizes
 from tilewright.importers.load import declared_inputs
-from tilewright.tensor import Array, DType
+from tilewright.importers.shapes import Extents, stated_sizes
+from tilewright.tensor import Array, DType, Shape, Symbol
 from tilewright.whole_file import whole_file
 
 _DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
@@ -28,13 +29,23 @@ class InputFile:
 
     def shaping(self, source: Source) -> Source:
         """The source with its dynamic shapes fixed by the arrays. For a graph that is cut, only names can do that."""
-        names = [item.name for item in declared_inputs(source.path, source.signature, self._arrays)]
+        declared = {item.name: item for item in declared_inputs(source.path, source.signature, self._arrays)}
+        names, stated = list(declared), stated_sizes(list(declared.values()), source.shapes)
         if source.cut_inputs or source.cut_outputs:
             named = {name: self._arrays[name] for name in (*names, *source.cut_inputs) if name in self._arrays}
         else:
             with self._blamed():
                 named = by_name(self._arrays, names)
-        return replace(source, shapes={name: array.shape for name, array in named.items()} | dict(source.shapes))
+
+        def extents(name: str, shape: Shape) -> Extents:
+            """A range holds wherever its dimension's name appears."""
+            labels = name in declared and declared[name].dimensions
+            ranges = [stated.get(label) for label in labels or ()]
+            if len(ranges) != len(shape):
+                return shape
+            return tuple(x if isinstance(x, range) else n for x, n in zip(ranges, shape, strict=True))
+
+        return replace(source, shapes={name: extents(name, x.shape) for name, x in named.items()} | dict(source.shapes))
 
     def inputs_for(self, graph: Graph) -> list[Array]:
         with self._blamed():
@@ -86,7 +97,13 @@ def inputs_for(graph: Graph, given: Mapping[str, Array]) -> list[Array]:
     causes = [_mismatch(array, graph.values[name]) for name, array in zip(graph.inputs, arrays, strict=True)]
     if any(causes):
         raise UserError("; ".join(filter(None, causes)))
+    sizes_of(graph, arrays)
     return arrays
+
+
+def sizes_of(graph: Graph, inputs: Sequence[Array]) -> dict[Symbol, int]:
+    """Those with which the inputs call the model. Refuses any that it cannot take."""
+    return given_sizes(graph, {n: x.shape for n, x in zip(graph.inputs, inputs, strict=True)}) if graph.given else {}
 
 
 def _dense(array: Array, wanted: DType) -> Array:
@@ -100,6 +117,6 @@ def _mismatch(array: Array, value: Value) -> str:
         return (
             f"input '{value.name}' must be {value.dtype}, not {array.dtype}; convert it with .astype('{value.dtype}')"
         )
-    if array.shape != value.shape:
+    if array.shape != value.shape and not value.varies:
         return f"input '{value.name}' must have shape {value.shape}, not {array.shape}"
     return ""

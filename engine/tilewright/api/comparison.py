@@ -5,19 +5,25 @@ writes kept as an output. Fusion and schedules stay as they are, so a fault in e
 The other runtime rounds too, so a small difference is put to the model in float64.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
+from tilewright.api.arrays import sizes_of
 from tilewright.api.options import Source
-from tilewright.api.running import run_once
+from tilewright.api.running import PastBound, Runner, run_once
 from tilewright.build.contents import Contents
+from tilewright.build.package import load_library
+from tilewright.errors import UserError
 from tilewright.graph import Graph, Node, evaluate_values
+from tilewright.graph.trial_sizes import Choice, named, sizes_across, sizes_text, usual_inputs
 from tilewright.importers.references import reference_for
 from tilewright.targets import Target
-from tilewright.tensor import Array, DType, Expr, Tensor, operations
+from tilewright.tensor import Array, DType, Expr, Tensor, at_sizes, operations, size_at
 from tilewright.tensor.evaluate import evaluate
 
 _NOISE = 1e-6
@@ -45,6 +51,17 @@ class Difference:
 
 
 @dataclass(frozen=True)
+class SizeVerdict:
+    """On the outputs at one choice of sizes."""
+
+    sizes: Mapping[str, int]
+    error: float | None
+    """The largest of any output. None if nothing was compared."""
+    agrees: bool
+    remark: str = ""
+
+
+@dataclass(frozen=True)
 class Comparison:
     reference: str
     """The runtime's name and version."""
@@ -52,18 +69,33 @@ class Comparison:
     outputs: tuple[Difference, ...]
     nodes: tuple[Difference, ...]
     """Every tensor that both sides hold, in the order of the graph."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Where the model has ranges, those that `outputs` and `nodes` are of."""
+    over_range: tuple[SizeVerdict, ...] = ()
+    """If the inputs were made up, each choice of sizes that was tried."""
 
     @property
     def agrees(self) -> bool:
-        return all(output.agrees for output in self.outputs)
+        return all(output.agrees for output in self.outputs) and all(row.agrees for row in self.over_range)
 
     @property
     def first(self) -> Difference | None:
         """Where a model whose outputs differ first goes wrong."""
-        return None if self.agrees else next(row for row in (*self.nodes, *self.outputs) if not row.agrees)
+        agree = all(output.agrees for output in self.outputs)
+        return None if agree else next(row for row in (*self.nodes, *self.outputs) if not row.agrees)
 
     @property
     def verdict(self) -> str:
+        if self.first is None and (failed := next((row for row in self.over_range if not row.agrees), None)):
+            return f"Differs from {self.reference} with {sizes_text(failed.sizes)}: {failed.remark}"
+        compared = [row.error for row in self.over_range if row.error is not None]
+        text = self._finding + f" That is with {sizes_text(self.sizes)}." * bool(self.sizes)
+        if self.agrees and compared:
+            text += f" Over {len(compared)} sizes across the range, they differ by at most {max(compared):.2g}."
+        return text
+
+    @property
+    def _finding(self) -> str:
         worst = max((output.error for output in self.outputs), default=0)
         if (first := self.first) is None:
             beyond = [output for output in self.outputs if output.error > self.tolerance]
@@ -92,10 +124,10 @@ class Comparison:
         )
 
 
-def random_inputs(graph: Graph, seed: int = 0) -> list[Array]:
-    """Integers of 32 bits or more are 0 or 1, which any index or mask may be."""
+def random_inputs(graph: Graph, seed: int = 0, sizes: Choice | None = None) -> list[Array]:
+    """By default at the typical sizes. Integers of 32 bits or more are 0 or 1, which any index or mask may be."""
     rng, arrays = np.random.default_rng(seed), []
-    for value in (graph.values[name] for name in graph.inputs):
+    for value in usual_inputs(graph, sizes or graph.valid_sizes()):
         dtype = value.dtype
         low, high = (0, 1) if dtype.bytes > 2 or dtype.is_float else (int(dtype.lowest), int(dtype.highest))
         drawn = rng.standard_normal(value.shape) if dtype.is_float else rng.integers(low, high + 1, value.shape)
@@ -113,19 +145,61 @@ def compare(
     return _compared(source, graph, contents.target, inputs, tolerance, run, written)
 
 
+def compare_over_range(
+    source: Source, graph: Graph, contents: Contents, cc: str | None, tolerance: float | None
+) -> Comparison:
+    """On made-up inputs. Node by node at the typical sizes, or else at the least at which the outputs differ."""
+    if not graph.given:
+        return compare(source, graph, contents, cc, random_inputs(graph), tolerance)
+    choices = sizes_across(graph)
+    with closing(Runner(load_library(contents, cc))) as runner:
+        rows = [_verdict_at(source, graph, contents.target, runner, sizes, tolerance) for sizes in choices]
+    compared = [(sizes, row) for sizes, row in zip(choices, rows, strict=True) if row.error is not None]
+    shown, _ = min(
+        compared, key=lambda x: (x[1].agrees, x[1].agrees and x[0] != graph.valid_sizes()), default=(None, 0)
+    )
+    found = compare(source, graph, contents, cc, random_inputs(graph, sizes=shown), tolerance)
+    return replace(found, over_range=tuple(rows))
+
+
+def _verdict_at(
+    source: Source, graph: Graph, target: Target, runner: Runner, sizes: Choice, tolerance: float | None
+) -> SizeVerdict:
+    """The library may refuse only what passes a bound, or what the other runtime refuses too."""
+    inputs, failure = random_inputs(graph, sizes=sizes), None
+    runner.reset()
+    try:
+        results = runner.run(inputs)
+    except UserError as error:
+        results, failure = {}, error
+    try:
+        found = compare_outputs(source, graph, target, inputs, results, tolerance)
+    except UserError as error:
+        return SizeVerdict(named(sizes), None, True, str(error))
+    if failure:
+        return SizeVerdict(named(sizes), None, isinstance(failure, PastBound), str(failure))
+    return SizeVerdict(named(sizes), max((row.error for row in found.outputs), default=0), found.agrees)
+
+
 def compare_outputs(
-    source: Source, graph: Graph, target: Target, inputs: Sequence[Array], results: Mapping[str, Array]
+    source: Source,
+    graph: Graph,
+    target: Target,
+    inputs: Sequence[Array],
+    results: Mapping[str, Array],
+    tolerance: float | None = None,
 ) -> Comparison:
     """The same verdict on a library's results, for far less work, but with no `nodes`."""
     given, wanted = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
-    reference, allowed = reference_for(source.path, given, wanted, source.signature), _tolerance(graph, target)
+    reference = reference_for(source.path, given, wanted, source.signature)
+    allowed = _tolerance(graph, target) if tolerance is None else tolerance
     makers, theirs = {name: node for node in graph.nodes for name in node.outputs}, reference.tensors
     rows = [
         _difference(makers.get(name), name, results[name], theirs[name], allowed) for name in results if name in theirs
     ]
     if all(row.agrees for row in rows):
-        return Comparison(reference.name, allowed, tuple(rows), ())
-    return _compared(source, graph, target, inputs, None, lambda: results, None)
+        return Comparison(reference.name, allowed, tuple(rows), (), named(sizes_of(graph, inputs)))
+    return _compared(source, graph, target, inputs, tolerance, lambda: results, None)
 
 
 def _compared(
@@ -141,24 +215,24 @@ def _compared(
     makers = {name: node for node in graph.nodes for name in node.outputs}
     wanted = {name: graph.values[name] for name in (*graph.outputs, *makers)}
     reference = reference_for(source.path, given, wanted, source.signature)
-    allowed = _tolerance(graph, target) if tolerance is None else tolerance
+    allowed, theirs = _tolerance(graph, target) if tolerance is None else tolerance, dict(reference.tensors)
 
     def differences(actual: Mapping[str, Array]) -> list[Difference]:
         found = []
-        for name in filter(reference.tensors.__contains__, actual):
-            ours, theirs = actual[name], reference.tensors[name]
-            row = _difference(makers.get(name), name, ours, theirs, allowed)
-            found.append(_decided(row, ours, theirs, exact[name], allowed) if exact and is_small(row) else row)
+        for name in filter(theirs.__contains__, actual):
+            ours, other = actual[name], theirs[name]
+            row = _difference(makers.get(name), name, ours, other, allowed)
+            found.append(_decided(row, ours, other, exact[name], allowed) if exact and is_small(row) else row)
         return found
 
     def is_small(row: Difference) -> bool:
         return not row.agrees and row.error <= _SMALL * allowed and graph.values[row.tensor].dtype is DType.FLOAT32
 
-    results, exact = run(), dict[str, Array]()
-    if any(map(is_small, differences(results))) and _is_read_alike(graph, {**given, **reference.tensors}, allowed):
+    results, exact, sizes = run(), dict[str, Array](), sizes_of(graph, inputs)
+    if any(map(is_small, differences(results))) and _is_read_alike(graph, given | theirs, sizes, allowed):
         exact = evaluate_values(graph, given, in_float64=True)
     if written is None:
-        return Comparison(reference.name, allowed, tuple(differences(results)), ())
+        return Comparison(reference.name, allowed, tuple(differences(results)), (), named(sizes))
     outputs, kept = differences(results), written()
     rows = differences({name: kept[name] for name in makers if name in kept})
     if not all(row.agrees for row in outputs):
@@ -167,19 +241,22 @@ def _compared(
         inner = [name for name, node in makers.items() if name not in kept and node.guard is None]
         rows += differences({name: evaluated[name] for name in inner})
     order = {name: place for place, name in enumerate(makers)}
-    return Comparison(reference.name, allowed, tuple(outputs), tuple(sorted(rows, key=lambda row: order[row.tensor])))
+    nodes = tuple(sorted(rows, key=lambda row: order[row.tensor]))
+    return Comparison(reference.name, allowed, tuple(outputs), nodes, named(sizes))
 
 
-def _is_read_alike(graph: Graph, theirs: Mapping[str, Array], tolerance: float) -> bool:
+def _is_read_alike(graph: Graph, theirs: Mapping[str, Array], sizes: Choice, tolerance: float) -> bool:
     """Whether each node without a sum makes the reference's result of the reference's inputs.
 
     The model in float64 is Tilewright's own reading of the file, so it would side with a misreading.
     """
     known = {name: value.data for name, value in graph.values.items() if value.data is not None} | dict(theirs)
-    for node in graph.nodes:
-        held = all(n in known and known[n].size == graph.values[n].size for n in (*node.inputs, *node.outputs))
+    for node in (node for node in graph.nodes if {*node.symbols} <= {*sizes}):
+        counts = {n: math.prod(graph.values[n].shape_at(sizes)) for n in (*node.inputs, *node.outputs)}
+        held = all(n in known and known[n].size == count for n, count in counts.items())
         if held and node.guard is None and all(isinstance(stage.body, Expr) for stage in node.dag.stages):
-            results = zip(node.outputs, evaluate(node.dag, [known[name] for name in node.inputs]), strict=True)
+            made = evaluate(at_sizes(node.dag, sizes), [known[name] for name in node.inputs])
+            results = zip(node.outputs, made, strict=True)
             if not all(_difference(node, name, ours, known[name], tolerance).agrees for name, ours in results):
                 return False
     return True
@@ -198,9 +275,15 @@ def _written(contents: Contents, cc: str | None, inputs: Sequence[Array]) -> dic
     tensors = {n: t for k in kernels for n, t in zip(k.outputs, k.workload.dag.outputs, strict=True)}
     if not tensors:
         return {}
-    values = fused.graph.values
-    stored = run_once(contents.with_outputs(tensors), cc, inputs)
-    return {n: t.storage.restore(stored[n], t.shape).reshape(values[n].shape) for n, t in tensors.items()}
+    stored, values, written = run_once(contents.with_outputs(tensors), cc, inputs), fused.graph.values, {}
+    for kernel in kernels:
+        held = zip(kernel.inputs, kernel.workload.dag.inputs, strict=True)
+        own = {tensor.symbol: stored[name].item() for name, tensor in held if tensor.symbol}
+        for name in kernel.outputs:
+            shape = tuple(size_at(extent, own) for extent in tensors[name].shape)
+            logical = tensors[name].storage.restore(stored[name].ravel()[: math.prod(shape)], shape)
+            written[name] = logical if values[name].varies else logical.reshape(values[name].shape)
+    return written
 
 
 def _tolerance(graph: Graph, target: Target) -> float:

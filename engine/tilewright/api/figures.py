@@ -2,11 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
 from tilewright.devices.device import Peaks
+from tilewright.graph.trial_sizes import named
 from tilewright.measure.subjects import subjects
 from tilewright.planning.context import Context
 from tilewright.planning.costs import costs_of, unit_of
@@ -88,6 +89,8 @@ class ModelFigures:
     measured: bool
     latency: float
     """Of one whole inference, if this very plan has been timed. Otherwise the sum."""
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """Where sizes vary, the typical ones, which all work and times are of."""
 
     @property
     def schedules(self) -> dict[str, Schedule]:
@@ -106,7 +109,8 @@ def figures_of(
         names[kernel.workload].append(kernel.name)
     costs = costs_of(context, plan) if timed is None else dict.fromkeys(plan.picks, 0.0) | dict(timed)
     total = sum(costs[workload] * len(calls) for workload, calls in names.items())
-    rows = {}
+    firsts = {kernel.workload: kernel for kernel in reversed(plan.kernels.kernels)}
+    rows, values = {}, plan.kernels.graph.values
     for workload, subject in subjects(plan.kernels).items():
         pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
         arithmetic = min(_least_arithmetic(workload, pick.schedule.variant, context.target), peaks.flops * cost)
@@ -116,10 +120,11 @@ def figures_of(
         measured = pick.measured is not None or timed is not None
         guess = "estimated" if pick.stale is None else "timed by another release"
         first = context.records.first(workload, context.key)
+        results = [values[name] for name in firsts[workload].outputs] if dag.symbols else dag.outputs
         rows[workload.hash] = KernelFigures(
             workload=workload,
             label=subject.label or "Layout change",
-            shape=", ".join("×".join(map(str, output.shape)) or "scalar" for output in dag.outputs),
+            shape=", ".join("×".join(map(str, output.shape)) or "scalar" for output in results),
             kernels=tuple(names[workload]),
             flops=dag.flops,
             arithmetic=arithmetic,
@@ -150,6 +155,7 @@ def figures_of(
         seconds=total,
         measured=bool(rows) and all(row.measured for row in rows.values()),
         latency=plan.whole or total,
+        sizes=named(plan.kernels.graph.typical_sizes()),
     )
 
 

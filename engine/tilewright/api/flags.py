@@ -13,6 +13,8 @@ from typing import Any, Literal
 Settings = Mapping[str, Any]
 """The options that were given, by field."""
 
+_EXTENT = re.compile(r"\s*(\d{1,18})\s*(?:\.\.\s*(\d{1,18})\s*)?")
+
 
 def seconds(text: str | float) -> float:
     """A number of seconds, or of minutes or hours as 3m or 8h."""
@@ -32,15 +34,33 @@ def count(text: str) -> int:
     return int(text)
 
 
-def parse_shapes(listed: str) -> list[tuple[int, ...]]:
-    sizes = [re.split(r"\s*[xX×]\s*", shape.strip()) for shape in listed.split(",")]
-    if not all(size.isdecimal() and len(size) < 19 for shape in sizes for size in shape):
-        raise ValueError(f"'{listed}' is not a shape; join whole numbers with x, as in 1x128")
-    return [tuple(map(int, shape)) for shape in sizes]
+def parse_shapes(listed: str) -> list[tuple[int | range, ...]]:
+    sizes = [[_EXTENT.fullmatch(size) for size in re.split("[xX×]", shape)] for shape in listed.split(",")]
+    if not all(map(all, sizes)):
+        raise ValueError(f"'{listed}' is not a shape; join whole numbers or ranges with x, as in 1x128 or 1..8x1..512")
+    return [tuple(_extent(size) for size in shape if size) for shape in sizes]
 
 
-def shapes_text(shapes: Sequence[Sequence[int]]) -> str:
-    return ",".join("x".join(map(str, shape)) for shape in shapes)
+def _extent(found: re.Match[str]) -> int | range:
+    least, most = int(found[1]), int(found[2] or found[1])
+    if most < least:
+        raise ValueError(f"the range {least}..{most} is empty; give the least size first")
+    return least if least == most else range(least, most + 1)
+
+
+def parse_shape(text: str) -> tuple[int, ...]:
+    first, *others = parse_shapes(text)
+    if others or any(isinstance(size, range) for size in first):
+        raise ValueError(f"'{text}' is not one shape; give a whole number for each dimension, as in 1x40")
+    return tuple(size for size in first if isinstance(size, int))
+
+
+def shape_text(shape: Sequence[int | range]) -> str:
+    return "x".join(f"{size[0]}..{size[-1]}" if isinstance(size, range) else str(size) for size in shape)
+
+
+def shapes_text(shapes: Sequence[Sequence[int | range]]) -> str:
+    return ",".join(map(shape_text, shapes))
 
 
 @dataclass(frozen=True)
@@ -56,6 +76,11 @@ class Flag:
     """Of one value. It raises ValueError."""
     show: Callable[[Any], str] = str
 
+    @property
+    def may_be_nameless(self) -> bool:
+        """Whether a pair may be a value alone, which then has the empty name."""
+        return self.metavar.startswith("[")
+
     def value_of(self, texts: Sequence[str]) -> Any:
         """From the text after each use of the flag."""
         if self.form == "pairs":
@@ -64,7 +89,7 @@ class Flag:
 
     def texts_of(self, value: Any) -> list[str]:
         if self.form == "pairs":
-            return [f"{name}={self.show(own)}" for name, own in value.items()]
+            return [f"{name}=" * bool(name) + self.show(own) for name, own in value.items()]
         return list(map(self.show, value)) if self.form == "list" else [self.show(value)]
 
     def _pairs(self, texts: Iterable[str]) -> dict[str, str]:
@@ -72,10 +97,10 @@ class Flag:
         found: dict[str, str] = {}
         for text in texts:
             name, _, value = (part.strip() for part in text.rpartition("="))
-            if not name or not value:
+            if not value or not (name or (self.may_be_nameless and "=" not in text)):
                 raise ValueError(f"'{text}' must have the form {self.metavar}")
             if found.setdefault(name, value) != value:
-                raise ValueError(f"'{name}' is given twice, as {found[name]} and as {value}; give it once")
+                raise ValueError(f"'{name or self.key}' is given twice, as {found[name]} and as {value}; give it once")
         return found
 
 
@@ -90,7 +115,9 @@ _ALL = (
     Flag("output", "folder", "DIR", "The library's folder.", "library", parse=Path),
     Flag("budget", "budget", "SECONDS", "Tune for this long first.", "library", parse=seconds),
     Flag("db", "db", "FILE", "The records database, if not the user's own.", "library", parse=Path),
-    Flag("shape", "shapes", "INPUT=1x128", "Fix a dynamic input's shape.", "model", "pairs", parse_shapes, shapes_text),
+    Flag("shape", "shapes", "INPUT=1x128", "Sizes or ranges of an input.", "model", "pairs", parse_shapes, shapes_text),
+    Flag("typical", "typical", "INPUT=1x40", "The shape to tune for.", "model", "pairs", parse_shape, shape_text),
+    Flag("max-size", "max_sizes", "[NODE=]N", "The bound of a size that depends on data.", "model", "pairs", count),
     Flag("cut-input", "cut_inputs", "TENSOR", "Start the graph at this tensor.", "model", "list"),
     Flag("cut-output", "cut_outputs", "TENSOR", "End the graph at this tensor.", "model", "list"),
     Flag("signature", "signatures", "KEY", "Take only this signature of a TFLite file.", "model", "list"),

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.api.comparison import Comparison, compare, random_inputs
+from tilewright.api.comparison import Comparison, compare, compare_over_range, random_inputs
 from tilewright.api.figures import ModelFigures, figures_of
+from tilewright.api.flags import shape_text
 from tilewright.api.history import History
 from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
@@ -26,6 +27,7 @@ from tilewright.devices.catalogue import find_device, kind_of
 from tilewright.devices.cpu import obstacle
 from tilewright.errors import UserError
 from tilewright.graph import Graph
+from tilewright.importers.shapes import Extents
 from tilewright.memory.csv_problem import plan_csv
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
@@ -38,7 +40,7 @@ from tilewright.planning.plan import ModelSchedule, Plan
 from tilewright.planning.stored import buffer_pins, unpin
 from tilewright.records.entries import Pin
 from tilewright.schedule import Schedule
-from tilewright.tensor import Array, Shape, Workload
+from tilewright.tensor import Array, Workload
 
 __all__ = [
     "OpenModel",
@@ -102,8 +104,10 @@ class OpenModel:
         """A call that another process can make, which compares the model with the runtime that reads its file."""
         assert self.source is not None
         self._require_runnable()
-        arrays = random_inputs(self.graph) if inputs is None else inputs
-        return partial(compare, self.source, self.graph, self._contents(report), self.machine.cc, arrays, tolerance)
+        parts = self.source, self.graph, self._contents(report), self.machine.cc
+        if inputs is None:
+            return partial(compare_over_range, *parts, tolerance)
+        return partial(compare, *parts, inputs, tolerance)
 
     @property
     def is_rounded(self) -> bool:
@@ -240,11 +244,11 @@ def function_names(models: Sequence[OpenModel], library: str | None) -> list[str
     """A lone file's functions take the library's name. Each adds its signature, and the shapes that tell it apart."""
     names, is_lone = [], len({model.source and model.source.path for model in models}) == 1
     for model in models:
-        name, shapes = model.graph.name, list[Shape]()
+        name, shapes = model.graph.name, list[Extents]()
         if source := model.source:
             twins = [other.source.shapes for other in models if other.source and other.graph.name == name]
             differing = [key for key, own in source.shapes.items() if any(x.get(key, own) != own for x in twins)]
             shapes = [source.shapes[key] for key in source.listed or differing]
         name = library + name.removeprefix(model.stem) if library and is_lone else name
-        names.append(name + "".join(f"_{'x'.join(map(str, shape))}" for shape in dict.fromkeys(shapes)))
+        names.append(name + "".join(f"_{shape_text(shape).replace('..', 'to')}" for shape in dict.fromkeys(shapes)))
     return names

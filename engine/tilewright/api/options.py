@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tilewright.importers.shapes import Extents
 from tilewright.planning.kept import Kept
 from tilewright.targets import Target
 from tilewright.tensor import Shape
@@ -12,7 +13,7 @@ from tilewright.tensor import Shape
 @dataclass(frozen=True)
 class Source:
     path: Path
-    shapes: Mapping[str, Shape] = field(default_factory=dict)
+    shapes: Mapping[str, Extents] = field(default_factory=dict)
     cut_inputs: tuple[str, ...] = ()
     """Tensors that become the inputs, in place of all that computes them."""
     cut_outputs: tuple[str, ...] = ()
@@ -23,6 +24,14 @@ class Source:
     """Of a TFLite file. None is its first, which takes the others along into a library."""
     listed: tuple[str, ...] = ()
     """The inputs for which several shapes were asked for, of which these are one."""
+    typical: Mapping[str, Shape] = field(default_factory=dict)
+    """The shapes to tune for, of inputs that have ranges."""
+    max_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The bound of each size that depends on data, by its node's name. The empty name stands for every other."""
+
+    @property
+    def has_ranges(self) -> bool:
+        return any(isinstance(extent, range) for shape in self.shapes.values() for extent in shape)
 
 
 @dataclass(frozen=True)

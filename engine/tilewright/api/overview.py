@@ -11,10 +11,11 @@ from tilewright.api.footprint import Footprint, footprint_of
 from tilewright.api.layers import Layer, by_kind
 from tilewright.api.library_process import LibraryProcess, emulator_of, why_not_here
 from tilewright.api.model import OpenModel
-from tilewright.api.race import OURS, Peer, in_turns, open_peer, peer_of, quiet
+from tilewright.api.race import OURS, Peer, SizeTimings, Timer, in_turns, open_peer, peer_of, quiet, timed_across
 from tilewright.api.running import Timing
 from tilewright.errors import UserError
 from tilewright.extras import install_command
+from tilewright.graph.trial_sizes import input_elements, sizes_across
 from tilewright.planning.pipeline import Report, silent
 from tilewright.tensor import Array
 from tilewright.workers.pool import Workers
@@ -25,6 +26,7 @@ SECONDS = 1.0
 LEVEL = 0.03
 """Two runtimes that differ by less are as fast as each other."""
 _PROFILE_SHARE, _PATIENCE = 0.1, 4
+_LONGEST_RUN = 1.0
 _DISTURBED, _JITTER_SECONDS = 1.4, 10e-6
 
 Basis = Literal["library", "trials", "estimate"]
@@ -60,6 +62,8 @@ class Overview:
     """The command that adds it."""
     comparison: Comparison | None = None
     no_comparison: str = ""
+    over_range: tuple[SizeTimings, ...] = ()
+    """Where the model has ranges, its times from the least sizes up. `latency` is for the typical ones."""
 
     @property
     def unit(self) -> str:
@@ -149,9 +153,28 @@ def survey(
         if model.source and not found.no_comparison:
             report("Comparing the outputs", 0, 0)
             try:
-                yield replace(found, comparison=library.compare(model.source))
+                yield (found := replace(found, comparison=library.compare(model.source)))
             except (UserError, WorkerLost) as error:
-                yield replace(found, no_comparison=_cause(error))
+                yield (found := replace(found, no_comparison=_cause(error)))
+        if model.graph.given and inputs is None and not emulator_of(model):
+            yield from _over_range(found, model, library, workers, seconds, report)
+
+
+def _over_range(
+    found: Overview, model: OpenModel, library: LibraryProcess, workers: Workers, seconds: float, report: Report
+) -> Generator[Overview]:
+    """Sizes at which a run would keep the user waiting are left out."""
+    graph, peer = model.graph, peer_of(model.source) if model.source and found.rival_latency else None
+    room = input_elements(graph, graph.valid_sizes()) * max(_LONGEST_RUN / found.latency, 1)
+    with closing(workers.extra()) as worker:
+
+        def timers(arrays: Sequence[Array]) -> dict[str, Timer]:
+            library.run(arrays)
+            return {OURS: library.times} | ({peer.name: open_peer(worker, peer, model, arrays)} if peer else {})
+
+        choices = [sizes for sizes in sizes_across(graph) if input_elements(graph, sizes) <= room]
+        for point in timed_across(model, choices, timers, seconds, report):
+            yield (found := replace(found, over_range=(*found.over_range, point)))
 
 
 def _timed(

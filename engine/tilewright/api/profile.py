@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.api.advice import Finding, advise
+from tilewright.api.arrays import sizes_of
 from tilewright.api.comparison import random_inputs
 from tilewright.api.figures import ModelFigures, figures_of
 from tilewright.api.layers import Layer, by_kind, kind_of
@@ -14,6 +15,7 @@ from tilewright.api.library_process import LibraryProcess, why_not_here
 from tilewright.api.model import OpenModel
 from tilewright.api.race import quiet
 from tilewright.errors import UserError
+from tilewright.graph.trial_sizes import named, sizes_text
 from tilewright.measure.runner import SET_UP_SECONDS, Failed, Runner
 from tilewright.measure.subjects import Subject, subjects
 from tilewright.planning.pipeline import Report, silent
@@ -76,10 +78,12 @@ def profile(
     if not obstacle:
         with LibraryProcess(model, workers, report) as library:
             report("Timing each kernel", 0, 0)
-            library.run(random_inputs(model.graph) if inputs is None else inputs)
+            library.run(arrays := random_inputs(model.graph) if inputs is None else inputs)
             with quiet(model):
                 plan, (times, runs) = library.plan, library.step_times(seconds)
         method = f"Each kernel was timed inside the whole model; these are the medians of {runs:,} runs."
+        if sizes := named(sizes_of(model.graph, arrays)):
+            method += f" They are with {sizes_text(sizes)}."
         if model.target.gpu:
             method += " Copies to and from the GPU are left out."
     elif context.device:

@@ -69,6 +69,8 @@ def write_keys(settings: Settings, folder: Path | None) -> Table:
             continue
         if isinstance(value, Target):
             table |= _target_keys(value)
+        elif flag.form == "pairs" and "" in value:
+            table[key] = flag.texts_of(value) if len(value) > 1 else _written(flag, value[""])
         elif flag.form == "pairs":
             table[key] = {name: _written(flag, own) for name, own in value.items()}
         else:
@@ -136,14 +138,19 @@ def _value(flag: Flag, value: Any) -> Any:
 def _pair_text(flag: Flag, value: Any) -> str:
     """A shape may be a list of sizes, and several shapes a list of those."""
     if flag.metavar.partition("=")[2][:1].isdecimal() and type(value) in (int, list):
-        if isinstance(value, list) and not all(type(size) is int for size in value):
+        if isinstance(value, list) and not all(map(_is_extent, value)):
             return ",".join(_pair_text(flag, own) for own in value)
         return "x".join(map(str, value)) if isinstance(value, list) else str(value)
     return _text(flag, value)
 
 
+def _is_extent(value: Any) -> bool:
+    return type(value) is int or (isinstance(value, str) and re.fullmatch(r"\d+\.\.\d+", value) is not None)
+
+
 def _text(flag: Flag, value: Any) -> str:
-    kinds = (int,) if flag.parse is count else (int, float, str) if flag.parse is seconds else (str,)
+    whole = (int, str) if flag.may_be_nameless else (int,)
+    kinds = whole if flag.parse is count else (int, float, str) if flag.parse is seconds else (str,)
     if type(value) not in kinds or value == "" or "\0" in str(value):
         wanted = "text in quotes" if kinds == (str,) else "a whole number" if kinds == (int,) else "a number"
         raise ValueError(f"{str(value).lower() if isinstance(value, bool) else repr(value)} must be {wanted}")

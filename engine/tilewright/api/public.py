@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,17 @@ from tilewright.graph import Kernel as Call
 from tilewright.importers.load import signatures_of
 from tilewright.records.entries import OK
 from tilewright.schedule import Schedule, State, state_text
-from tilewright.tensor import Array, Tensor
+from tilewright.tensor import Array, Tensor, bounds_of
 from tilewright.tuning.events import Notice
 from tilewright.tuning.hand_edits import measure
+
+Described = dict[str, tuple[tuple[Any, ...], np.dtype[Any]]]
 
 
 def load(
     path: Path | str,
     *,
-    shapes: Mapping[str, Sequence[int]] | None = None,
+    shapes: Mapping[str, Sequence[int | range]] | None = None,
     cut_inputs: Sequence[str] = (),
     cut_outputs: Sequence[str] = (),
     target: Path | str = "host",
@@ -53,10 +56,17 @@ def load(
     precision: str | None = None,
     db: Path | str | None = None,
     signature: str | None = None,
+    typical: Mapping[str, Sequence[int]] | None = None,
+    max_size: int | Mapping[str, int] | None = None,
 ) -> "Model":
-    """An ONNX or TFLite model. The options are those of the command line."""
+    """An ONNX or TFLite model. The options are those of the command line. A `range` in `shapes` is a range of sizes."""
     fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
     source = Source(model_path(path), fixed, tuple(cut_inputs), tuple(cut_outputs), signature=signature)
+    bounds = dict(max_size) if isinstance(max_size, Mapping) else {} if max_size is None else {"": max_size}
+    for bound in (bound for bound in bounds.values() if not isinstance(bound, Integral) or bound < 1):
+        raise UserError(f"max_size takes whole numbers above 0, not {bound!r}")
+    usual = {name: tuple(shape) for name, shape in (typical or {}).items()}
+    source = replace(source, typical=usual, max_sizes={node: int(bound) for node, bound in bounds.items()})
     return Model(read_graph(source), Machine(str(target), device, threads, precision), db, source)
 
 
@@ -92,12 +102,12 @@ class Model(AbstractContextManager["Model"]):
         self._close()
 
     @property
-    def inputs(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
-        """Each input's shape and type, by name and in order."""
+    def inputs(self) -> Described:
+        """Each input's shape and type, by name and in order. A dimension that varies is the range of its sizes."""
         return self._described(self._model.graph.inputs)
 
     @property
-    def outputs(self) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+    def outputs(self) -> Described:
         return self._described(self._model.graph.outputs)
 
     @property
@@ -196,9 +206,9 @@ class Model(AbstractContextManager["Model"]):
             raise UserError(f"the model '{self._model.graph.name}' is closed; load it again")
         return self._model
 
-    def _described(self, names: Sequence[str]) -> dict[str, tuple[tuple[int, ...], np.dtype[Any]]]:
+    def _described(self, names: Sequence[str]) -> Described:
         values = self._model.graph.values
-        return {name: (values[name].shape, values[name].dtype.numpy) for name in names}
+        return {name: (tuple(map(_extent, values[name].shape)), values[name].dtype.numpy) for name in names}
 
 
 class Kernel:
@@ -241,6 +251,11 @@ class Kernel:
         """Has `run` and `export` use the schedule whatever the search finds. None unpins."""
         self._owner._open().pin(self._workload, schedule)
         _unload(self._owner._loaded)
+
+
+def _extent(size: int) -> int | range:
+    least, most = bounds_of(size)
+    return size if least == most else range(max(least, 0), most + 1)
 
 
 def _seconds(budget: float) -> float:

@@ -13,15 +13,17 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from tilewright.api.comparison import random_inputs
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
 from tilewright.api.running import Timing, times_of
 from tilewright.errors import UserError
 from tilewright.extras import how_to_install
 from tilewright.graph import Value
+from tilewright.graph.trial_sizes import Choice, named
 from tilewright.importers.load import Format, model_format
 from tilewright.importers.references import cut_onnx, litert_call
-from tilewright.planning.pipeline import Report
+from tilewright.planning.pipeline import Report, silent
 from tilewright.targets import usable_processors
 from tilewright.tensor import Array
 from tilewright.workers.worker import Worker, WorkerLost
@@ -34,6 +36,32 @@ _OPENING_SECONDS = 600
 Call = Callable[[], object]
 Timer = Callable[[float], list[float]]
 """Runs a model for about so many seconds, and gives the time of each run."""
+
+
+@dataclass(frozen=True)
+class SizeTimings:
+    sizes: Mapping[str, int]
+    timings: Mapping[str, Timing]
+    """By each runtime's name."""
+    problem: str = ""
+    """Why there are none."""
+
+    @property
+    def ours(self) -> float | None:
+        return self.timings[OURS].median if self.timings else None
+
+    @property
+    def theirs(self) -> float | None:
+        return next((timing.median for name, timing in self.timings.items() if name != OURS), None)
+
+    @property
+    def speedup(self) -> float | None:
+        return self.theirs / self.ours if self.theirs and self.ours else None
+
+    @property
+    def extent(self) -> int:
+        """The product of the sizes, against which time is plotted."""
+        return math.prod(self.sizes.values())
 
 
 def _onnxruntime(source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> Call:
@@ -91,25 +119,46 @@ def peer_of(source: Source) -> Peer:
 
 
 def race(
-    model: OpenModel, inputs: Sequence[Array], seconds: float, peer: str | None, report: Report
-) -> dict[str, Timing]:
-    """Each runtime's timing, by its name."""
-    if model.runs_on_a_board:
-        if peer:
-            raise UserError(f"{peer} runs on this computer and not on {model.machine.device}; leave out --against")
-        with closing(model.runner(report)) as runner:
-            report("Timing", 0, 0)
-            return {OURS: Timing.of(runner.times(inputs, seconds))}
+    model: OpenModel, inputs: Sequence[Array], seconds: float, peer: str | None, report: Report, sizes: Sequence[Choice]
+) -> tuple[dict[str, Timing], list[SizeTimings]]:
+    """Each runtime's timing by its name, on the inputs; and in as long again, on made-up ones at these sizes."""
+    if model.runs_on_a_board and peer:
+        raise UserError(f"{peer} runs on this computer and not on {model.machine.device}; leave out --against")
     with closing(model.context.workers.extra()) as worker:
         theirs = {peer: open_peer(worker, PEERS[peer], model, inputs)} if peer else {}
         with closing(model.runner(report)) as runner:
-            return in_turns(model, {OURS: partial(runner.times, inputs), **theirs}, seconds, report)
+
+            def timers(arrays: Sequence[Array]) -> dict[str, Timer]:
+                other = {peer: open_peer(worker, PEERS[peer], model, arrays)} if peer else {}
+                return {OURS: partial(runner.times, arrays), **other}
+
+            first = in_turns(model, {OURS: partial(runner.times, inputs), **theirs}, seconds, report)
+            return first, list(timed_across(model, sizes, timers, seconds, report))
+
+
+def timed_across(
+    model: OpenModel,
+    choices: Sequence[Choice],
+    timers: Callable[[Sequence[Array]], Mapping[str, Timer]],
+    seconds: float,
+    report: Report,
+) -> Iterator[SizeTimings]:
+    for number, sizes in enumerate(choices):
+        report("Timing across the range", number, len(choices))
+        arrays, share = random_inputs(model.graph, sizes=sizes), seconds / len(choices)
+        try:
+            yield SizeTimings(named(sizes), in_turns(model, timers(arrays), share, silent, share))
+        except UserError as error:
+            yield SizeTimings(named(sizes), {}, str(error))
 
 
 def in_turns(
     model: OpenModel, timers: Mapping[str, Timer], seconds: float, report: Report, patience: float = math.inf
 ) -> dict[str, Timing]:
     """A model so slow that its turns outlast the seconds of `patience` gets fewer."""
+    if model.runs_on_a_board:
+        report("Timing", 0, 0)
+        return {name: Timing.of(timer(seconds)) for name, timer in timers.items()}
     times: dict[str, list[float]] = {name: [] for name in timers}
     end = time.monotonic() + patience
     for number in range(_TURNS):
@@ -135,10 +184,10 @@ def open_peer(worker: Worker, peer: Peer, model: OpenModel, inputs: Sequence[Arr
     """Has the worker load the model, or the same cut of it, into that runtime."""
     source, graph = model.source, model.graph
     assert source is not None
-    named, outputs = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
+    given, outputs = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
     threads = min(model.context.threads, len(usable_processors()))  # as the library has it
     try:
-        worker.call(_open, peer, source, named, outputs, threads, timeout=_OPENING_SECONDS)
+        worker.call(_open, peer, source, given, outputs, threads, timeout=_OPENING_SECONDS)
     except WorkerLost as lost:
         if lost.status == "interrupted":
             raise
@@ -148,6 +197,7 @@ def open_peer(worker: Worker, peer: Peer, model: OpenModel, inputs: Sequence[Arr
 
 def _open(peer: Peer, source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> None:
     try:
+        _opened.clear()
         _opened.append(peer.open(source, inputs, outputs, threads))
         _opened[-1]()
     except ImportError as error:

@@ -16,6 +16,10 @@ from tilewright_resources.loader import Library, RunError
 _LEAST_RUNS = 2
 
 
+class PastBound(UserError):
+    """A size that depends on data has passed the bound that the model was compiled with."""
+
+
 class Runner:
     """Owns the library, and one set of pools. Threads take turns."""
 
@@ -51,7 +55,7 @@ class Runner:
                 yield
         except RunError as error:
             advice = "" if error.detail else "; check its inputs"
-            raise (IndexOutOfRange if error.status == 1 else UserError)(f"{error}{advice}") from error
+            raise {1: IndexOutOfRange, 15: PastBound}.get(error.status, UserError)(f"{error}{advice}") from error
 
 
 def run_once(contents: Contents, cc: str | None, inputs: Sequence[Array]) -> dict[str, Array]:

@@ -9,6 +9,8 @@ from tilewright.api.flags import FLAGS, Settings
 from tilewright.api.options import Machine, Source
 from tilewright.api.sources import declared_inputs, further_graphs, signatures_of
 from tilewright.errors import UserError
+from tilewright.importers.shapes import Extents
+from tilewright.tensor import Shape
 
 Warn = Callable[[str], object]
 
@@ -37,12 +39,16 @@ def functions_of(models: Sequence[tuple[Path, Settings]], shared: Settings, warn
     if any("signatures" not in own for _, own in models):
         for key in set(shared.get("signatures", ())) - {source.signature for source in every}:
             raise UserError(f"no model has a signature '{key}'")
-    shapes = iter(_shapes_by_source(every, shared.get("shapes", {})))
+    by_input = {key: iter(_shapes_by_source(every, shared.get(key, {}))) for key in ("shapes", "typical")}
+
+    def dealt(key: str, own: Settings, sources: Sequence[Source]) -> list[Mapping[str, Any]]:
+        common = [next(by_input[key]) for _ in sources]
+        return _shapes_by_source(sources, own[key]) if key in own else common
+
     found = []
     for (_, own), sources in zip(models, signed, strict=True):
-        dealt = [next(shapes) for _ in sources]
-        dealt = _shapes_by_source(sources, own["shapes"]) if "shapes" in own else dealt
-        found.append([x for pair in zip(sources, dealt, strict=True) for x in _paired(*pair)])
+        each = zip(sources, dealt("shapes", own, sources), dealt("typical", own, sources), strict=True)
+        found.append([x for source, shapes, typical in each for x in _paired(replace(source, typical=typical), shapes)])
     return found
 
 
@@ -77,4 +83,11 @@ def _paired(source: Source, shapes: Mapping[str, Any]) -> list[Source]:
         raise UserError(f"lists of shapes pair up by position, but {lengths}; make them equally long")
     places = range(max(counts, default=1))
     paired = dict.fromkeys(tuple(listed[place % len(listed)] for listed in shapes.values()) for place in places)
-    return [replace(source, shapes=dict(zip(shapes, own, strict=True)), listed=tuple(lists)) for own in paired]
+    made = [replace(source, shapes=dict(zip(shapes, own, strict=True)), listed=tuple(lists)) for own in paired]
+    taking = [x for x in made if all(_takes(x.shapes.get(name), shape) for name, shape in source.typical.items())]
+    return [x if x in taking or not taking else replace(x, typical={}) for x in made]
+
+
+def _takes(extents: Extents | None, shape: Shape) -> bool:
+    """A typical shape belongs to those of an input's several ranges that hold it."""
+    return all(n in x if isinstance(x, range) else n == x for x, n in zip(extents or (), shape, strict=False))

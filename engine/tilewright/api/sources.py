@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tilewright.api.options import Source
 from tilewright.errors import UserError
-from tilewright.graph import Graph
+from tilewright.graph import Graph, SizeWishes
 from tilewright.importers.load import declared_inputs, load_graph, signatures_of, tensor_names
 
 __all__ = ["declared_inputs", "further_graphs", "further_sources", "read_graph", "signatures_of", "tensor_names"]
@@ -13,7 +13,12 @@ __all__ = ["declared_inputs", "further_graphs", "further_sources", "read_graph",
 
 def read_graph(source: Source) -> Graph:
     return load_graph(
-        source.path, source.shapes, inputs=source.cut_inputs, outputs=source.cut_outputs, signature=source.signature
+        source.path,
+        source.shapes,
+        inputs=source.cut_inputs,
+        outputs=source.cut_outputs,
+        signature=source.signature,
+        wishes=SizeWishes(source.typical, source.max_sizes),
     )
 
 

@@ -26,9 +26,15 @@ class Contents:
     kernels: Sequence[BuiltKernel]
 
     def with_outputs(self, names: Iterable[str]) -> "Contents":
-        """The very same kernels of one model, laid out again so that these values are its outputs."""
+        """The very same kernels of one model, laid out again so that these values are its outputs.
+
+        One whose size varies comes flat, with all the room that it has.
+        """
         (fused,), (program,) = self.graphs, self.layout.programs
-        fused = replace(fused, graph=replace(fused.graph, outputs=tuple(names)))
+        outputs, values = tuple(names), dict(fused.graph.values)
+        values |= {name: replace(values[name], shape=(values[name].size,)) for name in outputs if values[name].varies}
+        graph = replace(fused.graph, outputs=outputs, values=values, found=())
+        fused = replace(fused, graph=graph)
         layout = fitted_layout([replace(program.model, graph=fused)], self.target, self.layout.threads, NO_PINS)
         return Contents(self.target, layout, [fused], Weights(layout, [fused]), self.kernels)
 

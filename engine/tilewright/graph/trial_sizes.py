@@ -3,7 +3,7 @@
 import contextlib
 import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 from tilewright.errors import UserError
@@ -29,6 +29,14 @@ def sizes_across(graph: Graph) -> list[Choice]:
     wishes += [lambda x: _awkward(x, _PAST_TILES[0]), lambda x: _awkward(x, _PAST_TILES[1])]
     wishes += [lambda x: (x.typical + x.most) // 2 | 1]
     return sorted(_choices(graph, wishes), key=lambda sizes: input_elements(graph, sizes))
+
+
+def named(sizes: Choice) -> dict[str, int]:
+    return {symbol.name: size for symbol, size in sizes.items()}
+
+
+def sizes_text(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} = {size}" for name, size in sizes.items())
 
 
 def input_elements(graph: Graph, sizes: Choice) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
-from tilewright.importers.usual_shapes import usual_shapes
+from tilewright.importers.usual_shapes import usual_ranges, usual_shapes
 from tilewright.tensor import DType, Shape, require_equal, whole
 
 Extents = tuple[int | range, ...]
@@ -39,22 +39,27 @@ class MissingShapes(UserError):
 def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Extents]:
     """Each input's shape. A size given for a named dimension holds wherever that name appears."""
     declared = {item.name: item for item in inputs}
-    sizes: dict[int | str, int | range] = {}
     for name, shape in given.items():
         if name not in declared:
             raise UserError(f"there is no input '{name}'; the inputs are {', '.join(map(repr, declared)) or 'none'}")
         _check(declared[name], shape)
-        named = zip(declared[name].dimensions or (), shape, strict=False)
-        sizes.update((label, size) for label, size in named if label not in (UNNAMED, "None"))
+    sizes = stated_sizes(inputs, given)
     shapes = {name: tuple(map(_plain, shape)) for name, shape in given.items()}
     for item in inputs:
         if item.dimensions is not None and all(isinstance(d, int) or d in sizes for d in item.dimensions):
             shapes.setdefault(item.name, tuple(d if isinstance(d, int) else sizes[d] for d in item.dimensions))
     missing = [item for item in inputs if item.name not in shapes]
     if missing:
-        usual = proposed_shapes(inputs, given)
-        raise MissingShapes("\n".join(_request(item, usual[item.name]) for item in missing), missing)
+        usual, ranges = proposed_shapes(inputs, given), proposed_ranges(inputs, given)
+        raise MissingShapes("\n".join(_request(item, usual[item.name], ranges[item.name]) for item in missing), missing)
     return shapes
+
+
+def stated_sizes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[int | str, int | range]:
+    """By the dimensions' names."""
+    declared = {item.name: item.dimensions for item in inputs}
+    named = (pair for name, shape in given.items() for pair in zip(declared.get(name) or (), shape, strict=False))
+    return {label: _plain(size) for label, size in named if label not in (UNNAMED, "None")}
 
 
 def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
@@ -128,6 +133,17 @@ def proposed_shapes(inputs: Sequence[DeclaredInput], shapes: Shapes) -> dict[str
     return {item.name: tuple(given.get(item.name, (1, 128))) for item in inputs} | usual_shapes(declared, given)
 
 
+def proposed_ranges(inputs: Sequence[DeclaredInput], shapes: Shapes, *, batches: bool = True) -> dict[str, Extents]:
+    """As `proposed_shapes`, with a usual range for each dimension of a kind that varies from call to call."""
+    declared = {item.name: item.dimensions for item in inputs if item.dimensions is not None}
+    usual, stated = proposed_shapes(inputs, shapes), stated_sizes(inputs, shapes)
+    ranges: dict[str, Extents] = {
+        name: tuple(stated.get(d, x or n) for d, x, n in zip(declared[name], own, usual[name], strict=True))
+        for name, own in usual_ranges(declared, batches=batches).items()
+    }
+    return {**usual, **ranges, **{name: tuple(shape) for name, shape in shapes.items() if name in usual}}
+
+
 def _check(item: DeclaredInput, extents: Sequence[int | range]) -> None:
     if any(isinstance(x, range) and (not x or x.step < 0) for x in extents):
         raise UserError(f"a range of input '{item.name}' is empty or descends; give the least size first")
@@ -140,6 +156,6 @@ def _check(item: DeclaredInput, extents: Sequence[int | range]) -> None:
         raise UserError(f"input '{item.name}' has shape {item.describe()}, so it cannot be {text}")
 
 
-def _request(item: DeclaredInput, usual: Shape) -> str:
-    example = "x".join(map(str, usual))
+def _request(item: DeclaredInput, usual: Shape, ranges: Extents) -> str:
+    example = extents_text(usual) + f", or ranges as in {item.name}={extents_text(ranges)}" * (ranges != usual)
     return f"input '{item.name}' has dynamic shape {item.describe()}; give --shape {item.name}={example}"

@@ -18,6 +18,8 @@ _SIZES |= {"encoded": 128, "new": 1, "past": 127}
 """A decoder's usual step adds one token to its past."""
 _AUDIO_FRAME = {"sequence": 512}
 """A model that is told its sample rate hears a stream, a frame at a time."""
+_RANGES = {"batch": range(1, 9), "sequence": range(1, 513), "samples": range(1600, 160_001)}
+_RANGES |= {"height": range(32, 1089), "width": range(32, 1921)}
 
 _BY_NAME = {
     "batch": r"batch|^(n|b|bs)$",
@@ -65,6 +67,20 @@ def usual_shapes(inputs: Mapping[str, Dimensions], given: Mapping[str, Sequence[
         return tuple(d if isinstance(d, int) else sizes.get(d, n) for d, n in zip(inputs[name], own, strict=True))
 
     return {name: shape_of(name) for name in inputs}
+
+
+def usual_ranges(inputs: Mapping[str, Dimensions], *, batches: bool) -> dict[str, list[range | None]]:
+    """None for a dimension that is best left at one size, as are those that follow from each other in a decoder."""
+    kinds, ranges = _kinds(inputs), dict(_RANGES)
+    every = {kind for own in kinds.values() for kind in own}
+    names = {d: 1 for dimensions in inputs.values() for d in dimensions if _is_named(d) and str(d).isidentifier()}
+    if any(_is_named(d) and d not in names and _value(str(d), names) for own in inputs.values() for d in own):
+        ranges = {"batch": _RANGES["batch"]}
+    if any(map(_SAMPLE_RATE.fullmatch, inputs)):
+        ranges.pop("sequence", None)
+    if not batches or every & {"height", "width", "past"}:
+        del ranges["batch"]
+    return {name: [ranges.get(kind) for kind in kinds[name]] for name in inputs}
 
 
 def _is_named(dimension: int | str) -> bool:

@@ -63,7 +63,7 @@ class ShapesDialog(Form):
                 raise UserError(f"'{field.text()}' is not a shape for {name}; write whole numbers, as in 1x128")
             given[name] = shape
         source = self._document.source
-        self._document.open(replace(source, shapes={**source.shapes, **fixed_shapes(self._inputs, given)}))  # type: ignore[dict-item]
+        self._document.open(replace(source, shapes={**source.shapes, **fixed_shapes(self._inputs, given)}))
 
 
 def _shape(text: str) -> tuple[int, ...] | None:
