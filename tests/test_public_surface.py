@@ -71,7 +71,9 @@ NAMES = """
     te.erf te.sin te.cos te.atan te.leading_zeros
 """
 
-OF_A_MODEL = "--shape --cut-input --cut-output --signature --target --device --threads --precision --db"
+OF_A_MODEL = (
+    "--shape --typical --max-size --cut-input --cut-output --signature --target --device --threads --precision --db"
+)
 FILTERS = "--model --workload --status --run"
 FLAGS = {
     "studio": f"{OF_A_MODEL} --rules --schedule-rule --cc",
