@@ -70,7 +70,7 @@ def _show_differences(differences: Differences) -> None:
     say(f"\n{differences.verdict}")
     rows = [
         [
-            *(x.names[0], brief_label(x.label), x.shape, counted(len(x.names), "call"), x.what),
+            *(x.names[0].partition(";")[0], brief_label(x.label), x.shape, counted(len(x.names), "call"), x.what),
             *(texts.choice_time(x.first, first), texts.choice_time(x.second, second), texts.change_cost(x, first.unit)),
         ]
         for x in differences.changes

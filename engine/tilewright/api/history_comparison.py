@@ -1,7 +1,7 @@
 """Two entries of a model's history, kernel by kernel: which schedules differ, and what that costs."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tilewright.api.history import History
@@ -75,7 +75,7 @@ class Differences:
         An estimate of a whole model is far rougher than the changes, so on one machine those count in its place.
         """
         first, second, costs = self.first, self.second, [change.cost for change in self.changes]
-        if first.latency and second.latency and first.key == second.key and first.measured != second.measured:
+        if first.latency and second.latency and first.key == second.key and not (first.measured and second.measured):
             added = sum(cost or 0 for cost in costs)
             pair = (
                 (first.latency, first.latency + added) if first.measured else (second.latency - added, second.latency)
@@ -117,6 +117,7 @@ def compare(history: History, first: Entry, second: Entry) -> Differences:
     if first.plan is None or second.plan is None:
         return Differences(first, second, (), 0)
     graphs = _kernels(history, first, first.plan), _kernels(history, second, second.plan)
+    first, second = _beside(history, first, second), _beside(history, second, first)
     ours, theirs = ({kernel.name: kernel.workload for kernel in graph.kernels} for graph in graphs)
     groups: dict[tuple[Workload | None, Workload | None], list[str]] = defaultdict(list)
     for name in ours | theirs:
@@ -132,6 +133,14 @@ def compare(history: History, first: Entry, second: Entry) -> Differences:
             changes.append(Change(tuple(names), labels[workload] or "Layout change", shape, a, b, cost))
     changes.sort(key=lambda change: -abs(change.cost or 0))
     return Differences(first, second, tuple(changes), len(groups) - len(changes))
+
+
+def _beside(history: History, entry: Entry, other: Entry) -> Entry:
+    """One that was only estimated, with no device, is judged on the other's device and in its unit."""
+    if entry.device or replace(other.key, device="") != entry.key or not entry.latency:
+        return entry
+    per_second = 1 if other.unit == entry.unit else _target(history, entry).clock_hz
+    return replace(entry, key=other.key, unit=other.unit, latency=entry.latency * per_second) if other.device else entry
 
 
 def _choice(history: History, entry: Entry, workload: Workload | None, clock_hz: float, count: int) -> Choice | None:

@@ -70,6 +70,18 @@ def test_a_microcontrollers_export_comes_back_with_its_pinned_buffer(tilewright,
     assert files_of(tmp_path / "back") == files_of(tmp_path / "first")
 
 
+@pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
+def test_an_export_with_no_device_compares_with_counts_from_qemu(tilewright, tmp_path):
+    model = write_dense(tmp_path / "dense.onnx", 2)
+    tilewright("export", model, "--target", "cortex-m4", "-o", tmp_path / "untuned")
+    with load(model, target="cortex-m4") as opened:
+        (kernel,) = opened.kernels
+        first, plain = kernel.measure(kernel.schedule), kernel.measure(Schedule())
+        kernel.pin(Schedule())
+        differences = opened.compare(1)
+    assert (differences.changes[0].cost, differences.speedup) == (plain - first, pytest.approx(first / plain))
+
+
 def test_every_signature_goes_back_with_its_export(tilewright, tmp_path):
     model, shape = write_signatures(tmp_path / "net.tflite", 2), ("--shape", "codes=2x2")
     tilewright("export", model, *shape, *ONE, "-o", tmp_path / "out")
