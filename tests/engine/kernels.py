@@ -1,6 +1,8 @@
 """Running one compiled kernel in this process, with poison around every buffer."""
 
+import ctypes
 import functools
+import mmap
 from dataclasses import replace
 
 import numpy as np
@@ -31,10 +33,40 @@ def _pool():
     return ThreadPool(THREADS)
 
 
+_loaded = functools.lru_cache(maxsize=1)(Code)
+
+
+def status_of(kernel, parts):
+    calls, seconds = (NativeCall * 1)(_loaded(kernel).call([part.ctypes.data for part in parts])), np.zeros(1)
+    return stopwatch().tw_time_calls(calls, 1, None, _pool().address, THREADS, seconds.ctypes.data)
+
+
 def _call_here(kernel, _block, parts):
-    code = Code(kernel)
-    calls, seconds = (NativeCall * 1)(code.call([part.ctypes.data for part in parts])), np.zeros(1)
-    assert stopwatch().tw_time_calls(calls, 1, None, _pool().address, THREADS, seconds.ctypes.data) == 0
+    assert status_of(kernel, parts) == 0
+
+
+def fenced(array, *, at_end=True):
+    """A copy of its bytes, which end or start at a page that nothing may touch."""
+    room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
+    for fence in (0, mmap.PAGESIZE + room):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), mmap.PAGESIZE, 0)
+    copy = memory[mmap.PAGESIZE + (room - array.nbytes) * at_end :][: array.nbytes]
+    copy[:] = bytes_of(array)
+    return copy
+
+
+def call_fenced(kernel, block, parts):
+    """A read outside any buffer ends the process."""
+    for at_end in (False, True):
+        assert status_of(kernel, [fenced(part, at_end=at_end) for part in parts]) == 0
+    _call_here(kernel, block, parts)
+
+
+def dag_for(workload, inputs):
+    """At the sizes that the inputs hold."""
+    dag = workload.dag
+    return at_sizes(dag, {t.symbol: int(x) for t, x in zip(dag.inputs, inputs, strict=True) if t.symbol})
 
 
 def constants_for(kernel, inputs):
@@ -44,9 +76,12 @@ def constants_for(kernel, inputs):
 
 
 def run_kernel(workload, schedule, inputs, target=None, call=_call_here):
+    return run_built(build_kernel(workload, schedule, target or host_target(), "kernel"), inputs, call)
+
+
+def run_built(kernel, inputs, call=_call_here):
     """The outputs in their logical shapes. Fails if the kernel reports an error, or writes where it should not."""
-    kernel, dag = build_kernel(workload, schedule, target or host_target(), "kernel"), workload.dag
-    dag = at_sizes(dag, {t.symbol: int(x) for t, x in zip(dag.inputs, inputs, strict=True) if t.symbol})
+    dag = dag_for(kernel.workload, inputs)
     given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
     given += constants_for(kernel, inputs)
     sizes = [*(t.bytes for t in dag.outputs), kernel.function.scratch_for(THREADS)]

@@ -125,6 +125,7 @@ class _Thread(Body):
             register = dimension.replace("block", "ctaid").replace("thread", "tid")
             index = writer.call("i32", 0, f"llvm.nvvm.read.ptx.sreg.{register}") if axis.extent > 1 else None
             self.indices.running[axis] = index or Value("0", "i32")
+        self.work_out_sizes()
         guarded = writer.here("i1", 0, f"icmp ne {_GLOBAL} %guard, null")
         wanted = writer.alloca(1, 1)
         writer.store(constant("i8", 1), wanted)

@@ -11,7 +11,7 @@ from tilewright.lowering.editing import axes_used
 from tilewright.lowering.ir import Block, Buffer, If, Index, Prefetch, Read, Role, Store, every
 from tilewright.lowering.packing import Blob, packed_reads
 from tilewright.schedule import Affine, Nest, Nests, Parameter
-from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Size, Tensor, rewrite, te
+from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Tensor, bounds_of, rewrite, te
 
 
 class Flattening:
@@ -79,7 +79,7 @@ class Flattening:
             if isinstance(node, Load):
                 if (nest.stage.name, node) in self.packed:
                     return self.packed[nest.stage.name, node]
-                return self._read(node, [nest.forms(i) or flat(i) for i in node.indices])
+                return self._unless_empty(node, self._read(node, [nest.forms(i) or flat(i) for i in node.indices]))
             if isinstance(node, Op) and node.code in COMPARISONS:
                 left, right = map(nest.forms, node.args)
                 if left is not None and right is not None:
@@ -87,6 +87,17 @@ class Flattening:
             return fold_conditions(node.with_children(tuple(map(flat, node.children()))))
 
         return rewrite([flat(root) for root in roots], lambda node: expand_arithmetic(collect_offsets(node)))
+
+    def element(self, nest: Nest, load: Expr) -> Read:
+        """Where a scatter stores, in a tensor that is not empty."""
+        (read,) = self.expressions(nest, [load])
+        return next(node for node in (read, *read.children()) if isinstance(node, Read))
+
+    def _unless_empty(self, load: Load, read: Expr) -> Expr:
+        """An index that fails its check becomes 0, which an empty tensor lacks. The check is still made."""
+        if not isinstance(read, Read) or read.dynamic is None or bounds_of(count := load.tensor.count)[0] > 0:
+            return read
+        return te.select(holds(Affine.of_size(count) - 1), read, read.dynamic.astype(read.dtype))
 
     def _read(self, load: Load, indices: Sequence[Affine | Expr]) -> Expr:
         buffer, storage = self.buffers[load.tensor.name][load.field], self.bound.storage[load.tensor.name]
@@ -103,8 +114,7 @@ class Flattening:
 
 
 def _argument(tensor: Tensor, role: Role) -> Buffer:
-    length = tensor.count if isinstance(tensor.count, Size) else None
-    return Buffer(tensor.name, tensor.dtype, tensor.size, role, length=length)
+    return Buffer(tensor.name, tensor.dtype, tensor.size, role, length=tensor.count if tensor.varies else None)
 
 
 def _index(affine: Affine) -> Expr:

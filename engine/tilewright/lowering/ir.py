@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias, TypeVar
 from tilewright.lowering.packing import Blob
 from tilewright.schedule import Affine, Annotation, Parameter, Scope
 from tilewright.targets import rounded_up
-from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, Size, bounds_of, walk
+from tilewright.tensor import INDEX, Axis, DType, Expr, Op, Opcode, bounds_of, walk
 
 Role: TypeAlias = Literal["input", "constant", "output", "intermediate", "accumulator", "partial"]
 """A partial sum stands in for the accumulators during one block of a long sum."""
@@ -29,7 +29,7 @@ class Buffer:
     size: int
     role: Role
     scope: Scope = Scope.LOCAL
-    length: Size | None = None
+    length: int | None = None
     """Of an argument whose size varies: the elements that exist in a call. The caller may own no more than those."""
 
     @property
@@ -235,6 +235,8 @@ class Function:
     detour: Detour | None = None
     sizes: Mapping[Parameter, Expr] = field(default_factory=dict)
     """How to work out, before the body runs, each size in it that varies."""
+    margins: tuple[int, ...] = ()
+    """Sizes that no call makes negative."""
 
     @property
     def parts(self) -> tuple[Part, ...]:

@@ -19,7 +19,7 @@ from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Prefetch, Read, Role, Store
 from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Site, atom_axes, below, joined
 from tilewright.targets import Target
-from tilewright.tensor import Axis, Expr, Reduce, Scatter, combined, greatest_of, least_of, rewrite
+from tilewright.tensor import Axis, Expr, Reduce, Scatter, bounds_of, combined, greatest_of, least_of, rewrite
 
 _MOST_ACCUMULATORS = 1024
 _MOST_HINTS = 8
@@ -83,14 +83,13 @@ class _Nesting:
 
     def _updates(self, nest: Nest, body: Scatter, value: Expr) -> Block:
         tensor = nest.stage.tensor
-        (element,) = self.flat.expressions(nest, [tensor.load(nest.body.expressions[2:])])
-        assert isinstance(element, Read)
+        element = self.flat.element(nest, tensor.load(nest.body.expressions[2:]))
         merged = combined(rewrite([body.combine], expand_arithmetic), [element], [value])
         block: Block = (Store((element,), merged, tensor.name),)
         for axis in reversed(body.axes):
             block = guarded([below(Affine.of(axis), axis.size)] if axis.size is not None else [], block)
             block = (For(axis, 0, axis.extent, Annotation.NONE, block, tensor.name, axis.name),) if axis.extent else ()
-        return block
+        return guarded([Affine.of_size(tensor.count) - 1] * (bounds_of(tensor.count)[0] < 1), block)
 
 
 class _Reduction:

@@ -19,6 +19,7 @@ from tilewright.lowering.verifier import verified
 from tilewright.schedule import State
 from tilewright.schedule.nests import nests
 from tilewright.targets import Target
+from tilewright.tensor.fixing import margins_of
 
 PASSES = (place_buffers, roll_large_tiles, specialise, separate_remainders, separate_borders, limit_loops)
 
@@ -27,9 +28,10 @@ def lower(state: State, target: Target) -> Function:
     _check_target(state, target)
     flat = Flattening(nests(with_results_rounded(state), in_blocks=True))
     body = nested(flat, target)
-    function = verified(Function(flat.parameters, body, tuple(flat.blobs.values()), sizes=flat.sizes(body)), nested)
+    sizes, margins = flat.sizes(body), margins_of(state.origin)
+    function = Function(flat.parameters, body, tuple(flat.blobs.values()), sizes=sizes, margins=margins)
     passes: Callable[[Function, Flattening, Target], Function] = pkgutil.resolve_name(target.backend.passes)
-    return passes(function, flat, target)
+    return passes(verified(function, nested), flat, target)
 
 
 def run_passes(function: Function, _: Flattening, target: Target) -> Function:

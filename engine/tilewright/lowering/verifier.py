@@ -2,7 +2,8 @@
 
 Tests run this after every pass. It runs no nest whole: loops that no condition ties together are counted apart, and of
 a buffer's many lifetimes only those that differ are looked at. A checked index takes every value that its check allows.
-An index that data decides in another way, such as through a table or a clip, is passed over.
+An index that data decides in another way, such as through a table or a clip, is passed over. Where sizes vary, all this is
+proved at several choices of them.
 """
 
 import functools
@@ -19,10 +20,11 @@ import numpy as np
 
 from tilewright.lowering.accesses import NEVER, Access, accesses_in, values_of
 from tilewright.lowering.editing import axes_used
+from tilewright.lowering.fixing import function_at, telling_sizes
 from tilewright.lowering.ir import Block, Buffer, For, Function, Holds, Index, Read, Store
 from tilewright.lowering.printing import loop_expression_text
-from tilewright.schedule import Affine, Annotation, Quotient, Remainder, atom_axes
-from tilewright.tensor import INDEX, Array, Axis, Const, DType, Expr, Load, Op, Opcode, Partial, rewrite, walk
+from tilewright.schedule import Affine, Annotation, Parameter, Quotient, Remainder, atom_axes
+from tilewright.tensor import INDEX, Array, Axis, Const, DType, Expr, Load, Op, Opcode, Partial, SizeOf, rewrite, walk
 from tilewright.tensor.intervals import Span, spans_of
 
 ENABLED = bool(os.environ.get("TILEWRIGHT_VERIFY"))
@@ -38,16 +40,30 @@ def verified(
     function: Function, after: Callable[..., object], shared: Iterable[Buffer] = (), careless: Iterable[str] = ()
 ) -> Function:
     """On a GPU, a block's threads have `shared` in common, and `careless` stages may sum what they never store."""
-    if ENABLED and not function.sizes:
+    common, excused = frozenset(shared), frozenset(careless)
+    calls = _calls(function.parameters, function.body, (*function.sizes,), function.margins) if ENABLED else {}
+    for where, call in calls.items():
         try:
-            lives = _checked_lives(function.parameters, function.body, frozenset(shared), frozenset(careless))
+            lives = _checked_lives(call.parameters, call.body, common, excused)
             _check_places(function, [life for life in lives if life[0].place.buffer in function.places])
         except BrokenProgram as fault:
-            raise BrokenProgram(f"after {after.__name__}, {fault}") from None
+            raise BrokenProgram(f"after {after.__name__}{where}, {fault}") from None
     return function
 
 
 @functools.lru_cache(maxsize=1)  # Many passes change nothing.
+def _calls(
+    parameters: tuple[Buffer, ...], body: Block, sizes: Sequence[Parameter], margins: tuple[int, ...]
+) -> dict[str, Function]:
+    """By the words that say which sizes each has."""
+    function = Function(parameters, body, sizes={x: SizeOf(x.size) for x in sizes}, margins=margins)
+    return {
+        "".join(f", with {x} = {n}" for x, n in values.items()): function_at(function, values) if values else function
+        for values in telling_sizes(function)
+    }
+
+
+@functools.lru_cache(maxsize=8)
 @np.errstate(all="ignore")
 def _checked_lives(
     parameters: Sequence[Buffer], body: Block, shared: Set[Buffer], careless: Set[str]

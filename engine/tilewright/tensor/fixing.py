@@ -48,6 +48,11 @@ def as_usual(dag: Dag) -> Dag:
 
 def valid_sizes(dag: Dag, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:
     """The sizes nearest those wanted, by default the typical ones, at which a kernel's DAG is defined."""
-    margins = [margin for tensor in dag.inputs for margin in tensor.margins]
-    margins += {extent for tensor in dag.tensors for extent in tensor.lengths if bounds_of(extent)[0] < 0}
-    return nearest_sizes({symbol: (wanted or {}).get(symbol, symbol.typical) for symbol in dag.symbols}, margins)
+    wishes = {symbol: (wanted or {}).get(symbol, symbol.typical) for symbol in dag.symbols}
+    return nearest_sizes(wishes, margins_of(dag))
+
+
+def margins_of(dag: Dag) -> tuple[int, ...]:
+    """The sizes that are negative in no call of a kernel, though their ranges would allow it."""
+    extents = (extent for tensor in dag.tensors for extent in tensor.lengths if bounds_of(extent)[0] < 0)
+    return tuple(dict.fromkeys([*(margin for tensor in dag.inputs for margin in tensor.margins), *extents]))

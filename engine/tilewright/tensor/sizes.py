@@ -336,7 +336,8 @@ def _bounds(size: Size) -> tuple[int, int]:
         low, high = low + ends[0], high + ends[1]
     atoms = [atom for monomial in size.terms for atom in monomial]
     counts = [symbol.most - symbol.least + 1 for symbol in size.symbols]
-    if len(atoms) == 1 or max(-low, high) >> 62:
+    is_exact = len(atoms) == 1 and not (isinstance(atoms[0], Floor) and isinstance(atoms[0].bottom, Size))
+    if is_exact or max(-low, high) >> 62:
         return low, high
     if math.prod(counts) > _MOST_TRIED:
         least, most = _opened_bounds(size) or (low, high)

@@ -46,6 +46,7 @@ class _Launch(Statements):
         text.line("const bool wanted = !guard || memory[guard];")
         if not self.has_barriers:
             text.line("if (!wanted) return;")
+        self.sizes(function)
         self.block(launch.body)
         text.line("if (status && wanted) *(global int *)(memory + failed) = 1;")
         offsets = [*(f"at{number}" for number in range(len(function.parameters))), "scratch", "failed", "guard"]

@@ -35,6 +35,7 @@ def _written(function: Function) -> Statements:
     unused = "".join(f"(void){writer.text.name(buffer)}; " for buffer in function.parameters)
     writer.text.line(f"{unused}(void)threads;")
     writer.text.line("int32_t status = 0;")
+    writer.sizes(function)
     if function.detour:
         guard, direct = (_call(part, len(function.parameters)) for part in function.parts)
         with writer.text.braces(f"if ({guard})"):

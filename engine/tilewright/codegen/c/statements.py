@@ -9,9 +9,8 @@ from contextlib import contextmanager
 import numpy as np
 
 from tilewright.codegen.c.dialect import Dialect
-from tilewright.errors import UnsupportedModel
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, Holds, If, Index, Read, Statement, Store, may_fail
-from tilewright.schedule import Affine, Atom, Product, Quotient
+from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Holds, If, Index, Read, Statement, Store, may_fail
+from tilewright.schedule import Affine, Atom, Parameter, Product, Quotient, Remainder
 from tilewright.tensor import INDEX, Axis, Const, DType, Expr, Op, Opcode, walk
 
 _LONGEST = 100
@@ -46,7 +45,8 @@ class Text:
     def fresh(self, stem: str = "t") -> str:
         """The number keeps a name apart from every other, and from the language's own."""
         self._count += 1
-        return f"{re.sub('[^A-Za-z0-9]+', '_', stem).strip('_')[:40]}_{self._count}"
+        word = re.sub("[^A-Za-z0-9]+", "_", stem).strip("_")[:40]
+        return f"{'n' * word[:1].isdigit()}{word}_{self._count}"
 
     def name(self, thing: Buffer | Axis) -> str:
         if thing not in self._names:
@@ -64,13 +64,22 @@ class Text:
     def _atom(self, atom: Atom) -> str:
         if isinstance(atom, Axis):
             return self.name(atom)
-        if isinstance(atom, Product) or not isinstance(atom.divisor, int):
-            raise UnsupportedModel("sizes that vary cannot be written as C")
+        if isinstance(atom, Product):
+            return f"{self._atom(*atom.inner.terms)} * {self.name(atom.by)}"
+        if not isinstance(atom.divisor, int):
+            return self._by_size(atom, atom.divisor)
         lift = max(-(atom.inner.bounds[0] // atom.divisor), 0)  # C rounds a negative quotient the other way
         inner = self.affine(atom.inner + lift * atom.divisor)
         if isinstance(atom, Quotient):
             return f"(({inner}) / {atom.divisor}{f' - {lift}' if lift else ''})"
         return f"(({inner}) % {atom.divisor})"
+
+    def _by_size(self, atom: Quotient | Remainder, size: Parameter) -> str:
+        top, name = f"({self.affine(atom.inner)})", self.name(size)
+        by = name if size.first > 0 else f"({name} > 0 ? {name} : 1)"
+        if isinstance(atom, Quotient):
+            return f"({top} / {by}{f' - ({top} % {by} < 0)' * (atom.inner.bounds[0] < 0)})"
+        return f"(({top} % {by} + {by}) % {by})" if atom.inner.bounds[0] < 0 else f"({top} % {by})"
 
 
 class Expressions:
@@ -121,8 +130,10 @@ class Expressions:
                 position = self.variable(index)
                 cases = "".join(f"{position} == {n} ? {self.value(option)} : " for n, option in enumerate(options))
                 return f"({cases}{self.value(last)})"
-            case Op(Opcode.CHECKED, (index, Const(extent))):
-                inside = f"({self.types[DType.UINT64]}){self.variable(index)} < {int(extent)}u"
+            case Op(Opcode.CHECKED, (index, extent)):
+                unsigned = f"({self.types[DType.UINT64]})"
+                end = f"{int(extent.value)}u" if isinstance(extent, Const) else unsigned + self.variable(extent)
+                inside = f"{unsigned}{self.variable(index)} < {end}"
                 self.text.line(f"status |= !({inside});")
                 return f"({inside} ? ({self.types[DType.INT32]}){self.variable(index)} : 0)"
             case Op(Opcode.MIN | Opcode.MAX as code, args, dtype):
@@ -225,11 +236,12 @@ class Statements:
         match statement:
             case Store():
                 self._store(statement)
-            case For(var, start, stop, annotation, body):
+            case For(var, start, stop, annotation, body, limits=limits):
                 if annotation.is_static and text.dialect.unroll:
                     text.line(text.dialect.unroll)
                 name = text.name(var)
-                with text.braces(f"for ({self.types[INDEX]} {name} = {start}; {name} < {stop}; {name}++)"):
+                going = " && ".join(f"{name} < {end}" for end in (stop, *map(text.affine, limits)))
+                with text.braces(f"for ({self.types[INDEX]} {name} = {start}; {going}; {name}++)"):
                     self.block(body)
             case If(condition, then, otherwise):
                 with text.braces(f"if ({text.affine(condition)} >= 0)"):
@@ -249,6 +261,12 @@ class Statements:
         kind = f"{space}{'const ' * (buffer.role in ('input', 'constant'))}{self.types[buffer.dtype]} *"
         self.text.line(f"{kind}const {self.text.name(buffer)} = ({kind})({address});")
         self.declared.add(buffer)
+
+    def sizes(self, function: Function) -> None:
+        """Declares those that vary. It follows the pointers."""
+        for parameter, value in function.sizes.items():
+            spelt, name = Expressions(self.text, [value]).value(value), self.text.name(parameter)
+            self.text.line(f"const {self.types[INDEX]} {name} = {spelt}; (void){name};")
 
     def _store(self, store: Store) -> None:
         expressions = Expressions(self.text, store.computed)

@@ -38,9 +38,7 @@ def module_text(function: Function, target: Target, symbol: str, visibility: str
     pointers = body.unpacked(Value("%args", "ptr"), ["ptr"] * (len(function.parameters) + 1))
     body.memory.pointers.update(zip(function.parameters, pointers, strict=False))
     body.scratch = pointers[-1]
-    for parameter, value in function.sizes.items():
-        (size,) = body.expressions.values([value], None)
-        body.indices.running[parameter] = body.writer.resize(size, body.indices.integer, signed=True)
+    body.work_out_sizes()
     if detour := function.detour:
         uneven = body.writer.is_set(body.called(detour.guard, pointers))
         ordinary = partial(body.write, function.body)
@@ -64,6 +62,11 @@ class Body:
         self.writer, self.indices, self.target = memory.writer, memory.indices, memory.target
         self.expressions = expressions_for(self.target)(memory)
         self.scratch = self.thread_scratch = Value("null", "ptr")
+
+    def work_out_sizes(self) -> None:
+        for parameter, value in self.function.sizes.items():
+            (size,) = self.expressions.values([value], None)
+            self.indices.running[parameter] = self.writer.resize(size, self.indices.integer, signed=True)
 
     def finish(self, heading: str) -> None:
         self.writer.do(f"ret {self.writer.load('i32', self.expressions.status).typed}")
