@@ -72,7 +72,12 @@ def substitution(values: Mapping[Axis, Affine]) -> Callable[[Expr], Expr]:
 def substituted(block: ir.Block, values: Mapping[Axis, Affine]) -> ir.Block:
     """With these values in every offset, index and condition."""
     block = mapped(block, ir.If, lambda branch: (replace(branch, condition=branch.condition.substituted(values)),))
+    block = mapped(block, ir.For, lambda loop: (_with_limits(loop, values),))
     return rewritten(block, substitution(values))
+
+
+def _with_limits(loop: ir.For, values: Mapping[Axis, Affine]) -> ir.For:
+    return replace(loop, limits=tuple(limit.substituted(values) for limit in loop.limits)) if loop.limits else loop
 
 
 def axes_used(nodes: Sequence[Expr]) -> frozenset[Axis]:

@@ -11,7 +11,8 @@ from tilewright.lowering.editing import axes_used
 from tilewright.lowering.ir import Block, Buffer, If, Index, Prefetch, Read, Role, Store, every
 from tilewright.lowering.packing import Blob, packed_reads
 from tilewright.schedule import Affine, Nest, Nests, Parameter
-from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Tensor, bounds_of, rewrite, te
+from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Symbol, Tensor, bounds_of, rewrite, te
+from tilewright.tensor.fixing import margins_of, valid_sizes
 
 
 class Flattening:
@@ -54,17 +55,26 @@ class Flattening:
         inputs = (self.buffers[tensor.name][0] for tensor in dag.inputs if not tensor.constant)
         return (*inputs, *self.blobs, *(self.buffers[tensor.name][0] for tensor in dag.outputs))
 
-    def sizes(self, body: Block) -> dict[Parameter, Expr]:
-        """Those that the body uses, from the inputs that hold their symbols."""
-        held = {
-            x.symbol: Read.at(self.buffers[x.name][0], Affine()) for x in self.bound.state.origin.inputs if x.symbol
-        }
+    def sizes(self, body: Block, *, trusted: bool) -> dict[Parameter, Expr]:
+        """Those that the body uses, from the inputs that hold their symbols.
+
+        Unless they are `trusted`, sizes at which the kernel is not defined give way to some at which it is.
+        """
+        dag = self.bound.state.origin
+        holders = {x.symbol: self.buffers[x.name][0] for x in dag.inputs if x.symbol}
+        held: dict[Symbol, Expr] = {x: Read.at(buffer, Affine()) for x, buffer in holders.items()}
         if not held:
             return {}
+        if not trusted:
+            ranges = ((value >= x.least) & (value <= x.most) for x, value in held.items())
+            valid = te.all_of([*ranges, *(te.size_from(x, held.__getitem__) >= 0 for x in margins_of(dag))])
+            least = valid_sizes(dag, {x: x.least for x in held})
+            held = {x: te.select(valid, value, least[x]) for x, value in held.items()}
         used = [axes_used(store.nodes) for store in every(Store, body)]
         used += [x.condition.axes for x in every(If, body)] + [x.byte.axes for x in every(Prefetch, body)]
         parameters = sorted({x for axes in used for x in axes if isinstance(x, Parameter)}, key=lambda x: x.name)
-        return {x: rewrite([te.size_from(x.size, held.__getitem__)], expand_arithmetic)[0] for x in parameters}
+        values = rewrite([te.size_from(x.size, held.__getitem__) for x in parameters], expand_arithmetic)
+        return dict(zip(parameters, values, strict=True))
 
     def elements(self, nest: Nest) -> tuple[Read, ...]:
         """What the stage's statement writes."""

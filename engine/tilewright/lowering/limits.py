@@ -8,17 +8,19 @@ from dataclasses import replace
 
 from tilewright.lowering.editing import mapped
 from tilewright.lowering.ir import Allocate, Block, For, Function, If, every
-from tilewright.schedule import Affine, parameters_in
+from tilewright.schedule import Affine, Annotation, parameters_in
 from tilewright.targets import Target
 
 
 def limit_loops(function: Function, _target: Target) -> Function:
-    if not function.sizes:
-        return function
-    static = {loop.var for loop in every(For, function.body) if loop.annotation.is_static}
+    return replace(function, body=with_limits(function.body)) if function.sizes else function
+
+
+def with_limits(block: Block) -> Block:
+    static = {loop.var for loop in every(For, block) if loop.annotation.is_static}
 
     def limited(loop: For) -> Block:
-        while not loop.annotation.is_static and (found := _only_guard(loop.body)):
+        while loop.annotation in (Annotation.NONE, Annotation.PARALLEL) and (found := _only_guard(loop.body)):
             condition, inside = found
             step = -condition.terms.get(loop.var, 0)
             rest = condition + Affine({loop.var: step})
@@ -27,7 +29,7 @@ def limit_loops(function: Function, _target: Target) -> Function:
             loop = replace(loop, body=inside, limits=(*loop.limits, rest // step + 1))
         return (loop,)
 
-    return replace(function, body=mapped(function.body, For, limited))
+    return mapped(block, For, limited)
 
 
 def _only_guard(block: Block) -> tuple[Affine, Block] | None:

@@ -28,7 +28,8 @@ def lower(state: State, target: Target) -> Function:
     _check_target(state, target)
     flat = Flattening(nests(with_results_rounded(state), in_blocks=True))
     body = nested(flat, target)
-    sizes, margins = flat.sizes(body), margins_of(state.origin)
+    # A GPU's launches are all queued at once, so one may follow a test of its sizes that has failed.
+    sizes, margins = flat.sizes(body, trusted=not target.backend.launches), margins_of(state.origin)
     function = Function(flat.parameters, body, tuple(flat.blobs.values()), sizes=sizes, margins=margins)
     passes: Callable[[Function, Flattening, Target], Function] = pkgutil.resolve_name(target.backend.passes)
     return passes(verified(function, nested), flat, target)

@@ -61,7 +61,7 @@ def _bind_scan_stage(draft: Draft, name: str) -> None:
     """Blocks cannot wait for each other, so one block runs every step."""
     tensor = draft.state[name].tensor
     loops = [axis.name for axis in tensor.axes[isinstance(tensor.body, Scan) :]]
-    if loops and (size := tensor.size // (tensor.shape[0] or 1 if isinstance(tensor.body, Scan) else 1)) > 1:
+    if loops and (size := tensor.size // (tensor.bounds[0] or 1 if isinstance(tensor.body, Scan) else 1)) > 1:
         threads = draft.choose((name, "threads"), _powers(WARP, min(draft.gpu.max_threads, 512), size))
         draft.annotate(name, draft.split(name, draft.fused(name, loops), threads)[1], Annotation.THREAD_X)
     _sum_alone(draft, tensor, [])

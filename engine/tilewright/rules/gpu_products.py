@@ -48,7 +48,7 @@ def tile_product(draft: Draft, name: str, taken: Set[str]) -> set[str]:
     head, sides = _head(state, name, taken) or (name, own)
     cores = next((x for x in intrinsics_of(target) if x.precision == target.precision and x.matches(tensor)), None)
     cores = cores if cores and draft.choose.flag((name, "cores"), True) else None
-    (batch, rows, columns), (depth,) = tensor.shape, tensor.reduce_axes
+    (batch, rows, columns), (depth,) = tensor.bounds, tensor.reduce_axes
     shape = Shape(
         *(batch, rows, columns, depth.extent, max(load.dtype.bytes for load in tensor.loads()), tensor.dtype.bytes),
         cores.depth if cores else 0,
@@ -91,7 +91,7 @@ def _head(state: State, name: str, taken: Set[str]) -> tuple[str, Sides] | None:
             return None
         sides.append(axes)
     counts = [math.prod(axis.extent for axis in axes) for axes in sides]
-    whole = all(extent - ROW_GRAIN < n <= extent for n, extent in zip(counts, state[name].tensor.shape, strict=True))
+    whole = all(extent - ROW_GRAIN < n <= extent for n, extent in zip(counts, state[name].tensor.bounds, strict=True))
     names = [[axis.name for axis in axes] for axes in sides]
     once = sorted(x for axes in names for x in axes) == sorted(axis.name for axis in tensor.axes if axis.extent > 1)
     return (tensor.name, names) if whole and once and all(sides[1:]) else None

@@ -43,7 +43,7 @@ def memory_order(state: State, name: str) -> list[str]:
     tensor = state[name].tensor
     order = list(tensor.storage.order)
     fastest = tensor.storage.blocked if state.is_output(name) else fastest_dimension(tensor)
-    order.sort(key=lambda d: (tensor.shape[d] > 1, d == fastest))
+    order.sort(key=lambda d: (tensor.bounds[d] > 1, d == fastest))
     return [tensor.axes[d].name for d in order]
 
 

@@ -264,8 +264,9 @@ class Statements:
 
     def sizes(self, function: Function) -> None:
         """Declares those that vary. It follows the pointers."""
+        expressions = Expressions(self.text, list(function.sizes.values()))
         for parameter, value in function.sizes.items():
-            spelt, name = Expressions(self.text, [value]).value(value), self.text.name(parameter)
+            spelt, name = expressions.value(value), self.text.name(parameter)
             self.text.line(f"const {self.types[INDEX]} {name} = {spelt}; (void){name};")
 
     def _store(self, store: Store) -> None:

@@ -19,6 +19,7 @@ from tilewright.lowering.gpu.overlap import overlap_fetches
 from tilewright.lowering.gpu.reductions import reduce_across_threads
 from tilewright.lowering.gpu.vthreads import interleave_vthreads
 from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Launch, Place, Statement, Store, every
+from tilewright.lowering.limits import with_limits
 from tilewright.schedule import Affine, Nest, Scope
 from tilewright.targets import Target, rounded_up
 
@@ -46,10 +47,13 @@ def run_passes(function: Function, flat: Flattening, target: Target) -> Function
     owners = {buffer: nest for name, nest in bound.stages.items() for buffer in flat.buffers[name]}
     between = [b for b, nest in owners.items() if nest.stage.site is None and b.role == "intermediate"]
     bodies: dict[Bindings, Block] = {Bindings(bound, x, owners, gpu): (x,) for x in _roots(function.body, owners)}
-    results = {}
+    results: dict[Callable[..., Block], Mapping[Bindings, Block]] = {}
     for lowering_pass in PASSES:
         bodies = results[lowering_pass] = {launch: lowering_pass(body, launch) for launch, body in bodies.items()}
     launches = tuple(_launch(launch, body) for launch, body in bodies.items())
+    if function.sizes:  # Last, since a launch is judged by the conditions that this takes away.
+        launches = tuple(replace(launch, body=with_limits(launch.body)) for launch in launches)
+        results[with_limits] = {bindings: launch.body for bindings, launch in zip(bodies, launches, strict=True)}
     _verify(function, tuple(between), results)
     places, end = {}, 0
     for buffer in (*between, *(buffer for launch in launches for buffer in launch.placed)):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests.engine.kernels import constants_for
+from tests.engine.kernels import constants_for, dag_for
 from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.gpu.bench import Staged
 from tilewright.devices.gpu.driver import NoGpu, driver
@@ -20,8 +20,12 @@ def local_target(api):
 
 
 def run_on_gpu(workload, schedule, inputs, target):
+    return run_built_on_gpu(target, build_kernel(workload, schedule, target, "kernel"), inputs)
+
+
+def run_built_on_gpu(target, kernel, inputs):
     """The outputs in their logical shapes. Fails if the kernel reports an error, or writes where it should not."""
-    kernel, dag = build_kernel(workload, schedule, target, "kernel"), workload.dag
+    dag = dag_for(kernel.workload, inputs)
     given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
     poisoned = [np.full(tensor.bytes, 0xFF, np.uint8) for tensor in dag.outputs]
     outputs, fault = Staged(driver(target.gpu.api), kernel, given + constants_for(kernel, inputs), poisoned).run()

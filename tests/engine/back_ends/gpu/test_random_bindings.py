@@ -1,6 +1,7 @@
 """Any steps that lowering accepts leave the result unchanged on a GPU, and the rule schedules any DAG.
 
-A long run: `python -m tests.engine.back_ends.gpu.test_random_bindings opencl|cuda FIRST_SEED COUNT [--rules]`.
+A long run: `python -m tests.engine.back_ends.gpu.test_random_bindings opencl|cuda FIRST_SEED COUNT`,
+and then `--rules`, `--ranges`, both or neither.
 """
 
 import contextlib
@@ -9,13 +10,14 @@ import random
 import subprocess
 import sys
 import traceback
+from functools import partial
 from unittest import mock
 
-import numpy as np
 import pytest
 
-from tests.engine.back_ends.gpu.kit import local_target, run_on_gpu
-from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
+from tests.engine.back_ends.gpu.kit import local_target, run_built_on_gpu
+from tests.engine.schedule import test_random_steps
+from tests.engine.schedule.random_programs import random_workload, varying_workload, with_random_steps
 from tests.processes import PATIENCE, ROOT
 from tilewright.errors import IllegalStep
 from tilewright.lowering import verifier
@@ -25,7 +27,6 @@ from tilewright.planning.space import Space
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import CacheRead, CacheWrite, ComputeAt
 from tilewright.tensor.dag import points
-from tilewright.tensor.evaluate import evaluate
 from tilewright.variants.variant import variant_names
 
 ANNOTATIONS = (
@@ -36,17 +37,15 @@ MISCOMPILED_BY_POCL = {8, 25}
 MOST_TRIPS = 3000
 """Random steps leave much to one thread, which the mock driver runs slowly."""
 
+small_ranges = partial(varying_workload, most_elements=3000)
+
 
 def check(workload, schedule, target, seed):
-    inputs = random_inputs(workload, seed)
-    for found, expected in zip(
-        run_on_gpu(workload, schedule, inputs, target), evaluate(workload.dag, inputs), strict=True
-    ):
-        np.testing.assert_array_equal(found, expected, err_msg=f"seed {seed}\n{schedule.to_python()}")
+    test_random_steps.check(workload, schedule, target, seed, partial(run_built_on_gpu, target))
 
 
-def small_workload(rng):
-    while sum(map(points, (workload := random_workload(rng)).dag.stages)) > 1000:
+def small_workload(rng, draw):
+    while sum(map(points, (workload := draw(rng)).dag.stages)) > 1000:
         pass
     return workload
 
@@ -71,10 +70,10 @@ def with_shared_cache(state, rng):
 
 
 @mock.patch.object(verifier, "ENABLED", False)  # The schedule that is kept is verified when it is built.
-def stepped(seed, target):
+def stepped(seed, target, draw=random_workload):
     """Of each run of random steps, as much is kept as lowering accepts."""
     rng = random.Random(seed)
-    workload = small_workload(rng)
+    workload = small_workload(rng, draw)
     state = Schedule().state(workload)
     for _ in range(3):
         with contextlib.suppress(IllegalStep, IndexError):
@@ -88,9 +87,9 @@ def stepped(seed, target):
     return workload, Schedule(steps=state.steps), target
 
 
-def sketched(seed, target):
+def sketched(seed, target, draw=random_workload):
     rng = random.Random(seed)
-    workload = random_workload(rng)
+    workload = draw(rng)
     choices = {"variant": variant_names(workload, target)[-1]}
     return workload, Space(workload, target, 1).realise(choices, rng if seed % 3 else None).schedule, target
 
@@ -115,12 +114,19 @@ def test_the_rule_schedules_any_dag(target):
         check(*sketched(seed, target), seed)
 
 
+@pytest.mark.parametrize("schedule", [stepped, sketched])
+def test_one_kernel_is_right_at_every_size(target, schedule):
+    for seed in range(4):
+        check(*schedule(seed, target, small_ranges), seed)
+
+
 if __name__ == "__main__":
     verifier.ENABLED = True
     local, (first, count), failed = local_target(sys.argv[1]), map(int, sys.argv[2:4]), []
+    draw = small_ranges if "--ranges" in sys.argv else random_workload
     for seed in range(first, first + count):
         try:
-            check(*(sketched if "--rules" in sys.argv else stepped)(seed, local), seed)
+            check(*(sketched if "--rules" in sys.argv else stepped)(seed, local, draw), seed)
         except Exception:
             failed.append(seed)
             print(f"seed {seed}:", traceback.format_exc(limit=-3), flush=True)

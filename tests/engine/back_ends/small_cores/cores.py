@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from tests.engine.kernels import run_kernel
+from tests.engine.kernels import run_built, run_kernel
 from tilewright.devices.boards.image import link_kernel
 from tilewright.devices.boards.qemu import Qemu, board_for
 from tilewright.targets.profiles import load_target
@@ -26,6 +26,9 @@ class SmallCore:
 
     def run(self, workload, schedule, inputs):
         return run_kernel(workload, schedule, inputs, self.target, self._call)
+
+    def run_built(self, kernel, inputs):
+        return run_built(kernel, inputs, self._call)
 
     def _call(self, kernel, block, parts):
         arena, code = self._connection.greeting.arena_address, -(-block.nbytes // 4096) * 4096

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 
 from tests.engine.codegen.operations import TYPES, assert_same, operations_case
-from tests.engine.kernels import constants_for
-from tests.engine.schedule.random_programs import random_inputs, random_workload, with_random_steps
+from tests.engine.kernels import constants_for, dag_for, fenced
+from tests.engine.schedule.random_programs import random_inputs, random_workload, varying_workload, with_random_steps
+from tests.engine.schedule.test_random_steps import check, stepped
 from tilewright.codegen.c.portable import portable_source
 from tilewright.codegen.kernel import build_kernel
 from tilewright.schedule.schedule import Schedule
@@ -24,14 +25,18 @@ STRICT = ["-std=c99", "-pedantic-errors", "-fsanitize=signed-integer-overflow", 
 
 def run_as_c(workload, schedule, inputs, folder, flags=STRICT):
     """The status and the outputs."""
-    kernel, dag = build_kernel(workload, schedule, host_target(), "kernel"), workload.dag
-    library = folder / f"{workload.hash}.so"
-    source = portable_source({"kernel": kernel.function}).encode()
-    subprocess.run(["cc", *flags, "-shared", "-fPIC", "-xc", "-", "-lm", "-o", library], input=source, check=True)
+    return run_built_as_c(build_kernel(workload, schedule, host_target(), "kernel"), inputs, folder, flags)
+
+
+def run_built_as_c(kernel, inputs, folder, flags=STRICT):
+    dag, library = dag_for(kernel.workload, inputs), folder / f"{kernel.workload.hash}.so"
+    if not library.exists():
+        source = portable_source({"kernel": kernel.function}).encode()
+        subprocess.run(["cc", *flags, "-shared", "-fPIC", "-xc", "-", "-lm", "-o", library], input=source, check=True)
     given = [t.storage.store(x) for t, x in zip(dag.inputs, inputs, strict=True) if not t.constant]
-    outputs = [np.full(tensor.bytes, 0xFF, np.uint8) for tensor in dag.outputs]
+    outputs = [fenced(np.full(tensor.bytes, 0xFF, np.uint8)) for tensor in dag.outputs]
     scratch = np.full(kernel.function.scratch_for(1), 0xFF, np.uint8)
-    arrays = [*given, *constants_for(kernel, inputs), *outputs, scratch]
+    arrays = [*map(fenced, given), *constants_for(kernel, inputs), *outputs, scratch]
     status = ctypes.CDLL(library).kernel((ctypes.c_void_p * len(arrays))(*(x.ctypes.data for x in arrays)), None)
     return status, [
         t.storage.restore(x.view(t.dtype.numpy), t.shape) for t, x in zip(dag.outputs, outputs, strict=True)
@@ -53,6 +58,16 @@ def test_random_steps_keep_the_result(tmp_path):
         status, found = run_as_c(workload, schedule, inputs, tmp_path)
         assert status == 0
         assert_same(found, evaluate(workload.dag, inputs), f"seed {seed}")
+
+
+def test_one_kernel_is_right_at_every_size(tmp_path):
+    def run(kernel, inputs):
+        status, outputs = run_built_as_c(kernel, inputs, tmp_path)
+        assert status == 0
+        return outputs
+
+    for seed in range(100, 112):
+        check(*stepped(seed, varying_workload), seed, run)
 
 
 @pytest.mark.parametrize(("index", "status"), [(3, 0), (4, 1), (-1, 1), (1 << 32, 1)])
