@@ -120,7 +120,7 @@ class _Builder:
 def _cuts(graph: KernelGraph) -> list[int]:
     """The numbers of leading kernels after which only the last one's result is still needed."""
     model, cuts, made = graph.graph, [], set[str]()
-    kept = {graph.views.get(name, name) for name in (*model.outputs, *(state.updated for state in model.states))}
+    kept = {graph.views.get(name, name) for name in (*model.results, *(state.updated for state in model.states))}
     for depth, kernel in enumerate(graph.kernels[:_MOST_KERNELS], 1):
         reshaped = any(graph.views.get(name) in made for name in kernel.inputs)
         if kernel.workload.dag.symbols:  # a band has a fixed number of rows
@@ -183,7 +183,7 @@ def _estimated(graph: KernelGraph, depth: int, count: int, later_peak: int) -> P
 
 def _sizes(graph: KernelGraph) -> dict[str, int]:
     """The bytes that each kernel's results take in the workspace."""
-    callers = {graph.views.get(name, name) for name in graph.graph.outputs}
+    callers = {graph.views.get(name, name) for name in graph.graph.results}
     return {x: 0 if x in callers else graph.graph.values[x].bytes for kernel in graph.kernels for x in kernel.outputs}
 
 

@@ -57,10 +57,8 @@ def _calls(
 ) -> dict[str, Function]:
     """By the words that say which sizes each has."""
     function = Function(parameters, body, sizes={x: SizeOf(x.size) for x in sizes}, margins=margins)
-    return {
-        "".join(f", with {x} = {n}" for x, n in values.items()): function_at(function, values) if values else function
-        for values in telling_sizes(function)
-    }
+    choices = {" and ".join(f"{x} = {n}" for x, n in values.items()): values for values in telling_sizes(function)}
+    return {f", with {words}": function_at(function, x) for words, x in choices.items() if x} or {"": function}
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,5 +1,6 @@
 """Small kernels with fixed steps and targets, which between them meet every pass."""
 
+from tests.engine.schedule.random_programs import with_sizes
 from tilewright.lowering.pipeline import lower
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import (
@@ -8,6 +9,7 @@ from tilewright.schedule.steps import (
     CacheWrite,
     ComputeAt,
     ComputeInline,
+    Fuse,
     Pragma,
     Reorder,
     Rfactor,
@@ -15,7 +17,7 @@ from tilewright.schedule.steps import (
     Tensorize,
 )
 from tilewright.targets.profiles import load_target
-from tilewright.tensor import te
+from tilewright.tensor import Size, Symbol, te
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.workload import Workload
 
@@ -50,6 +52,14 @@ def chain(size):
     second = te.compute(x.shape, lambda i: first[i] + first[size - 1 - i])
     third = te.compute(x.shape, lambda i: second[i] * second[size - 1 - i])
     return Dag((x, places), (te.compute((5,), lambda i: third[te.checked(places[i], size)]),))
+
+
+BATCH, TOKENS = Size.of(Symbol("batch", 0, 3, 1)), Size.of(Symbol("tokens", 1, 50, 9))
+
+
+def transposed(rows, columns):
+    x = te.placeholder((rows, columns))
+    return Dag((x,), (te.compute((columns, rows), lambda i, j: x[j, i]),))
 
 
 PROGRAMS = {
@@ -91,6 +101,20 @@ PROGRAMS = {
         Tensorize("sum2", "j.1", "neon.sdot"),
         Pragma("const1", "pack", 1),
     ),
+    "varying_product": (
+        product(TOKENS, 8, 5),
+        "x86-64-v3",
+        Split("sum3", "i", (3,)),
+        Reorder("sum3", ("i.0", "r", "i.1", "j")),
+        Annotate("sum3", "i.1", "unroll"),
+        Annotate("sum3", "j", "vectorize"),
+    ),
+    "varying_strides": (
+        transposed(BATCH, TOKENS),
+        "x86-64-v3",
+        Fuse("copy3", ("i", "j")),
+        Annotate("copy3", "(i*j)", "parallel"),
+    ),
     "scratch_and_gather": (chain(2000), "x86-64-v3"),
     "microcontroller": (
         convolution(10, 4, 2, "int8", "int32"),
@@ -131,4 +155,4 @@ PROGRAMS = {
 
 def lowered(name):
     dag, target, *steps = PROGRAMS[name]
-    return lower(Schedule(steps=tuple(steps)).state(Workload.of(dag)), load_target(target))
+    return lower(Schedule(steps=tuple(steps)).state(with_sizes(dag) if dag.symbols else Workload.of(dag)), load_target(target))

@@ -100,6 +100,19 @@ DAMAGE = {
     "unchecked": (GATHER, "specialise", operations(Opcode.CHECKED, lambda x: x.args[0]), r"copy5 reads map4\[0 \+ in1"),
     "checked": (GATHER, "specialise", moved("map4", 1), "reaches element 2000 of 2000"),
     "gathered": (GATHER, "specialise", without("map4"), r"copy5 reads map4\[.*not written by then"),
+    "no limit": (
+        "varying_strides",
+        "limit_loops",
+        each(For, lambda x: (replace(x, limits=()),)),
+        r"with size1 = 0 and size2 = 1, copy3 reads in0\[.*which reaches element 149 of 0",
+    ),
+    "short limit": (
+        "varying_product",
+        "limit_loops",
+        each(For, lambda x: (replace(x, limits=tuple(limit - 1 for limit in x.limits)),)),
+        "with size1 = 1, the output sum3 is never written",
+    ),
+    "whole tiles": ("varying_product", "place_buffers", NO_GUARDS, r"with size1 = 1, sum3 reads in0\[.* of 5$"),
     "all threads": (
         "gpu_product",
         "idle_spare_threads",

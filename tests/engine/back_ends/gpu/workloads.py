@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from tests.engine.schedule.random_programs import with_sizes
 from tilewright.tensor import te
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.layout import Layout
@@ -11,7 +12,8 @@ CHANNELS_LAST = Layout((0, 2, 3, 1))
 
 
 def _workload(inputs, output, layout=None):
-    return Workload.of(Dag(tuple(inputs), (replace(output, layout=layout),)))
+    dag = Dag(tuple(inputs), (replace(output, layout=layout),))
+    return with_sizes(dag) if dag.symbols else Workload.of(dag)
 
 
 def dense(rows, columns, depth, dtype="float32", total="float32"):
