@@ -20,7 +20,7 @@ from tilewright.schedule import Affine, AffineForms, Annotation, Site, State, jo
 from tilewright.schedule.steps import Annotate, CacheRead, ComputeInline, StorageAlign, Tensorize
 from tilewright.schedule.steps.cache import cache_of
 from tilewright.targets import VECTOR_BYTES, WARP
-from tilewright.tensor import Axis, Contraction, Expr, Tensor, fastest_dimension, is_heavy
+from tilewright.tensor import Contraction, Expr, Tensor, fastest_dimension, is_heavy, usual
 
 Sides = Sequence[Sequence[str]]
 """A stage's axes along a product's batch, rows and columns."""
@@ -48,7 +48,8 @@ def tile_product(draft: Draft, name: str, taken: Set[str]) -> set[str]:
     head, sides = _head(state, name, taken) or (name, own)
     cores = next((x for x in intrinsics_of(target) if x.precision == target.precision and x.matches(tensor)), None)
     cores = cores if cores and draft.choose.flag((name, "cores"), True) else None
-    (batch, rows, columns), (depth,) = tensor.bounds, tensor.reduce_axes
+    batch, rows, columns = map(max, map(usual, tensor.shape), (1, ROW_GRAIN, COLUMN_GRAIN))
+    (depth,) = tensor.reduce_axes
     shape = Shape(
         *(batch, rows, columns, depth.extent, max(load.dtype.bytes for load in tensor.loads()), tensor.dtype.bytes),
         cores.depth if cores else 0,
@@ -70,7 +71,7 @@ def _is_padded_product(tensor: Tensor) -> bool:
     if tensor.rank != 3 or len(tensor.reduce_axes) != 1 or Contraction.of(tensor) is None:
         return False
     (b, m, n, k), loads = (*tensor.axes, *tensor.reduce_axes), tensor.loads()
-    padded = m.extent % ROW_GRAIN == n.extent % COLUMN_GRAIN == 0 < tensor.size
+    padded = m.length % ROW_GRAIN == n.length % COLUMN_GRAIN == 0 < tensor.size and k.size is None
     apart = len({load.tensor for load in loads if len(load.tensor.dtypes) == 1}) == 2
     return padded and apart and [load.indices for load in loads] == [(b, m, k), (b, n, k)]
 
@@ -85,9 +86,11 @@ def _head(state: State, name: str, taken: Set[str]) -> tuple[str, Sides] | None:
         return None
     sides = []
     for index in places.pop():
-        terms = index.terms if index else {}
-        axes = sorted((atom for atom in terms if isinstance(atom, Axis)), key=lambda axis: -terms[axis])
-        if index != joined(list(map(Affine.of, axes)), [axis.extent for axis in axes]):
+        if index is None:
+            return None
+        strides = {axis: index.at({axis: 1}) - index.at({}) for axis in tensor.axes if axis in index.axes}
+        axes = sorted(strides, key=lambda axis: -strides[axis])
+        if index != joined(list(map(Affine.of, axes)), [axis.length for axis in axes]):
             return None
         sides.append(axes)
     counts = [math.prod(axis.extent for axis in axes) for axes in sides]

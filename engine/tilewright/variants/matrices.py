@@ -15,7 +15,7 @@ from tilewright.graph.operators import flatten, unflatten
 from tilewright.intrinsics import Intrinsic, intrinsics_of
 from tilewright.intrinsics.gpu import COLUMN_GRAIN, ROW_GRAIN
 from tilewright.targets import Target, rounded_up
-from tilewright.tensor import INDEX, Dag, DType, axes_in, is_contiguous, te
+from tilewright.tensor import INDEX, Dag, DType, Size, axes_in, is_contiguous, room_for, te
 from tilewright.tensor.contraction import Contraction, products, with_products_rewritten
 from tilewright.tensor.expr import Axis, Expr, Load, Tensor, as_expr, substitute
 
@@ -25,7 +25,7 @@ _LEAST_SIDE = 4
 
 
 def matrix_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
-    if dag.symbols or ((target and not target.gpu) or not any(map(_oriented, products(dag)))):
+    if (target and not target.gpu) or not any(map(_oriented, products(dag))):
         return {}
     cores = {x.precision: x for x in intrinsics_of(None) if x.by_warp}
     return {
@@ -36,13 +36,17 @@ def matrix_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[]
 
 
 def _oriented(product: Contraction) -> Contraction | None:
-    """The product with the result's last axis among its columns, unless the weights are constant. None if too small."""
+    """The product with the result's last axis among its columns, unless the weights are constant.
+
+    None if it is too small, or if its depth varies: a tile takes a fixed share of that.
+    """
     stage, last = product.stage, [axis for axis in product.stage.axes if axis.extent > 1][-1:]
-    if not product.is_ordinary or not stage.size:
+    if not product.is_ordinary or not stage.size or isinstance(_count(stage.reduce_axes), Size):
         return None
     if not product.has_constant_weights and axes_in(product.data).intersection(last):
         product = replace(product, data=product.weights, weights=product.data)
-    return product if min(map(_count, (product.rows, product.columns, stage.reduce_axes))) >= _LEAST_SIDE else None
+    sides = (room_for(_count(axes)) for axes in (product.rows, product.columns, stage.reduce_axes))
+    return product if min(sides) >= _LEAST_SIDE else None
 
 
 def _as_matrices(core: Intrinsic | None, found: Contraction) -> Tensor | None:
@@ -58,7 +62,7 @@ def _as_matrices(core: Intrinsic | None, found: Contraction) -> Tensor | None:
         lambda b, m, n: te.sum(left[b, m, k].astype(stage.dtype) * right[b, n, k].astype(stage.dtype), k),
         stage.label or stage.name,
     )
-    places = [flatten(axes, [x.extent for x in axes]) for axes in (product.batch, product.rows, product.columns)]
+    places = [flatten(axes, [x.length for x in axes]) for axes in (product.batch, product.rows, product.columns)]
     return replace(stage, body=sums[places])
 
 
@@ -71,10 +75,10 @@ def _matrix(product: Contraction, load: Load, own: Sequence[Axis], grain: int, c
     def element(*index: Expr) -> Expr:
         values = {axis: as_expr(0, INDEX) for axis in product.stage.axes}
         for position, axes in zip(index, groups, strict=True):
-            digits = unflatten(position, [axis.extent for axis in axes])
+            digits = unflatten(position, [axis.length for axis in axes])
             values.update({axis: as_expr(digit, INDEX) for axis, digit in zip(axes, digits, strict=True)})
         ends = zip(index, map(_count, groups), shape, strict=True)
-        inside = te.all_of(position < end for position, end, extent in ends if end < extent)
+        inside = te.all_of(position < end for position, end, extent in ends if end != extent)
         value = te.select(inside, substitute([load], values)[0], 0)
         return core.rounded(value) if core else value
 
@@ -82,4 +86,4 @@ def _matrix(product: Contraction, load: Load, own: Sequence[Axis], grain: int, c
 
 
 def _count(axes: Sequence[Axis]) -> int:
-    return math.prod(axis.extent for axis in axes)
+    return math.prod(axis.length for axis in axes)

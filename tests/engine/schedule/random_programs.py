@@ -83,7 +83,7 @@ class Program:
         shape, windows = x.shape, {}
         for d in self.rng.sample(range(x.rank), min(x.rank, self.rng.randint(1, 2))):
             stride, dilation = self.rng.choice((1, 1, 2, 3)), self.rng.choice((1, 1, 2))
-            tap = te.axis(self.rng.randint(1, min(4, (bounds_of(shape[d])[1] - 1) // dilation + 1)))
+            tap = te.axis(self.rng.randint(1, min(4, max(bounds_of(shape[d])[1] - 1, 0) // dilation + 1)))
             shape = put(shape, d, (shape[d] - (tap.extent - 1) * dilation - 1) // stride + 1)
             windows[d] = (tap, stride, dilation)
         taps = [tap for tap, _, _ in windows.values()]

@@ -13,7 +13,6 @@ from typing import NamedTuple
 from tilewright.lowering.editing import written
 from tilewright.lowering.gpu.bindings import BLOCKS, THREADS, Bindings
 from tilewright.lowering.ir import Allocate, Barrier, Block, Buffer, For, If, Statement, Store, every
-from tilewright.schedule import LoopKind
 from tilewright.tensor import Scatter
 
 
@@ -33,8 +32,6 @@ def insert_barriers(block: Block, launch: Bindings) -> Block:
 class _Barriers:
     def __init__(self, launch: Bindings, common: set[Buffer]) -> None:
         self.launch, self.common = launch, common
-        nests = launch.bound.stages.values()
-        self.steps = {loop.var for nest in nests for loop in nest.loops if loop.kind is LoopKind.SPECIAL}
 
     def block(self, block: Block, pending: frozenset[_Touch]) -> tuple[Block, frozenset[_Touch]]:
         """The block with its barriers, and all that has been touched since the last one."""
@@ -61,9 +58,12 @@ class _Barriers:
             return replace(statement, then=then), pending | after
         if not isinstance(statement, For):
             return statement, pending | touches
-        if statement.var in self.steps:
-            return replace(statement, body=(*self.block(statement.body, pending)[0], Barrier())), frozenset()
         body, after = self.block(statement.body, pending)
+        if statement.var in self.launch.steps:
+            match body:
+                case (If(condition, then, ()),) if self.launch.ends_scan(condition):
+                    return replace(statement, body=(If(condition, (*then, Barrier())),)), pending
+            return replace(statement, body=(*body, Barrier())), frozenset()
         if statement.annotation not in (*BLOCKS, *THREADS) and not after <= pending:
             body, after = self.block(body, pending | after)  # as a later iteration finds things
         return replace(statement, body=body), after

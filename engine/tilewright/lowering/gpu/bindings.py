@@ -10,7 +10,7 @@ from functools import cached_property
 
 from tilewright.errors import IllegalStep
 from tilewright.lowering import ir
-from tilewright.schedule import Annotation, LoopKind, Nest, NestLoop, Nests, Scope
+from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Nests, Scope, parameters_in
 from tilewright.targets import WARP, Gpu
 from tilewright.tensor import Axis, Scan
 
@@ -64,6 +64,17 @@ class Bindings:
         """The indices that differ between the threads of a block, real or virtual."""
         bound = (x.var for x in ir.every(ir.For, (self.statement,)) if x.annotation in (*THREADS, Annotation.VTHREAD))
         return frozenset((*bound, *(self.axes[dimension] for dimension in THREADS)))
+
+    @cached_property
+    def steps(self) -> frozenset[Axis]:
+        """The indices of scans."""
+        loops = (loop for nest in self.bound.stages.values() for loop in nest.loops)
+        return frozenset(loop.var for loop in loops if loop.kind is LoopKind.SPECIAL)
+
+    def ends_scan(self, condition: Affine) -> bool:
+        """Whether it is the guard of a scan whose number of steps varies."""
+        indices = condition.axes - parameters_in(condition.axes)
+        return bool(indices) and indices < condition.axes and indices <= self.steps
 
     def is_common(self, buffer: ir.Buffer) -> bool:
         """Whether all of a block's threads see the same buffer."""

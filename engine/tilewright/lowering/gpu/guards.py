@@ -21,7 +21,8 @@ from tilewright.tensor import Expr, Scatter, walk
 def sink_guards(block: Block, launch: Bindings) -> Block:
     """A stage's guard that differs between threads moves inwards, to where they work alone.
 
-    For OpenCL every guard does, as PoCL miscompiles a barrier that may be skipped.
+    For OpenCL every guard does, as PoCL miscompiles a barrier that may be skipped. One that ends a scan stays, since
+    the stages inside have no guard of their own against a step too many.
     """
 
     def sunk(guard: Affine, statement: Statement) -> Block | None:
@@ -31,7 +32,7 @@ def sink_guards(block: Block, launch: Bindings) -> Block:
 
     def rule(branch: If) -> Block:
         may_skip = launch.gpu.api == "opencl" or not branch.condition.axes.isdisjoint(launch.varying)
-        if may_skip and any(map(launch.meets, branch.then)):
+        if may_skip and not launch.ends_scan(branch.condition) and any(map(launch.meets, branch.then)):
             return descended(branch.then, partial(sunk, branch.condition))
         return (branch,)
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.engine.back_ends.gpu.kit import local_target, run_on_gpu
-from tests.engine.back_ends.gpu.workloads import PRODUCTS, ROWS
+from tests.engine.back_ends.gpu.test_random_bindings import check
+from tests.engine.back_ends.gpu.workloads import PRODUCTS, ROWS, VARYING
 from tests.engine.schedule.random_programs import random_inputs
 from tilewright.codegen.kernel import listing
 from tilewright.planning.space import Space
@@ -35,6 +36,20 @@ def check_exactly(workload, target, choices, count):
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_tiled_products_are_right(target, name):
     check_exactly(PRODUCTS[name], target, {"variant": "matrix"}, 2)
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_tiled_products_are_right_at_every_size(target, name):
+    (schedule,) = schedules(VARYING[name], target, {"variant": "matrix"}, 1)
+    assert any(stage.name.endswith(".shared") for stage in schedule.state(VARYING[name]).stages)
+    check(VARYING[name], schedule, target, 0)
+
+
+def test_cuda_tensor_cores_are_right_at_every_size():
+    target = replace(local_target("cuda"), precision="tf32")
+    (schedule,) = schedules(VARYING["dense"], target, {"variant": "matrix tf32"}, 1)
+    assert "mma.sync" in listing(VARYING["dense"], schedule, target).assembly
+    check(VARYING["dense"], schedule, target, 0)
 
 
 @pytest.mark.parametrize("name", PRODUCTS)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tests.engine.schedule.random_programs import with_sizes
-from tilewright.tensor import te
+from tilewright.tensor import Size, Symbol, te
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.layout import Layout
 from tilewright.tensor.workload import Workload
@@ -77,6 +77,13 @@ PRODUCTS = {
     "channels first": convolution(3, 12, 11, 5, 2, None),
     "pointwise": convolution(32, 24, 6, 1, 1, None),
     "attention": attention(3, 21, 12),
+}
+BATCH, LENGTH = Size.of(Symbol("batch", 0, 3, 2)), Size.of(Symbol("length", 1, 37, 20))
+SIDE = Size.of(Symbol("side", 1, 7, 5))
+VARYING = {
+    "dense": dense(BATCH * LENGTH, 24, 40),
+    "convolution": convolution(4, 12, SIDE, 3, 2, CHANNELS_LAST),
+    "attention": attention(BATCH, LENGTH, 8),
 }
 ROWS = {
     "softmax": softmax(9, 197),
