@@ -11,7 +11,21 @@ from tilewright.lowering.editing import axes_used
 from tilewright.lowering.ir import Block, Buffer, If, Index, Prefetch, Read, Role, Store, every
 from tilewright.lowering.packing import Blob, packed_reads
 from tilewright.schedule import Affine, Nest, Nests, Parameter
-from tilewright.tensor import COMPARISONS, INDEX, Const, Expr, Load, Op, Opcode, Scan, Symbol, Tensor, bounds_of, rewrite, te
+from tilewright.tensor import (
+    COMPARISONS,
+    INDEX,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Opcode,
+    Scan,
+    Symbol,
+    Tensor,
+    bounds_of,
+    rewrite,
+    te,
+)
 from tilewright.tensor.fixing import margins_of, valid_sizes
 
 

@@ -2,8 +2,8 @@
 
 Tests run this after every pass. It runs no nest whole: loops that no condition ties together are counted apart, and of
 a buffer's many lifetimes only those that differ are looked at. A checked index takes every value that its check allows.
-An index that data decides in another way, such as through a table or a clip, is passed over. Where sizes vary, all this is
-proved at several choices of them.
+An index that data decides in another way, such as through a table or a clip, is passed over.
+Where sizes vary, all this is proved at several choices of them.
 """
 
 import functools

@@ -155,4 +155,6 @@ PROGRAMS = {
 
 def lowered(name):
     dag, target, *steps = PROGRAMS[name]
-    return lower(Schedule(steps=tuple(steps)).state(with_sizes(dag) if dag.symbols else Workload.of(dag)), load_target(target))
+    return lower(
+        Schedule(steps=tuple(steps)).state(with_sizes(dag) if dag.symbols else Workload.of(dag)), load_target(target)
+    )

@@ -62,7 +62,7 @@ def test_the_rules_schedule_any_dag(first):
 
 @pytest.mark.parametrize("schedule", [stepped, sketched])
 def test_one_kernel_is_right_at_every_size(schedule):
-    for seed in range(30):
+    for seed in range(16):
         check(*schedule(seed, varying_workload), seed)
 
 

@@ -9,7 +9,20 @@ from contextlib import contextmanager
 import numpy as np
 
 from tilewright.codegen.c.dialect import Dialect
-from tilewright.lowering.ir import Allocate, Block, Buffer, For, Function, Holds, If, Index, Read, Statement, Store, may_fail
+from tilewright.lowering.ir import (
+    Allocate,
+    Block,
+    Buffer,
+    For,
+    Function,
+    Holds,
+    If,
+    Index,
+    Read,
+    Statement,
+    Store,
+    may_fail,
+)
 from tilewright.schedule import Affine, Atom, Parameter, Product, Quotient, Remainder
 from tilewright.tensor import INDEX, Axis, Const, DType, Expr, Op, Opcode, walk
 

@@ -22,7 +22,9 @@ def test_the_rule_schedules_any_dag(core):
 
 
 @pytest.mark.parametrize(
-    ("core", "name", "depth"), [("cortex-m4", "dsp.smlad.bytes", 4), ("cortex-m55", "mve.vmladav.bytes", 16)], indirect=["core"]
+    ("core", "name", "depth"),
+    [("cortex-m4", "dsp.smlad.bytes", 4), ("cortex-m55", "mve.vmladav.bytes", 16)],
+    indirect=["core"],
 )
 def test_an_instruction_sums_only_as_far_as_the_depth_goes(core, name, depth):
     x, w, r = te.placeholder((ROWS, DEPTH), "int8"), te.placeholder((2, DEPTH), "int8"), te.axis(DEPTH)

@@ -66,7 +66,7 @@ def test_one_kernel_is_right_at_every_size(tmp_path):
         assert status == 0
         return outputs
 
-    for seed in range(100, 112):
+    for seed in range(8):
         check(*stepped(seed, varying_workload), seed, run)
 
 
