@@ -52,18 +52,29 @@ class Drawing:
 
     def add(self, op_type, *operands, exact=True, results=1, **attributes):
         """Operands are values, arrays, lists of whole numbers, or None."""
+        inputs = list(map(self.name_of, operands))
         names = [f"v{len(self.nodes)}_{k}" for k in range(results)]
-        self.nodes.append(helper.make_node(op_type, list(map(self._name, operands)), names, **attributes))
-        model = build(self.nodes, self.inputs, [], self.constants, OPSET)
-        known = {
-            x.name: x.type.tensor_type.shape.dim for x in onnx.shape_inference.infer_shapes(model).graph.value_info
-        }
-        name = self.draw.choice(names)
-        shape = tuple(dimension.dim_value for dimension in known[name])
-        require(min(shape, default=1) > 0 and math.prod(shape) <= MOST_ELEMENTS and len(shape) <= 6)
+        self.nodes.append(helper.make_node(op_type, inputs, names, **attributes))
+        shape = self.shape_of(name := self.draw.choice(names))
+        require(len(shape) <= 6)
         return Value(name, shape, exact and all(x.exact for x in operands if isinstance(x, Value)))
 
-    def _name(self, operand):
+    def shape_of(self, name):
+        graph = onnx.shape_inference.infer_shapes(build(self.nodes, self.inputs, [], self.constants, OPSET)).graph
+        shape = tuple(d.dim_value for x in graph.value_info if x.name == name for d in x.type.tensor_type.shape.dim)
+        require(min(shape, default=1) > 0 and math.prod(shape) <= MOST_ELEMENTS)
+        return shape
+
+    def factors(self, shape):
+        """What a reshape may share out."""
+        left, factor = math.prod(shape), 2
+        while left > 1:
+            while left % factor == 0:
+                yield factor
+                left //= factor
+            factor += 1
+
+    def name_of(self, operand):
         if operand is None or isinstance(operand, Value):
             return operand.name if operand else ""
         self.constants[name := f"c{len(self.constants)}"] = np.asarray(operand)
@@ -96,12 +107,9 @@ def require(condition):
 
 
 def reshape(g, x, rank=None):
-    shape, left, factor = [1] * (rank or g.draw.randint(1, 5)), math.prod(x.shape), 2
-    while left > 1:
-        while left % factor == 0:
-            shape[g.draw.randrange(len(shape))] *= factor
-            left //= factor
-        factor += 1
+    shape = [1] * (rank or g.draw.randint(1, 5))
+    for factor in g.factors(x.shape):
+        shape[g.draw.randrange(len(shape))] *= factor
     return g.add("Reshape", x, shape)
 
 
@@ -264,15 +272,20 @@ def random_case(seed):
     g = Drawing(seed)
     while math.prod(shape := g.draw.choices(EXTENTS, k=g.draw.randint(2, 4))) > MOST_ELEMENTS // 2:
         pass
-    x, made = g.input(shape), []
+    outputs = grown_from(g, g.input(shape))
+    return Case(build(g.nodes, g.inputs, outputs, g.constants, OPSET), g.inputs)
+
+
+def grown_from(g, x, moves=MOVES):
+    """The names of the outputs."""
+    made = []
     for _ in range(g.draw.choice([1, 1, 2])):
-        families = [g.draw.choice([MOVES, MOVES, MOVES, MAPS]) for _ in range(g.draw.randint(1, 4))]
-        families += [g.draw.choice([REDUCTIONS, REDUCTIONS, REDUCTIONS, MOVES]), *[MAPS] * g.draw.flag()]
+        families = [g.draw.choice([moves, moves, moves, MAPS]) for _ in range(g.draw.randint(1, 4))]
+        families += [g.draw.choice([REDUCTIONS, REDUCTIONS, REDUCTIONS, moves]), *[MAPS] * g.draw.flag()]
         for family in families:
             x = _grown(g, x, family)
             made.append(x)
-    outputs = dict.fromkeys([x.name, *([g.draw.choice(made).name] if g.draw.randrange(4) == 0 else [])])
-    return Case(build(g.nodes, g.inputs, outputs, g.constants, OPSET), g.inputs)
+    return dict.fromkeys([x.name, *([g.draw.choice(made).name] if g.draw.randrange(4) == 0 else [])])
 
 
 def _grown(g, x, family):

@@ -1,8 +1,10 @@
 """Random graphs as compiled libraries, against ONNX Runtime. Every fourth has random layouts and schedules.
 
-Each runs a second time with a NaN in its input, which must reach the same outputs in both.
+Each of fixed shapes runs a second time with a NaN in its input, which must reach the same outputs in both. Each whose
+sizes vary is compiled once, and runs at its least, its greatest and two awkward sizes.
 
-python -m tests.engine.test_random_graphs FIRST_SEED COUNT    # the long form
+python -m tests.engine.test_random_graphs FIRST_SEED COUNT           # the long form
+python -m tests.engine.test_random_graphs FIRST_SEED COUNT ranges    # the same, for sizes that vary
 """
 
 import random
@@ -17,6 +19,7 @@ import pytest
 
 from tests.engine.importers.onnx.models import in_onnxruntime
 from tests.engine.random_graphs import random_case
+from tests.engine.random_ranges import random_ranged_case
 from tests.engine.sampled import THREADS, compile_untuned, load_models, sampled_model
 from tilewright.graph.evaluate import evaluate_values
 from tilewright.lowering import verifier
@@ -58,7 +61,7 @@ def with_a_hole(seed, inputs):
 
 
 def verdict(case, graph, model, inputs):
-    ours, theirs = model.run_list(inputs), in_onnxruntime(case.model, dict(zip(case.inputs, inputs, strict=True)))
+    ours, theirs = model.run_list(inputs), in_onnxruntime(case.model, dict(zip(graph.inputs, inputs, strict=True)))
     if (apart := max(map(error, ours, theirs))) <= TOLERANCE:
         return AGREES
     own, other = (max(map(error, results, float64_outputs(graph, inputs))) for results in (ours, theirs))
@@ -80,6 +83,21 @@ def verdicts(seeds):
             )
 
 
+def ranged_verdicts(seeds):
+    cases = {seed: random_ranged_case(seed) for seed in seeds}
+    graphs = {seed: case.graph() for seed, case in cases.items()}
+    with load_models([compiled(*item) for item in graphs.items()], host_target(), THREADS) as library:
+        for seed, case in cases.items():
+            judge = partial(verdict, case, graphs[seed], library.model(f"graph{seed}"))
+            found = {judge(case.inputs(sizes)): sizes for sizes in case.sizes()}
+            wrong = [f"{text} at {sizes}" for text, sizes in found.items() if text not in (AGREES, DECIDED)]
+            yield f"seed {seed} is {wrong[0]}:\n{onnx.printer.to_text(case.model)}" if wrong else max(found)
+
+
+def test_random_graphs_agree_with_onnx_runtime_over_their_ranges():
+    assert set(ranged_verdicts(range(BATCH))) <= {AGREES, DECIDED}
+
+
 @pytest.mark.parametrize("first", range(0, 60, BATCH))
 def test_random_graphs_agree_with_onnx_runtime(first):
     assert set(verdicts(range(first, first + BATCH))) <= {AGREES, DECIDED}
@@ -87,10 +105,11 @@ def test_random_graphs_agree_with_onnx_runtime(first):
 
 if __name__ == "__main__":
     verifier.ENABLED = True
-    start, count = map(int, sys.argv[1:])
+    start, count = map(int, sys.argv[1:3])
+    judged = ranged_verdicts if sys.argv[3:] == ["ranges"] else verdicts
     tally = Counter()
     for first in range(start, start + count, BATCH):
-        for found in verdicts(range(first, min(first + BATCH, start + count))):
+        for found in judged(range(first, min(first + BATCH, start + count))):
             tally[found if found in (AGREES, DECIDED) else "wrong"] += 1
             if found not in (AGREES, DECIDED):
                 print(found, flush=True)

@@ -81,10 +81,14 @@ def parsed(text, opset=22, functions=""):
 
 
 def in_onnxruntime(model, inputs):
+    return session_for(model).run(None, inputs)
+
+
+def session_for(model):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
-    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, inputs)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
 
 
 def assert_close(actual, expected, tolerance=None):

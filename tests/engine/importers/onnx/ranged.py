@@ -6,15 +6,16 @@ from functools import partial
 
 import numpy as np
 import onnx
-import onnxruntime
 from onnx import helper, numpy_helper
+from onnxruntime.capi import onnxruntime_pybind11_state as runtime
 
-from tests.engine.importers.onnx.models import IR_VERSION, assert_close
+from tests.engine.importers.onnx.models import IR_VERSION, assert_close, session_for
 from tilewright.graph import NO_WISHES
 from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
 
+RUNTIME_ERRORS = (runtime.Fail, runtime.InvalidArgument, runtime.InvalidGraph, runtime.RuntimeException)
 _MOST_SIZES = 7
 
 
@@ -56,16 +57,12 @@ class Ranged:
 
     def check(self, run):
         """Only where ONNX Runtime runs the model, which must be at two sizes or more."""
-        options, compared = onnxruntime.SessionOptions(), 0
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
-        errors = onnxruntime.capi.onnxruntime_pybind11_state
+        session, compared = session_for(self.model), 0
         for sizes in self.sizes():
             inputs = self.inputs(sizes)
             try:
                 expected = session.run(None, dict(zip(self.shapes(sizes), inputs, strict=True)))
-            except (errors.Fail, errors.InvalidArgument, errors.RuntimeException):
+            except RUNTIME_ERRORS:
                 continue
             try:
                 for actual, wanted in zip(run(inputs), expected, strict=True):
