@@ -18,7 +18,8 @@ from tilewright.api.arrays import by_name, inputs_for
 from tilewright.api.running import Runner
 from tilewright.build.package import load_library
 from tilewright.errors import UserError
-from tilewright.graph import Graph
+from tilewright.graph import Graph, SizeWishes
+from tilewright.graph.found import with_bounds
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import check_supported, sequence_inputs, translate, true_inputs, with_lengths
 from tilewright.importers.onnx.translation import Held, Members, Nothing, member_name
@@ -74,13 +75,22 @@ class _Prepared(base.BackendRep):
         return outputs
 
     def _compiled(self, arrays: Mapping[str, Array], lengths: Mapping[str, int | None]) -> _Program:
-        translator = Translator(with_lengths(self._file, lengths), "model", arrays)
-        graph = translate(translator, {name: array.shape for name, array in arrays.items()})
+        translator, graph = translated(with_lengths(self._file, lengths), arrays)
         runner = _loaded(graph)
         fixed = {name: arrays[name].copy() for name in translator.consulted}
         program = _Program(graph, runner, fixed, lengths, translator.outputs)
         weakref.finalize(program, runner.close)
         return program
+
+
+def translated(file: ModelFile, arrays: Mapping[str, Array]) -> tuple[Translator, Graph]:
+    """The model for these inputs, and for those like them."""
+
+    def read(wishes: SizeWishes) -> tuple[Translator, Graph]:
+        translator = Translator(file, "model", arrays, wishes)
+        return translator, translate(translator, {name: array.shape for name, array in arrays.items()})
+
+    return with_bounds(read, SizeWishes(samples=arrays))
 
 
 def flattened(file: ModelFile, inputs: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int | None]]:

@@ -33,9 +33,9 @@ def test_a_single_node_runs():
 
 
 def test_what_no_input_can_mend_is_refused_when_prepared():
-    model = parsed("(float[6] x) => (float[] y, int64[] z) { y = Unique (x)  z = NonZero (x) }")
+    model = parsed("(float[6] x) => (float[] y, int64[] z) { y = local.Odd (x)  z = local.Even (x) }")
     assert not onnx_backend.is_compatible(model)
-    with pytest.raises(UnsupportedModel, match=r"(?s)Unique 'y'.*NonZero 'z'"):
+    with pytest.raises(UnsupportedModel, match=r"(?s)Odd 'y'.*Even 'z'"):
         onnx_backend.prepare(model)
 
 

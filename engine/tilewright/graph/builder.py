@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from tilewright.errors import IndexOutOfRange, UnsupportedModel
+from tilewright.graph.evaluate import evaluate_values
 from tilewright.graph.formulas import as_size, extremes, form_of
 from tilewright.graph.halves import widened_dag, with_halves_widened
 from tilewright.graph.limits import (
@@ -26,8 +27,19 @@ from tilewright.graph.limits import (
     MAX_NODES,
     MAX_RANK,
 )
-from tilewright.graph.model import GIVEN_SIZES, Graph, Node, Quantization, StateVariable, Value, holder_of
-from tilewright.graph.size_ledger import NO_WISHES, SizeLedger, SizeWishes, met, passes
+from tilewright.graph.model import (
+    FOUND_SIZES,
+    GIVEN_SIZES,
+    Failure,
+    Graph,
+    Node,
+    Quantization,
+    StateVariable,
+    Value,
+    holder_of,
+)
+from tilewright.graph.size_ledger import NO_BOUND, NO_WISHES, SizeLedger, SizeWishes, met, passes, size_name
+from tilewright.graph.spans import Spans
 from tilewright.graph.symbolic import size_tensor, worked_out
 from tilewright.tensor import (
     INDEX,
@@ -61,6 +73,14 @@ class LimitExceeded(UnsupportedModel):
     """The model is past one of the stated limits, so reading it stops at once."""
 
 
+class BoundTooWide(LimitExceeded):
+    """A tensor would be too large at the bounds of its sizes."""
+
+
+class Irregular(Exception):
+    """A loop's body needs more of an iteration than its data, so stand-ins will not do."""
+
+
 class GraphBuilder:
     """Names are kept where they are free, and get a suffix where they are taken."""
 
@@ -85,30 +105,43 @@ class GraphBuilder:
         """The elements of values that are made from sizes and constants alone."""
         self._computed: dict[object, int] = {}
         """The sizes that kernels compute, by their formulas."""
+        self.makers: dict[str, Node] = {}
+        self.spans = Spans(self.values, self.makers)
+        self._samples: dict[str, Array] = {}
+        self._is_standing_in = False
+        self.random_uses: Counter[int | None] = Counter()
+        """How often each of the file's nodes that has a seed has drawn, and under None all the others."""
 
     def size(self, name: str, least: int, most: int, typical: int | None = None) -> int:
         """A size that the caller gives with each call. Only an input's dimension may be one."""
         if least == most:
             return least
         symbol = self.sizes.add(name, least, most, typical)
+        self.sizes.given.append(symbol)
         self._reserve(symbol, None)
         return Size.of(symbol)
 
-    def size_from_data(self, name: str, count: Tensor, most: int, typical: int | None = None) -> int:
-        """The one integer that a tensor holds, as a size. A call in which it is not in `0..most` ends with a status."""
-        if (known := self.elements(count)) is not None:
-            return whole(known.item())
+    def size_from_data(self, name: str, count: Tensor, most: int, typical: int | None = None, least: int = 0) -> int:
+        """The one integer that a tensor holds, as a size. In a branch that is not taken, it is `least`.
 
-        def bounded() -> Expr:
-            return te.checked(count[[0] * count.rank], most + 1)
-
-        if self.guard is not None:
-            raise UnsupportedModel("a size that depends on data cannot be found inside a branch or a loop")
-        (tested,) = self.add(name, "Size", {f"{name}:count": te.compute((), bounded, "count")})
-        node = next(reversed(self.nodes.values()))
-        self.nodes[node.name] = replace(node, failure="bound")
-        symbol = self.sizes.add(name, 0, max(most, 1), typical)
-        self._reserve(symbol, tested)
+        A call in which it is not in `least..most` ends with a status.
+        """
+        dag = dag_of([count])
+        if all(self.formulas(tensor) is not None for tensor in dag.inputs):
+            count = self.emit(f"{name}:count", "Size", count)
+            if (known := self.elements(count)) is not None:
+                return whole(known.item())
+        if self._is_standing_in:
+            raise Irregular
+        number = count[[0] * count.rank].astype(INDEX if INDEX.holds(count.dtype) else DType.INT64)
+        most = max(most, least + 1)
+        # Above the range, it is a result that has outgrown its bound; below, it is no size, which the next node tells.
+        held = te.checked(te.maximum(number, least - 1) - (least - 1), most - least + 2) + (least - 1)
+        held = te.select(self.guard[[0] * self.guard.rank], held, least) if self.guard else held
+        with self.guarded(None), self.operator(name):
+            tested = self.tested(f"{name}:count", held, "bound")
+        symbol = self.sizes.add(size_name(name), least, most, typical)
+        self._reserve(symbol, self.source(tested))
         return Size.of(symbol)
 
     def size_from_formula(self, name: str, formula: Expr) -> int:
@@ -120,7 +153,7 @@ class GraphBuilder:
             base = min(least, 0)
             with self.guarded(None), self.operator(name):
                 held = self.emit(f"{name}:count", "Size", te.compute((), lambda: formula.astype(INDEX) - base, "count"))
-            symbol = self.sizes.add(name, least - base, max(most, least + 1) - base, typical - base)
+            symbol = self.sizes.add(size_name(name), least - base, max(most, least + 1) - base, typical - base)
             self._reserve(symbol, self.source(held))
             size = Size.of(symbol) + base
         return self._computed.setdefault(form, size)
@@ -139,7 +172,25 @@ class GraphBuilder:
 
     def is_given(self, size: int) -> bool:
         """Whether the inputs' ranges decide it, with no kernel's help."""
-        return all(self.nodes[holder_of(x)].inputs == (GIVEN_SIZES,) for x in symbols_in([size]))
+        return all(symbol in self.sizes.given for symbol in symbols_in([size]))
+
+    def tested(self, name: str, scalar: Expr, failure: Failure) -> Tensor:
+        """A node of its own, for a scalar with a check that means this."""
+        tensor = self.emit(name, "Size", te.compute((), lambda: scalar, "test"))
+        if node := self.makers.get(tensor.name):
+            self.nodes[node.name] = replace(node, failure=failure)
+        return tensor
+
+    def sample(self, value: Value) -> Array:
+        """Its data in the call that the wishes have the inputs of."""
+        if self._is_standing_in:
+            raise Irregular
+        arrays = self._samples = self._samples or dict(self.wishes.samples or {})
+        graph = self.so_far([value.name])
+        new = tuple(node for node in graph.nodes if not all(name in arrays for name in node.outputs))
+        arrays |= evaluate_values(replace(graph, nodes=new), arrays)
+        arrays.pop(FOUND_SIZES, None)
+        return arrays[value.name]
 
     def _reserve(self, symbol: Symbol, source: Value | None) -> None:
         """The place of the node that tests it, which `finish` fills once every condition is known."""
@@ -160,6 +211,8 @@ class GraphBuilder:
 
     def _take_conditions(self, name: str) -> None:
         """Those in a branch hold only if it is taken, so a node tests them there, and guards what follows."""
+        if self._is_standing_in:
+            return
         new = self.sizes.newly_stated(name, is_certain=self.guard is None)
         if new and self.guard is not None:
             taken = self.guard[[0] * self.guard.rank]
@@ -239,6 +292,18 @@ class GraphBuilder:
         finally:
             self.guard = outer
 
+    @contextmanager
+    def standing_in(self, name: str, forms: Iterable[tuple[Sequence[int], DType]]) -> Iterator[list[Tensor]]:
+        """Placeholders of these shapes and types that nothing computes.
+
+        The nodes that are added meanwhile are the caller's to use, and so is the testing of their conditions.
+        """
+        outer, self._is_standing_in = self._is_standing_in, True
+        try:
+            yield [self.read(self._value(name, *form)) for form in forms]
+        finally:
+            self._is_standing_in = outer
+
     def emit(self, name: str, op_type: str, tensor: Tensor, **attributes: str) -> Tensor:
         """Makes a tensor a value of its own, folded if it is constant, and gives that value's placeholder."""
         return self.read(self.add(name, op_type, {name: tensor}, attributes)[0])
@@ -301,6 +366,7 @@ class GraphBuilder:
         made = tuple(value.name for value in values)
         margins = tuple(dict.fromkeys(condition.margin for condition in self.sizes.stated))
         self.nodes[name] = Node(name, op_type, inputs, made, dag, guard, attributes, self.origin, margins)
+        self.makers.update(dict.fromkeys(made, self.nodes[name]))
         self._forms.update(zip(values, forms or (), strict=False))
         return values
 
@@ -424,5 +490,14 @@ def check_shape(what: str, shape: Sequence[int]) -> None:
         raise LimitExceeded(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
     if not all(require_at_least(extent, 0) for extent in shape):
         raise UnsupportedModel(f"{what} would have the negative shape {list(shape)}; check the input shapes")
-    if prod(max(int(room_for(extent)), 1) for extent in shape) > MAX_ELEMENTS:
-        raise LimitExceeded(f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements a tensor")
+    if prod(max(int(room_for(extent)), 1) for extent in shape) <= MAX_ELEMENTS:
+        return
+    text, symbols = (
+        f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements a tensor",
+        symbols_in(shape),
+    )
+    if not symbols:
+        raise LimitExceeded(text)
+    if all(symbol.most != NO_BOUND for symbol in symbols):
+        ends = " and ".join(f"'{symbol}' may be {symbol.most:,}" for symbol in symbols)
+        raise BoundTooWide(f"{text}, and {ends}; narrow a range of --shape, or bound a node with --max-size NODE=N")

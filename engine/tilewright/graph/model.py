@@ -16,6 +16,8 @@ from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, bounds_of,
 from tilewright.tensor.conditions import Condition, nearest_sizes
 
 GIVEN_SIZES, FOUND_SIZES = "sizes:given", "sizes:found"
+RANDOM_STATE = "random:state"
+"""The state of a model that draws random numbers: a 64-bit seed and a 64-bit count of calls, little-endian."""
 
 Failure = Literal["index", "size", "bound"]
 """What is wrong when a node's check fails: an index from data, a size, or a result that has outgrown its bound."""
@@ -121,6 +123,8 @@ class Graph:
     """The sizes of outputs that depend on data, in the order in which the value `FOUND_SIZES` holds them."""
     conditions: tuple[Condition, ...] = ()
     """What the given sizes must meet, beyond their ranges."""
+    sampled_bounds: Mapping[str, int] = field(default_factory=dict)
+    """Those that sample inputs have given to sizes that depend on data, by their nodes' names."""
 
     @property
     def arguments(self) -> tuple[str, ...]:

@@ -45,18 +45,30 @@ class _Unknown(Exception):
     """Only a kernel can compute the element."""
 
 
-def worked_out(dag: Dag, inputs: Sequence[Array]) -> list[Array] | None:
-    """Each output as an array of objects, which are numbers, sizes and formulas. None if the DAG has no such result."""
+class Opaque:
+    """An element that depends on data. It stays itself where it is only moved."""
+
+
+_VARYING = Size, Expr, Opaque
+
+
+def worked_out(dag: Dag, inputs: Sequence[Array], *, partly: bool = False) -> list[Array] | None:
+    """Each output as an array of objects, which are numbers, sizes and formulas. None if the DAG has no such result.
+
+    Worked out `partly`, the inputs and the outputs may hold opaque elements too.
+    """
     if any(tensor.varies for tensor in dag.tensors) or any(points(stage) > _MOST_POINTS for stage in dag.stages):
         return None
     values: dict[Tensor, Array] = dict(zip(dag.inputs, inputs, strict=True))
-    try:
-        for stage in dag.stages:
-            values[stage] = result = np.empty(stage.shape, object)
-            for index in np.ndindex(stage.shape):
+    for stage in dag.stages:
+        values[stage] = result = np.empty(stage.shape, object)
+        for index in np.ndindex(stage.shape):
+            try:
                 result[index] = _element(stage, dict(zip(stage.axes, index, strict=True)), values)
-    except _Unknown:
-        return None
+            except _Unknown:
+                if not partly:
+                    return None
+                result[index] = Opaque()
     return [values[tensor] for tensor in dag.outputs]
 
 
@@ -96,11 +108,11 @@ def _value(root: Expr, at: Mapping[Axis, int], values: Mapping[Tensor, Array], s
                 return size
             case Partial(side):
                 return sides[side]
-            case Load(tensor, indices):
+            case Load(tensor, indices) if tensor in values:
                 element = values[tensor][tuple(map(steady, indices))]
                 return element.item() if isinstance(element, np.generic) else element
             case Op(Opcode.SELECT, (condition, chosen, otherwise)):
-                if not isinstance(truth := value(condition), Size | Expr):
+                if not isinstance(truth := value(condition), _VARYING):
                     return value(chosen if truth else otherwise)
                 return _varying(node, [truth, value(chosen), value(otherwise)])
             case Op(Opcode.PICK, (index, *options)):
@@ -109,11 +121,11 @@ def _value(root: Expr, at: Mapping[Axis, int], values: Mapping[Tensor, Array], s
                 return value(index)
             case Op(code, args) if code is not Opcode.CHECKED:
                 operands = list(map(value, args))
-                return (_varying if any(isinstance(x, Size | Expr) for x in operands) else _on_numbers)(node, operands)
+                return (_varying if any(isinstance(x, _VARYING) for x in operands) else _on_numbers)(node, operands)
         raise _Unknown
 
     def steady(node: Expr) -> int:
-        if isinstance(number := value(node), Size | Expr):
+        if isinstance(number := value(node), _VARYING):
             raise _Unknown
         return int(number)
 
@@ -129,7 +141,11 @@ def _on_numbers(node: Op, operands: Sequence[Any]) -> Any:
         return np.asarray(result).astype(node.dtype.numpy).item()
 
 
-def _varying(node: Op, operands: Sequence[Any]) -> int | Expr:
+def _varying(node: Op, operands: Sequence[Any]) -> Any:
+    if any(isinstance(x, Opaque) for x in operands):
+        if node.code is Opcode.CAST and node.dtype.holds(node.args[0].dtype):
+            return operands[0]
+        raise _Unknown
     with contextlib.suppress(_Unknown):
         return _on_sizes(node, operands)
     if node.code is Opcode.BITCAST or any(x.dtype.is_half for x in (node, *node.args)):

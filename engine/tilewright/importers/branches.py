@@ -20,7 +20,6 @@ from tilewright.tensor import (
     Size,
     Tensor,
     Undecided,
-    as_expr,
     least_of,
     require,
     size_at,
@@ -115,12 +114,6 @@ class Branches:
                     continue
         changed = {name: replace(graph.values[name], usual=number) for name, number in usual.items()}
         return replace(graph, values={**graph.values, **changed})
-
-
-def either(truth: int, chosen: Tensor, otherwise: Tensor) -> Tensor:
-    """One of two tensors of one rank, by a size that is 0 or 1."""
-    shape = [b + truth * (a - b) for a, b in zip(chosen.shape, otherwise.shape, strict=True)]
-    return te.compute(shape, lambda *i: te.select(as_expr(truth) > 0, chosen[i], otherwise[i]), "merge")
 
 
 def named_sizes(size: int) -> str:

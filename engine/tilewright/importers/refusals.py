@@ -8,11 +8,10 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph import GraphBuilder
+from tilewright.graph.found import NEEDS_BOUND, check_bounded_nodes, unbounded_sizes
 
-DATA_DEPENDENT = "the shape of its result depends on the data"
-DATA_DEPENDENT_OPERATORS = ("NonZero", "NonMaxSuppression", "Unique", "Compress", "ImageDecoder")
 MISFIT = "its inputs and attributes do not fit together"
-RANDOM = "its result is random"
 STRINGS = "strings are not supported"
 
 Result = TypeVar("Result")
@@ -29,10 +28,6 @@ def cause_of(domain: str, op_type: str) -> str:
     """Why an operator that has no definition has none."""
     if domain == "com.microsoft.nchwc":
         return "it is laid out for a CPU that the file does not name; save the model at ORT_ENABLE_EXTENDED"
-    if op_type in DATA_DEPENDENT_OPERATORS:
-        return DATA_DEPENDENT
-    if op_type.startswith("Random") or op_type in ("Bernoulli", "Multinomial"):
-        return RANDOM
     if op_type.startswith(("String", "Regex")):
         return STRINGS
     return "the operator is not supported"
@@ -87,6 +82,15 @@ class Refusals:
         self.places[kind, cause].setdefault(name, place + name)
         if misfit:
             self.misfits.append(Misfit(f"{kind} '{_short(name, _LONGEST_NAME)}': {cause}"))
+
+    def add_unbounded(self, builder: GraphBuilder, kind: str = "{}") -> None:
+        """Once the model is read. `kind` is how its format speaks of an operator."""
+        if not self.places:
+            self.cut.clear()  # A bound is all that is missing, if anything is.
+        for node in unbounded_sizes(builder):
+            self.add(kind.format(node.op_type), node.name, NEEDS_BOUND, origin=node.origin)
+        if not self.places:
+            check_bounded_nodes(builder)
 
     def cut_at(self, names: Iterable[str]) -> None:
         self.cut.update(dict.fromkeys(names))

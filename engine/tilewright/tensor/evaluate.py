@@ -129,6 +129,14 @@ class Evaluation:
         grid = Grid(self, whole(body.axes), fixed)
         places = np.atleast_1d(np.ravel_multi_index([grid.full(i).ravel() for i in body.indices], stage.shape))
         updates, flat = grid.full(body.value).ravel(), result.reshape(-1)
+        match body.combine:
+            case Partial(1):
+                unique, last = np.unique(places[::-1], return_index=True)
+                flat[unique] = updates[::-1][last]
+                return result
+            case Op(Opcode.ADD, (Partial(0), Partial(1)), dtype) if dtype.is_integer and dtype is body.value.dtype:
+                np.add.at(flat, places, updates)
+                return result
         while places.size:  # each round applies the earliest remaining update of every place
             unique, first = np.unique(places, return_index=True)
             flat[unique] = Grid(self, {}, {}, ([flat[unique]], [updates[first]])).value(body.combine)

@@ -15,8 +15,13 @@ Span = tuple[Any, Any]
 """The least and the greatest value, as float64, for each of some boxes."""
 
 
-def spans_of(roots: Sequence[Expr], box: Mapping[Any, Span], tables: Mapping[Tensor, Span]) -> dict[Expr, Span]:
-    """`box` bounds the axes or other leaves, and `tables` the tensors. Any other data may be anything."""
+def spans_of(
+    roots: Sequence[Expr], box: Mapping[Any, Span], tables: Mapping[Tensor, Span], *, loosely: bool = False
+) -> dict[Expr, Span]:
+    """`box` bounds the axes or other leaves, and `tables` the tensors. Any other data may be anything.
+
+    Taken `loosely`, in one box, no float is NaN and no wide integer overflows.
+    """
     spans: dict[Expr, Span] = {}
     for node in walk(roots):
         least, most = anything = float(node.dtype.lowest), float(node.dtype.highest)
@@ -31,6 +36,8 @@ def spans_of(roots: Sequence[Expr], box: Mapping[Any, Span], tables: Mapping[Ten
                 spans[node] = 0.0, spans[extent][1] - 1.0
             case Op(Opcode.NOT, (truth,), DType.BOOL):
                 spans[node] = 1 - spans[truth][1], 1 - spans[truth][0]
+            case Op(_, args) if loosely:
+                spans[node] = _loose(node, [spans[arg] for arg in args]) or anything
             case Op(code, args):
                 given = [spans[arg] for arg in args]
                 # A float from data may be NaN, which no interval holds.
@@ -47,6 +54,38 @@ def spans_of(roots: Sequence[Expr], box: Mapping[Any, Span], tables: Mapping[Ten
             case _:
                 spans[node] = box.get(node, anything)
     return spans
+
+
+_RISING = (Opcode.FLOOR, Opcode.CEIL, Opcode.ROUND, Opcode.TRUNC, Opcode.EXP, Opcode.TANH, Opcode.ERF, Opcode.ATAN)
+
+
+def _loose(node: Op, spans: Sequence[Span]) -> Span | None:
+    (a, b), (c, d), dtype = spans[0], spans[-1], node.dtype
+    match node.code:
+        case code if code in _RISING:
+            span: Span | None = OPERATIONS[code](np.float64(a)), OPERATIONS[code](np.float64(b))
+        case Opcode.SQRT | Opcode.LOG as code:
+            span = OPERATIONS[code](max(a, 0.0)), OPERATIONS[code](max(b, 0.0))
+        case Opcode.SIN | Opcode.COS:
+            span = -1.0, 1.0
+        case Opcode.MUL:
+            span = _hull([x * y if x and y else 0.0 for x in (a, b) for y in (c, d)])
+        case Opcode.DIV if dtype.is_float:
+            span = _if(c > 0 or d < 0, _hull([np.divide(x, y) for x in (a, b) for y in (c, d)]))
+        case Opcode.DIV | Opcode.FLOORDIV as code if d < 0:
+            span = _interval(code, [(-b, -a), (-d, -c)])
+        case Opcode.REM if dtype.is_float:
+            span = min(max(a, -max(d, -c)), 0.0), max(min(b, max(d, -c)), 0.0)
+        case Opcode.CAST if not dtype.is_float:
+            span = (np.trunc(a), np.trunc(b)) if dtype.is_integer else None
+        case code:
+            span = _interval(code, spans)
+    if span is None:
+        return None
+    low, high = (sign * np.inf if np.isnan(end) else float(end) for sign, end in zip((-1, 1), span, strict=True))
+    if dtype.is_signed and dtype.bytes >= 4:
+        return max(low, float(dtype.lowest)), min(high, float(dtype.highest))
+    return (low, high) if dtype.lowest <= low and high <= dtype.highest else None
 
 
 def _interval(code: Opcode, spans: Sequence[Span]) -> Span | None:

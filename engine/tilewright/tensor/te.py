@@ -87,16 +87,26 @@ def scan(
     step t. Tensors made inside `advance` may use `step`, and must not be read outside it.
     """
     shape, dtypes = initial[0].shape, tuple(state.dtype for state in initial)
-    step, *rest = axes = _axes_of((steps, *shape))
-    earlier = Tensor("earlier", (steps, *shape), dtypes, body=Earlier())
 
-    def previous(k: int) -> Tensor:
-        return compute(shape, lambda *i: select(step < 1, initial[k][i], earlier.load((step - 1, *i), k)), "state")
+    def row(step: Axis, earlier: Tensor) -> Sequence[Tensor]:
+        def previous(k: int) -> Tensor:
+            return compute(shape, lambda *i: select(step < 1, initial[k][i], earlier.load((step - 1, *i), k)), "state")
 
-    states = advance(step, [previous(k) for k in range(len(initial))])
-    if [(s.shape, s.dtype) for s in states] != [(shape, dtype) for dtype in dtypes]:
+        return advance(step, [previous(k) for k in range(len(initial))])
+
+    return recurrence((steps, *shape), dtypes, row, name)
+
+
+def recurrence(
+    shape: Sequence[int], dtypes: Sequence[DType], row: Callable[[Axis, Tensor], Sequence[Tensor]], name: str = "scan"
+) -> Tensor:
+    """A scan whose steps may look further back: `row(step, result)` may read any of the result's rows before `step`."""
+    step, *rest = axes = _axes_of(shape)
+    earlier = Tensor("earlier", tuple(shape), tuple(dtypes), body=Earlier())
+    states = row(step, earlier)
+    if [(s.shape, s.dtype) for s in states] != [(earlier.shape[1:], dtype) for dtype in dtypes]:
         raise UserError(f"the states of scan '{name}' must keep one shape and their types, but became {list(states)}")
-    return Tensor(name, (steps, *shape), dtypes, axes, Scan(tuple(state[rest] for state in states), earlier))
+    return Tensor(name, earlier.shape, earlier.dtypes, axes, Scan(tuple(state[rest] for state in states), earlier))
 
 
 def reduce(

@@ -84,10 +84,10 @@ def test_shape_arithmetic_is_folded_and_unused_nodes_are_never_read(save):
 DETECTOR = """(float[1, N, 4] x, float[1, 1, N] s) => (float[] y, int64[] z, float[] w) {
     boxes = Abs (x)
     scores = Sigmoid (s)
-    [suppress] kept = NonMaxSuppression (boxes, scores)
+    [suppress] kept = local.Suppression (boxes, scores)
     [custom] odd = local.Mystery (kept)
-    [where] z = NonZero (odd)
-    [noise] y = RandomNormalLike (boxes)
+    [where] z = StringNormalizer (odd)
+    [noise] y = local.Noise (boxes)
     w = Neg (s)
 }"""
 
@@ -96,10 +96,10 @@ DETECTOR = """(float[1, N, 4] x, float[1, 1, N] s) => (float[] y, int64[] z, flo
 def test_every_unsupported_node_is_listed_at_once_with_a_cut_that_compiles(save, shapes):
     error = refusal(save(DETECTOR), UnsupportedModel, shapes=shapes)
     for part in (
-        "NonMaxSuppression 'suppress'",
+        "local.Suppression 'suppress'",
         "local.Mystery 'custom'",
-        "NonZero 'where'",
-        "'noise': its result is random",
+        "StringNormalizer 'where'",
+        "'noise': the operator is not supported",
     ):
         assert part in str(error)
     assert load_graph(save(DETECTOR), {"x": (1, 5, 4)}, outputs=error.cut_outputs).outputs == ("boxes", "scores", "w")
@@ -107,13 +107,13 @@ def test_every_unsupported_node_is_listed_at_once_with_a_cut_that_compiles(save,
 
 def test_causes_that_need_shapes_are_listed_with_the_rest(save):
     text = """(float[6] x, int64[2] shape, string[1] words, seq(float[1]) many) => (float[] y, string[] z, int64 n) {
-        y = Reshape (x, shape)
+        y = Unsqueeze (x, shape)
         z = StringNormalizer (words)
         n = SequenceLength (many)
     }"""
     message = str(refusal(save(text), UnsupportedModel))
     for part in (
-        "depends on the data in 'shape'",
+        "must know 'shape'",
         "input 'words'",
         "input 'many'",
         "StringNormalizer",
@@ -127,7 +127,7 @@ def test_a_refusal_fits_a_screen_whatever_the_model(save, kinds):
     nodes = [helper.make_node("Abs", ["x"], [f"{name}in"]) for name in names]
     for k, name in enumerate(names):
         nodes.append(helper.make_node(f"Mystery{chr(0x4E00 + k % kinds)}", [f"{name}in"], [name]))
-        nodes.append(helper.make_node("Reshape", ["x", f"{name}size"], [f"{name}shaped"]))
+        nodes.append(helper.make_node("Unsqueeze", ["x", f"{name}size"], [f"{name}shaped"]))
         nodes.append(helper.make_node("Cast", ["x"], [f"{name}size"], to=onnx.TensorProto.INT64))
     path = save(build(nodes, {"x": X}, [*names, *(f"{name}shaped" for name in names)]))
     error = refusal(path, UnsupportedModel)

@@ -136,9 +136,9 @@ def take(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
     return _taken(x, runs)
 
 
-def sliced(x: Tensor, slices: Mapping[int, tuple[int, int, int]]) -> Tensor:
-    """With a start, an end and a step for some dimensions, which `Run.sliced` keeps inside them."""
-    runs = [Run.of(Run.sliced(n, *slices[d])) if d in slices else Run(n) for d, n in enumerate(x.shape)]
+def sliced(x: Tensor, slices: Mapping[int, Run]) -> Tensor:
+    """With runs for some dimensions, which `Run.sliced` has kept inside them."""
+    runs = [Run.of(slices.get(d, Run(n))) for d, n in enumerate(x.shape)]
     return x if runs == list(map(Run, x.shape)) else _taken(x, runs)
 
 

@@ -11,7 +11,7 @@ from tilewright.errors import UserError
 from tilewright.graph.operators.indexing import dimension, put
 from tilewright.graph.operators.movement import filled
 from tilewright.graph.operators.reduction import beats, extreme
-from tilewright.tensor import INDEX, Axis, DType, Expr, Reduce, Shape, Tensor, te
+from tilewright.tensor import INDEX, Axis, DType, Expr, Reduce, Shape, Size, Tensor, require_at_least, te
 
 Entry = tuple[Expr, Expr]
 """A value, and its position in the operator's input."""
@@ -38,13 +38,14 @@ def top_k(x: Tensor, axis: int, count: int, positions: DType, *, largest: bool =
     """The values, and where they lie."""
     axis = dimension(axis, x.rank)
     extent, shape = x.shape[axis], put(x.shape, axis, count)
-    if not 0 <= count <= extent:
+    if not require_at_least(count, 0) or not require_at_least(extent, count):
         raise UserError(f"cannot take {count} of {extent} elements")
     entries = _Entries(put(x.shape, axis), extent, lambda *i: (x[*i[:axis], i[-1], *i[axis:-1]], i[-1]))
     ranking = _Ranking(count, largest)
-    if extent >= 16 * count and extent * count > _FEW_COMPARISONS:
+    varies = isinstance(extent, Size)
+    if not varies and extent >= 16 * count and extent * count > _FEW_COMPARISONS:
         entries = ranking.narrowed(entries)
-    best = ranking.best(entries)
+    best = ranking.picked(entries) if varies else ranking.best(entries)
 
     def place(i: Sequence[Expr]) -> Expr:
         return best.at(*put(i, axis), i[axis])[1]
@@ -81,9 +82,9 @@ class _Ranking:
     def best(self, entries: _Entries) -> _Entries:
         levels = (entries.length - 1).bit_length()
         sorting = _EXCHANGE_COST * levels * (levels + 1) // 2 << levels
-        return self._sorted(entries, levels) if 0 < sorting < entries.length * self.count else self._picked(entries)
+        return self._sorted(entries, levels) if 0 < sorting < entries.length * self.count else self.picked(entries)
 
-    def _picked(self, entries: _Entries) -> _Entries:
+    def picked(self, entries: _Entries) -> _Entries:
         """Each step takes the best entry that the one before it beats."""
 
         def advance(step: Axis, bar: Sequence[Tensor]) -> list[Tensor]:

@@ -68,8 +68,22 @@ class Call(NodeCall):
         return self.builder.data(self.optional(position))
 
     def known(self, position: int) -> Array:
-        """The data of an input that decides a shape. The node is unsupported if that depends on the model's inputs."""
+        """The data of an input such as an axis. The node is unsupported if that depends on the model's inputs."""
         return self.translation.known(self[position])
+
+    def settled(self, position: int) -> Array | None:
+        """The numbers, sizes and formulas of an input that decides a shape, unless a kernel must find some."""
+        return self.translation.settled(self[position])
+
+    def sizes(self, position: int, most: int | None = None, least: int = 0) -> list[int]:
+        """An input that holds sizes. Those that depend on data are found, and valid ones lie in `least..most`."""
+        if self.settled(position) is None:
+            return self.sizes_in(self[position], most, least)
+        return list(map(whole, self.known(position).flat))
+
+    def size(self, position: int, most: int | None = None) -> int:
+        (size,) = self.sizes(position, most)
+        return size
 
     def number(self, position: int, default: int | None = None) -> int:
         """An integer input that decides a shape. With a default, it may be left out."""

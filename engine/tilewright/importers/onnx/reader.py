@@ -12,6 +12,7 @@ from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
+from tilewright.graph.found import with_bounds
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
@@ -43,8 +44,8 @@ def read_onnx(
     outputs: Sequence[str] = (),
     wishes: SizeWishes = NO_WISHES,
 ) -> Graph:
-    translator = Translator(with_members(file, shapes), file.path.stem if file.path else "model", wishes=wishes)
-    return translate(translator, shapes, inputs, outputs)
+    file, name = with_members(file, shapes), file.path.stem if file.path else "model"
+    return with_bounds(lambda own: translate(Translator(file, name, wishes=own), shapes, inputs, outputs), wishes)
 
 
 def check_supported(file: ModelFile) -> None:
@@ -82,6 +83,7 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     groups = {name: _output(translator, scope, name) for name in names}
     results = {label: value for group in groups.values() for label, value in group.items()}
     translator.refusals.cut_at(n for n in names if any(v.data is None for v in groups[n].values()))
+    translator.refusals.add_unbounded(builder)
     translator.refusals.check()
     if not results or len(results) < sum(map(len, groups.values())):
         raise UnsupportedModel("its outputs hold no tensor, or two of one name; cut the model at other tensors")

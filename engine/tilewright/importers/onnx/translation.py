@@ -3,9 +3,10 @@
 A name in an ONNX graph can hold a tensor, a sequence or an optional. The last two exist only while the model is read.
 """
 
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import onnx
@@ -15,19 +16,22 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import (
     MAX_NODES,
     NO_WISHES,
-    Graph,
+    RANDOM_STATE,
     GraphBuilder,
     LimitExceeded,
     SizeWishes,
-    evaluate_values,
+    Value,
     pruned,
 )
 from tilewright.graph.operators import Quantized
 from tilewright.importers.branches import Branches
 from tilewright.importers.onnx.file import DTYPES, ModelFile
 from tilewright.importers.onnx.structure import every_node
-from tilewright.importers.refusals import DATA_DEPENDENT, AlreadyRefused, Refusals
+from tilewright.importers.refusals import AlreadyRefused, Refusals
 from tilewright.tensor import Array, Tensor
+
+_LARGEST_SETTING = 16
+"""In elements. A larger input is data, which changes from call to call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,10 +83,10 @@ def refilled(items: Sequence[Held], tensors: Sequence[Tensor]) -> list[Held]:
 
 
 def alike(a: Sequence[Held], b: Sequence[Held]) -> bool:
-    """Whether the items have the same kinds, lengths, shapes and types."""
+    """Whether the items have the same kinds, lengths, ranks and types."""
 
     def form(item: Held) -> object:
-        return type(item), [(tensor.shape, tensor.dtype) for tensor in tensors_in([item])]
+        return type(item), [(tensor.rank, tensor.dtype) for tensor in tensors_in([item])]
 
     return list(map(form, a)) == list(map(form, b))
 
@@ -119,7 +123,7 @@ Origin = Quantized | Summed
 
 
 class Translation:
-    """With `samples` of the inputs, those that decide a shape are read, and listed in `consulted`."""
+    """With `samples` of the inputs, settings such as an axis are read from them, and listed in `consulted`."""
 
     def __init__(
         self, file: ModelFile, name: str, samples: Mapping[str, Array] | None = None, wishes: SizeWishes = NO_WISHES
@@ -145,11 +149,25 @@ class Translation:
             raise LimitExceeded(f"'{value.name}' holds {tensor.size:,} sizes or axes; the limit is {MAX_NODES:,}")
         if (elements := self.builder.elements(tensor)) is not None:
             return elements
-        if not self.samples:
-            raise UnsupportedModel(f"{DATA_DEPENDENT} in '{value.name}'")
-        graph = pruned(Graph("", self.builder.values, tuple(self.builder.nodes.values()), (), (value.name,)))
-        self.consulted.update(name for name in self.samples if name in graph.values)
-        return evaluate_values(graph, self.samples)[value.name]
+        if not self.samples or not self._consults(value):
+            raise UnsupportedModel(f"it must know '{value.name}' to compile, but that depends on the data")
+        return self.builder.sample(value)
+
+    def settled(self, tensor: Tensor) -> Array | None:
+        """As `known`, with formulas, and None in place of a refusal. Only small samples are consulted."""
+        formulas, value = self.builder.formulas(tensor), self.builder.source(tensor)
+        if formulas is None and self.samples and self._consults(value, _LARGEST_SETTING):
+            return self.known(tensor)
+        return formulas
+
+    def _consults(self, value: Value, largest: float = math.inf) -> bool:
+        """Whether samples of no more elements than this decide the value, in which case they are listed."""
+        graph = pruned(replace(self.builder.so_far([value.name]), inputs=(), states=()))
+        used = [name for name in self.samples if name in graph.values]
+        if RANDOM_STATE in graph.values or any(self.samples[name].size > largest for name in used):
+            return False
+        self.consulted.update(used)
+        return True
 
     def constant(self, name: str, stored: TensorProto | SparseTensorProto) -> Tensor:
         data = self.file.array(stored)

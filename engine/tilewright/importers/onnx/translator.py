@@ -34,7 +34,7 @@ from tilewright.importers.onnx.translation import (
     refilled,
     tensors_in,
 )
-from tilewright.importers.refusals import DATA_DEPENDENT, DATA_DEPENDENT_OPERATORS, MISFIT, AlreadyRefused, cause_of
+from tilewright.importers.refusals import MISFIT, AlreadyRefused, cause_of
 from tilewright.tensor import Tensor
 
 _NARROW_READERS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "Size")
@@ -108,7 +108,7 @@ class Translator(Translation):
     def survey(self, node: NodeProto, scope: Scope, seen: set[structure.FunctionKey], *, doubtful: bool = True) -> bool:
         """Lists what can be told of a node without its inputs, and says whether there was any such thing.
 
-        Branches, and operators that need constants, are `doubtful`: with shapes known, they may be folded away.
+        Branches are `doubtful`: with shapes known, they may be folded away.
         """
         self.builder.origin = self.numbers.get(id(node), self.builder.origin)
         inner, cause = [item for graph in structure.subgraphs(node) for item in graph.node if doubtful], None
@@ -119,7 +119,6 @@ class Translator(Translation):
         else:
             try:
                 self._signature(node, scope)
-                cause = DATA_DEPENDENT if doubtful and node.op_type in DATA_DEPENDENT_OPERATORS else None
             except UserError as error:
                 cause = str(error)
         if cause:
@@ -130,7 +129,7 @@ class Translator(Translation):
     def _signature(self, node: NodeProto, scope: Scope) -> Signature:
         domain = _domain(node.domain)
         found = signature(domain, str(node.op_type), scope.opsets.get(domain, 1))
-        if (domain, node.op_type) not in OPERATORS and (not found.is_function or node.op_type == "Bernoulli"):
+        if (domain, node.op_type) not in OPERATORS and not found.is_function:
             raise UnsupportedModel(cause_of(domain, str(node.op_type)))
         return found
 

@@ -8,6 +8,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from tilewright.errors import UnsupportedModel, UserError
+from tilewright.graph.compound.computed import operands
 from tilewright.graph.operators import Lookup
 from tilewright.importers.call import NodeCall
 from tilewright.importers.tflite.encoding import Encoding
@@ -73,10 +74,10 @@ class Call(NodeCall):
         return [self.input(position) for position in range(max(len(self.arguments), 1))]
 
     def constant(self, position: int, count: int | None = None) -> Array:
-        """An input that decides a shape. Where sizes vary, it may hold objects, which are numbers and sizes."""
+        """An input such as an axis. Where sizes vary, it may hold objects, which are numbers and sizes."""
         data = self.builder.elements(self[position])
         if data is None:
-            raise UnsupportedModel(f"input {position} decides a shape but depends on data; make it a constant")
+            raise UnsupportedModel(f"it must know input {position} to compile, but that depends on the data")
         if count not in (None, data.size):
             raise UserError(f"input {position} should have {count} elements, but has {data.size}")
         return data
@@ -90,6 +91,31 @@ class Call(NodeCall):
     def number(self, position: int) -> int:
         return self.integers(position, 1)[0]
 
+    def is_settled(self, position: int) -> bool:
+        return self.builder.formulas(self[position]) is not None
+
+    def operands(self, position: int, count: int | None = None) -> Sequence[int | Expr]:
+        """An input's integers, with the loads of those that depend on data."""
+        return (
+            self.integers(position, count)
+            if self.is_settled(position)
+            else operands(self, self._whole(position, count))
+        )
+
+    def sizes(self, position: int, count: int | None = None, most: int | None = None) -> list[int]:
+        """An input that holds sizes. Those that depend on data are found, and valid ones are at most `most`."""
+        if self.is_settled(position):
+            return self.integers(position, count)
+        return self.sizes_in(self._whole(position, count), most)
+
+    def size(self, position: int, most: int | None = None) -> int:
+        return self.sizes(position, 1, most)[0]
+
+    def _whole(self, position: int, count: int | None) -> Tensor:
+        if not (tensor := self[position]).dtype.is_integer or count not in (None, tensor.count):
+            raise UserError(f"input {position} should hold {count or 'some'} integers, but is {tensor!r}")
+        return tensor
+
     @property
     def output(self) -> Encoding:
         return self.results[0].encoding
@@ -100,11 +126,13 @@ class Call(NodeCall):
     def flag(self, name: str) -> bool:
         return bool(self.option(name))
 
-    def custom_option(self, name: str, read: Callable[[Any], Item]) -> Item:
+    def custom_option(self, name: str, read: Callable[[Any], Item], default: Item | None = None) -> Item:
         """A field of a custom operator's FlexBuffer."""
         try:
             return read(flexbuffers.GetRoot(self.operator.custom_options).AsMap[name])
         except (KeyError, *DAMAGE) as error:
+            if default is not None and isinstance(error, KeyError):
+                return default
             raise UserError(f"its option '{name}' is missing or damaged") from error
 
     def custom_integer(self, name: str, allowed: range) -> int:

@@ -5,10 +5,12 @@ Each entry point is a model of its own, and the first subgraph is the default.
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, Quantization, SizeWishes, Value
+from tilewright.graph.found import with_bounds
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, Shapes, fixed_shapes, input_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
@@ -34,6 +36,12 @@ def read_tflite(
     wishes: SizeWishes = NO_WISHES,
 ) -> Graph:
     """An input that may be resized keeps the file's shape unless `shapes` gives another."""
+    return with_bounds(partial(_read, path, shapes, inputs, outputs, signature), wishes)
+
+
+def _read(
+    path: Path, shapes: Shapes, inputs: Sequence[str], outputs: Sequence[str], signature: str | None, wishes: SizeWishes
+) -> Graph:
     subgraphs = parse(path.read_bytes())
     main = subgraphs[chosen := subgraph_of(subgraphs, signature)]
     check_separable(subgraphs, chosen)
@@ -58,6 +66,7 @@ def read_tflite(
     translator.run(scope, needed)
     results = {main.tensors[index].name: made for index in ends if (made := _output(translator, scope, index))}
     translator.refusals.cut_at(name for name, value in results.items() if value.data is None)
+    translator.refusals.add_unbounded(builder, "{} node")
     translator.refusals.check()
     translator.variables.finish()
     graph = builder.finish(results, {main.tensors[k].name: q for k in ends if (q := _quantization(main.tensors[k]))})

@@ -1,17 +1,21 @@
 """Turns subgraphs into nodes, operator by operator. Control flow is flattened, and every refusal is collected."""
 
-from collections.abc import Callable, Hashable, Sequence
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph import MAX_ITERATIONS, MAX_NESTING, MAX_NODES, NO_WISHES, GraphBuilder, LimitExceeded, SizeWishes
+from tilewright.graph import MAX_NESTING, MAX_NODES, NO_WISHES, GraphBuilder, LimitExceeded, SizeWishes
+from tilewright.graph.compound.computed import either
+from tilewright.graph.compound.loops import Iterations
+from tilewright.graph.found import NodeWriter
 from tilewright.graph.operators import reshape
 from tilewright.graph.operators.elementwise import elementwise
-from tilewright.importers.branches import Branches, Failure, either, named_sizes
-from tilewright.importers.refusals import DATA_DEPENDENT, RANDOM, AlreadyRefused, Refusals
+from tilewright.importers.branches import Branches, Failure, named_sizes
+from tilewright.importers.refusals import AlreadyRefused, Refusals
 from tilewright.importers.tflite import operators  # noqa: F401
 from tilewright.importers.tflite.call import CONVERTERS, Argument, Call, ScalarFunction
 from tilewright.importers.tflite.scalars import inlined
@@ -19,7 +23,6 @@ from tilewright.importers.tflite.schema import ABSENT, FileTensor, Operator, Sub
 from tilewright.importers.tflite.variables import Variables
 from tilewright.tensor import Array, DType, Tensor, te
 
-_DATA_SHAPED = ("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5", "UNIQUE", "WHERE", "TFLite_Detection_PostProcess")
 _TAKE_COMPLEX = (
     *("RFFT2D", "REAL", "IMAG", "COMPLEX_ABS", "SHAPE"),
     *("RESHAPE", "SQUEEZE", "EXPAND_DIMS", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "CONCATENATION", "PACK"),
@@ -224,16 +227,39 @@ class Translator:
     def _while(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
         test, body = (operator.options.get(f"{part}_subgraph_index", 0) for part in ("cond", "body"))
         carried = [self.binding(scope, index) for index in operator.inputs]
-        for _ in range(MAX_ITERATIONS + 1):
-            goes_on = self._truth(self._call(scope, test, carried))
-            if isinstance(goes_on, Tensor):
-                raise UnsupportedModel("how often it runs depends on the data; give the loop a fixed count")
-            if not goes_on:
-                return carried
-            carried = self._call(scope, body, carried)
-        raise LimitExceeded(
-            f"loop '{_name(scope, operator)}' runs for more than the limit of {MAX_ITERATIONS:,} iterations"
-        )
+        name, final = _name(scope, operator), carried
+        iterations = Iterations(NodeWriter(self.builder, name, operator.name), math.inf)
+        while True:
+            with self.builder.guarded(iterations.guard):
+                self._truth(conditions := self._call(scope, test, carried))
+            if not iterations.goes_on(*(x for x in conditions if isinstance(x, Tensor))):
+                break
+            guard, before = iterations.guard, dict(self.variables.assigned)
+            with self.builder.guarded(guard):
+                carried = self._call(scope, body, carried)
+            if guard is None or guard is iterations.outer:
+                final = carried
+                continue
+            if len(carried) != len(final):
+                raise UserError("its body gives another number of values than it takes")
+            final = [
+                x if x is old else self._merged(name, guard, x, old) for x, old in zip(carried, final, strict=True)
+            ]
+            assigned, self.variables.assigned = self.variables.assigned, before
+            before |= self._merged_variables(name, guard, assigned, before)
+        checked = iter(iterations.checked([x for x in final if isinstance(x, Tensor)]))
+        return [next(checked) if isinstance(x, Tensor) else x for x in final]
+
+    def _merged_variables(
+        self, name: str, condition: Tensor, *sides: Mapping[Hashable, Tensor]
+    ) -> dict[Hashable, Tensor]:
+        """What is assigned where the condition holds, and where it does not."""
+        merged = {}
+        for key, some in {**sides[0], **sides[1]}.items():
+            zeros = partial(np.zeros, some.shape, some.dtype.numpy)
+            contents = [side.get(key) or self.variables.read(key, f"{name}/state", zeros) for side in sides]
+            merged[key] = self._merged(name, condition, *contents)
+        return merged
 
     def _if(self, scope: Scope, operator: Operator) -> Sequence[Binding]:
         inputs = [self.binding(scope, index) for index in operator.inputs]
@@ -262,10 +288,7 @@ class Translator:
             before.update(assigned[0])
             return self._only(name, results[0], failure)
         then, otherwise = results
-        for key, some in (assigned[0] | assigned[1]).items():
-            zeros = partial(np.zeros, some.shape, some.dtype.numpy)
-            sides = [side.get(key) or self.variables.read(key, f"{name}/state", zeros) for side in assigned]
-            before[key] = self._merged(name, condition, *sides)
+        before |= self._merged_variables(name, condition, *assigned)
         if len(then) != len(otherwise):
             raise UserError("its branches differ in their number of outputs")
         return [self._merged(name, condition, *pair) for pair in zip(then, otherwise, strict=True)]
@@ -274,22 +297,18 @@ class Translator:
         """One branch's results, where the other cannot run."""
         tensors = [result for result in results if isinstance(result, Tensor)]
         if len(tensors) < len(results):
-            raise UnsupportedModel(DATA_DEPENDENT)
+            raise UnsupportedModel("which variable it gives depends on the data")
         merged = self.branches.failing(name, "IF", failure, tensors)
         values = self.builder.add(name, "IF", {f"{name}:{k}": tensor for k, tensor in enumerate(merged)})
         return [self.builder.read(value) for value in values]
 
     def _merged(self, name: str, condition: Tensor, chosen: Binding, otherwise: Binding) -> Tensor:
         if isinstance(chosen, Handle) or isinstance(otherwise, Handle):
-            raise UnsupportedModel(DATA_DEPENDENT)
-        if chosen.shape == otherwise.shape:
-            merged = (
-                chosen if chosen is otherwise else elementwise(te.select, reshape(condition, ()), chosen, otherwise)
-            )
-        elif (truth := self.branches.by_size(condition)) is not None and chosen.rank == otherwise.rank:
-            merged = either(truth, chosen, otherwise)
-        else:
-            raise UnsupportedModel(DATA_DEPENDENT if truth is None else f"its rank depends on {named_sizes(truth)}")
+            raise UnsupportedModel("which variable it gives depends on the data")
+        if chosen.rank != otherwise.rank:
+            truth = self.branches.by_size(condition)
+            raise UnsupportedModel(f"its rank depends on {'the data' if truth is None else named_sizes(truth)}")
+        merged = either(NodeWriter(self.builder, name, "IF"), condition, chosen, otherwise)
         return self.builder.emit(name, "IF", merged)
 
 
@@ -301,9 +320,7 @@ def _cause_of(name: str) -> str:
         return "it holds code for an Edge TPU; use the file from before edgetpu_compiler"
     if name == "ethos-u":
         return "it holds code for an Ethos-U; use the file from before Vela"
-    if "RANDOM" in name or name in ("MULTINOMIAL", "STABLEHLO_RNG_BIT_GENERATOR"):
-        return RANDOM
-    return DATA_DEPENDENT if name in _DATA_SHAPED else "the operator is not supported"
+    return "the operator is not supported"
 
 
 def _name(scope: Scope, operator: Operator) -> str:

@@ -27,6 +27,8 @@ PASSED, REFUSED, WRONG, CRASHED = "passed", "refused", "wrong", "crashed"
 
 NOISY_EXPECTATIONS = {"test_dft_inverse": 1e-6, "test_dft_inverse_opset19": 1e-6}
 """Absolute tolerances for cases that store 1.9e-7, the noise of a float32 FFT, where the exact result is 0."""
+DRAWN = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
+"""Cases that store one draw of NumPy's generator, which no runtime repeats."""
 
 
 @functools.cache
@@ -67,7 +69,11 @@ def _compare(case, actual, expected):
         return
     expected = as_array(expected)
     assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (actual.shape, actual.dtype)
-    if expected.dtype.kind in "biu":
+    if DRAWN.fullmatch(case.name):
+        both = (actual != 0) & (expected != 0)
+        assert both.any() and not actual.all()
+        np.testing.assert_allclose(actual[both].astype(float), expected[both].astype(float), rtol=case.rtol)
+    elif expected.dtype.kind in "biu":
         np.testing.assert_array_equal(actual, expected)
     else:
         rtol = max(case.rtol, 2**-6) if expected.dtype.name == "bfloat16" else case.rtol
@@ -113,9 +119,11 @@ def page(results):
         "Each case is held to its own tolerance, and integers must be exact. The exceptions are",
         f"{' and '.join(f'`{name}`' for name in NOISY_EXPECTATIONS)}, which get an absolute 1e-6 in place of 1e-7:",
         "they store the rounding noise of a float32 FFT where the exact result is 0.",
+        "The 10 cases of Bernoulli and of Dropout in training mode store one draw of NumPy's generator, so they are",
+        "compared only where both draws keep an element.",
         "",
         "A *function* is expanded into other operators, as the specification defines it.",
-        "Compress and NonZero work only where constants decide their shape.",
+        "[Sizes](sizes.md) tells how a result whose size depends on the data is bounded.",
         "[Models](models.md) explains what is refused, and why.",
         "",
         "| Operator | Form | Cases passed | Refused |",

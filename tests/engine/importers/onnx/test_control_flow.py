@@ -49,7 +49,7 @@ def test_a_branch_that_shapes_rule_out_may_hold_anything():
         three = Constant <value = int64 {3}> ()
         usual = Equal (size, three)
         y = If (usual) <then_branch = a () => (float[3] r) { r = Neg (x) },
-                        else_branch = b () => (float[3] r) { r = RandomNormalLike (x) }>
+                        else_branch = b () => (float[3] r) { r = local.Mystery (x) }>
     }""")
     assert [node.op_type for node in Case(model, {"x": X}).graph().nodes if node.op_type != "Identity"] == ["Neg"]
     case = Case(model, {"x": X}, [-X])
@@ -91,9 +91,9 @@ def test_a_model_with_such_a_branch_has_a_reference_to_be_checked_against(tmp_pa
 def test_a_model_is_refused_if_no_branch_fits_or_one_is_only_unsupported():
     with pytest.raises(UnsupportedModel, match=r"If 'y': neither branch fits.*Reshape 'rows'.*MatMul 'r'"):
         Case(parsed(RATES), {"x": np.zeros(5, "float32"), "rate": np.array(0)}).graph()
-    noisy = parsed(RATES.replace("MatMul (x, w)", "RandomNormal <shape = [2]> ()"))
-    with pytest.raises(UnsupportedModel, match="its result is random"):
-        Case(noisy, {"x": np.zeros(4, "float32"), "rate": np.array(0)}).graph()
+    odd = parsed(RATES.replace("MatMul (x, w)", "local.Mystery (x)"))
+    with pytest.raises(UnsupportedModel, match="the operator is not supported"):
+        Case(odd, {"x": np.zeros(4, "float32"), "rate": np.array(0)}).graph()
 
 
 DOUBLING = """(float[3] x, float limit) => (float[3] y, int64 count) {
@@ -116,8 +116,8 @@ def test_a_bounded_loop_stops_when_the_data_says_so():
     check_each(model, *({"x": X, "limit": np.array(limit, "float32")} for limit in (0, 5, 20, 1e9)))
 
 
-def test_a_loop_that_only_the_data_ends_is_refused():
-    with pytest.raises(UnsupportedModel, match=r"Loop 'y'.*no constant bound"):
+def test_a_loop_that_only_the_data_ends_needs_a_bound():
+    with pytest.raises(UnsupportedModel, match=r"Loop 'y'.*--max-size"):
         Case(parsed(DOUBLING.replace("BOUND", str(2**63 - 1))), {"x": X, "limit": np.array(9, "float32")}).graph()
 
 

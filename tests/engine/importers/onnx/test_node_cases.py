@@ -7,17 +7,15 @@ from dataclasses import replace
 from tests.engine.importers.onnx.node_cases import PASSED, REFUSED, WRONG, all_cases, outcome
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.importers.onnx.file import ModelFile
-from tilewright.importers.onnx.reader import check_supported, translate, with_lengths
-from tilewright.importers.onnx.translator import Translator
-from tilewright.onnx_backend import flattened, regrouped
+from tilewright.importers.onnx.reader import check_supported, with_lengths
+from tilewright.onnx_backend import flattened, regrouped, translated
 
 
 def evaluated(model, inputs):
     file = ModelFile(model)
     check_supported(file)
     arrays, lengths = flattened(file, {f"arr_{k}": item for k, item in enumerate(inputs)})
-    translator = Translator(with_lengths(file, lengths), "case", arrays)
-    graph = translate(translator, {name: array.shape for name, array in arrays.items()})
+    translator, graph = translated(with_lengths(file, lengths), arrays)
     held = [translator.outputs[item.name] for item in model.graph.output]
     return regrouped(held, evaluate_graph(graph, list(arrays.values())))
 

@@ -66,7 +66,7 @@ def test_the_data_may_choose_a_sequence_and_a_member():
 
 
 def test_a_length_that_depends_on_the_data_is_refused():
-    with pytest.raises(UnsupportedModel, match=r"If 's'.*depends on the data in 'p'"):
+    with pytest.raises(UnsupportedModel, match=r"If 's'.*'p'.*depends on the data"):
         Case(parsed(BRANCHES.replace("MEMBERS", "e")), {"x": X, "p": np.array(True), "i": np.array(0)}).graph()
 
 

@@ -39,7 +39,7 @@ def detector():
         Op("ABS", [x], [boxes]),
         Op("LOGISTIC", [x], [scores]),
         Op("EXP", [x], [side]),
-        Op("TFLite_Detection_PostProcess", [boxes, scores], [kept]),
+        Op("Mystery", [boxes, scores], [kept]),
         Op("FlexErf", [kept], [odd]),
         Op("edgetpu-custom-op", [odd], [late]),
         Op("MAXIMUM", [late, side], [y]),
@@ -49,9 +49,7 @@ def detector():
 
 
 def test_every_unsupported_node_is_listed_at_once_with_a_cut_that_loses_nothing(save):
-    with pytest.raises(
-        UnsupportedModel, match=r"(?s)'kept'.*depends on the data.*'odd'.*TensorFlow.*Edge TPU"
-    ) as caught:
+    with pytest.raises(UnsupportedModel, match=r"(?s)'kept'.*not supported.*'odd'.*TensorFlow.*Edge TPU") as caught:
         load_graph(save(detector()))
     graph = load_graph(save(detector()), outputs=caught.value.cut_outputs)
     assert graph.outputs == ("boxes", "scores", "side", "w")

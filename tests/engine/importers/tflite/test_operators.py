@@ -12,6 +12,7 @@ import pytest
 
 from tests.engine.importers.tflite import files
 from tests.engine.importers.tflite.cases import CASES
+from tests.engine.importers.tflite.test_randomness import DRAWING
 from tests.engine.sampled import compile_untuned, load_models
 from tests.processes import ROOT
 from tilewright.graph.evaluate import evaluate_graph
@@ -39,7 +40,7 @@ def check(case, path, run):
     calls = [[slot.random(rng) for slot in main.inputs] for _ in range(CALLS)]
     path.write_bytes(data)
     actual = run(path, calls)
-    assert [array.shape for array in actual[0]] == [slot.shape for slot in main.outputs]
+    assert case.is_found or [array.shape for array in actual[0]] == [slot.shape for slot in main.outputs]
     if case.micro and files.micro:
         assert_same(actual, files.run_micro(data, calls, len(main.outputs)))
     if case.formula:
@@ -74,7 +75,7 @@ def test_compiled_operator_agrees_with_the_reference_kernels(name, tmp_path):
 
 
 def test_every_operator_has_a_case_and_is_in_the_docs():
-    tested = {op.name for case in CASES.values() for net in case.nets for op in net.ops}
+    tested = {op.name for case in CASES.values() for net in case.nets for op in net.ops} | DRAWING.keys()
     documented = set(re.findall(r"\w+", (ROOT / "docs" / "tflite.md").read_text("utf-8")))
     documented |= {f"STABLEHLO_{name}" for name in documented}
     assert (CONVERTERS.keys() - tested, tested - documented) == (set(), set())

@@ -4,12 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from math import prod
 
-from tilewright.errors import UnsupportedModel
-from tilewright.graph.operators import arg_extreme, dimension, filled, put, reshape, softmax
+from tilewright.graph.operators import arg_extreme, dimension, put, reshape, softmax
 from tilewright.graph.operators import elementwise as scalars
 from tilewright.graph.operators.elementwise import elementwise, widened
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.importers.refusals import RANDOM
 from tilewright.tensor import INDEX, DType, Expr, Tensor, te
 
 
@@ -86,11 +84,3 @@ def _hardmax(call: Call) -> Tensor:
     best = arg_extreme(rows, axes.start, INDEX, keep=False)
     hot = te.compute(rows.shape, lambda *i: best[put(i, axes.start)].equal(i[axes.start]).astype(x.dtype), "hardmax")
     return reshape(hot, x.shape)
-
-
-@operator("Dropout")
-def _dropout(call: Call) -> list[Tensor]:
-    training, ratio = call.constant(2), call.constant(1)
-    if call.optional(2) and (training is None or training.any()) and (ratio is None or ratio.any()):
-        raise UnsupportedModel(f"in training mode, {RANDOM}; export the model for inference")
-    return [call[0], filled(call[0].shape, 1, DType.BOOL if call.version >= 10 else call[0].dtype)]

@@ -6,11 +6,12 @@ import numpy as np
 from onnx import AttributeProto
 
 from tilewright.errors import UnsupportedModel
+from tilewright.graph.compound.computed import range_length
 from tilewright.graph.operators import filled, widened
 from tilewright.graph.symbolic import size_tensor
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.file import dtype_of
-from tilewright.importers.refusals import DATA_DEPENDENT, STRINGS
+from tilewright.importers.refusals import STRINGS
 from tilewright.tensor import Array, DType, Expr, Size, Tensor, room_for, te
 
 
@@ -44,7 +45,7 @@ def _sizes(call: Call, sizes: Sequence[int] | int) -> Tensor:
 
 @operator("ConstantOfShape")
 def _constant_of_shape(call: Call) -> Tensor:
-    shape = call.known(0).tolist()
+    shape = call.sizes(0)
     if "value" not in call.attributes:
         return filled(shape, 0, DType.FLOAT32)
     stored = call.attributes["value"].t
@@ -54,9 +55,11 @@ def _constant_of_shape(call: Call) -> Tensor:
 
 @operator("Range")
 def _range(call: Call) -> Tensor:
-    dtype, given = call[0].dtype, (call.builder.formulas(call[k]) for k in range(3))
-    start, limit, delta = ((call.known(k) if x is None else x).item() for k, x in enumerate(given))
-    count = call.builder.steps_between(call.name, start, limit, delta, dtype)
+    dtype, given = call[0].dtype, [call.settled(k) for k in range(3)]
+    if len(ends := [x.item() for x in given if x is not None]) == len(given):
+        count = call.builder.steps_between(call.name, ends[0], ends[1], ends[2], dtype)
+    else:
+        count = range_length(call, call.tensors)
 
     def value(i: Expr) -> Expr:
         first, step = widened(call.scalar(0)), widened(call.scalar(2))
@@ -71,15 +74,6 @@ def _eye_like(call: Call) -> Tensor:
     rows, columns = call[0].shape
     offset = min(max(call.integer("k"), -room_for(rows)), room_for(columns))
     return te.compute((rows, columns), lambda i, j: (j - i).equal(offset).astype(dtype), "eye")
-
-
-@operator("NonZero")
-def _non_zero(call: Call) -> Tensor:
-    data = call.constant(0)
-    if data is None:
-        raise UnsupportedModel(DATA_DEPENDENT)
-    call.check_room(int(np.count_nonzero(data)) * data.ndim)
-    return _named(call, np.ascontiguousarray(np.argwhere(data).T, np.int64))
 
 
 define(Size=lambda call: _sizes(call, call[0].count))

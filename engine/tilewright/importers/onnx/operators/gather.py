@@ -6,12 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.errors import UnsupportedModel, UserError
+from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, filled, gather, put, reshape, take_along
 from tilewright.graph.operators.elementwise import arithmetic_type, cast, elementwise
 from tilewright.graph.operators.movement import Run
 from tilewright.importers.onnx.call import Call, define, operator
-from tilewright.importers.refusals import DATA_DEPENDENT
 from tilewright.tensor import Array, DType, Expr, Size, Tensor, bounds_of, require_same, te
 
 
@@ -36,16 +35,6 @@ def _as_run(indices: Array, extent: int) -> Run | None:
     first, step = int(places[0]), int(places[1] - places[0]) if len(places) > 1 else 1
     first += (extent - most) * bool(indices[0] < 0)
     return Run(len(places), first, step) if step and (np.diff(places) == step).all() else None
-
-
-@operator("Compress")
-def _compress(call: Call) -> Tensor:
-    condition = call.constant(1)
-    if condition is None:
-        raise UnsupportedModel(DATA_DEPENDENT)
-    call.check_room(int(np.count_nonzero(condition)))
-    x = call[0] if "axis" in call.attributes else reshape(call[0], [-1])
-    return gather.gather(x, call.table(np.flatnonzero(condition)), call.integer("axis", 0))
 
 
 def _scattered(call: Call, scatter: Callable[[Tensor, Tensor, Tensor, gather.Combine], Tensor]) -> Tensor:
@@ -81,7 +70,7 @@ def _tensor_scatter(call: Call) -> Tensor:
 
 @operator("OneHot")
 def _one_hot(call: Call) -> Tensor:
-    indices, depth, values = call[0], call.number(1), reshape(call[2], [2])
+    indices, depth, values = call[0], call.size(1), reshape(call[2], [2])
     axis = dimension(call.integer("axis"), indices.rank + 1)
 
     def value(*i: Expr) -> Expr:

@@ -5,7 +5,9 @@ from dataclasses import replace
 from math import prod
 
 from tilewright.errors import UserError
+from tilewright.graph.compound.computed import new_shape, operands, run_between
 from tilewright.graph.operators import dimension, movement, reshape, reverse_sequences, transpose
+from tilewright.graph.operators.movement import Run
 from tilewright.importers.branches import unit_dimensions
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.tensor import (
@@ -37,6 +39,8 @@ def _reshaped(call: Call, shape: Sequence[int]) -> Tensor:
 @operator("Reshape")
 def _reshape(call: Call) -> Tensor:
     copies = not call.flag("allowzero")
+    if call.settled(1) is None:
+        return _reshaped(call, new_shape(call, call[0], call[1], copies=copies))
     shape = [call[0].shape[d] if n == 0 and copies else whole(n) for d, n in enumerate(call.known(1).flat)]
     return _reshaped(call, shape)
 
@@ -83,21 +87,32 @@ def _split(call: Call) -> list[Tensor]:
     axis, count = dimension(call.integer("axis"), call[0].rank), len(call.node.output)
     extent = call[0].shape[axis]
     size = -(-extent // count)
-    sizes = call.listed("split", 1) or [least_of(size, greatest_of(extent - k * size, 0)) for k in range(count)]
+    given = call.sizes(1, extent) if call.optional(1) else call.listed("split", 1)
+    sizes = given or [least_of(size, greatest_of(extent - k * size, 0)) for k in range(count)]
     return movement.split(call[0], axis, sizes)
 
 
 @operator("Slice")
 def _slice(call: Call) -> Tensor:
-    x, starts, ends = call[0], call.listed("starts", 1) or [], call.listed("ends", 2) or []
+    x, starts, ends = call[0], _places(call, "starts", 1), _places(call, "ends", 2)
     axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
     slices = {dimension(d, x.rank): (a, b, int(n)) for d, a, b, n in zip(axes, starts, ends, steps, strict=True)}
-    return _moved(call, lambda source: movement.sliced(source, slices))
+    runs = {d: run_between(call, x.shape[d], *parts) for d, parts in slices.items()}
+    if any(isinstance(place, Expr) for place in (*starts, *ends)):
+        return _moved(call, lambda source: movement.take(source, [runs.get(d, Run(n)) for d, n in enumerate(x.shape)]))
+    return _moved(call, lambda source: movement.sliced(source, runs))
+
+
+def _places(call: Call, name: str, position: int) -> Sequence[int | Expr]:
+    if call.optional(position) and call.settled(position) is None:
+        return operands(call, call[position])
+    return call.listed(name, position) or []
 
 
 @operator("Pad")
 def _pad(call: Call) -> Tensor:
-    x, amounts = call[0], call.listed("pads", 1) or []
+    x = call[0]
+    amounts = call.sizes(1, least=-max(x.bounds, default=0)) if call.optional(1) else call.listed("pads", 1) or []
     axes = call.listed("axes", 3) or range(x.rank)
     before, after = [0] * x.rank, [0] * x.rank
     for axis, first, last in zip(axes, amounts[: len(axes)], amounts[len(axes) :], strict=True):
@@ -160,7 +175,7 @@ def _reverse_sequence(call: Call) -> Tensor:
 
 
 define(
-    Expand=lambda call: movement.expand(call[0], call.known(1).tolist()),
-    Tile=lambda call: movement.tile(call[0], call.known(1).tolist()),
+    Expand=lambda call: movement.expand(call[0], call.sizes(1)),
+    Tile=lambda call: movement.tile(call[0], call.sizes(1)),
     Concat=lambda call: movement.concatenate(call.tensors, call.integer("axis")),
 )

@@ -4,9 +4,19 @@ import math
 import operator as python
 from collections.abc import Callable, Sequence
 
-from tilewright.graph.operators import arg_extreme, cumulative, log_total, mean, reduce, reshape, total, wrapped
+from tilewright.graph.compound.sorting import best_of
+from tilewright.graph.operators import (
+    arg_extreme,
+    cumulative,
+    dimension,
+    log_total,
+    mean,
+    reduce,
+    reshape,
+    total,
+    wrapped,
+)
 from tilewright.graph.operators.elementwise import cast, elementwise, log1p, widened
-from tilewright.graph.operators.selection import top_k
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.translation import Summed
 from tilewright.tensor import DType, Expr, Tensor, te
@@ -101,5 +111,6 @@ def _cumulative(call: Call) -> Tensor:
 
 @operator("TopK")
 def _top_k(call: Call) -> list[Tensor]:
-    count = call.integer("k") if call.version < 10 else call.known(1).item()
-    return top_k(call[0], call.integer("axis"), count, DType.INT64, largest=bool(call.integer("largest", 1)))
+    axis = dimension(call.integer("axis"), call[0].rank)
+    count = call.integer("k") if call.version < 10 else call.size(1, call[0].shape[axis])
+    return best_of(call, call[0], axis, count, DType.INT64, largest=bool(call.integer("largest", 1)))

@@ -68,7 +68,9 @@ class Change:
 
 def _given(call: Call, position: int) -> Array | None:
     tensor = call.optional(position)
-    return call.known(position).ravel() if tensor and tensor.size else None
+    if not tensor or not tensor.size:
+        return None
+    return call.known(position).ravel() if tensor.dtype.is_float else np.array(call.sizes(position), object)
 
 
 def single(number: Fraction | float | Expr) -> Expr:

@@ -43,7 +43,7 @@ def _split(call: Call) -> Members:
     x, axis = call[0], dimension(call.integer("axis"), call[0].rank)
     extent, given = x.shape[axis], call.optional(1)
     if given and given.rank:
-        sizes = call.known(1).tolist()
+        sizes = call.sizes(1, extent)
     elif (size := call.number(1, 1)) < 1:
         raise UserError(f"it cannot make parts of size {size}")
     elif extent > size * MAX_NODES:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph.operators import dimension, gather, inside, movement, put
+from tilewright.graph.compound.sorting import best_of
+from tilewright.graph.operators import dimension, gather, inside, movement, put, reduce
 from tilewright.graph.operators.movement import Run
-from tilewright.graph.operators.selection import top_k
 from tilewright.importers.tflite.call import Call, converts, define
 from tilewright.importers.tflite.operators.arithmetic import dequantized
 from tilewright.importers.tflite.operators.stablehlo import dimensions, listed
@@ -44,7 +44,7 @@ def _embedding_lookup(call: Call) -> Tensor:
 
 @converts("SCATTER_ND")
 def _scatter_nd(call: Call) -> Tensor:
-    zeros = movement.filled(call.integers(2), 0, call[1].dtype)
+    zeros = movement.filled(call.sizes(2), 0, call[1].dtype)
     return gather.scatter_nd(zeros, _indices(call, 0, 1), call[1], operator.add)
 
 
@@ -62,7 +62,12 @@ def _segments(call: Call) -> Tensor:
     """Rows with a negative id go to one more segment, which is dropped. An empty segment holds a finite number."""
     x, ids, (combine, start) = call[0], _indices(call, 1), _SEGMENTS[call.op_type]
     call.require_kernel(x.dtype in (DType.FLOAT32, DType.INT32) and ids.dtype.is_signed)
-    count = call.number(2) if "UNSORTED" in call.op_type else max(call.integers(1), default=-1) + 1
+    if "UNSORTED" in call.op_type:
+        count = call.size(2)
+    elif call.is_settled(1):
+        count = max(call.integers(1), default=-1) + 1
+    else:
+        count = call.found_size(call.emit(reduce(ids, range(ids.rank), te.max, keep=False))[()] + 1)
     if not require_same(x.shape[: ids.rank], ids.shape) or not require_at_least(count, 1):
         raise UserError(f"{count} segments with ids of shape {list(ids.shape)} do not fit the shape {list(x.shape)}")
     limits = np.finfo(np.float32) if x.dtype.is_float else np.iinfo(np.int32)
@@ -91,7 +96,7 @@ def _one_hot(call: Call) -> Tensor:
         hot = indices[*i[:axis], *i[axis + 1 :]].equal(i[axis].astype(indices.dtype))
         return te.select(hot, call.scalar(2), call.scalar(3))
 
-    return te.compute((*indices.shape[:axis], *call.integers(1, 1), *indices.shape[axis:]), value, "one_hot")
+    return te.compute((*indices.shape[:axis], call.size(1), *indices.shape[axis:]), value, "one_hot")
 
 
 def _starts(call: Call, position: int, rank: int) -> list[Expr]:
@@ -221,5 +226,7 @@ def _scatter_windows(call: Call) -> Tensor:
 
 define(
     GATHER_ND=lambda call: gather.gather_nd(call[0], _indices(call, 1, 1)),
-    TOPK_V2=lambda call: top_k(call[0], -1, call.number(1), call.results[-1].encoding.dtype),
+    TOPK_V2=lambda call: best_of(
+        call, call[0], -1, call.size(1, call[0].shape[dimension(-1, call[0].rank)]), call.results[-1].encoding.dtype
+    ),
 )

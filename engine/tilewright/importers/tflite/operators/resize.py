@@ -35,7 +35,7 @@ _Taps = tuple[list[Callable[[Expr], Expr]], Tensor]
 
 
 def _operands(call: Call) -> tuple[Tensor, Sequence[int]]:
-    sizes = call.integers(1, 2)
+    sizes = call.sizes(1, 2)
     if not all(require_at_least(size, 1) and require_at_least(_MAX_EXTENT, size) for size in sizes):
         raise UserError(f"it cannot resize to {sizes}; each size must lie between 1 and {_MAX_EXTENT:,}")
     x = call.input(0, (None,) * 4).tensor

@@ -7,6 +7,7 @@ import numpy as np
 
 from tilewright.errors import UserError
 from tilewright.graph import MAX_ELEMENTS
+from tilewright.graph.compound.computed import new_shape, range_length, run_between
 from tilewright.graph.operators import broadcast_shape, dimension, movement, put, reshape, rounded_away, transpose
 from tilewright.graph.operators.elementwise import elementwise, saturated
 from tilewright.graph.operators.movement import Run
@@ -34,7 +35,9 @@ from tilewright.tensor import (
 def _reshape(call: Call) -> Tensor:
     given = call.optional(1)
     if given and len(given.shape) == 1 and given.dtype.is_integer:
-        shape: Sequence[int] = call.integers(1)
+        shape: Sequence[int] = (
+            call.integers(1) if call.is_settled(1) else new_shape(call, call[0], call[1], copies=False)
+        )
     else:
         shape = call.option("new_shape", ()) or call.results[0].shape
     x = call[0]
@@ -95,24 +98,28 @@ def _split(call: Call) -> list[Tensor]:
 
 @converts("SPLIT_V")
 def _split_v(call: Call) -> list[Tensor]:
-    x, sizes = call[0], call.integers(1, len(call.results))
-    axis = dimension(call.number(2), x.rank)
+    x, axis = call[0], dimension(call.number(2), call[0].rank)
+    sizes = call.sizes(1, len(call.results), x.shape[axis])
     return movement.split(x, axis, [x.shape[axis] - sum(sizes) - 1 if size == -1 else size for size in sizes])
 
 
 @converts("SLICE")
 def _slice(call: Call) -> Tensor:
     x = call[0]
-    bounds = zip(call.integers(1, x.rank), call.integers(2, x.rank), x.shape, strict=True)
-    return movement.take(
-        x, [Run(greatest_of(n - start if size == -1 else size, 0), start) for start, size, n in bounds]
-    )
+
+    def run(start: int | Expr, size: int | Expr, extent: int) -> Run:
+        first = call.inner_size("start", start, extent, 0) if isinstance(start, Expr) else start
+        if isinstance(size, Expr):
+            return Run(call.found_size(te.select(size.equal(-1), extent - first, size), extent), first)
+        return Run(greatest_of(extent - first if size == -1 else size, 0), first)
+
+    return movement.take(x, list(map(run, call.operands(1, x.rank), call.operands(2, x.rank), x.shape)))
 
 
 @converts("STRIDED_SLICE")
 def _strided_slice(call: Call) -> Tensor:
-    x, starts = call[0], call.integers(1)
-    stops, steps = call.integers(2, len(starts)), call.integers(3, len(starts))
+    x, starts = call[0], call.operands(1)
+    stops, steps = call.operands(2, len(starts)), call.integers(3, len(starts))
 
     def masked(name: str, k: int) -> bool:
         return bool(call.option(f"{name}_mask") >> k & 1)
@@ -136,12 +143,15 @@ def _strided_slice(call: Call) -> Tensor:
                 stop += start
             ends = (-MAX_ELEMENTS - 1, MAX_ELEMENTS)[:: 1 if step > 0 else -1]
             first, stop = ends[0] if masked("begin", k) else start, ends[1] if masked("end", k) else stop
-            picked = Run.sliced(extent, first, stop, int(step), lenient=False)
-            if masked("shrink_axis", k):
-                first = 0 if masked("begin", k) else start + extent * least_of(greatest_of(-start, 0), 1)
-                picked = Run(1, first)
-            else:
+            if not masked("shrink_axis", k):
+                picked = run_between(call, extent, first, stop, int(step), lenient=False)
                 shape.append(picked.length)
+            elif masked("begin", k):
+                picked = Run(1)
+            elif isinstance(start, Expr):
+                picked = Run(1, call.inner_size("start", te.select(start < 0, start + extent, start), extent, 0))
+            else:
+                picked = Run(1, start + extent * least_of(greatest_of(-start, 0), 1))
             ranges.append(picked)
     rest = x.shape[len(ranges) :]
     return reshape(movement.take(x, [*ranges, *map(Run, rest)]), [*shape, *rest])
@@ -156,7 +166,7 @@ def _reverse(call: Call) -> Tensor:
 
 def _amounts(call: Call, position: int, dimensions: int) -> tuple[list[int], list[int]]:
     """What is added or removed before and after each dimension."""
-    amounts = call.integers(position, 2 * dimensions)
+    amounts = call.sizes(position, 2 * dimensions)
     if not all(require_at_least(amount, 0) and room_for(amount) < 2**31 for amount in amounts):
         raise UserError(f"the amounts {amounts} are out of range")
     return amounts[::2], amounts[1::2]
@@ -224,6 +234,8 @@ def _range(call: Call) -> Tensor:
 
 
 def _range_length(call: Call) -> int:
+    if not all(map(call.is_settled, range(3))):
+        return range_length(call, [reshape(call[k], ()) if call[k].size != 1 else call[k] for k in range(3)])
     given = (call.builder.formulas(call[k]) for k in range(3))
     start, stop, step = ((call.constant(k, 1) if x is None or x.size != 1 else x).item() for k, x in enumerate(given))
     if any(isinstance(x, Size | Expr) for x in (start, stop, step)):
@@ -239,11 +251,11 @@ def _range_length(call: Call) -> int:
 
 define(
     TRANSPOSE=lambda call: transpose(call[0], call.integers(1)),
-    TILE=lambda call: movement.tile(call[0], call.integers(1, call[0].rank)),
-    BROADCAST_TO=lambda call: movement.expand(call[0], call.integers(1)),
+    TILE=lambda call: movement.tile(call[0], call.sizes(1, call[0].rank)),
+    BROADCAST_TO=lambda call: movement.expand(call[0], call.sizes(1)),
     SHAPE=lambda call: _numbers(call, call[0].shape),
     RANK=lambda call: _numbers(call, call[0].rank),
     BROADCAST_ARGS=lambda call: _numbers(call, broadcast_shape(call.integers(0), call.integers(1))),
-    FILL=lambda call: te.compute(call.integers(0), lambda *_: call.scalar(1), "fill"),
+    FILL=lambda call: te.compute(call.sizes(0), lambda *_: call.scalar(1), "fill"),
     ZEROS_LIKE=lambda call: movement.filled(call[0].shape, 0, call.output.dtype),
 )

@@ -4,6 +4,7 @@ from tests.engine.importers.tflite.cases import (  # noqa: F401
     activations,
     arithmetic,
     custom,
+    found,
     layers,
     reductions,
     shapes,

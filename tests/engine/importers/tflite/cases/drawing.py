@@ -23,6 +23,8 @@ class Case:
     """Whether to take LiteRT's optimised kernel, because its reference one is wrong."""
     formula: object = None
     """The only output from the inputs, for an operator that neither runtime has."""
+    is_found: bool = False
+    """Whether the data may decide a shape, so that those in the file are only examples."""
 
 
 CASES = {}
