@@ -95,24 +95,34 @@ def nearest_sizes(wanted: Sizes, margins: Iterable[int]) -> dict[Symbol, int]:
     """Values in range at which no margin is negative, each in turn as near as it can be to the one that is wanted."""
     symbols, listed = list(wanted), list(margins)
 
-    def choices(chosen: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:
+    def choices(wishes: Sizes, chosen: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:
         if len(chosen) == len(symbols):
             yield chosen
             return
         symbol = symbols[len(chosen)]
-        wish = min(max(wanted[symbol], symbol.least), symbol.most)
+        wish = wishes[symbol]
         values = np.arange(max(wish - _REACH, symbol.least), min(wish + _REACH, symbol.most) + 1)
         for margin in listed:
             if symbol in (own := symbols_in([margin])) and {*own} <= {*chosen, symbol}:
                 values = values[size_over(margin, {**chosen, symbol: values}) >= 0]
         for value in values[np.argsort(abs(values - wish), kind="stable")]:
-            yield from itertools.islice(choices({**chosen, symbol: int(value)}), 1)
+            yield from itertools.islice(choices(wishes, {**chosen, symbol: int(value)}), 1)
             if abs(value - wish) > _REACH // _SECOND_TRIES ** len(chosen):
                 return
 
-    if (found := next(choices({}), None)) is None:
+    if (found := next((x for wishes in _ever_further(wanted) for x in choices(wishes, {})), None)) is None:
         ranges = ", ".join(f"{symbol} in {symbol.least}..{symbol.most}" for symbol in symbols)
         raise UserError(
             f"the model's tensors fit together at no sizes that were tried, with {ranges}; check the shapes"
         )
     return found
+
+
+def _ever_further(wanted: Sizes) -> Iterator[Sizes]:
+    """Each search looks only near its wishes, so where ranges are wide, others follow from smaller and greater ones."""
+    wishes = {x: min(max(n, x.least), x.most) for x, n in wanted.items()}
+    yield wishes
+    while any(n - x.least > _SECOND_TRIES**2 for x, n in wishes.items()):
+        yield (wishes := {x: x.least + (n - x.least) // _SECOND_TRIES for x, n in wishes.items()})
+    if any(x.most - x.least > _SECOND_TRIES**2 for x in wishes):
+        yield {x: x.most for x in wishes}

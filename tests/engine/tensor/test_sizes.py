@@ -61,6 +61,11 @@ def test_a_size_is_never_taken_for_one_number(use):
         use(a)
 
 
+def test_sizes_that_fit_are_found_however_far_from_those_wanted():
+    assert nearest_sizes({WIDE: 10**6, A: 13}, [a - wide])[WIDE] <= 13
+    assert nearest_sizes({WIDE: 1}, [wide - 999_000])[WIDE] >= 999_000
+
+
 def test_the_nearest_sizes_meet_the_conditions():
     with collecting(stated := []):
         assert require_equal(wide % 32, 0) and require_equal(a, b + 6)

@@ -11,7 +11,9 @@ from tests.engine.back_ends.gpu.test_random_bindings import check
 from tests.engine.back_ends.gpu.workloads import PRODUCTS, ROWS, VARYING
 from tests.engine.schedule.random_programs import random_inputs
 from tilewright.codegen.kernel import listing
+from tilewright.lowering.pipeline import lower
 from tilewright.planning.space import Space
+from tilewright.schedule import Annotation, parameters_in
 from tilewright.targets.profiles import load_target
 from tilewright.tensor.evaluate import evaluate
 
@@ -43,6 +45,15 @@ def test_tiled_products_are_right_at_every_size(target, name):
     (schedule,) = schedules(VARYING[name], target, {"variant": "matrix"}, 1)
     assert any(stage.name.endswith(".shared") for stage in schedule.state(VARYING[name]).stages)
     check(VARYING[name], schedule, target, 0)
+
+
+@pytest.mark.parametrize("name", VARYING)
+def test_a_block_beyond_the_size_does_nothing_else_than_find_that_out(name):
+    for launch in lower(Space(VARYING[name], H100, 1).first().schedule.state(VARYING[name]), H100).launches:
+        (grid,) = launch.body
+        (test,) = grid.body
+        assert grid.annotation is Annotation.BLOCK_X and not test.otherwise
+        assert test.condition.axes - parameters_in(test.condition.axes) == {grid.var}
 
 
 def test_cuda_tensor_cores_are_right_at_every_size():

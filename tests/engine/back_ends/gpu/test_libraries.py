@@ -12,6 +12,7 @@ import pytest
 import tilewright
 from tests.engine.back_ends.gpu.workloads import ROWS
 from tests.engine.build.models import Sketch, compiled, export_compiled, floats, perceptron, running_total
+from tests.engine.build.test_sizes import exported
 from tests.engine.importers.onnx.models import Case, parsed
 from tests.engine.sampled import load_models
 from tests.engine.tuning.tuning_kit import outputs_of, product, tune
@@ -19,6 +20,7 @@ from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.build import objects
 from tilewright.devices.gpu.driver import driver
 from tilewright.devices.gpu.local import connect
+from tilewright.graph import GraphBuilder
 from tilewright.measure.jobs import Setup
 from tilewright.measure.runner import Failed, Runner
 from tilewright.measure.subjects import Subject
@@ -28,7 +30,7 @@ from tilewright.planning.space import Space
 from tilewright.records.database import Records
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Annotate, Split
-from tilewright.tensor import te
+from tilewright.tensor import require_at_least, te
 from tilewright.tensor.dtype import DType
 from tilewright.workers.pool import Workers
 from tilewright_resources.loader import Library, RunError
@@ -56,6 +58,24 @@ def test_state_lasts_between_runs_and_each_caller_has_its_own(target):
         assert [model.run_list([ones])[0][0] for model in (first, first, second)] == [101, 102, 101]
         first.reset()
         assert first.run_list([ones])[0][0] == 101
+
+
+def test_no_kernel_strays_after_a_test_of_sizes_has_failed(target, tmp_path):
+    builder = GraphBuilder("prefix")
+    length = builder.size("length", 1, 9, 4)
+    x = builder.read(builder.input("x", (length,), DType.FLOAT32))
+    count = builder.size_from_data("count", builder.read(builder.input("n", (1,), DType.INT32)), 4000)
+    with builder.operator("sum"):
+        require_at_least(length, count)
+        r = te.axis(count)
+        (y,) = builder.add("sum", "Test", {"y": te.compute((1,), lambda _: te.sum(x[count - 1 - r], r))})
+    with Library(exported(tmp_path / "out", [builder.finish({"y": y})], target)) as library:
+        for n, status in ((4000, 14), (4001, 15)):
+            with pytest.raises(RunError) as caught:
+                library.model().run_list([floats(5), np.int32([n])])
+            assert caught.value.status == status
+        for size, n in ((1, 0), (5, 3), (9, 9)):
+            assert library.model().run_list([np.arange(size, dtype="f4"), np.int32([n])]) == [sum(range(n))]
 
 
 def test_an_index_out_of_range_fails_that_run_alone(target):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.engine.back_ends.gpu.workloads import PRODUCTS, ROWS, convolution, dense
+from tests.engine.back_ends.gpu.workloads import PRODUCTS, ROWS, VARYING, convolution, dense
 from tests.engine.shared_models import shapes_of
 from tilewright.codegen.kernel import build_kernel
 from tilewright.codegen.link import RUNTIME
@@ -40,7 +40,7 @@ def assemble_first_schedules(workloads, target, folder):
 @needs_toolkit
 @pytest.mark.parametrize(("name", "precision"), [("cuda-sm90", "float32"), ("cuda-sm90", "tf32"), ("cuda", "fp16")])
 def test_first_schedules_assemble_without_spills(name, precision, tmp_path):
-    workloads = [*LARGE, *([*PRODUCTS.values(), *ROWS.values()] if precision == "float32" else [])]
+    workloads = [*LARGE, *([*PRODUCTS.values(), *ROWS.values(), *VARYING.values()] if precision == "float32" else [])]
     assemble_first_schedules(workloads, replace(load_target(name), precision=precision), tmp_path)
 
 
