@@ -11,6 +11,7 @@ import numpy as np
 
 from tilewright.errors import IndexOutOfRange, UserError
 from tilewright.graph import GIVEN_SIZES, Graph, GraphBuilder, evaluate_values, pruned
+from tilewright.graph.formulas import MOST_TRIED
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.importers.refusals import Misfit, Refusals, Result
 from tilewright.tensor import (
@@ -28,11 +29,13 @@ from tilewright.tensor import (
     walk,
     whole,
 )
+from tilewright.tensor.sizes import size_over
 
 _OUTSIDE = 2
 _LARGEST_SETTING = 16
 """In elements. A larger input is data, and not a mode or a rate."""
 _MOST_CANDIDATES = 32
+_MOST_PARTS = 3
 
 
 @dataclass(frozen=True)
@@ -120,7 +123,7 @@ def named_sizes(size: int) -> str:
     return " and ".join(map(str, symbols_in([size])))
 
 
-def settled(builder: GraphBuilder, truth: int, subject: str, way_out: str) -> bool:
+def settled(builder: GraphBuilder, truth: int, subject: str) -> bool:
     """A size of 0 or 1 that decides what cannot vary. If the caller gives it, that is refused.
 
     No range can be narrowed for one that a kernel finds, so each call must then go the way that a typical one does.
@@ -128,16 +131,25 @@ def settled(builder: GraphBuilder, truth: int, subject: str, way_out: str) -> bo
     if not isinstance(truth, Size):
         return bool(truth)
     if builder.is_given(truth):
-        raise Undecided(f"{subject} depends on {named_sizes(truth)}; {way_out}")
+        raise Undecided(f"{subject} depends on {named_sizes(truth)}; {_way_out(truth)}")
     usual = size_at(truth, {symbol: symbol.typical for symbol in truth.symbols})
     require(-abs(truth - usual), f"a usual {named_sizes(truth)}, on which {subject} depends")
     return bool(usual)
 
 
+def _way_out(truth: Size) -> str:
+    (symbol, *others), parts = truth.symbols, list[str]()
+    if not others and symbol.most - symbol.least < MOST_TRIED:
+        sizes = np.arange(symbol.least, symbol.most + 1)
+        runs = np.split(sizes, np.flatnonzero(np.diff(size_over(truth, {symbol: sizes})))[:_MOST_PARTS] + 1)
+        parts = [f"{run[0]}..{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs[:_MOST_PARTS]]
+    return f"narrow that range to {' or to '.join(parts)}" if parts else "narrow those ranges, or give one size"
+
+
 def unit_dimensions(builder: GraphBuilder, shape: Shape) -> list[int]:
     """Those that a squeeze without axes removes."""
     ones = (1 - least_of(abs(extent - 1), 1) for extent in shape)
-    return [d for d, one in enumerate(ones) if settled(builder, one, "its rank", "give it axes, or a range without 1")]
+    return [d for d, one in enumerate(ones) if settled(builder, one, "its rank")]
 
 
 def _candidates(graph: Graph) -> Iterator[float]:

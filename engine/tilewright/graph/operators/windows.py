@@ -41,6 +41,8 @@ class Window:
     after: int = 0
     ceil: bool = False
     """Whether a last window may overhang the padding, as long as it does not start in it."""
+    lenient: bool = False
+    """Whether the count of windows is rounded towards zero, so that a lone one may overhang by less than a stride."""
 
     def __post_init__(self) -> None:
         if min(self.size, self.stride, self.dilation) < 1:
@@ -59,6 +61,8 @@ class Window:
     def positions(self, extent: int) -> int:
         room = extent + self.before + self.after - self.span
         count = (-(-room // self.stride) if self.ceil else room // self.stride) + 1
+        if self.lenient and not self.ceil:
+            count = greatest_of(room, 0) // self.stride - greatest_of(-room, 0) // self.stride + 1
         if self.ceil:
             count -= least_of(greatest_of((count - 1) * self.stride - extent - self.before + 1, 0), 1)
         if not require_at_least(count, 0):

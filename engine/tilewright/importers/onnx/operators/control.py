@@ -43,7 +43,7 @@ def _if(call: Call) -> list[Held]:
     then, otherwise = results
     if not alike(then, otherwise):
         if (truth := branches.by_size(call[0])) is not None:
-            return then if settled(call.builder, truth, "its rank", "narrow that range to one branch") else otherwise
+            return then if settled(call.builder, truth, "its rank") else otherwise
         return then if call.known(0).item() else otherwise
     return refilled(then, _chosen(call, call[0], then, otherwise))
 

@@ -1,6 +1,7 @@
 """The windows that the attributes of convolutions and pools describe, and pooling and unpooling over them."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from math import prod
 
 from tilewright.errors import UnsupportedModel, UserError
@@ -35,7 +36,9 @@ def sliding(call: Call, shape: Sequence[int], sizes: Sequence[int]) -> Sliding:
 
 
 def pool_windows(call: Call, x: Tensor) -> Sliding:
-    windows = sliding(call, x.shape, call.integers("kernel_shape")).windows
+    windows = [
+        replace(window, lenient=True) for window in sliding(call, x.shape, call.integers("kernel_shape")).windows
+    ]
     return Sliding(tuple(window.trimmed(extent) for window, extent in zip(windows, x.shape[2:], strict=True)))
 
 
