@@ -17,10 +17,10 @@ def ranges_of(shapes, least=1):
     return {name: [range(min(least, n), n + _REACH) for n in shape] for name, shape in shapes.items()}
 
 
-def other_inputs(arrays, rng, least=1):
+def other_inputs(arrays, least=1):
     """The arrays as they are, and then cut or repeated so that all dimensions of some one extent change together."""
     yield arrays
-    for old in rng.permutation(sorted({n for array in arrays for n in array.shape}))[:3]:
+    for old in sorted({n for array in arrays for n in array.shape})[-3:]:
         for new in {least, max(old - 1, least), old + 1} - {old}:
             yield [np.resize(array, [new if n == old else n for n in array.shape]) for array in arrays]
 

@@ -4,6 +4,7 @@ python -m tests.engine.importers.onnx.node_cases             # all of them; rewr
 python -m tests.engine.importers.onnx.node_cases 'conv|pool' # some; writes nothing
 """
 
+import copy
 import functools
 import multiprocessing
 import re
@@ -18,8 +19,12 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.node import collect_testcases
 
+from tests.engine.importers import loosened
 from tilewright import UnsupportedModel, onnx_backend
 from tilewright.importers.onnx.call import OPERATORS
+from tilewright.importers.onnx.file import ModelFile
+from tilewright.importers.onnx.reader import read_onnx, translate
+from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import MISFIT
 
 PAGE = Path(__file__).resolve().parents[4] / "docs" / "operators.md"
@@ -54,6 +59,33 @@ def outcome(case, run=compiled):
     except Exception as error:
         return CRASHED, repr(error)
     return PASSED, ""
+
+
+def loosened_faults(case, *, apart, least=1):
+    """With a range for each dimension of its inputs. None if it has none, or is refused."""
+    inputs, model = case.data_sets[0][0], copy.deepcopy(case.model)
+    if not all(item.type.HasField("tensor_type") for item in model.graph.input):
+        return None
+    arrays = {item.name: as_array(x) for item, x in zip(model.graph.input, inputs, strict=True)}
+    try:
+        translate(translator := Translator(ModelFile(model), "case", arrays), {k: x.shape for k, x in arrays.items()})
+        for name in [name for name, array in arrays.items() if name in translator.consulted or not array.size]:
+            model.graph.initializer.append(onnx.numpy_helper.from_array(arrays.pop(name), name))
+        shapes = {name: array.shape for name, array in arrays.items()}
+        labels = loosened.labels_of(shapes, apart=apart)
+        for item in model.graph.input:
+            for dimension, label in zip(item.type.tensor_type.shape.dim, labels.get(item.name, ()), strict=False):
+                dimension.dim_param = label
+        graph = read_onnx(file := ModelFile(model), loosened.ranges_of(shapes, least))
+    except UnsupportedModel as error:
+        return [str(error)] if MISFIT in str(error) else None
+    if not graph.given:
+        return None
+
+    def fixed_graph(others):
+        return read_onnx(file, {name: array.shape for name, array in zip(arrays, others, strict=True)})
+
+    return list(loosened.faults(graph, fixed_graph, loosened.other_inputs(list(arrays.values()), least)))
 
 
 def as_array(item):

@@ -134,6 +134,15 @@ SUMS = {
         H=SOME,
         W=range(2, 12),
     ),
+    "pools-larger-than-the-map": ranged(
+        "float[1, 2, H, W] x",
+        "y = MaxPool<kernel_shape=[2, 3], strides=[2, 3]>(x) z = AveragePool<kernel_shape=[3, 2], strides=[2, 2]>(x)",
+        "y z",
+        H=range(1, 9),
+        W=range(1, 9),
+        tried=[(1, 1), (2, 1), (2, 2), (8, 7)],
+    ),
+    "halves": ranged("float16[N, 4] x", "a = Relu(x) b = Mul(a, x) y = ReduceMean(b, k)", N=SOME, k=[0]),
     "reductions": ranged(
         "float[B, N] x",
         "y = ReduceMean(x, a) z = ReduceLogSumExp(x) w = ArgMax<axis=1>(x) v = Softmax(x)",
@@ -210,6 +219,98 @@ ARITHMETIC = {
     ),
 }
 
+
+def branching(then, otherwise, limit=5, **given):
+    """On whether the size is below the limit. Each branch makes `r`."""
+    branches = f"then_branch=a () => (r) {{ {then} }}, else_branch=b () => (r) {{ {otherwise} }}"
+    return on_size(f"c = Less(n, limit) z = If<{branches}>(c) y = Neg(z)", limit=limit, **given)
+
+
+BRANCHES = {
+    "if-of-one-shape": branching("r = Abs(x)", "r = Neg(x)", tried=[1, 4, 5, 40]),
+    "if-that-pads": branching(
+        "d = Sub(limit, s) p = Concat<axis=0>(first, d) r = Pad(x, p)", "r = Identity(x)", tried=[1, 4, 5, 40]
+    ),
+    "if-that-would-not-fit-untaken": branching("r = Abs(x)", "r = Gather(x, i)", i=[4, 2], tried=[1, 4, 5, 40]),
+    "if-with-a-misfit": branching(
+        "e = Mul(s, zero) p = Add(e, i) r = Reshape(x, p)", "r = Abs(x)", i=[50], tried=[1, 5, 40]
+    ),
+    "if-that-the-range-decides": branching("r = Unsqueeze(x, first)", "r = Abs(x)", least=5),
+}
+
+_STEPS = {"B": BATCH, "S": range(1, 9), "P": range(9), "T": range(1, 17)}
+_DECODING = [(1, 5, 0, 5), (2, 1, 8, 9), (1, 8, 8, 16), (3, 1, 1, 2)]
+_MASK = "e = Equal(m, m) i = Cast<to=6>(e) "
+FUSED = {
+    "attention-with-a-past": ranged(
+        "float[B, S, 6] x, float[2, B, 2, P, 2] p, int32[B, T] m",
+        _MASK + "y, z = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, i, p)",
+        "y z",
+        **_STEPS,
+        w=(6, 12),
+        b=(12,),
+        tried=_DECODING,
+    ),
+    "cross-attention": ranged(
+        "float[B, S, 4] q, float[B, T, 4] k, float[B, T, 4] v",
+        "y = com.microsoft.MultiHeadAttention<num_heads=2>(q, k, v)",
+        B=BATCH,
+        S=SOME,
+        T=SOME,
+    ),
+    "group-query-attention": ranged(
+        "float[B, S, 32] q, float[B, S, 16] k, float[B, 1, P, 16] p, int32[B, T] m",
+        _MASK + "c = ReduceSum<keepdims=0>(i, a) l = Sub(c, one) s = Shape<start=1>(m) t = Cast<to=6>(s) "
+        "y, z, u = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, do_rotary=1>"
+        "(q, k, k, p, p, l, t, cos, sin)",
+        "y z u",
+        **_STEPS,
+        a=[1],
+        one=np.int32(1),
+        cos=(16, 8),
+        sin=(16, 8),
+        tried=_DECODING,
+    ),
+    "standard-attention": ranged(
+        "float[B, 2, S, 4] q, float[B, 1, T, 4] k", "y = Attention(q, k, k)", opset=23, B=BATCH, S=SOME, T=SOME
+    ),
+    "rotary-embedding": ranged(
+        "float[B, 2, S, 4] x, int64[B, S] i",
+        "y = RotaryEmbedding(x, c, s, i) z = com.microsoft.RotaryEmbedding(x, i, w, w)",
+        "y z",
+        opset=23,
+        B=BATCH,
+        S=range(1, 9),
+        c=(9, 2),
+        s=(9, 2),
+        w=(9, 2),
+    ),
+    "embedding": ranged(
+        "int32[B, S] i",
+        'y, n = com.microsoft.EmbedLayerNormalization(i, "", w, p, "", g, g)',
+        B=BATCH,
+        S=SOME,
+        w=(3, 8),
+        p=(40, 8),
+        g=(8,),
+    ),
+    "quantised-product": ranged(
+        "uint8[N, K] x, uint8[K, 3] w", "y = MatMulInteger(x, w, a, a)", N=SOME, K=SOME, a=np.uint8(1)
+    ),
+    "quantised-conv": ranged(
+        "uint8[1, 2, H, W] x",
+        "y = ConvInteger<pads=[1, 1, 1, 1]>(x, w, a, a)",
+        H=SOME,
+        W=SOME,
+        w=np.arange(144, dtype=np.uint8).reshape(8, 2, 3, 3),
+        a=np.uint8(1),
+    ),
+    "dynamic-quantisation": ranged("float[N, 3] x", "y, s, z = DynamicQuantizeLinear(x)", "y s z", N=SOME),
+    "sequence": on_size(
+        "d = Sub(s, one) p = Concat<axis=0>(d, u) q = SplitToSequence(x, p) y = ConcatFromSequence<axis=0>(q)", u=[1]
+    ),
+}
+
 _TRANSFORMATIONS = ("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric")
 _MODES = {
     "nearest": 'mode="nearest"',
@@ -255,4 +356,4 @@ RESIZES = {
     ),
 }
 
-CASES = MOVES | SUMS | ARITHMETIC | RESIZES
+CASES = MOVES | SUMS | ARITHMETIC | BRANCHES | FUSED | RESIZES

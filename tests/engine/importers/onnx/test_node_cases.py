@@ -1,10 +1,11 @@
 """The `onnx` package's node cases: all of them in the evaluator, and a fixed sample in compiled code."""
 
+import os
 import zlib
 from collections import Counter
 from dataclasses import replace
 
-from tests.engine.importers.onnx.node_cases import PASSED, REFUSED, WRONG, all_cases, outcome
+from tests.engine.importers.onnx.node_cases import PASSED, REFUSED, WRONG, all_cases, loosened_faults, outcome
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import check_supported, with_lengths
@@ -34,6 +35,15 @@ def test_a_fixed_sample_is_right_or_refused_in_compiled_code():
     counts = tally({case.name: outcome(case) for case in sample})
     assert counts == tally({case.name: outcome(case, evaluated) for case in sample})
     assert counts[PASSED] > 3 * counts[REFUSED]
+
+
+def test_with_a_range_for_each_dimension_a_case_is_right_or_refused():
+    """A sample. TILEWRIGHT_LOOSENED_EVERY=1 takes all."""
+    every = int(os.environ.get("TILEWRIGHT_LOOSENED_EVERY", 16))
+    sample = [case for case in all_cases() if "expanded" not in case.name][::every]
+    found = {case.name: loosened_faults(case, apart=k % 2, least=int(k % 3 > 0)) for k, case in enumerate(sample)}
+    assert {name: faults for name, faults in found.items() if faults} == {}
+    assert sum(faults is not None for faults in found.values()) > len(sample) / 2
 
 
 def test_a_wrong_result_is_noticed():
