@@ -4,6 +4,7 @@ import tilewright.onnx_backend as backend
 (y,) = backend.prepare(model).run([x])
 """
 
+import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from onnx import ModelProto, NodeProto, TensorProto, helper
 from onnx.backend import base
 
 from tilewright.api.arrays import by_name, inputs_for
-from tilewright.api.running import Runner
+from tilewright.api.running import PastBound, Runner
 from tilewright.build.package import load_library
 from tilewright.errors import UserError
 from tilewright.graph import Graph, SizeWishes
@@ -45,6 +46,10 @@ class _Program:
     lengths: Mapping[str, int | None]
     outputs: Mapping[str, Held]
 
+    def run(self, arrays: Mapping[str, Array]) -> list[Array]:
+        results = self.runner.run(inputs_for(self.graph, arrays))
+        return [results[name] for name in self.graph.outputs]
+
     def serves(self, arrays: Mapping[str, Array], lengths: Mapping[str, int | None]) -> bool:
         if lengths != self.lengths:
             return False
@@ -53,7 +58,7 @@ class _Program:
 
 
 class _Prepared(base.BackendRep):
-    """Compiles when it is run, and again whenever the shapes change."""
+    """Compiles when it is run, and again whenever the shapes change or a size passes its bound."""
 
     def __init__(self, model: ModelProto) -> None:
         self._file = ModelFile(model)
@@ -66,11 +71,14 @@ class _Prepared(base.BackendRep):
             listed = inputs if isinstance(inputs, list | tuple) else [inputs]
             inputs = {f"arr_{position}": array for position, array in enumerate(listed)}
         arrays, lengths = flattened(self._file, inputs)
-        if self._program is None or not self._program.serves(arrays, lengths):
+        results, names = None, [item.name for item in self._file.model.graph.output]
+        if self._program is not None and self._program.serves(arrays, lengths):
+            with contextlib.suppress(PastBound):
+                results = self._program.run(arrays)
+        if self._program is None or results is None:
             self._program = self._compiled(arrays, lengths)
-        graph, names = self._program.graph, [item.name for item in self._file.model.graph.output]
-        results = self._program.runner.run(inputs_for(graph, arrays))
-        grouped = regrouped([self._program.outputs[name] for name in names], [results[n] for n in graph.outputs])
+            results = self._program.run(arrays)
+        grouped = regrouped([self._program.outputs[name] for name in names], results)
         outputs: tuple[Any, ...] = base.namedtupledict("Outputs", names)(*grouped)
         return outputs
 

@@ -14,6 +14,7 @@ from functools import partial
 import numpy as np
 
 from tilewright.api.arrays import sizes_of
+from tilewright.api.draws import reference_with_draws
 from tilewright.api.options import Source
 from tilewright.api.running import PastBound, Runner, run_once
 from tilewright.build.contents import Contents
@@ -21,7 +22,6 @@ from tilewright.build.package import load_library
 from tilewright.errors import UserError
 from tilewright.graph import Graph, Node, evaluate_values
 from tilewright.graph.trial_sizes import Choice, named, sizes_across, sizes_text, usual_inputs
-from tilewright.importers.references import reference_for
 from tilewright.targets import Target
 from tilewright.tensor import Array, DType, Expr, Tensor, at_sizes, operations, size_at
 from tilewright.tensor.evaluate import evaluate
@@ -191,7 +191,7 @@ def compare_outputs(
 ) -> Comparison:
     """The same verdict on a library's results, for far less work, but with no `nodes`."""
     given, wanted = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
-    reference = reference_for(source.path, given, wanted, source.signature)
+    reference = reference_with_draws(source, graph, given, wanted)
     allowed = _tolerance(graph, target) if tolerance is None else tolerance
     makers, theirs = {name: node for node in graph.nodes for name in node.outputs}, reference.tensors
     rows = [
@@ -214,7 +214,7 @@ def _compared(
     given = dict(zip(graph.inputs, inputs, strict=True))
     makers = {name: node for node in graph.nodes for name in node.outputs}
     wanted = {name: graph.values[name] for name in (*graph.outputs, *makers)}
-    reference = reference_for(source.path, given, wanted, source.signature)
+    reference = reference_with_draws(source, graph, given, wanted)
     allowed, theirs = _tolerance(graph, target) if tolerance is None else tolerance, dict(reference.tensors)
 
     def differences(actual: Mapping[str, Array]) -> list[Difference]:

@@ -100,7 +100,7 @@ class NodeWriter:
         limits += [] if (wished := self.wished_bound(is_nested=is_nested)) is None else [wished]
         if builder.wishes.samples is not None and (not limits or builder.wishes.is_tight):
             typical = self.sample(count)
-            limits.append(self.sampled_bound(typical))
+            limits.append(min(roomy(typical), max(typical, NO_BOUND - 1)))
         if typical is None and most is not None:
             typical = max(usual(most) // 2, 1)
         bound = min(limits, default=NO_BOUND)
@@ -126,12 +126,6 @@ class NodeWriter:
         """What it is for the sample inputs."""
         value = self.builder.source(self.emit(te.compute((), lambda: number, "sample")))
         return int(self.builder.sample(value).item())
-
-    def sampled_bound(self, size: int, most: int = NO_BOUND - 1) -> int:
-        """One that serves a call like the sample, which had this size, though its random numbers differ."""
-        sampled, bound = self.builder.sizes.sampled, max(min(2 * size + 16, most), size, 1)
-        sampled[self.name] = max(sampled.get(self.name, 0), bound)
-        return bound
 
     def traced(self, tensor: Tensor) -> list[int | None]:
         """Its elements in order: numbers and sizes, and None for each that only a kernel can tell."""
@@ -164,6 +158,11 @@ class NodeWriter:
         if isinstance(element, Expr):
             return None if element.dtype.is_float else self.builder.size_from_formula(self.name, element)
         return element.item() if isinstance(element, np.generic) else element
+
+
+def roomy(size: int) -> int:
+    """A bound that serves a call like the one that had this size, though its random numbers differ."""
+    return 2 * max(size, 0) + 16
 
 
 class _Tracing:

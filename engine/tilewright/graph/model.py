@@ -123,8 +123,6 @@ class Graph:
     """The sizes of outputs that depend on data, in the order in which the value `FOUND_SIZES` holds them."""
     conditions: tuple[Condition, ...] = ()
     """What the given sizes must meet, beyond their ranges."""
-    sampled_bounds: Mapping[str, int] = field(default_factory=dict)
-    """Those that sample inputs have given to sizes that depend on data, by their nodes' names."""
 
     @property
     def arguments(self) -> tuple[str, ...]:

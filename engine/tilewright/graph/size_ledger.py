@@ -76,7 +76,6 @@ class SizeLedger:
         self.unbounded: dict[Symbol, Unbounded] = {}
         self.boundable: dict[str, None] = {}
         """The nodes whose sizes the user may bound."""
-        self.sampled: dict[str, int] = {}
         self.settled: dict[Hashable, int] = {}
         """The sizes that have been found, by the guard under which and the element in which they were."""
         self.places: dict[Hashable, Tensor] = {}
@@ -111,7 +110,6 @@ class SizeLedger:
 
     def completed(self, graph: Graph) -> Graph:
         """With the nodes that write the symbols, and the values through which the caller gives and finds sizes."""
-        graph = replace(graph, sampled_bounds=self.sampled)
         if not self.symbols:
             return graph
         nodes, values = {node.name: node for node in graph.nodes}, dict(graph.values)

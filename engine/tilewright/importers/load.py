@@ -1,8 +1,7 @@
 """From a model file of any format to a graph."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -17,7 +16,6 @@ from tilewright.importers.onnx.file import open_model
 from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
 from tilewright.importers.shapes import DeclaredInput, Shapes
 from tilewright.importers.statistics import Statistics, statistics_of
-from tilewright.tensor import Array
 
 _PYTORCH = "export it with torch.onnx.export(model, example_inputs, 'model.onnx')"
 _KERAS = "export it with model.export('model.onnx', format='onnx'), or convert it with tf.lite.TFLiteConverter"
@@ -47,23 +45,6 @@ def load_graph(
         if signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
         return read_in_agreement(partial(read_onnx, open_model(path), shapes or {}, inputs, outputs), wishes)
-
-
-def bounds_for(
-    path: Path | str,
-    samples: Mapping[str, Array],
-    shapes: Shapes | None = None,
-    *,
-    inputs: Sequence[str] = (),
-    outputs: Sequence[str] = (),
-    signature: str | None = None,
-    wishes: SizeWishes = NO_WISHES,
-) -> dict[str, int]:
-    """The wishes' `most`, with the further bounds that a call on these inputs needs. By default it has their shapes."""
-    shapes = shapes or {name: array.shape for name, array in samples.items()}
-    sampling = replace(wishes, samples=samples)
-    graph = load_graph(path, shapes, inputs=inputs, outputs=outputs, signature=signature, wishes=sampling)
-    return {**graph.sampled_bounds, **wishes.most}
 
 
 def signatures_of(path: Path | str) -> list[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tilewright.errors import UnsupportedModel
 from tilewright.graph.builder import Irregular, LimitExceeded
 from tilewright.graph.compound.computed import element
-from tilewright.graph.found import NEEDS_BOUND, NodeWriter
+from tilewright.graph.found import NEEDS_BOUND, NodeWriter, roomy
 from tilewright.graph.limits import MAX_ITERATIONS
 from tilewright.graph.model import Node
 from tilewright.graph.operators.elementwise import elementwise
@@ -169,7 +169,7 @@ class Iterations:
             return self._most if wished is None else wished
         if builder.wishes.samples is None:
             raise UnsupportedModel(NEEDS_BOUND)
-        return None if writer.sample(element(guard, 0)) else writer.sampled_bound(self.count, MAX_ITERATIONS)
+        return None if writer.sample(element(guard, 0)) else min(roomy(self.count), MAX_ITERATIONS)
 
     def length(self) -> int:
         """How many iterations run."""
