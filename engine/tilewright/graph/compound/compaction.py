@@ -11,7 +11,7 @@ from tilewright.graph.found import NodeWriter
 from tilewright.graph.operators.indexing import put, unflatten
 from tilewright.graph.operators.movement import filled, reshape
 from tilewright.graph.operators.reduction import cumulative
-from tilewright.tensor import INDEX, DType, Expr, Operand, Reduce, Tensor, as_expr, bounds_of, te, usual
+from tilewright.tensor import INDEX, DType, Expr, Operand, Reduce, Tensor, as_expr, bounds_of, least_of, te, usual
 
 WORD = DType.UINT32
 _MOST_WORDS, _USUAL_WORDS = 1024, 256
@@ -37,7 +37,13 @@ def true_places(
     starts = te.compute(words.shape, lambda w: w * WORD.bits)
     if words.size > _MOST_WORDS:
         any_set = te.compute(words.shape, lambda w: words[w].not_equal(0))
-        busy = true_places(writer, any_set, f"{label} words".strip(), typical=min(usual(words.count), _USUAL_WORDS))
+        busy = true_places(
+            writer,
+            any_set,
+            f"{label} words".strip(),
+            most=least_of(words.count, most),
+            typical=min(usual(words.count), _USUAL_WORDS),
+        )
         words, starts = writer.emit(taken(words, busy), "busy"), te.compute(busy.shape, lambda w: busy[w] * WORD.bits)
     before = writer.emit(sums_before(te.compute(words.shape, lambda w: _bits_in(words[w]))), "before")
     total = before[words.shape[0]]

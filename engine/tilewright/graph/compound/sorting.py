@@ -11,17 +11,31 @@ from typing import NamedTuple
 import numpy as np
 
 from tilewright.errors import UserError
-from tilewright.graph.compound.compaction import WORD, sums_before, taken, true_places, within
+from tilewright.graph.compound.compaction import WORD, at, sums_before, taken, true_places, within
 from tilewright.graph.found import NodeWriter
 from tilewright.graph.operators.indexing import dimension, flatten, put, unflatten
-from tilewright.graph.operators.movement import Run, filled, take_along
+from tilewright.graph.operators.movement import Run, filled, reshape, take_along, transpose
 from tilewright.graph.operators.reduction import cumulative
 from tilewright.graph.operators.selection import top_k
-from tilewright.tensor import INDEX, DType, Expr, Reduce, Size, Tensor, bounds_of, least_of, require_at_least, te
+from tilewright.tensor import (
+    INDEX,
+    DType,
+    Expr,
+    Reduce,
+    Size,
+    Tensor,
+    as_expr,
+    bounds_of,
+    least_of,
+    require_at_least,
+    te,
+    usual,
+)
 
 _DIGITS, _DIGIT_BITS = 256, 8
 _BLOCK = 256
 """Within a block of this many, each element is compared with all the others."""
+_LONG_ROW = 1024
 _FEW = 16
 """So many of the best are sooner picked one by one than sorted."""
 
@@ -134,25 +148,60 @@ def best_of(
     extent, outer, most = x.shape[axis], put(x.shape, axis), bounds_of(count)[1]
     if not require_at_least(count, 0) or not require_at_least(extent, count):
         raise UserError(f"cannot take {count} of {extent} elements")
-    if isinstance(extent, Size) and most <= _FEW:
+    if most == 0 or (isinstance(extent, Size) and most <= _FEW):
         return top_k(x, axis, count, positions, largest=largest)
     if not isinstance(extent, Size) and (not isinstance(count, Size) or _FEW * most <= extent):
         best = top_k(x, axis, most, positions, largest=largest)
         return [take_along(tensor, axis, Run(count)) for tensor in best]
 
-    def keys(k: Expr) -> list[Key]:
-        *row, place = unflatten(k, (*outer, extent))
-        value = x[*row[:axis], place, *row[axis:]]
-        return [*group_key(k // extent, prod(outer)), *keys_of(value, descending=largest)]
-
-    order, shape = sorted_order(writer, x.count, keys), put(x.shape, axis, count)
+    rows = reshape(transpose(x, [*put(range(x.rank), axis), axis]), (prod(outer), extent))
+    rank = (_ranks_of_best if bounds_of(extent)[1] > _LONG_ROW else _ranks)(writer, rows, count, largest)
+    shape = put(x.shape, axis, count)
 
     def place(i: Sequence[Expr]) -> Expr:
-        start = flatten(put(i, axis), outer) * extent
-        return order[start + i[axis]] - start
+        return rank(flatten(put(i, axis), outer), i[axis])
 
     values = te.compute(shape, lambda *i: x[put(i, axis, within(place(i), extent))], "top")
     return [values, te.compute(shape, lambda *i: place(i).astype(positions), "position")]
+
+
+Ranks = Callable[[Expr, Expr], Expr]
+"""The column of a row's element that has a given rank."""
+
+
+def _ranks(writer: NodeWriter, rows: Tensor, _count: int, largest: bool) -> Ranks:
+    (height, width), flat = rows.shape, reshape(rows, [rows.count])
+    order = sorted_order(
+        writer, flat.count, lambda k: [*group_key(k // width, height), *keys_of(flat[k], descending=largest)]
+    )
+    return lambda row, rank: at(order, row * width + rank) - row * width
+
+
+def _ranks_of_best(writer: NodeWriter, rows: Tensor, count: int, largest: bool) -> Ranks:
+    """A row is dealt into piles. Only what is as good as the leaders of `count` piles is sorted."""
+    (height, width), flat = rows.shape, reshape(rows, [rows.count])
+    piles = least_of(width, 2 * count + _FEW)
+
+    def leader(row: Expr, pile: Expr) -> Reduce:
+        r = te.axis(-(-width // piles))
+        column, worst = r * piles + pile, rows.dtype.lowest if largest else rows.dtype.highest
+        return (te.max if largest else te.min)(te.select(column < width, rows[row, column], worst), r)
+
+    leaders = writer.emit(te.compute((height, piles), leader, "leaders"))
+    best = _ranks(writer, leaders, count, largest)
+    bars = writer.emit(te.compute([height], lambda r: leaders[r, within(best(r, as_expr(count - 1)), piles)], "bars"))
+    flags = te.compute(rows.shape, lambda r, c: ~(rows[r, c] < bars[r] if largest else rows[r, c] > bars[r]), "good")
+    found = true_places(writer, writer.emit(flags), "rivals", typical=usual(height * piles))
+
+    def keys(k: Expr) -> list[Key]:
+        return [*group_key(found[k] // width, height), *keys_of(at(flat, found[k]), descending=largest)]
+
+    def tally(k: Expr) -> tuple[Sequence[Expr], Expr]:
+        return [within(found[k] // width, height)], te.const(1, INDEX)
+
+    ranked = writer.emit(taken(found, sorted_order(writer, found.count, keys)), "ranked")
+    starts = writer.emit(sums_before(te.scatter(filled([height], 0, INDEX), found.shape, tally, add)), "starts")
+    return lambda row, rank: at(ranked, starts[row] + rank) - row * width
 
 
 class Distinct(NamedTuple):

@@ -6,7 +6,7 @@ from a group, a first scan looks only at its best, and a second at the groups fo
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import add
 from typing import NamedTuple
 
@@ -15,12 +15,25 @@ from tilewright.graph.compound.sorting import group_key, keys_of, sorted_order
 from tilewright.graph.found import NodeWriter
 from tilewright.graph.operators.movement import filled, reshape
 from tilewright.graph.operators.reduction import extreme
-from tilewright.tensor import INDEX, Axis, DType, Expr, Operand, Reduce, Tensor, bounds_of, least_of, te, usual
+from tilewright.tensor import (
+    INDEX,
+    Axis,
+    DType,
+    Expr,
+    Operand,
+    Reduce,
+    Tensor,
+    bounds_of,
+    least_of,
+    room_for,
+    te,
+    usual,
+)
 
 _SIDES = 5
 """A box's corners, and then its area."""
 _USUAL_CANDIDATES, _USUAL_KEPT = 128, 32
-_TRIED_PER_KEPT, _LEAST_TRIED = 4, 256
+_TRIED_PER_KEPT, _LEAST_TRIED = 2, 64
 
 
 class Box(NamedTuple):
@@ -51,6 +64,13 @@ def overlap(a: Sequence[Expr], b: Sequence[Expr]) -> Expr:
     return both / te.select(meet, a[4] + b[4] - both, 1)
 
 
+def _candidates(writer: NodeWriter, flags: Tensor) -> Tensor:
+    """They take most of the memory, so the user may bound them too, by their own name."""
+    wished = replace(writer, name=f"{writer.name}/candidates").wished_bound(is_nested=True)
+    most = flags.count if wished is None else least_of(flags.count, wished)
+    return true_places(writer, flags, "candidates", most=most, typical=min(usual(most), _USUAL_CANDIDATES))
+
+
 @dataclass(frozen=True)
 class Suppression:
     scores: Tensor
@@ -72,7 +92,7 @@ class Suppression:
         if bounds_of(groups * most_kept)[1] == 0:
             return filled([0], 0, INDEX)
         flags = te.compute(flat.shape, lambda k: self.passes(flat[k]), "passes")
-        found = true_places(writer, flags, "candidates", typical=min(usual(flat.count), _USUAL_CANDIDATES))
+        found = _candidates(writer, flags)
         order = sorted_order(
             writer,
             found.count,
@@ -92,7 +112,12 @@ class Suppression:
             stays = te.compute(ranked.shape, lambda k: first[k] | second[k])
         else:
             stays = self._among(writer, "all", ranked, lengths, lengths)
-        return taken(ranked, true_places(writer, stays, label, most=groups * most_kept, typical=_USUAL_KEPT))
+        return taken(
+            ranked,
+            true_places(
+                writer, stays, label, most=least_of(groups * most_kept, room_for(found.count)), typical=_USUAL_KEPT
+            ),
+        )
 
     @property
     def _limit(self) -> Expr:
@@ -112,8 +137,10 @@ class Suppression:
         starts, own_starts = (writer.emit(sums_before(x), "starts") for x in (lengths, tried))
         g = te.axis(groups)
         longest = writer.emit(te.compute((), lambda: te.max(te.maximum(tried[g] - 1, 0), g), "longest"))
-        count = writer.inner_size(label, own_starts[groups], self.scores.count, usual(ranked.count))
-        window = writer.inner_size(f"{label} rivals", te.maximum(longest[()], 0), boxes, usual(ranked.count) // 2)
+        count = writer.inner_size(label, own_starts[groups], ranked.count, usual(ranked.count))
+        window = writer.inner_size(
+            f"{label} rivals", te.maximum(longest[()], 0), least_of(boxes, ranked.count), usual(ranked.count) // 2
+        )
 
         def position(k: Expr) -> Expr:
             """Among those that take part, or past their end."""
@@ -167,7 +194,7 @@ def softly_kept(writer: NodeWriter, rule: Suppression, limit: int, sigma: Expr) 
     """Of one group: the boxes that are kept, and their last scores. Each lowers those of the boxes that it overlaps."""
     flat = reshape(rule.scores, [rule.scores.count])
     flags = te.compute(flat.shape, lambda k: rule.passes(flat[k]), "passes")
-    found = true_places(writer, flags, "candidates", typical=min(usual(flat.count), _USUAL_CANDIDATES))
+    found = _candidates(writer, flags)
     count, steps = found.count, least_of(limit, found.count)
 
     def side(d: Expr, k: Expr) -> Expr:

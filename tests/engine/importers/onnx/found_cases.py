@@ -88,6 +88,13 @@ CASES = {
     "at most 40 of a varying number": ranged(
         "float[n] x", "length = Shape(x) k = Min(length, most) y, z = TopK(x, k)", "y z", most=[40], n=MANY
     ),
+    "the best of long rows": ranged(
+        "float[n, 2] x, int64[3] counts",
+        f"{_COUNT} r = Round(x) y, z = TopK <axis = 0> (x, count) v, w = TopK <axis = 0, largest = 0> (r, count)",
+        "y z v w",
+        n=range(1100),
+        tried=[6, 40, 1099],
+    ),
     "ranges": ranged(
         "int64[n] counts",
         """count = ReduceSum <keepdims = 0> (counts) end = Clip(count, low, high) y = Range(two, end, two)
