@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tilewright.api import te
     from tilewright.api.describing import describe
     from tilewright.api.exported import self_test
-    from tilewright.api.project_build import build_project
+    from tilewright.api.projects.build import build_project
     from tilewright.api.public import Kernel, Model, from_tensors, load
     from tilewright.rules.custom import register_rule
     from tilewright.schedule.schedule import Schedule
@@ -58,7 +58,7 @@ __all__ = [
 _HOMES = {
     **dict.fromkeys(("Kernel", "Model", "from_tensors", "load"), "api.public"),
     "self_test": "api.exported",
-    "build_project": "api.project_build",
+    "build_project": "api.projects.build",
     "Schedule": "schedule.schedule",
     "State": "schedule.state",
     "Target": "targets.target",

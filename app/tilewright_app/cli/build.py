@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from tilewright.api.project import Project
-from tilewright.api.project_build import Build
-from tilewright.api.project_trust import Program, agree
+from tilewright.api.projects.build import Build
+from tilewright.api.projects.file import Project
+from tilewright.api.projects.trust import Program, agree
 from tilewright_app.cli import INTERRUPTED, options
 from tilewright_app.cli.export import show_export
 from tilewright_app.cli.output import note, show_json, warn

@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from tilewright.api.flags import arguments
-from tilewright.api.project import SUFFIX
-from tilewright.api.project_keys import with_whole_paths
+from tilewright.api.projects.file import SUFFIX
+from tilewright.api.projects.keys import with_whole_paths
 from tilewright.errors import UserError
 from tilewright_app.cli import options
 from tilewright_app.cli.request import Request

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from tilewright.api.options import Machine
-from tilewright.api.project_trust import Program, agree, programs, unagreed, without
+from tilewright.api.projects.trust import Program, agree, programs, unagreed, without
 from tilewright_app.studio.widgets.notice import Notice
 
 

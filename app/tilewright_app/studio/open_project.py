@@ -8,9 +8,9 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.options import Held, Machine
-from tilewright.api.project import Function, Project, Setup, holds
-from tilewright.api.project_session import Opened
-from tilewright.api.project_trust import Program, programs, unagreed, without
+from tilewright.api.projects.file import Function, Project, Setup, holds
+from tilewright.api.projects.session import Opened
+from tilewright.api.projects.trust import Program, programs, unagreed, without
 from tilewright.service import commands, events
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.workspace import Workspace

@@ -11,11 +11,11 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.project import SUFFIX, ChangedOnDisk, Function, Setup, files_of
-from tilewright.api.project_command import model_command, project_command
-from tilewright.api.project_saving import gather, outside, save
-from tilewright.api.project_session import Opened, open_project
-from tilewright.api.project_trust import agree, programs, unagreed
+from tilewright.api.projects.command import model_command, project_command
+from tilewright.api.projects.file import SUFFIX, ChangedOnDisk, Function, Setup, files_of
+from tilewright.api.projects.saving import gather, outside, save
+from tilewright.api.projects.session import Opened, open_project
+from tilewright.api.projects.trust import agree, programs, unagreed
 from tilewright.api.records import data_folder
 from tilewright.errors import UserError
 from tilewright.service import commands

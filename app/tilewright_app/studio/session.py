@@ -7,7 +7,7 @@ from functools import partial
 from PySide6.QtCore import QLockFile, QObject, QTimer
 from PySide6.QtWidgets import QTabWidget
 
-from tilewright.api.project_session import (
+from tilewright.api.projects.session import (
     Document,
     Opened,
     opened_in,

@@ -16,7 +16,7 @@ from PySide6.QtWidgets import QMainWindow, QStackedWidget, QTabBar, QTabWidget, 
 from tilewright.api import device_list
 from tilewright.api.examples import example_path
 from tilewright.api.options import Machine, Source
-from tilewright.api.project import SUFFIX
+from tilewright.api.projects.file import SUFFIX
 from tilewright.api.sources import further_sources
 from tilewright.service import commands
 from tilewright.targets.profiles import load_target

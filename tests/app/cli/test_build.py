@@ -15,9 +15,9 @@ import tilewright as library
 from tests import processes
 from tests.app.studio.models import write_padded
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
-from tilewright.api.project import Project
-from tilewright.api.project_build import Build
-from tilewright.api.project_lock import lock_text
+from tilewright.api.projects.build import Build
+from tilewright.api.projects.file import Project
+from tilewright.api.projects.lock import lock_text
 from tilewright.tuning.events import TrialEnded
 from tilewright_resources.examples.network import Network
 from tilewright_resources.loader import Library

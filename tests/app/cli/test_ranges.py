@@ -9,7 +9,7 @@ import pytest
 import tilewright as tw
 from tests.small_models import assert_is_dense_of, dense_input
 from tilewright.api.flags import FLAGS
-from tilewright.api.project_keys import read_keys, write_keys
+from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright_resources.examples.network import Network
 from tilewright_resources.loader import Library, Model
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from PySide6.QtWidgets import QApplication
 from tests.app.studio.driver import Studio, pause, wait_until
 from tests.app.studio.test_projects import open_project, reshape
-from tilewright.api.project_session import read_session
+from tilewright.api.projects.session import read_session
 from tilewright.targets import Pool, load_target
 application, studio = QApplication([]), Studio()
 model, project, rules = map(Path, sys.argv[1:])

@@ -15,10 +15,10 @@ from tests.engine.importers.tflite.files import write_signatures
 from tests.small_models import write_dense
 from tilewright.api.flags import FLAGS, arguments
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.project import ChangedOnDisk, Function, Project, Setup
-from tilewright.api.project_keys import read_keys, write_keys
-from tilewright.api.project_saving import gather, outside, save
-from tilewright.api.project_trust import agree, programs, unagreed
+from tilewright.api.projects.file import ChangedOnDisk, Function, Project, Setup
+from tilewright.api.projects.keys import read_keys, write_keys
+from tilewright.api.projects.saving import gather, outside, save
+from tilewright.api.projects.trust import agree, programs, unagreed
 from tilewright.api.sources import read_graph
 from tilewright.errors import UserError
 from tilewright.targets import Pool, load_target, target_names
@@ -222,8 +222,8 @@ def test_a_file_that_another_program_has_changed_is_overwritten_only_on_request(
 
 SAVE = """
 import os, sys, pathlib, dataclasses
-from tilewright.api.project import Project
-from tilewright.api.project_saving import save
+from tilewright.api.projects.file import Project
+from tilewright.api.projects.saving import save
 project = Project.read(pathlib.Path(sys.argv[1]))
 setup, synced = project.setup(print, 0), []
 if sys.argv[2:]:

@@ -4,8 +4,8 @@ import hashlib
 from pathlib import Path
 
 from tilewright.api.flags import SEARCH_ONLY, arguments
-from tilewright.api.project import Setup
-from tilewright.api.project_keys import joined
+from tilewright.api.projects.file import Setup
+from tilewright.api.projects.keys import joined
 from tilewright.api.settings import settings_of
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target

@@ -11,9 +11,9 @@ from typing import Any
 
 from tilewright.api.model import OpenModel, export_models, function_names, open_models, require_exportable
 from tilewright.api.precision import measuring_seconds
-from tilewright.api.project import Project, holds, write_files
-from tilewright.api.project_lock import lock_path, lock_text
-from tilewright.api.project_trust import Program, programs, unagreed
+from tilewright.api.projects.file import Project, holds, write_files
+from tilewright.api.projects.lock import lock_path, lock_text
+from tilewright.api.projects.trust import Program, programs, unagreed
 from tilewright.api.search import Search
 from tilewright.api.session import Session, target_of
 from tilewright.api.settings import Warn

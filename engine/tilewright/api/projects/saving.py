@@ -11,10 +11,10 @@ import tomlkit
 
 from tilewright.api.flags import FLAGS
 from tilewright.api.options import Machine, Source
-from tilewright.api.project import FORMAT, Function, Project, Setup, files_of, holds, write_files
-from tilewright.api.project_keys import OF_A_MODEL, Table, path_text, pool_tables, read_keys, write_keys
-from tilewright.api.project_lock import lock_path, lock_text, parse_lock
-from tilewright.api.project_text import change, editing, insert_table, remove_table
+from tilewright.api.projects.file import FORMAT, Function, Project, Setup, files_of, holds, write_files
+from tilewright.api.projects.keys import OF_A_MODEL, Table, path_text, pool_tables, read_keys, write_keys
+from tilewright.api.projects.lock import lock_path, lock_text, parse_lock
+from tilewright.api.projects.text import change, editing, insert_table, remove_table
 from tilewright.api.session import target_of
 from tilewright.api.settings import settings_of
 from tilewright.api.sources import further_sources, signatures_of

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.api.options import Held
-from tilewright.api.project import Function, Project, Setup
-from tilewright.api.project_keys import read_keys, write_keys
-from tilewright.api.project_lock import Lock, lock_text, parse_lock
+from tilewright.api.projects.file import Function, Project, Setup
+from tilewright.api.projects.keys import read_keys, write_keys
+from tilewright.api.projects.lock import Lock, lock_text, parse_lock
 from tilewright.api.settings import Warn, functions_of, machine_of, settings_of
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder

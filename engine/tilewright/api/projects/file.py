@@ -13,9 +13,9 @@ from typing import Any
 
 from tilewright.api.flags import FLAGS, Settings
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.project_keys import OF_A_MODEL, Misstated, read_keys, read_model_path, require_known
-from tilewright.api.project_lock import Lock, lock_path, parse_lock
-from tilewright.api.project_text import line_of
+from tilewright.api.projects.keys import OF_A_MODEL, Misstated, read_keys, read_model_path, require_known
+from tilewright.api.projects.lock import Lock, lock_path, parse_lock
+from tilewright.api.projects.text import line_of
 from tilewright.api.session import target_of
 from tilewright.api.settings import Warn, functions_of, machine_of
 from tilewright.devices.cpu import obstacle

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.api.options import Machine
-from tilewright.api.project_keys import joined, words_of
+from tilewright.api.projects.keys import joined, words_of
 from tilewright.api.session import target_of
 from tilewright.devices.boards.board import board_names, load_board
 from tilewright.errors import UserError

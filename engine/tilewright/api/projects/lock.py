@@ -10,7 +10,7 @@ from typing import Any
 
 import tomli_w
 
-from tilewright.api.project_keys import profile_table
+from tilewright.api.projects.keys import profile_table
 from tilewright.build.report import Latency
 from tilewright.errors import UserError
 from tilewright.graph import LAYOUTS
