@@ -61,19 +61,14 @@ class Cases:
     def __init__(self, function: ir.Function, target: Target) -> None:
         static = {loop.var for loop in ir.every(ir.For, function.body) if loop.annotation.is_static}
         self._parse, self.lanes = cache(partial(_condition, static)), target.lanes(4)
-        self.room = 400 if target.backend.scarce_code else 2400
-        """Roughly, the instructions to which a kernel may grow for cases that it can do without."""
+        self.room = 400 if target.backend.scarce_code else 800 if function.sizes else 2400
+        """Roughly, the instructions to which a kernel may grow for cases that it can do without.
 
-    def chain(self, block: ir.Block, subject: Affine, cases: Sequence[Range]) -> ir.Block:
-        """The block with a branch for each case."""
-        chain = self.assuming(block, subject, cases[-1])
-        for case in reversed(cases[:-1]):
-            chain = (ir.If(subject * -1 + case[1], self.assuming(block, subject, case), chain),)
-        return chain
+        Where sizes vary, the cases of fixed borders and those of remainders multiply, so each has less.
+        """
 
-    def cases(
-        self, block: ir.Block, subject: Affine, span: Range, room: int, most_cuts: int = _MOST_CUTS
-    ) -> list[Range]:
+    def cases(self, block: ir.Block, subject: Affine, span: Range, room: int, most_cuts: int = 0) -> list[Range]:
+        """Given `most_cuts`, a select that turns over more slowly still has cases for where it is decided."""
         values = _values(subject)
         values = values[bisect_left(values, span[0]) : bisect_left(values, span[1] + 1)]
         cuts: dict[bool, set[int]] = {True: set(), False: set()}  # places in `values`
@@ -81,8 +76,8 @@ class Cases:
             if condition.subject == subject:
                 first, last = (bisect_left(values, condition.cuts()[end]) for end in (0, -1))
                 within = range(max(first, 1), min(last + 1, len(values)))
-                ends = (*within[:1], *within[-1:]) * (is_guard or condition.varies)
-                cuts[is_guard].update(within if len(within) <= most_cuts else ends)
+                ends = (*within[:1], *within[-1:]) * (is_guard or most_cuts > 0)
+                cuts[is_guard].update(within if len(within) <= (most_cuts or _MOST_CUTS) else ends)
         both = cuts[True] | cuts[False]
         starts = [0, *sorted(both if self.weight(block) * (len(both) + 1) <= room else cuts[True])]
         return [(values[a], values[b - 1]) for a, b in zip(starts, [*starts[1:], len(values)], strict=True)]
@@ -129,6 +124,15 @@ class Cases:
             else:
                 total += self.copies(statement) * self.weight(ir.inside(statement))
         return total
+
+
+def chain(subject: Affine, cases: Sequence[Range], versions: Sequence[ir.Block], common: int | None = None) -> ir.Block:
+    """A branch to the version for each case."""
+    block = versions[-1]
+    for n in reversed(range(len(cases) - 1)):
+        usually = None if common is None or n > common else n == common
+        block = (ir.If(subject * -1 + cases[n][1], versions[n], block, usually),)
+    return block
 
 
 @lru_cache(maxsize=64)

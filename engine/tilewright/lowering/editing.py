@@ -15,10 +15,12 @@ def written(block: Sequence[ir.Statement]) -> set[ir.Buffer]:
     return {target.buffer for store in ir.every(ir.Store, block) for target in store.targets}
 
 
-def guarded(conditions: Sequence[Affine], then: ir.Block, otherwise: ir.Block = ()) -> ir.Block:
+def guarded(
+    conditions: Sequence[Affine], then: ir.Block, otherwise: ir.Block = (), usually: bool | None = None
+) -> ir.Block:
     """The first condition is outermost. Every branch has the very same `otherwise`, which is written out once."""
     for condition in reversed(conditions):
-        then = (ir.If(condition, then, otherwise),) if then or otherwise else ()
+        then = (ir.If(condition, then, otherwise, usually),) if then or otherwise else ()
     return then
 
 

@@ -158,6 +158,8 @@ class If:
     condition: Affine
     then: Block
     otherwise: Block = ()
+    usually: bool | None = None
+    """What the condition nearly always is, if the other side is for borders and remainders."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -299,6 +301,6 @@ def with_blocks(statement: Statement, change: Callable[[Block], Block]) -> Block
     if isinstance(statement, If):
         then, otherwise = change(statement.then), change(statement.otherwise)
         if (then, otherwise) != (statement.then, statement.otherwise):
-            statement = If(statement.condition, then, otherwise)
+            statement = replace(statement, then=then, otherwise=otherwise)
         return (statement,) if then or otherwise else ()
     return (statement,)

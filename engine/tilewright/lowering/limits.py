@@ -5,9 +5,9 @@ for i.0 in 86:                              for i.0 in 86, while i.0 < (n + 5) /
 """
 
 from dataclasses import replace
+from functools import cache
 
-from tilewright.lowering.editing import mapped
-from tilewright.lowering.ir import Allocate, Block, For, Function, If, every
+from tilewright.lowering.ir import Allocate, Block, For, Function, If, every, with_blocks
 from tilewright.schedule import Affine, Annotation, parameters_in
 from tilewright.targets import Target
 
@@ -19,17 +19,22 @@ def limit_loops(function: Function, _target: Target) -> Function:
 def with_limits(block: Block) -> Block:
     static = {loop.var for loop in every(For, block) if loop.annotation.is_static}
 
-    def limited(loop: For) -> Block:
+    def limited(loop: For) -> For:
         while loop.annotation in (Annotation.NONE, Annotation.PARALLEL) and (found := _only_guard(loop.body)):
             condition, inside = found
             step = -condition.terms.get(loop.var, 0)
             rest = condition + Affine({loop.var: step})
             if step <= 0 or not parameters_in(rest.axes) or rest.axes & {loop.var, *static}:
                 break
-            loop = replace(loop, body=inside, limits=(*loop.limits, rest // step + 1))
-        return (loop,)
+            loop = replace(loop, body=inside, limits=tuple(dict.fromkeys([*loop.limits, rest // step + 1])))
+        return loop
 
-    return mapped(block, For, limited)
+    @cache  # Several branches may have the very same block, which is then written out once.
+    def each(statements: Block) -> Block:
+        inner = (new for statement in statements for new in with_blocks(statement, each))
+        return tuple(limited(x) if isinstance(x, For) else x for x in inner)
+
+    return each(block)
 
 
 def _only_guard(block: Block) -> tuple[Affine, Block] | None:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 
 from tilewright.lowering import ir
-from tilewright.lowering.cases import Cases
+from tilewright.lowering.cases import Cases, chain
 from tilewright.lowering.editing import descended
 from tilewright.schedule import Affine, Annotation
 from tilewright.targets import Target
@@ -75,15 +75,15 @@ class _Peeling(Cases):
         """
         if whole:
             cases = self.cases(block, subject, subject.bounds, room)
-            return self.chain(block, subject, cases), len(cases)
+            return chain(subject, cases, [self.assuming(block, subject, case) for case in cases]), len(cases)
         counts = [1]
 
         def each(statement: ir.Statement) -> ir.Block | None:
             if isinstance(statement, ir.Allocate | ir.If):
                 return None
-            chain, count = self._switched((statement,), subject, room, whole=True)
+            versions, count = self._switched((statement,), subject, room, whole=True)
             counts.append(count)
-            return chain
+            return versions
 
         return descended(block, each), max(counts)
 

@@ -16,14 +16,18 @@ _MOST_FLOPS, _MOST_BYTES, _MOST_STAGE_RUNS = 2e10, 128 << 20, 20_000
 
 def timed_sizes(dag: Dag, typical: Sizes) -> list[Sizes]:
     """Halfway to each end of the ranges, as a ratio. They are odd, since most sizes leave a remainder."""
-    below = _each(dag, lambda x: round(math.sqrt(max(x.least, 1) * typical[x])) | 1)
     above = _each(dag, lambda x: round(math.sqrt(x.most * max(typical[x], 1))) | 1)
     most = _MOST_TIMED * _work(at_sizes(dag, typical))
     while _work(at_sizes(dag, above)) > most and above != (
         nearer := {x: (n + typical[x]) // 2 for x, n in above.items()}
     ):
         above = nearer
-    return list(_distinct(dag, [below, above], typical))
+    return list(_distinct(dag, [smaller_sizes(dag, typical), above], typical))
+
+
+def smaller_sizes(dag: Dag, typical: Sizes) -> Sizes:
+    below = _each(dag, lambda x: round(math.sqrt(max(x.least, 1) * typical[x])) | 1)
+    return next(_distinct(dag, [below], typical), typical)
 
 
 def checked_sizes(dag: Dag, typical: Sizes) -> list[Sizes]:

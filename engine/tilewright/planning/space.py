@@ -6,6 +6,7 @@ open, those sizes, and the default rule's choices for the stages that it leaves 
 
 import hashlib
 import json
+import math
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -14,11 +15,12 @@ from operator import attrgetter
 from typing import Any
 
 from tilewright.cost.work import estimate
+from tilewright.measure.other_sizes import smaller_sizes
 from tilewright.rules.draft import Aliases, Choice, Chooser, Draft, default_rule, tile_sizes
 from tilewright.schedule import Annotation, LoopKind, Schedule, State
 from tilewright.schedule.steps import Annotate, Split
 from tilewright.targets import Target
-from tilewright.tensor import Workload, as_usual
+from tilewright.tensor import Workload, as_usual, at_sizes, valid_sizes
 from tilewright.variants.variant import variant, variant_names
 
 Choices = Mapping[str, Choice]
@@ -78,8 +80,16 @@ class Space:
             found = sorted((self.realise({"variant": name, **first}) for name in self._variants), key=_predicted)
             promising = [x.schedule.variant for x in found[:_PROMISING_VARIANTS] if first.keys() <= x.choices.keys()]
             found += [self.realise({"variant": name, **opening}) for name in promising for opening in others]
-            self._starts = sorted({x.schedule: x for x in reversed(found)}.values(), key=_predicted)
+            self._starts = sorted({x.schedule: x for x in reversed(found)}.values(), key=self._rank)
         return list(self._starts)
+
+    def _rank(self, candidate: Candidate) -> float:
+        """Where sizes vary, smaller ones count too: a few rows leave threads idle that share the work by rows."""
+        dag = variant(self.workload, candidate.schedule.variant).dag
+        typical = valid_sizes(dag)
+        fixed = [at_sizes(dag, sizes) for sizes in (typical, smaller_sizes(dag, typical))] if typical else []
+        states = (State.of(each).apply(*candidate.schedule.steps) for each in fixed)
+        return math.prod([candidate.predicted, *(estimate(x, self.target, self.threads)[0] for x in states)])
 
     def realise(self, choices: Choices, rng: random.Random | None = None, aliases: Aliases | None = None) -> Candidate:
         """The nearest legal choices, as a `Chooser` with these arguments makes them."""

@@ -116,11 +116,8 @@ class Affine:
     def of_size(size: int) -> Affine:
         if not isinstance(size, Size):
             return Affine(const=size)
-        const = size.terms.get((), 0)
-        varying = size - const
-        assert isinstance(varying, Size)
-        factor, parameter = _factored(varying)
-        return Affine({parameter: factor}, const)
+        terms = {Parameter.of(Size({monomial: 1})): n for monomial, n in size.terms.items() if monomial}
+        return Affine(dict(terms.items()), size.terms.get((), 0))
 
     @staticmethod
     def sum(parts: Iterable[tuple[Affine, int]], const: int = 0) -> Affine:
@@ -172,8 +169,10 @@ class Affine:
     def __mul__(self, factor: int) -> Affine:
         if isinstance(factor, Size):
             number, by = _factored(factor)
-            terms: dict[Atom, int] = {Product(Affine({atom: 1}), by): n for atom, n in self.terms.items()}
-            return Affine.sum([(Affine(terms), number), (Affine({by: 1}), number * self.const)])
+            sizes = self.const + sum(atom.size * n for atom, n in self.terms.items() if isinstance(atom, Parameter))
+            moving = ((atom, n) for atom, n in self.terms.items() if not isinstance(atom, Parameter))
+            terms: dict[Atom, int] = {Product(Affine({atom: 1}), by): n * number for atom, n in moving}
+            return Affine(terms) + Affine.of_size(sizes * factor)
         return Affine({atom: c * factor for atom, c in self.terms.items()} if factor else None, self.const * factor)
 
     def __floordiv__(self, divisor: int) -> Affine:
@@ -287,6 +286,9 @@ def _substituted(atom: Atom, values: Mapping[Axis, Affine]) -> Affine:
         return values[atom] if atom in values else Affine({atom: 1})
     inner, by = atom.inner.substituted(values), atom.by if isinstance(atom, Product) else atom.divisor
     number = values[by].const if isinstance(by, Parameter) and by in values else _size_of(by)
+    if isinstance(atom, Product) and isinstance(number, Size):  # With no new parameter, which nothing would work out.
+        products = Affine({Product(Affine({own: 1}), atom.by): n for own, n in inner.terms.items()})
+        return products + Affine({atom.by: 1}) * inner.const
     if isinstance(atom, Product):
         return inner * number
     return inner.divided(number if isinstance(number, Size) else max(number, 1))[isinstance(atom, Remainder)]

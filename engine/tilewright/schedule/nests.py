@@ -26,7 +26,7 @@ from tilewright.schedule.stage import (
     digits_of,
 )
 from tilewright.schedule.state import Body, State, bodies
-from tilewright.tensor import Axis, Load, Scan, Scatter, Size, bounds_of, least_of, room_for
+from tilewright.tensor import Axis, Load, Scan, Scatter, Size, bounds_of, greatest_of, least_of, room_for
 
 _MOST_COPIES = 1024
 """Unrolling stops here, however it was asked for: beyond it, compiling takes minutes."""
@@ -211,11 +211,10 @@ def _overhangs(index: Affine, extent: int) -> bool:
 def _undivided(guard: Affine, static: Set[Axis]) -> Affine:
     """`a + x // d >= 0` as `a*d + x >= 0`, which can be decided for each copy of an unrolled loop in `x`."""
     for atom, sign in guard.terms.items():
-        if not (isinstance(atom, Quotient) and isinstance(atom.divisor, int)):
-            continue
-        if abs(sign) == 1 and not static.isdisjoint(atom.inner.axes):
-            rest = (guard - Affine({atom: sign})) * atom.divisor
-            return _undivided(rest + atom.inner if sign > 0 else rest - atom.inner + (atom.divisor - 1), static)
+        if isinstance(atom, Quotient) and abs(sign) == 1 and not static.isdisjoint(atom.inner.axes):
+            by = atom.divisor if isinstance(atom.divisor, int) else greatest_of(atom.divisor.size, 1)
+            rest = (guard - Affine({atom: sign})) * by
+            return _undivided(rest + atom.inner if sign > 0 else rest + below(atom.inner, by), static)
     return guard
 
 

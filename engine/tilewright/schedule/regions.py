@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence, Set
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from tilewright.schedule.affine import Affine
@@ -136,15 +137,33 @@ def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
         else:
             depth.update({part: (*depth[relation.whole], place) for place, part in enumerate(relation.parts)})
     alignments = {alignment.axis: alignment for alignment in stage.alignments}
-    strides, starts, size = [0] * stage.tensor.rank, [], 1
-    for span in sorted(spans, key=lambda span: depth[span.loop], reverse=True):
+    strides, size, unit = [0] * stage.tensor.rank, 1, 1
+    runs: list[list[tuple[int, int]]] = []
+    inner: Span | None = None
+    spans = sorted(spans, key=lambda span: depth[span.loop], reverse=True)
+    for span in spans:
         alignment = alignments.get(stage.tensor.axes[span.dimensions[-1]].name)
+        # Rows that the stage runs through in one loop follow each other, so that no address needs a division.
+        follows = inner and alignment is None and isinstance(inner.length, Size) and _are_fused(stage, span, inner)
         if alignment is not None:
             size += (alignment.offset - size) % alignment.factor
+        if not follows:
+            unit = size
+            runs.append([])
         for place, dimension in enumerate(span.dimensions):
-            strides[dimension] = size * _steady(span.sizes[place + 1 :])
-        starts.append((span.start, -size))
+            strides[dimension] = unit * _steady(span.sizes[place + 1 :])
+        runs[-1][:0] = zip(span.dimensions, span.sizes, strict=True)
         is_crowded = isinstance(span.length, Size) and size == 1 and span.extent % _CROWDED == 0
-        size *= span.extent + _SPACING * is_crowded
-    dense = tuple(run for span in spans for run in _dense(span.dimensions, span.sizes))
-    return Storage(size, tuple(strides), Affine.sum(starts), dense=dense)
+        size, unit, inner = size * (span.extent + _SPACING * is_crowded), unit * _steady(span.sizes), span
+    storage = Storage(
+        size, tuple(strides), Affine(), dense=tuple(x for run in runs for x in _dense(*zip(*run, strict=True)))
+    )
+    starts = {span.dimensions[-1]: span.start for span in spans}
+    if not storage.dense:
+        return storage._replace(origin=Affine.sum((start, -strides[d]) for d, start in starts.items()))
+    return storage._replace(origin=storage.offset([starts.get(d) for d in range(len(strides))]) * -1)
+
+
+def _are_fused(stage: Stage, outer: Span, inner: Span) -> bool:
+    fusions = (relation.parts for relation in stage.relations if isinstance(relation, Fusion))
+    return any((outer.loop, inner.loop) in pairwise(parts) for parts in fusions)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.engine.kernels import run_kernel
+from tests.engine.kernels import call_fenced, run_built
+from tilewright.codegen.kernel import build_kernel
 from tilewright.graph import GraphBuilder, holder_of
 from tilewright.graph.operators import Sliding, convolve, matmul
 from tilewright.graph.operators.windows import Window, max_pool
@@ -82,9 +83,10 @@ def test_a_variant_is_right_at_every_size(name):
     space._variants = (name,)
     schedule = space.realise({}).schedule
     assert schedule.variant == name
+    kernel = build_kernel(workload, schedule, host_target(), "kernel")
     for sizes in choices:
         inputs = arguments(*sizes)
-        (expected,), (found,) = evaluate(workload.dag, inputs), run_kernel(workload, schedule, inputs)
+        (expected,), (found,) = evaluate(workload.dag, inputs), run_built(kernel, inputs, call_fenced)
         np.testing.assert_allclose(found, expected, rtol=0, atol=2e-4 * expected.dtype.kind.count("f"))
 
 

@@ -2,12 +2,13 @@
 
 import functools
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TypeVar
 
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.writer import Value, constant, element_type, vector_type
-from tilewright.lowering.ir import SUMS, Buffer, For, Read
+from tilewright.lowering.ir import SUMS, Buffer, For, Read, may_fail
 from tilewright.schedule import Affine
 from tilewright.targets import Target
 from tilewright.tensor import DType
@@ -40,6 +41,9 @@ class Memory:
         buffer, lanes = read.buffer, self.indices.lanes
         starts, numbers = self._places(read, dynamic)
         if mask is not None and mask.lanes and mask.known is None:
+            if len(starts) == len(numbers) == 1:  # All lanes share one element, which would be gathered for each.
+                gate = self.writer.call("i1", 0, f"llvm.vector.reduce.or.{mask.suffix}", mask)
+                return self._run(buffer, starts[0], numbers[0], 0, gate if may_fail(read) else None)
             return self._masked_load(buffer, starts, numbers, mask)
         if len(starts) == len(numbers) == 1:
             return self._run(buffer, starts[0], numbers[0], 0, None if mask is None or mask.lanes else mask)
@@ -143,6 +147,13 @@ class Memory:
         """Before a running loop. Whether its addresses will do without its index."""
         self._reached.clear()
         return False
+
+    @contextmanager
+    def seldom(self) -> Iterator[None]:
+        """As the writer's."""
+        with self.writer.seldom():
+            yield
+        self._reached.clear()
 
     def forget_loads(self) -> None:
         """After a call that may have stored anywhere."""

@@ -166,7 +166,14 @@ class Body:
                 if inner.otherwise != branch.otherwise:
                     break
                 condition, then = self.expressions.both(condition, self.indices.holds(inner.condition)), inner.then
-            self.writer.branch(condition, *(partial(self.write, side, mask) for side in (then, branch.otherwise)))
+            sides = {True: then, False: branch.otherwise}.items()
+            usually = branch.usually
+            first, second = (partial(self.write if usually in (None, x) else self._seldom, y, mask) for x, y in sides)
+            self.writer.branch(condition, first, second, usually)
+
+    def _seldom(self, block: Block, mask: Value | None) -> None:
+        with self.memory.seldom():
+            self.write(block, mask)
 
     def _last_vectors(self, block: Block, mask: Value) -> None:
         """Those that a size may cut short. Masked stores are slow, and at most one vector of a row needs one."""
@@ -176,7 +183,7 @@ class Body:
         every_lane, some_lane = (
             self.writer.call("i1", 0, f"llvm.vector.reduce.{x}.{mask.suffix}", mask) for x in ("and", "or")
         )
-        partly = partial(self.writer.branch, some_lane, partial(self.write, block, mask))
+        partly = partial(self.writer.branch, some_lane, partial(self._seldom, block, mask))
         self.writer.branch(every_lane, partial(self.write, block), partly)
 
     def _for(self, loop: For) -> None:

@@ -4,7 +4,8 @@ Left to itself, LLVM gives every access of every loop a counter, and starts neig
 can hold neither.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.memory import Memory
@@ -36,6 +37,11 @@ class WalkingMemory(Memory):
         inner = any(not x.annotation.is_static for x in every(For, loop.body))
         self._innermost, self._anchors = None if inner else (loop.var, loop.start), {}
         return not inner
+
+    @contextmanager
+    def seldom(self) -> Iterator[None]:
+        """A pointer that walks must start before its loop, wherever it is used."""
+        yield
 
     def _start(self, read: Read, base: Affine, numbers: Sequence[int]) -> tuple[Value, int]:
         buffer, (axis, first) = read.buffer, self._innermost or (None, 0)

@@ -13,6 +13,11 @@ from typing import NamedTuple
 
 from tilewright.tensor import DType
 
+_WEIGHTS = {
+    None: "",
+    True: ', !prof !{!"branch_weights", i32 8, i32 1}',
+    False: ', !prof !{!"branch_weights", i32 1, i32 8}',
+}
 _FLOATS = {DType.FLOAT32: "float", DType.FLOAT64: "double"}
 
 
@@ -90,6 +95,8 @@ class Writer:
         self._allocas: list[str] = []
         self._numbers = itertools.count()
         self._spread: dict[Value, Value] = {}
+        self._floor = 0
+        """The scope above which nothing is hoisted."""
 
     def finish(self, heading: str) -> None:
         lines = [f"{heading} {{", "entry:", *self._allocas, *self._scopes[0].lines, "}"]
@@ -100,7 +107,17 @@ class Writer:
         depth = 0
         for operand in operands:
             depth = operand.depth if operand.depth > depth else depth
+        if depth < self._floor:
+            return self._scopes[depth].values.get(text) or self._write(self._floor, element, lanes, text, text)
         return self._write(depth, element, lanes, text, text)
+
+    @contextmanager
+    def seldom(self) -> Iterator[None]:
+        """What is written in this scope seldom runs, so none of it is hoisted to where it always would."""
+        outer = self._floor, dict(self._spread)
+        self._floor = len(self._scopes) - 1
+        yield
+        self._floor, self._spread = outer
 
     def here(self, element: str, lanes: int, text: str, version: object = None) -> Value:
         """An instruction that stays in place. It is shared only with an equal one of the same `version`."""
@@ -231,11 +248,17 @@ class Writer:
         fresh = Value(f"%v{next(self._numbers)}", first.element, depth=depth)
         return self._scopes[depth].carried.setdefault((first, step), fresh)
 
-    def branch(self, condition: Value, then: Callable[[], None], otherwise: Callable[[], None] = lambda: None) -> None:
+    def branch(
+        self,
+        condition: Value,
+        then: Callable[[], None],
+        otherwise: Callable[[], None] = lambda: None,
+        usually: bool | None = None,
+    ) -> None:
         """What each function writes runs in its case."""
         outer, after = self._scopes[-1], self._label("after")
         labels = self._label("then"), self._label("else")
-        lines = [f"  br {condition.typed}, label %{labels[0]}, label %{labels[1]}"]
+        lines = [f"  br {condition.typed}, label %{labels[0]}, label %{labels[1]}{_WEIGHTS[usually]}"]
         for label, write in zip(labels, (then, otherwise), strict=True):
             self._scopes.append(_Scope(label))
             write()
