@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from tilewright.api.describing import scaling_around, weight_behind
 from tilewright.api.fates import Fates
+from tilewright.api.sizes import size_rows
 from tilewright.graph.kernels import Kernel
 from tilewright.importers.description import Description, Port, Scaling
 from tilewright.importers.statistics import Statistics
@@ -106,10 +107,18 @@ class Facts:
             "Model": summary,
             "Inputs": self._ports((Port("input", k) for k in description.inputs), upstream=False),
             "Outputs": self._ports((Port("output", k) for k in description.outputs), upstream=True),
+            "Sizes": list(self._sizes()),
             "Opsets" if description.format == "ONNX" else "Operator versions": _plain(description.opsets),
             "Metadata": _plain(description.metadata),
             "Operators": [Fact(f"{n:,} ×", op, link=Subject("node", firsts[op])) for op, n in counts.most_common()],
         }
+
+    def _sizes(self) -> Iterator[Fact]:
+        if self.fates:
+            for row in size_rows(self.fates.graph):
+                origin = "from the data" if row.from_data else f"typically {row.typical}"
+                yield Fact(row.name, f"{row.least}..{row.most}", origin)
+            yield from (Fact("Needs", text) for text in dict.fromkeys(x.text for x in self.fates.graph.conditions))
 
     def _refused(self) -> Iterator[Fact]:
         description = self.description

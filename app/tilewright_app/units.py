@@ -1,7 +1,8 @@
 """Figures as people read them."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
+
+from tilewright.tensor.printing import shape_text as shape_text
 
 _MOVEMENTS = {"reshape", "transpose", "flatten", "squeeze", "unsqueeze", "expand_dims", "cast", "identity"}
 _LONGEST_LABEL = 24
@@ -41,12 +42,6 @@ def figure(value: float) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.0995 else f"{share:.0%}"
-
-
-def shape_text(shape: Sequence[int | str | range]) -> str:
-    """A formula among several dimensions is in brackets."""
-    words = [f"{x[0]}..{x[-1]}" if isinstance(x, range) else str(x) for x in shape]
-    return "×".join(f"({x})" if " " in x and len(words) > 1 else x for x in words) or "scalar"
 
 
 def brief_label(label: str) -> str:

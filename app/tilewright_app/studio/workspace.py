@@ -10,6 +10,7 @@ from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 
 from tilewright.api.advice import Finding
 from tilewright.api.options import Machine
+from tilewright.api.proposals import needs_bound
 from tilewright.api.sources import declared_inputs
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.importers.shapes import DeclaredInput, MissingShapes
@@ -20,7 +21,8 @@ from tilewright_app.studio.controls import Controls
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.dialogs.profile import ProfileDialog
-from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog, ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
+from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog
 from tilewright_app.studio.docks import Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
@@ -275,14 +277,11 @@ class Workspace(QWidget):
         self.fill_kernel_menu(menu)
         menu.popup(at)
 
-    def _ask_for_shapes(self) -> None:
+    def _ask_for_shapes(self, *, for_a_bound: bool = False) -> None:
         def ask(inputs: list[DeclaredInput]) -> None:
-            if dynamic := [
-                item
-                for item in inputs
-                if any(isinstance(d, str) for d in item.dimensions or ()) or item.dimensions is None
-            ]:
-                ShapesDialog(self, self.document, dynamic).open()
+            dynamic = [x for x in inputs if x.dimensions is None or any(isinstance(d, str) for d in x.dimensions)]
+            if dynamic or for_a_bound or source.max_sizes or (self.document.graph and self.document.graph.bounded):
+                ShapesDialog(self, self.document, dynamic, needs_bound=for_a_bound).open()
             else:
                 self.notice.tell("This model's file fixes the shapes of all its inputs.")
 
@@ -335,12 +334,16 @@ class Workspace(QWidget):
             self._show_file()
         if isinstance(event.error, MissingShapes):
             message = f"{self.document.source.path.name} leaves some of its inputs' sizes open."
+            self.notice.tell(message, self._ways_out(event))
             ShapesDialog(self, self.document, event.error.inputs).open()
-        self.notice.warn(message, self._ways_out(event))
+        else:
+            self.notice.warn(message, self._ways_out(event))
 
     def _ways_out(self, event: events.Failed) -> dict[str, Callable[[], object]]:
         document, source = self.document, self.document.source
         ways: dict[str, Callable[[], object]] = {}
+        if needs_bound(event.error):
+            ways["Give a bound…"] = partial(self._ask_for_shapes, for_a_bound=True)
         match event.error, event.command:
             case MissingShapes(inputs=inputs), _:
                 return {"Give shapes…": lambda: ShapesDialog(self, document, inputs).open()}
@@ -366,7 +369,7 @@ class Workspace(QWidget):
                 ways["Go back"] = partial(document.open, *document.last_good)
             elif document.graph and document.machine != Machine():
                 ways["Use this computer"] = partial(document.open, machine=Machine())
-            elif source.shapes:
+            if source.shapes and (source.has_ranges or not {"Go back", "Use this computer"} & ways.keys()):
                 ways["Change shapes…"] = self._ask_for_shapes
             ways |= {"Try again": document.open, "Open another…": self.open_asked.emit}
         return ways

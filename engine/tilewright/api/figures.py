@@ -16,6 +16,7 @@ from tilewright.records.entries import Key
 from tilewright.schedule import Schedule
 from tilewright.targets import Target
 from tilewright.tensor import Workload
+from tilewright.tensor.printing import shape_text
 from tilewright.tuning.roofline import floor, least_flops
 from tilewright.variants.variant import DIRECT
 
@@ -124,7 +125,7 @@ def figures_of(
         rows[workload.hash] = KernelFigures(
             workload=workload,
             label=subject.label or "Layout change",
-            shape=", ".join("×".join(map(str, output.shape)) or "scalar" for output in results),
+            shape=", ".join(shape_text(output.shape) for output in results),
             kernels=tuple(names[workload]),
             flops=dag.flops,
             arithmetic=arithmetic,

@@ -5,9 +5,10 @@ and loops that a schedule makes. Nothing here changes a name that steps use.
 """
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -18,7 +19,8 @@ from tilewright.schedule import Line, Schedule, State, lines
 from tilewright.schedule.nests import nests
 from tilewright.schedule.printing import without_single_loops
 from tilewright.schedule.stage import Division, Role, Stage
-from tilewright.tensor import Axis, Dag, Tensor, Workload, axes_in, producers
+from tilewright.tensor import Axis, Dag, Shape, Size, Symbol, Tensor, Workload, axes_in, producers, size_at
+from tilewright.tensor.printing import shape_text
 from tilewright.variants.variant import variant
 
 _PARTIAL = "partial result"
@@ -86,9 +88,29 @@ class Legend:
     def note(self, line: Line) -> str:
         """What to write beside a loop or a statement."""
         if line.loop is None:
-            return self.source(line.stage)
+            named = [f"{x} is {size}" for x, size in self.sizes.items() if re.search(rf"\b{x}\b", line.text)]
+            return "; ".join(filter(None, [self.source(line.stage), *named]))
         word, pace = self.loop(line.stage, line.loop), self.pace(line.stage, line.loop)
-        return f"{word}, by {pace}" if word and pace > 1 and line.extent != 1 else word
+        word = f"{word}, by {pace}" if word and pace > 1 and line.extent != 1 else word
+        return ", ".join(filter(None, [word, self._end(line.stage, line.loop) * (line.extent != 1)]))
+
+    @cached_property
+    def sizes(self) -> dict[Symbol, int]:
+        """The model's own for each of the kernel's sizes that vary."""
+        held = ((stage.tensor.symbol, self.origins.get(stage.name)) for stage in self.state.stages)
+        return {x: Size.of(replace(x, name=own.part.partition(":")[2])) for x, own in held if x and own}
+
+    def shape(self, stage: str) -> Shape:
+        """With the model's names for sizes that vary."""
+        return tuple(size_at(extent, self.sizes) for extent in self.state[stage].tensor.shape)
+
+    def _end(self, stage: str, loop: str) -> str:
+        """Where the outermost loop over a size that varies stops. Its extent is for the greatest."""
+        own = self.state[stage]
+        axes = {axis.name: axis.length for axis in (*own.tensor.axes, *own.tensor.reduce_axes)}
+        outermost = [name for name in axes if next((x.name for x in own.loops if name in x.axes), None) == loop]
+        ends = [size_at(axes[name], self.sizes) for name in outermost if isinstance(axes[name], Size)]
+        return f"up to {shape_text(ends)}" if ends else ""
 
     def part(self, stage: str) -> str:
         """What the stage is to its node, and what a step has made of it."""

@@ -98,3 +98,15 @@ def _text(node: Expr, children: Sequence[tuple[str, int]], describe: Describe | 
         case Op(code, _, dtype):
             return f"{dtype if code is Opcode.CAST else code}({', '.join(words)})", _TIGHTEST
     return (describe(node, words) if describe else repr(node)), _TIGHTEST
+
+
+def shape_text(shape: Sequence[int | str | range]) -> str:
+    """For people. A formula among several dimensions is in brackets."""
+
+    def word(extent: int | str | range) -> str:
+        if isinstance(extent, range):
+            return f"{extent[0]}..{extent[-1]}"
+        is_formula = not isinstance(extent, str) and not str(extent).replace("_", "").isalnum()
+        return f"({extent})" if is_formula and len(shape) > 1 else str(extent)
+
+    return "×".join(map(word, shape)) or "scalar"

@@ -16,7 +16,7 @@ from tests.processes import PATIENCE
 from tilewright.api.options import Machine
 from tilewright.records.database import Records
 from tilewright_app.studio.dialogs.export import ExportDialog
-from tilewright_app.studio.dialogs.source import ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_app.studio.main import start
 
 LEFT = Qt.MouseButton.LeftButton

@@ -10,7 +10,7 @@ from tests.app.studio.models import write_inputs, write_quantised
 from tilewright.records.database import Records
 from tilewright.schedule import Schedule
 from tilewright_app.studio.dialogs.profile import ProfileDialog
-from tilewright_app.studio.dialogs.source import ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 
 needs_qemu = pytest.mark.skipif(not shutil.which("qemu-system-arm"), reason="needs qemu-system-arm")
 

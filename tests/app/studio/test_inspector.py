@@ -14,7 +14,7 @@ from tests.app.studio.models import HOSTILE
 from tests.engine.importers.onnx.models import parsed
 from tests.engine.importers.tflite.files import Net, Op, Slot, constant, describe, pack
 from tilewright.importers import statistics
-from tilewright_app.studio.dialogs.source import ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 
 FOLDED = """(float[2, 3] x) => (float[2, 3] y) <float[3] w = {1, 2, 4}> {
     twice = Add(w, w)

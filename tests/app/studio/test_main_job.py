@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 from tests.app.studio.driver import CONTROL, click, pause, type_into, wait_until
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright_app.studio.dialogs.export import ExportDialog
-from tilewright_app.studio.dialogs.source import ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_resources.loader import Library
 
 

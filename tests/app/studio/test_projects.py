@@ -22,7 +22,7 @@ from tests.small_models import write_dense
 from tilewright.service.commands import PinBuffer
 from tilewright.targets import Pool, load_target
 from tilewright_app.studio.dialogs.export import ExportDialog
-from tilewright_app.studio.dialogs.source import ShapesDialog
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 
 SHIFTED = CONTROL | Qt.KeyboardModifier.ShiftModifier
 

@@ -1,74 +1,17 @@
-"""Questions about how a model is read: its shapes, where to cut it, and custom rules for its stages."""
+"""Questions about how a model is read: where to cut it, and custom rules for its stages."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QComboBox, QCompleter, QLineEdit, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QComboBox, QCompleter, QPlainTextEdit, QWidget
 
 from tilewright.api.sources import tensor_names
 from tilewright.api.suggestions import rule_names
-from tilewright.errors import UserError
-from tilewright.importers.shapes import UNNAMED, DeclaredInput, fixed_shapes, proposed_shapes
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.document import Document
-from tilewright_app.studio.widgets.controls import label, row, search_field
-
-
-class ShapesDialog(Form):
-    """A named dimension that is typed once is filled in wherever that name appears."""
-
-    def __init__(self, parent: QWidget, document: Document, inputs: Sequence[DeclaredInput]) -> None:
-        introduction = (
-            "This model leaves some sizes open. Tilewright compiles for fixed shapes: give those you will use."
-        )
-        super().__init__(parent, f"Shapes of {document.source.path.name}", introduction, "Open")
-        self._document, self._inputs = document, inputs
-        self.shapes: dict[str, QLineEdit] = {}
-        self._typed: dict[str, tuple[int, ...]] = {}
-        """In the order of their last edits."""
-        usual = proposed_shapes(inputs, {}) | dict(document.source.shapes)
-        for item in inputs:
-            field = QLineEdit("x".join(map(str, usual[item.name])), placeholderText="1x128")
-            field.setAccessibleName(item.name)
-            field.textEdited.connect(partial(self._spread, item))
-            self.shapes[item.name] = field
-            self.fields.addRow(label(item.name), row(field, label(f"{item.dtype} {item.describe()}", "muted")))
-        if inputs:
-            self.shapes[inputs[0].name].setFocus()
-
-    def _spread(self, edited: DeclaredInput, text: str) -> None:
-        """The sizes that depend on those that were typed follow them. The others stay."""
-        shape = _shape(text)
-        if shape is None or len(shape) != len(edited.dimensions or shape):
-            return
-        before = proposed_shapes(self._inputs, self._typed)
-        self._typed.pop(edited.name, None)
-        self._typed[edited.name] = shape
-        for name, after in proposed_shapes(self._inputs, self._typed).items():
-            shown = _shape(self.shapes[name].text()) or ()
-            if name != edited.name and len(shown) == len(after):
-                named = next(item.dimensions for item in self._inputs if item.name == name) or shown
-                sizes = zip(named, shown, before[name], after, strict=True)
-                follows = set(edited.dimensions or ()) - {UNNAMED}
-                kept = (new if new != old or d in follows else own for d, own, old, new in sizes)
-                self.shapes[name].setText("x".join(map(str, kept)))
-
-    def submit(self) -> None:
-        given = {}
-        for name, field in self.shapes.items():
-            if (shape := _shape(field.text())) is None:
-                raise UserError(f"'{field.text()}' is not a shape for {name}; write whole numbers, as in 1x128")
-            given[name] = shape
-        source = self._document.source
-        self._document.open(replace(source, shapes={**source.shapes, **fixed_shapes(self._inputs, given)}))
-
-
-def _shape(text: str) -> tuple[int, ...] | None:
-    sizes = re.split(r"[\sx×,*]+", text.strip(" ()[]").lower())
-    return tuple(map(int, sizes)) if all(size.isdecimal() and len(size) < 19 for size in sizes) else None
+from tilewright_app.studio.widgets.controls import label, search_field
 
 
 class CutDialog(Form):

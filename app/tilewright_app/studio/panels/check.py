@@ -3,7 +3,8 @@
 from functools import partial
 from pathlib import Path
 
-from tilewright.api.comparison import Comparison, Difference
+from tilewright.api.comparison import Comparison, Difference, SizeVerdict
+from tilewright.api.sizes import sizes_text
 from tilewright.service import commands, events
 from tilewright_app.studio.dialogs.files import ask_to_open
 from tilewright_app.studio.document import Document
@@ -47,6 +48,14 @@ class CheckPanel(Panel):
             ),
         ]
         self.table = Table("Differences", columns, lambda d: d.node)
+        over_range: list[Column[SizeVerdict]] = [
+            Column("Sizes", lambda row: sizes_text(row.sizes), whole=True),
+            Column("Error", lambda row: row.error, lambda error: f"{error:.1e}" if error else "0"),
+            Column(
+                "Result", _result, tint=lambda row: "" if row.remark and row.agrees else "good" if row.agrees else "bad"
+            ),
+        ]
+        self.sizes = Table("Outputs across the range", over_range, lambda row: sizes_text(row.sizes))
         self.verdict = label(wrap=True)
         self.verdict.setMargin(8)
         self.random = button("Check on random inputs", partial(self.check, None))
@@ -55,7 +64,9 @@ class CheckPanel(Panel):
         )
         for widget in (self.random, self.own, Line()):
             self.tools.addWidget(widget)
-        self.set_body(holding(column(self.verdict, self.table, spacing=0)), self.random, {"differences": self.table})
+        self.set_body(
+            holding(column(self.verdict, self.sizes, self.table, spacing=0)), self.random, {"differences": self.table}
+        )
         self.table.picked.connect(lambda difference: document.select_node(difference.node))
         self.watch(lambda: self.table.choose(document.selection.node), document.selection_changed)
         document.opening.connect(partial(self.show_placeholder, INVITATION))
@@ -77,5 +88,13 @@ class CheckPanel(Panel):
             self.show_body()
             self.verdict.setText(self.comparison.verdict)
             self.table.set_rows(self.comparison.nodes or self.comparison.outputs)
+            self.sizes.set_rows(self.comparison.over_range)
+            self.sizes.setVisible(bool(self.comparison.over_range))
             if first := self.comparison.first:
                 self.document.select_node(first.node)
+
+
+def _result(row: SizeVerdict) -> str:
+    if row.remark:
+        return f"{'not compared' if row.agrees else '✗ fails'}: {row.remark}"
+    return "✓ agrees" if row.agrees else "✗ differs"

@@ -84,7 +84,7 @@ def stage_diagram(legend: Legend) -> Diagram:
             "box",
             stage.name,
             " · ".join(_placement(state, stage)),
-            f"{stage.tensor.dtype} {shape_text(stage.tensor.shape)}",
+            f"{stage.tensor.dtype} {shape_text(legend.shape(stage.name))}",
             (Chip(stage_title(legend, stage.name)),),
         )
         for stage in state.stages
@@ -119,7 +119,7 @@ def _definition(legend: Legend, stage: Stage) -> Iterator[str]:
         brief_name(legend.part(stage.name)) if stage.is_placeholder else with_brief_names(legend.source(stage.name))
     )
     facts = [" ".join(source.splitlines())] if source else []
-    facts += [f"{tensor.dtype} {shape_text(tensor.shape)}", size(tensor.bytes), *_placement(state, stage)]
+    facts += [f"{tensor.dtype} {shape_text(legend.shape(stage.name))}", size(tensor.bytes), *_placement(state, stage)]
     facts += [f"layout {tensor.storage}"] * (not tensor.storage.is_plain) + [f"rule {tensor.rule}"] * bool(tensor.rule)
     if stage.is_placeholder:
         yield f"{stage.name}  # {', '.join(filter(None, [*facts, axes]))}"

@@ -8,6 +8,8 @@ from PySide6.QtWidgets import QCheckBox, QFrame, QLineEdit
 
 from tilewright.api.footprint import Usage
 from tilewright.api.overview import Overview
+from tilewright.api.race import SizeTimings
+from tilewright.api.sizes import sizes_note, sizes_text
 from tilewright_app import verdicts
 from tilewright_app.studio.panels.panel import Panel
 from tilewright_app.studio.surveying import Surveying
@@ -24,6 +26,7 @@ from tilewright_app.studio.widgets.controls import (
     scrolling,
     set_role,
 )
+from tilewright_app.studio.widgets.plot import Plot
 from tilewright_app.units import counted, percent, size
 from tilewright_app.verdicts import Verdict
 
@@ -91,6 +94,9 @@ class OverviewPanel(Panel):
         self.install = holding(row(self.command, self.copy))
         self.outputs, self.flash, self.ram = Card("Outputs, on random inputs"), Card("Library"), Card("RAM")
         self.layers_title, self.layers = label(role="muted"), Stack("Time by kind of layer", 12)
+        self.plot = Plot("Latency against size", "{:,.0f}".format, self.document.brief_time, logarithmic=True)
+        self.plot.setMinimumHeight(230)
+        self.plot.hide()
         self.reason = label(wrap=True)
         self.step = button("", self._take_step, primary=True)
         self.limits = button("Set the limits…", self.limits_asked.emit)
@@ -108,7 +114,7 @@ class OverviewPanel(Panel):
                 layout.setStretch(number, share)
         self.tools.insertWidget(self.tools.actions()[1], self.limits)
         self._limits_place = self.tools.actions()[1]
-        layout = column(top, cards, column(self.layers_title, self.layers, spacing=5), None, spacing=16)
+        layout = column(top, cards, self.plot, column(self.layers_title, self.layers, spacing=5), None, spacing=16)
         layout.setContentsMargins(18, 8, 18, 10)
         self.sheet = holding(layout)
         self.set_body(scrolling(self.sheet), self.again, {"overview": self.sheet})
@@ -141,6 +147,7 @@ class OverviewPanel(Panel):
         self.flash.name.setText(f"Flash{file}" if is_bare else "Library")
         self.flash.show_usage(footprint.flash)
         self.ram.show_usage(footprint.ram)
+        self._draw_range(overview)
         self._draw_layers(overview)
         self.reason.setText(overview.next_step.reason)
         self.step.setText(STEPS[overview.next_step.action])
@@ -160,6 +167,8 @@ class OverviewPanel(Panel):
         elif overview.basis != "library" and not (overview.obstacle or overview.no_rival):
             then = "It is being timed" if self.surveying.is_measuring else "Press Measure to time it"
             detail += f" {then} beside {overview.rival}."
+        if self.document.graph:
+            detail = f"{detail} {sizes_note(self.document.graph)}".strip()
         self.headline.setText(verdict.title)
         set_role(self.headline, verdict.tone or ("" if overview.basis != "estimate" else "muted"))
         self.detail.setText(detail + f" This command adds {overview.rival}:" * bool(overview.install))
@@ -169,6 +178,32 @@ class OverviewPanel(Panel):
         self.command.setText(overview.install)
         self.command.setCursorPosition(0)
         self.install.setVisible(bool(overview.install))
+
+    def _draw_range(self, overview: Overview) -> None:
+        points, time = [point for point in overview.over_range if point.ours and point.extent], self.document.time
+        self.plot.setVisible(bool(points))
+        self.plot.erase("")
+        if not points:
+            return
+
+        def describe(point: SizeTimings) -> str:
+            theirs = f"\n{overview.rival}: {time(point.theirs)}" if point.theirs else ""
+            return plain_tip(f"{sizes_text(point.sizes)}\nTilewright: {time(point.ours or 0)}{theirs}")
+
+        points.sort(key=lambda point: point.extent)
+        title = f"Latency against {' × '.join(points[0].sizes)}"
+        self.plot.title.say(title + f": Tilewright in colour, {overview.rival} in grey" * bool(points[0].theirs))
+        for name, colour in (("theirs", colours().muted), ("ours", colours().accent)):
+            if timed := [point for point in points if getattr(point, name)]:
+                places = [(point.extent, getattr(point, name)) for point in timed]
+                self.plot.draw_line(f"{name} line", places, colour)
+                self.plot.draw_points(name, places, colour, keys=timed, size=8, describe=describe, solid=True)
+        for number, point in enumerate(points):
+            if point.speedup:
+                place = point.extent, min(point.ours or 0, point.theirs or 0)
+                self.plot.draw_text(f"lead {number}", place, f"{point.speedup:.2f}×", (0.5, -0.1))
+        times = [own for point in points for own in (point.ours, point.theirs) if own]
+        self.plot.set_range((points[0].extent / 1.2, points[-1].extent * 1.2), (min(times) / 2.5, max(times) * 1.2))
 
     def _draw_layers(self, overview: Overview) -> None:
         is_timed = overview.basis == "library" and overview.unit == "seconds"

@@ -1,0 +1,73 @@
+"""Models whose sizes vary, from the dialog that asks for them to the export."""
+
+import numpy as np
+import onnx
+
+from tests.app.studio.driver import click, type_into, wait_until
+from tests.small_models import assert_is_dense_of, dense_input, write_dense
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
+from tilewright_resources.examples.network import Network
+from tilewright_resources.loader import Library
+
+
+def write_encoder(path):
+    """Adds to each token a row of a table of 77 positions."""
+    net = Network("encoder")
+    x, mask = (net.input(name, ("batch", "length", 4)) for name in ("x", "mask"))
+    zero, one = (net.constant(np.array(n)) for n in (0, 1))
+    places = net.node("Range", zero, net.node("Gather", net.node("Shape", x), one), one)
+    rows = net.node("Gather", net.constant(np.arange(77 * 4, dtype="f4").reshape(77, 4)), places)
+    net.node("Mul", net.node("Add", x, rows), mask)
+    onnx.save(net.finish("y", ("batch", "length", 4)), path)
+    return path
+
+
+def texts(fields):
+    return [field.text() for field in fields.values()]
+
+
+def test_the_proposed_ranges_keep_within_the_models_table_and_follow_an_edit(studio, tmp_path):
+    workspace = studio.drop(write_encoder(tmp_path / "encoder.onnx"))
+    dialog = studio.dialog(ShapesDialog)
+    wait_until(lambda: not dialog.status.isVisible())
+    assert (texts(dialog.shapes), texts(dialog.typical)) == (["1..8x1..77x4"] * 2, ["1x77x4"] * 2)
+    type_into(dialog.shapes["x"], "1x2..40x4")
+    type_into(dialog.typical["mask"], "1x41x4")
+    click(dialog.confirm)
+    assert "cannot be typical" in dialog.problem.text()
+    type_into(dialog.typical["mask"], "1x9x4")
+    assert (texts(dialog.shapes), texts(dialog.typical)) == (["1x2..40x4"] * 2, ["1x9x4"] * 2)
+    click(dialog.confirm)
+    studio.settle()
+    assert workspace.document.figures.sizes == {"length": 9}
+    assert any("1×length×4" in card.caption for card in studio.show(workspace.graph).view.scene.cards)
+
+    studio.choose("&Model", "Input shapes…")
+    click((dialog := studio.dialog(ShapesDialog)).fix)
+    click(dialog.confirm)
+    studio.settle()
+    assert workspace.document.graph.values["y"].shape == (1, 9, 4)
+
+
+def test_every_view_works_on_a_model_that_was_opened_as_proposed(studio, tmp_path):
+    workspace = studio.open_with_usual_shapes(write_dense(tmp_path / "dense.onnx", "batch"))
+    assert workspace.document.title == "dense.onnx 1..8×48" and not workspace.notice.isVisible()
+    workspace.document.select_kernel(workspace.document.kernels.kernels[-1].name)
+    for panel in workspace.panels:
+        studio.show(panel)
+    inspection = workspace.editing.inspection
+    assert any("up to batch" in inspection.legend.note(line) for line in inspection.lines)
+
+    click(studio.show(workspace.overview).again)
+    studio.settle()
+    assert workspace.overview.plot.isVisible() and "batch = 1" in workspace.overview.detail.text()
+    for name in ("ours", "theirs"):
+        assert np.round(10 ** workspace.overview.plot.items[name].getData()[0])[[0, -1]].tolist() == [1, 8]
+
+    click(studio.show(workspace.check).random)
+    studio.settle()
+    assert [row.sizes["batch"] for row in workspace.check.sizes.rows if row.agrees][-1] == 8
+
+    studio.export(tmp_path / "out")
+    with Library(tmp_path / "out") as library:
+        assert_is_dense_of(library.model().run([dense_input(5)])["y"], dense_input(5))
