@@ -8,13 +8,13 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from tilewright.api.meanings import Meanings, Placed, joined
 from tilewright.api.ties import Dimension, Ties, Whole, alike
-from tilewright.graph import Graph, Kernel
+from tilewright.graph import Graph, Kernel, holder_of
 from tilewright.schedule import Line, Schedule, State, lines
 from tilewright.schedule.nests import nests
 from tilewright.schedule.printing import without_single_loops
@@ -49,6 +49,8 @@ class Legend:
     origins: Mapping[str, Origin]
     words: Mapping[str, Sequence[str]]
     """For each dimension, and then each reducing axis."""
+    sizes: Mapping[Symbol, int]
+    """The model's own for each of the kernel's sizes that vary."""
 
     @staticmethod
     def of(graph: Graph, kernel: Kernel, schedule: Schedule, state: State) -> "Legend":
@@ -59,7 +61,8 @@ class Legend:
         for stage in state.stages:
             if stage.origin in known:
                 words[stage.name] = _of_stage(state, stage, bases[stage.origin], known[stage.origin].words)
-        return Legend(state, {name: known[state[name].origin].origin for name in words}, words)
+        origins = {name: known[state[name].origin].origin for name in words}
+        return Legend(state, origins, words, _sizes(graph, kernel, state.origin))
 
     def axes(self, stage: str) -> dict[str, str]:
         """The meaning of each of a computed stage's axes that has one, by its name."""
@@ -94,12 +97,6 @@ class Legend:
         word = f"{word}, by {pace}" if word and pace > 1 and line.extent != 1 else word
         return ", ".join(filter(None, [word, self._end(line.stage, line.loop) * (line.extent != 1)]))
 
-    @cached_property
-    def sizes(self) -> dict[Symbol, int]:
-        """The model's own for each of the kernel's sizes that vary."""
-        held = ((stage.tensor.symbol, self.origins.get(stage.name)) for stage in self.state.stages)
-        return {x: Size.of(replace(x, name=own.part.partition(":")[2])) for x, own in held if x and own}
-
     def shape(self, stage: str) -> Shape:
         """With the model's names for sizes that vary."""
         return tuple(size_at(extent, self.sizes) for extent in self.state[stage].tensor.shape)
@@ -110,7 +107,7 @@ class Legend:
         axes = {axis.name: axis.length for axis in (*own.tensor.axes, *own.tensor.reduce_axes)}
         outermost = [name for name in axes if next((x.name for x in own.loops if name in x.axes), None) == loop]
         ends = [size_at(axes[name], self.sizes) for name in outermost if isinstance(axes[name], Size)]
-        return f"up to {shape_text(ends)}" if ends else ""
+        return f"up to {shape_text(ends)}" if ends and own.site is None else ""
 
     def part(self, stage: str) -> str:
         """What the stage is to its node, and what a step has made of it."""
@@ -155,6 +152,15 @@ def explained(legend: Legend, *, with_single: bool = True) -> str:
         else:
             written.append(f"{indent}{line.text}" + f"  # {note}" * bool(note))
     return "\n".join(written)
+
+
+def _sizes(graph: Graph, kernel: Kernel, dag: Dag) -> dict[Symbol, int]:
+    """A variant numbers its sizes anew, but keeps their order."""
+    own = [tensor.symbol for tensor in dag.inputs if tensor.symbol]
+    named = {holder_of(symbol): symbol for symbol in (*graph.given, *graph.bounded)} if own else {}
+    held = [name for name, tensor in zip(kernel.inputs, kernel.workload.dag.inputs, strict=True) if tensor.symbol]
+    pairs = zip(own, held, strict=True) if len(own) == len(held) else ()
+    return {symbol: Size.of(named[name]) for symbol, name in pairs if name in named}
 
 
 def _of_workload(meanings: Meanings, kernel: Kernel) -> dict[str, _Known]:

@@ -2,23 +2,28 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from tests.app.studio.driver import click, type_into, wait_until
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
-from tilewright_resources.examples.network import Network
 from tilewright_resources.loader import Library
 
+ENCODER = """(float[batch, length, 4] x, float[batch, length, 4] mask) => (float[batch, length, 4] y)
+<int64 zero = {0}, int64 one = {1}, int64[2] room = {77, 4}> {
+    table = ConstantOfShape(room)
+    shape = Shape(x)
+    length = Gather(shape, one)
+    places = Range(zero, length, one)
+    rows = Gather(table, places)
+    sum = Add(x, rows)
+    y = Mul(sum, mask)
+}"""
+"""Adds to each token a row of a table of 77 positions."""
 
-def write_encoder(path):
-    """Adds to each token a row of a table of 77 positions."""
-    net = Network("encoder")
-    x, mask = (net.input(name, ("batch", "length", 4)) for name in ("x", "mask"))
-    zero, one = (net.constant(np.array(n)) for n in (0, 1))
-    places = net.node("Range", zero, net.node("Gather", net.node("Shape", x), one), one)
-    rows = net.node("Gather", net.constant(np.arange(77 * 4, dtype="f4").reshape(77, 4)), places)
-    net.node("Mul", net.node("Add", x, rows), mask)
-    onnx.save(net.finish("y", ("batch", "length", 4)), path)
+
+def write(path, text):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> model {text}'), path)
     return path
 
 
@@ -27,7 +32,7 @@ def texts(fields):
 
 
 def test_the_proposed_ranges_keep_within_the_models_table_and_follow_an_edit(studio, tmp_path):
-    workspace = studio.drop(write_encoder(tmp_path / "encoder.onnx"))
+    workspace = studio.drop(write(tmp_path / "encoder.onnx", ENCODER))
     dialog = studio.dialog(ShapesDialog)
     wait_until(lambda: not dialog.status.isVisible())
     assert (texts(dialog.shapes), texts(dialog.typical)) == (["1..8x1..77x4"] * 2, ["1x77x4"] * 2)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.engine.back_ends.gpu.kit import local_target
 from tests.engine.build.models import HOST, floats
 from tests.engine.build.tools import build, run, run_fenced
 from tests.engine.sampled import contents_of
@@ -89,6 +90,12 @@ def test_the_loader_takes_any_size_and_gives_outputs_of_their_own(package):
         assert len(library.model().profile([floats(2, 5), floats(2)])) == len(library.manifest["models"][0]["steps"])
 
 
+def test_a_gpu_library_does_the_same(tmp_path):
+    with Library(exported(tmp_path / "out", [pairs(), counting()], local_target("opencl"))) as library:
+        assert_runs_at_every_size(library)
+    assert "passed" in run(build(tmp_path / "out/selftest.c", tmp_path / "test", tmp_path / "out/libsized.so"))
+
+
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [
@@ -148,7 +155,7 @@ int main(void) {
 """
 
 
-@pytest.mark.parametrize("language", ["c", "c++"])
+@pytest.mark.parametrize("language", ["c", "c++", "portable"])
 def test_a_c_caller_gives_sizes_and_learns_shapes_and_statuses(package, tmp_path, language):
     library, flags = package / "libsized.so", []
     if language == "portable":
