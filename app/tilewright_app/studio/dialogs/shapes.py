@@ -13,7 +13,7 @@ from tilewright.api.options import Source
 from tilewright.api.proposals import USUAL_BOUND, first_proposal, nearest_shape, tried_proposal
 from tilewright.errors import UserError
 from tilewright.importers.shapes import DeclaredInput, Extents, fixed_shapes, proposed_shapes, stated_sizes
-from tilewright.tensor import Shape
+from tilewright.tensor.dtype import Shape
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.widgets.controls import holding, label, scrolling
