@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from tilewright_resources.examples.network import Network
 
@@ -32,3 +33,12 @@ def dense_input(rows=24):
 
 def assert_is_dense_of(y, x):
     np.testing.assert_allclose(y, np.maximum(x.astype(np.float64) @ WEIGHTS, 0), atol=1e-4)
+
+
+COUNTING = "(int64 n) => (int64[m] y) <int64 zero = {0}, int64 one = {1}> { y = Range(zero, n, one) }"
+"""Nothing bounds its output."""
+
+
+def write_text(path, graph):
+    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> model {graph}'), path)
+    return path

@@ -116,6 +116,7 @@ class Model:
         self.inputs: list[dict[str, Any]] = entry["inputs"]
         self.outputs: list[dict[str, Any]] = entry["outputs"]
         self.sizes: dict[str, Any] = entry.get("sizes", {})
+        self._is_random = "random" in entry
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._rooms: dict[int, Any] = {}
         self._library, self._steps = library, entry["steps"]
@@ -127,6 +128,11 @@ class Model:
     def reset(self) -> None:
         """Return a stateful model to its first state."""
         self._call(self._library._function(f"{self.name}_reset"), self._pool_pointers)
+
+    def seed(self, seed: int) -> None:
+        """Start its random numbers again from this seed, if it draws any. A reset sets the seed to 0."""
+        if self._is_random:
+            self._call(self._library._function(f"{self.name}_seed"), self._pool_pointers, ctypes.c_uint64(seed))
 
     def run(self, arrays: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
         return {entry["name"]: array for entry, array in zip(self.outputs, self.run_list(arrays), strict=True)}

@@ -18,6 +18,7 @@ from PySide6.QtWidgets import QApplication
 from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio, wait_until
 from tests.benchmarks.models import FOLDER, model_file
 from tilewright.api.examples import example_path
+from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_app.studio.menus import choose_theme
 
 IMAGES = Path(__file__).parents[2] / "docs" / "images"
@@ -97,6 +98,16 @@ def tour(studio, options):
     click(studio.show(workspace.tradeoff).find_plans)
     take(studio, IMAGES / "trade-off.png", workspace.tradeoff)
     refused(studio)
+    ranges(studio, model_file("minilm", options.folder))
+
+
+def ranges(studio, path):
+    workspace = studio.drop(path)
+    take(studio, IMAGES / "shapes.png", dialog := studio.dialog(ShapesDialog))
+    click(dialog.confirm)
+    studio.settle(600)
+    wait_until(lambda: not workspace.surveying.is_measuring, 600)
+    with_palette(studio.show(workspace.overview).plot.grab().toImage()).save(str(IMAGES / "sizes.png"))
 
 
 def refused(studio):

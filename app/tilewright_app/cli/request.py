@@ -1,7 +1,8 @@
 """From the shared options to open models."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tilewright.api.comparison import random_inputs
 from tilewright.api.examples import model_path
 from tilewright.api.model import OpenModel, open_models
 from tilewright.api.options import Source
+from tilewright.api.proposals import USUAL_BOUND, needs_bound
 from tilewright.api.session import Session
 from tilewright.api.settings import functions_of, machine_of
 from tilewright.api.sources import further_sources
@@ -46,14 +48,25 @@ class Request:
         return [source for own in found for source in own]
 
     @contextmanager
-    def opened(self, *sources: Source, tuning: bool = False) -> Iterator[tuple[list[OpenModel], ProgressBar]]:
+    def opened(
+        self, *sources: Source, tuning: bool = False, samples: Mapping[str, Array] | None = None
+    ) -> Iterator[tuple[list[OpenModel], ProgressBar]]:
         """Only a tuning makes the database."""
         with Session(self.db, create=tuning) as session, ProgressBar() as progress:
-            yield open_models(session, sources, self.machine, tuning=tuning), progress
+            yield open_models(session, sources, self.machine, tuning=tuning, samples=samples), progress
 
     @contextmanager
     def fed(self, model: str, inputs: Path | None) -> Iterator[tuple[OpenModel, list[Array], ProgressBar]]:
-        """The model with its inputs: those of a file, which fix any dynamic shapes, or else random ones."""
+        """The model with its inputs: those of a file, which give any shapes and bounds, or else random ones."""
         source, file = self.one(model), InputFile(inputs) if inputs else None
-        with self.opened(file.shaping(source) if file else source) as ((opened,), progress):
+        source, samples = (file.shaping(source), file.samples(source)) if file else (source, None)
+        with ExitStack() as stack:
+            try:
+                (opened,), progress = stack.enter_context(self.opened(source, samples=samples))
+            except UserError as error:
+                if file or not needs_bound(error):
+                    raise
+                bounded = replace(source, max_sizes={"": USUAL_BOUND, **source.max_sizes})
+                (opened,), progress = stack.enter_context(self.opened(bounded))
+                note(f"A size depends on the data, and has no bound. This is with --max-size {USUAL_BOUND}.")
             yield opened, file.inputs_for(opened.graph) if file else random_inputs(opened.graph), progress

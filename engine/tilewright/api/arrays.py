@@ -47,6 +47,18 @@ class InputFile:
 
         return replace(source, shapes={name: extents(name, x.shape) for name, x in named.items()} | dict(source.shapes))
 
+    def samples(self, source: Source) -> dict[str, Array] | None:
+        """By input, if it holds them all. A wrong type is put right here, and refused when the model runs."""
+        declared = {item.name: item.dtype for item in declared_inputs(source.path, source.signature, self._arrays)}
+        try:
+            given = by_name(self._arrays, [*declared, *(x for x in source.cut_inputs if x not in declared)])
+            return {
+                n: _dense(x, declared[n]).astype(declared[n].numpy, copy=False) if n in declared else x
+                for n, x in given.items()
+            }
+        except (UserError, ValueError, TypeError):
+            return None
+
     def inputs_for(self, graph: Graph) -> list[Array]:
         with self._blamed():
             return inputs_for(graph, self._arrays)

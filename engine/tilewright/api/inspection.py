@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from tilewright.api.legend import Legend
 from tilewright.graph import Graph, Kernel
 from tilewright.schedule import Line, Schedule, Site, State, lines
+from tilewright.schedule.affine import Parameter
 from tilewright.schedule.nests import Nests, nests
 from tilewright.schedule.regions import Indices
 from tilewright.targets import Target
@@ -117,5 +118,5 @@ def _footprint(bound: Nests, name: str, indices: Indices, fixed: Set[Axis], *, w
     if None not in indices:
         # A strided or fused loop touches far less than the box round it.
         moving = frozenset[Axis]().union(*(index.axes for index in indices if index is not None)) - fixed
-        count = min(count, math.prod(axis.extent for axis in moving))
+        count = min(count, math.prod(axis.extent for axis in moving if not isinstance(axis, Parameter)))
     return Footprint(name, tensor.bounds, box, count * sum(dtype.bytes for dtype in tensor.dtypes), written)

@@ -183,7 +183,12 @@ class OpenModel:
 
 
 def open_models(
-    session: Session, sources: Sequence[Source], machine: Machine, *, tuning: bool = False
+    session: Session,
+    sources: Sequence[Source],
+    machine: Machine,
+    *,
+    tuning: bool = False,
+    samples: Mapping[str, Array] | None = None,
 ) -> list[OpenModel]:
     """Unless they are for tuning, they follow the last tuning's device and threads. All faults make one message."""
     # What was opened like this before is likely to be in the cache, and idle workers would only take the cores.
@@ -194,7 +199,7 @@ def open_models(
     graphs, faults = [], []
     for source in sources:
         try:
-            graphs.append(read_graph(source))
+            graphs.append(read_graph(source, samples))
         except UserError as error:
             faults.append(str(error))
     if faults:

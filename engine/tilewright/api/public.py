@@ -136,9 +136,16 @@ class Model(AbstractContextManager["Model"]):
         """The outputs by name, from the library that `export` would write."""
         model = self._open()
         arrays = _arrays(model.graph, {f"arr_{position}": array for position, array in enumerate(positional)} | named)
+        return self._runner().run(arrays)
+
+    def seed(self, seed: int) -> None:
+        """Starts the model's random numbers again from this seed, if it draws any. `reset` sets it to 0."""
+        self._runner().seed(seed)
+
+    def _runner(self) -> Runner | BoardRunner:
         if not self._loaded:
-            self._loaded.append(model.runner())
-        return self._loaded[0].run(arrays)
+            self._loaded.append(self._open().runner())
+        return self._loaded[0]
 
     def check(self, inputs: Mapping[str, ArrayLike] | None = None, *, tolerance: float | None = None) -> Comparison:
         """Compares the compiled model with ONNX Runtime or LiteRT, as `tilewright check` does."""

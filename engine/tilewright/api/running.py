@@ -39,6 +39,10 @@ class Runner:
         with self._calling():
             self._model.reset()
 
+    def seed(self, seed: int) -> None:
+        with self._calling():
+            self._model.seed(seed)
+
     def times(self, inputs: Sequence[Array], seconds: float) -> list[float]:
         with self._calling():
             return times_of(self._model.bind(inputs), seconds)

@@ -1,24 +1,26 @@
 """Reading a model's file: its graph, what it declares, and the further signatures that go into a library with it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from tilewright.api.options import Source
 from tilewright.errors import UserError
 from tilewright.graph import Graph, SizeWishes
 from tilewright.importers.load import declared_inputs, load_graph, signatures_of, tensor_names
+from tilewright.tensor import Array
 
 __all__ = ["declared_inputs", "further_graphs", "further_sources", "read_graph", "signatures_of", "tensor_names"]
 
 
-def read_graph(source: Source) -> Graph:
+def read_graph(source: Source, samples: Mapping[str, Array] | None = None) -> Graph:
+    """`samples` are the inputs of one call, which bound any size that depends on data and has no other bound."""
     return load_graph(
         source.path,
         source.shapes,
         inputs=source.cut_inputs,
         outputs=source.cut_outputs,
         signature=source.signature,
-        wishes=SizeWishes(source.typical, source.max_sizes),
+        wishes=SizeWishes(source.typical, source.max_sizes, samples=samples),
     )
 
 

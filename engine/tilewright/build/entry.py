@@ -48,6 +48,12 @@ def model_functions(layout: MemoryLayout, definitions: Sequence[str]) -> str:
     for number, (program, text) in enumerate(zip(layout.programs, definitions, strict=True)):
         counts = {"inputs": len(program.inputs), "outputs": len(program.outputs), "pools": len(layout.supplied_pools)}
         texts.append(rendered("model.c", name=program.model.name, number=number, programs=text, **counts))
+        if seed := layout.seed_of(program):
+            supplied, owned = ([usage.pool for usage in own] for own in (layout.supplied_pools, layout.owned_pools))
+            pool = f"(void *)pool{owned.index(seed[0])}" if seed[0].is_owned else ""
+            pool = pool or f"pools ? ((void *const *)pools)[{supplied.index(seed[0])}] : NULL"
+            parts = {"name": program.model.name, "pools": "void", "pool": pool, "offset": seed[1]}
+            texts.append(rendered("seed.c", exported="EXPORTED ", **parts))
     return "\n".join(texts)
 
 

@@ -14,6 +14,10 @@ _PROFILE = """
 int32_t {0}_profile(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     double seconds[{1}]);
 """
+_SEED = """
+/* Starts the model's random numbers again from this seed. Each run draws new ones. A reset sets the seed to 0. */
+int32_t {0}_seed(const {0}_pools *pools, uint64_t seed);
+"""
 _RUN_DEVICE = """\
 int32_t {0}_run_device(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     void *stream);
@@ -90,7 +94,8 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
         reset_note="Sets the state pool to the model's first state. Call it before the first run."
         if model["stateful"]
         else "Does nothing, as this model keeps no state.",
-        profile=_PROFILE.format(model["name"], len(model["steps"]) or "") if hosted else "",
+        profile=_PROFILE.format(model["name"], len(model["steps"]) or "") * hosted
+        + _SEED.format(model["name"]) * ("random" in model),
     )
 
 

@@ -89,6 +89,7 @@ def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
         "outputs": tensors(program.outputs, len(graph.outputs)),
         **({"sizes": _sizes(graph)} if graph.given or graph.bounded else {}),
         "stateful": bool(program.states),
+        **({"random": True} if layout.seed_of(program) else {}),
         "steps": [step.name for step in program.steps],
     }
 

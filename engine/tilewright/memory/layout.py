@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from tilewright.graph import RANDOM_STATE
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Nesting, Program, Step
 from tilewright.targets import Pool
@@ -46,6 +47,14 @@ class MemoryLayout:
             return root, offset
         pool, start = self.places[root]
         return pool, start + offset
+
+    def seed_of(self, program: Program) -> tuple[Pool, int] | None:
+        """Where a model that draws random numbers keeps their state."""
+        for datum in (datum for datum in program.states if datum.name == RANDOM_STATE):
+            pool, offset = self.address(datum)
+            assert isinstance(pool, Pool)
+            return pool, offset
+        return None
 
     def needs(self, program: Program, steps: Sequence[Step]) -> dict[Pool | Datum, int]:
         """The caller's tensors and pools that the steps use, each with the alignment that it must have."""

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import tilewright as tw
-from tests.small_models import assert_is_dense_of, dense_input
+from tests.small_models import COUNTING, assert_is_dense_of, dense_input, write_text
 from tilewright.api.flags import FLAGS
 from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright_resources.examples.network import Network
@@ -98,3 +98,29 @@ def test_python_takes_a_range(dynamic):
             assert_is_dense_of(model.run(dense_input(rows))["y"], dense_input(rows))
         with pytest.raises(tw.UserError, match="batch is 101"):
             model.run(dense_input(101))
+
+
+def test_run_and_check_bound_a_size_that_an_export_needs_a_bound_for(tilewright, tmp_path):
+    path, files = write_text(tmp_path / "counting.onnx", COUNTING), (tmp_path / "in.npz", tmp_path / "out.npz")
+    np.savez(files[0], n=np.array(5000))
+    assert "--max-size N" in tilewright.refusal("export", path, "-o", tmp_path / "out")
+    tilewright("run", path, "--inputs", files[0], "--outputs", files[1])
+    np.testing.assert_array_equal(np.load(files[1])["y"], np.arange(5000))
+    assert "--max-size 4096" in tilewright("check", path).stderr
+    assert "passed its bound" in tilewright.refusal(
+        "run", path, "--inputs", files[0], "--outputs", files[1], "--max-size", 9
+    )
+
+
+def test_a_seed_repeats_a_models_random_numbers(tmp_path):
+    text = "(float[64] x) => (float[64] y) { y = RandomUniformLike(x) }"
+    with tw.load(write_text(tmp_path / "noise.onnx", text), threads=1) as model:
+
+        def drawn(seed):
+            model.seed(seed)
+            return [tuple(model.run(np.zeros(64, "f4"))["y"]) for _ in range(2)]
+
+        first, *others = map(drawn, (7, 7 + 2**40, 0))
+        assert drawn(7) == first and len({*first, *others[0], *others[1]}) == 6
+        model.reset()
+        assert tuple(model.run(np.zeros(64, "f4"))["y"]) == others[1][0]

@@ -1,11 +1,9 @@
 """Models whose sizes vary, from the dialog that asks for them to the export."""
 
 import numpy as np
-import onnx
-import onnx.parser
 
 from tests.app.studio.driver import click, type_into, wait_until
-from tests.small_models import assert_is_dense_of, dense_input, write_dense
+from tests.small_models import COUNTING, assert_is_dense_of, dense_input, write_dense, write_text
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_resources.loader import Library
 
@@ -22,17 +20,12 @@ ENCODER = """(float[batch, length, 4] x, float[batch, length, 4] mask) => (float
 """Adds to each token a row of a table of 77 positions."""
 
 
-def write(path, text):
-    onnx.save(onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> model {text}'), path)
-    return path
-
-
 def texts(fields):
     return [field.text() for field in fields.values()]
 
 
 def test_the_proposed_ranges_keep_within_the_models_table_and_follow_an_edit(studio, tmp_path):
-    workspace = studio.drop(write(tmp_path / "encoder.onnx", ENCODER))
+    workspace = studio.drop(write_text(tmp_path / "encoder.onnx", ENCODER))
     dialog = studio.dialog(ShapesDialog)
     wait_until(lambda: not dialog.status.isVisible())
     assert (texts(dialog.shapes), texts(dialog.typical)) == (["1..8x1..77x4"] * 2, ["1x77x4"] * 2)
@@ -76,3 +69,17 @@ def test_every_view_works_on_a_model_that_was_opened_as_proposed(studio, tmp_pat
     studio.export(tmp_path / "out")
     with Library(tmp_path / "out") as library:
         assert_is_dense_of(library.model().run([dense_input(5)])["y"], dense_input(5))
+
+
+def test_a_model_that_needs_a_bound_offers_to_take_one(studio, tmp_path):
+    workspace = studio.drop(write_text(tmp_path / "counting.onnx", COUNTING))
+    studio.settle()
+    click(workspace.notice.buttons["Give a bound…"])
+    dialog = studio.dialog(ShapesDialog)
+    assert dialog.bound.text() == "4096"
+    for text in ("many", "30"):
+        assert dialog.isVisible()
+        type_into(dialog.bound, text)
+        click(dialog.confirm)
+    studio.settle()
+    assert workspace.document.graph.values["y"].largest_shape == (30,) and not workspace.notice.isVisible()

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+from tilewright.api.sizes import brief_shape
 from tilewright.graph.kernels import KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.importers.description import Description
@@ -10,7 +11,7 @@ from tilewright_app.facts import Facts
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram
 from tilewright_app.studio.graph.repeats import find_repeats
 from tilewright_app.studio.names import brief_name, place_name
-from tilewright_app.units import counted, shape_text
+from tilewright_app.units import counted
 
 Step = tuple[Card, Sequence[Hashable], Sequence[Hashable]]
 """A card, the values that it reads, and those that it writes."""
@@ -36,7 +37,9 @@ def kernel_diagram(kernels: KernelGraph, graph: Graph) -> Diagram:
         )
         shapes = _shapes(kernels.graph, kernel.outputs)
         card = Card("box", kernel.name, place_name(kernel.name), shapes, chips, work=kernel.workload.hash)
-        steps.append((card, (*kernel.inputs, kernel.guard or ""), kernel.outputs))
+        # Nearly every kernel reads the sizes, and those edges would hide the model's own.
+        data = [name for name, x in zip(kernel.inputs, kernel.workload.dag.inputs, strict=True) if not x.symbol]
+        steps.append((card, (*data, kernel.guard or ""), kernel.outputs))
     return _connected(kernels.graph, steps, kernels.views)
 
 
@@ -93,7 +96,8 @@ def folded(diagram: Diagram, opened: Collection[str]) -> Diagram:
 
 
 def _shapes(graph: Graph, values: Sequence[str]) -> str:
-    return ", ".join(shape_text(graph.values[name].shape) for name in values)
+    """A card has little room, so sizes that vary go by short names."""
+    return ", ".join(brief_shape(graph, graph.values[name].shape) for name in values)
 
 
 def _connected(graph: Graph, steps: Iterable[Step], views: Mapping[str, str]) -> Diagram:

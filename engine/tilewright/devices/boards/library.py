@@ -67,6 +67,9 @@ class BoardRunner:
         self._inputs = [next(offsets) for _ in graph.arguments]
         self._outputs = {name: next(offsets) for name in graph.results}
         self._state_sizes = {at: p["bytes"] for at, p in zip(offsets, pools, strict=True) if p["kind"] == "state"}
+        places_by_pool = dict(zip((x.pool for x in contents.layout.supplied_pools), places[len(sizes) :], strict=True))
+        pool, offset = contents.layout.seed_of(contents.layout.programs[0]) or (None, 0)
+        self._seed = (places_by_pool[pool] - greeting.arena_address, offset) if pool in places_by_pool else None
         self.reset()
 
     def close(self) -> None:
@@ -76,6 +79,12 @@ class BoardRunner:
         self._state: dict[int, bytes] = {}
         if self._state_sizes:
             self._state = self._attempt(_RESET, [], lambda monitor: (self._call(monitor), self._state_in(monitor))[1])
+
+    def seed(self, seed: int) -> None:
+        if self._seed:
+            at, offset = self._seed
+            words = (seed % 2**64).to_bytes(16, "little")
+            self._state[at] = self._state[at][:offset] + words + self._state[at][offset + len(words) :]
 
     def run(self, inputs: Sequence[Array]) -> dict[str, Array]:
         def work(monitor: Monitor) -> tuple[dict[str, Array], dict[int, bytes]]:
