@@ -10,7 +10,7 @@ _PAST_A_TILE = 49
 """One more than a multiple of the usual tiles and vectors: 2, 3, 4, 6, 8, 12, 16 and 24."""
 _MOST_TIMED = 8
 """A timed size takes at most this many times the typical one's work."""
-_MOST_FLOPS, _MOST_BYTES, _MOST_STAGE_RUNS = 2e10, 128 << 20, 20_000
+_MOST_FLOPS, _MOST_BYTES, _MOST_STAGE_RUNS = 2e10, 64 << 20, 20_000
 """What one check can afford. Where the greatest sizes together take more, each is tried alone."""
 
 
