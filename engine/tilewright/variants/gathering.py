@@ -27,7 +27,7 @@ _Forms = dict[Intrinsic, tuple[DType, DType]]
 
 
 def gathering_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], Dag]]:
-    if dag.symbols or (target is not None and not target.backend.in_order):
+    if target is not None and not target.backend.in_order:
         return {}
     found = [product for product in products(dag) if _column(product) is not None]
     if not found:
@@ -59,7 +59,8 @@ def _column(product: Contraction) -> Axis | None:
     stage, in_weights = product.stage, axes_in(product.weights)
     columns = product.batch + product.columns or [axis for axis in stage.axes if axis in in_weights]
     whole = product.has_constant_weights and not (product.data.field or product.weights.field) and points(stage)
-    return columns[0] if whole and len(columns) == 1 and columns[0] not in axes_in(product.data) else None
+    fixed = all(axis.size is None for axis in (*columns, *stage.reduce_axes))
+    return columns[0] if whole and fixed and len(columns) == 1 and columns[0] not in axes_in(product.data) else None
 
 
 def _takes(intrinsic: Intrinsic, types: tuple[DType, DType], product: Contraction) -> bool:
@@ -88,7 +89,7 @@ def _as_matrices(intrinsic: Intrinsic | None, product: Contraction) -> Tensor | 
             (value,) = substitute([load], {axis: as_expr(0) for axis in stage.axes if axis.extent == 1} | places)
             return te.select(index[-1] < depth if length > depth else True, value.astype(dtype), 0)
 
-        return te.compute([*(axis.extent for axis in rows), length], element, name)
+        return te.compute([*(axis.length for axis in rows), length], element, name)
 
     step = te.axis(length)
     weights = matrix(product.weights, [column], weight_type, "weights")
@@ -121,13 +122,13 @@ def _lies_in_rows(product: Contraction, others: Sequence[Axis]) -> bool:
     source, long = product.data.tensor, [axis for axis in product.stage.reduce_axes if axis.extent > 1]
     if (source.is_computed and not _reshapes_input(source)) or source.storage.blocked is not None or len(long) != 1:
         return False
-    fastest = next(d for d in reversed(source.storage.order) if source.shape[d] > 1)
-    whole = source.size == long[0].extent * math.prod(axis.extent for axis in others)
+    fastest = next(d for d in reversed(source.storage.order) if source.bounds[d] > 1)
+    whole = source.count == long[0].extent * math.prod(axis.length for axis in others)
     return whole and product.data.indices[fastest] is long[0]
 
 
 def _reshapes_input(stage: Tensor) -> bool:
     match producers(stage):
-        case [source] if not source.is_computed and source.storage.is_plain:
+        case [source] if not source.is_computed and source.storage.is_plain and not source.varies and not stage.symbols:
             return is_reshape(Dag((source,), (stage,)))
     return False
