@@ -42,8 +42,8 @@ class Memory:
         starts, numbers = self._places(read, dynamic)
         if mask is not None and mask.lanes and mask.known is None:
             if len(starts) == len(numbers) == 1:  # All lanes share one element, which would be gathered for each.
-                gate = self.writer.call("i1", 0, f"llvm.vector.reduce.or.{mask.suffix}", mask)
-                return self._run(buffer, starts[0], numbers[0], 0, gate if may_fail(read) else None)
+                some = self.writer.call("i1", 0, f"llvm.vector.reduce.or.{mask.suffix}", mask)
+                return self._run(buffer, starts[0], numbers[0], 0, some if may_fail(read) else None)
             return self._masked_load(buffer, starts, numbers, mask)
         if len(starts) == len(numbers) == 1:
             return self._run(buffer, starts[0], numbers[0], 0, None if mask is None or mask.lanes else mask)
