@@ -103,7 +103,7 @@ def _untuned(facts: _Facts) -> Iterator[Finding]:
         share = sum(kernel.share for kernel in fresh)
         text = f"They take {share:.0%} of the time with their first schedules. A search may find faster ones."
         stake = sum(_room(kernel, reachable) for kernel in fresh)
-        yield Finding("untuned", f"{_kernels(len(fresh))} have not been tuned", text, stake, "tune")
+        yield Finding("untuned", f"{_kernels(sum(k.count for k in fresh))} have not been tuned", text, stake, "tune")
 
 
 def _below_the_roof(facts: _Facts) -> Iterator[Finding]:
@@ -135,7 +135,7 @@ def _memory_bound(facts: _Facts) -> Iterator[Finding]:
         finding = _about(max(own, key=own.__getitem__), "memory_bound", "is bound by memory", text, stake, None)
         if len(own) > 1:
             text = f"They take {sum(kernel.share for kernel in own):.0%} of the time. {text}"
-            finding = replace(finding, title=f"{_kernels(len(own))} are bound by memory", text=text)
+            finding = replace(finding, title=f"{_kernels(sum(k.count for k in own))} are bound by memory", text=text)
         yield finding
 
 

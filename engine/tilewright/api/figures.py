@@ -40,7 +40,7 @@ class KernelFigures:
     arithmetic: float
     """The float32 operations that are left of `flops` after what an algorithm or a narrow dot product saves.
 
-    Never more than the device can do in `seconds`: the count cannot see all that a schedule skips, such as padding.
+    It is cut to what the peak allows in `seconds`, if it is `beyond_peak`.
     """
     bytes: int
     schedule: Schedule
@@ -58,6 +58,8 @@ class KernelFigures:
     """Of the model's time, all calls together."""
     share_of_peak: float
     """Of the device's arithmetic that `arithmetic` uses, so at most 1."""
+    beyond_peak: bool
+    """The count came to more than the peak, which is then too low, or the schedule skips work such as padding."""
     share_of_roofline: float
     """The time that the arithmetic or the memory traffic must take, whichever is longer, over `seconds`."""
     bound: Bound
@@ -114,8 +116,8 @@ def figures_of(
     rows, values = {}, plan.kernels.graph.values
     for workload, subject in subjects(plan.kernels).items():
         pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
-        arithmetic = min(_least_arithmetic(workload, pick.schedule.variant, context.target), peaks.flops * cost)
-        computing = min(1.0, arithmetic / peaks.flops / cost)
+        arithmetic = _least_arithmetic(workload, pick.schedule.variant, context.target)
+        computing = arithmetic / peaks.flops / cost
         traffic = floor(workload, 0, subject.footprint, peaks, context.target, context.threads) / cost
         bound, finding = _finding(computing, traffic, cost / cycle, pick.schedule.variant)
         measured = pick.measured is not None or timed is not None
@@ -128,7 +130,7 @@ def figures_of(
             shape=", ".join(shape_text(output.shape) for output in results),
             kernels=tuple(names[workload]),
             flops=dag.flops,
-            arithmetic=arithmetic,
+            arithmetic=min(arithmetic, peaks.flops * cost),
             bytes=dag.bytes,
             schedule=pick.schedule,
             rule=pick.rule,
@@ -139,7 +141,8 @@ def figures_of(
             first_seconds=first.seconds if first else None,
             trials=context.records.tried(workload, context.key),
             share=costs[workload] * len(names[workload]) / (total or 1),
-            share_of_peak=computing,
+            share_of_peak=min(1.0, computing),
+            beyond_peak=computing > 1,
             share_of_roofline=min(1.0, max(computing, traffic)),
             bound=bound,
             finding=finding if measured else f"{finding} ({guess})",
@@ -178,6 +181,8 @@ def _finding(arithmetic: float, traffic: float, cycles: float, variant: str) -> 
     if cycles < _OVERHEAD_CYCLES and max(arithmetic, traffic) < 0.5:
         return "overhead", "too small to reach either peak"
     if traffic > arithmetic:
-        return "memory", f"memory-bound: {min(traffic, 1):.0%} of bandwidth"
+        speed = f"{traffic:.0%} of bandwidth" if traffic <= 1 else "faster than the bandwidth that was expected"
+        return "memory", f"memory-bound: {speed}"
     saving = "" if variant == DIRECT else f", as {variant}"
-    return "arithmetic", f"compute-bound: {arithmetic:.0%} of peak{saving}"
+    speed = f"{arithmetic:.0%} of peak" if arithmetic <= 1 else "faster than the peak that was expected"
+    return "arithmetic", f"compute-bound: {speed}{saving}"

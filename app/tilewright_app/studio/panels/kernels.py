@@ -75,7 +75,7 @@ class KernelsPanel(Panel):
         return figures.flops / figures.seconds / self.document.rates.scale or None
 
     def _share_of_peak(self, figures: KernelFigures) -> float | None:
-        return figures.share_of_peak if figures.flops else None
+        return figures.share_of_peak if figures.flops and not figures.beyond_peak else None
 
     def _fill(self) -> None:
         if self.document.figures is None:
