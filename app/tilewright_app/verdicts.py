@@ -27,8 +27,13 @@ def lead(overview: Overview) -> str:
     return f"{speedup:.2f}× as fast as {overview.rival}"
 
 
+def per_run(amount: float, unit: str, *, estimated: bool) -> str:
+    """An estimated count has no more digits than an estimated time."""
+    return f"about {cost(float(f'{amount:.3g}'), unit)} a run" if estimated else f"{cost(amount, unit)} a run"
+
+
 def latency(overview: Overview) -> str:
-    return f"{'about ' * (overview.basis == 'estimate')}{cost(overview.latency, overview.unit)} a run"
+    return per_run(overview.latency, overview.unit, estimated=overview.basis == "estimate")
 
 
 def brief(overview: Overview) -> str:

@@ -212,9 +212,10 @@ class Controls(QToolBar):
         for field in self._places:
             field.setEnabled(not tuning.running)
         latency = tuning.latencies[-1][1] if tuning.running and tuning.latencies else figures and figures.latency
-        kind = "" if figures and figures.measured else "about "
-        self.latency.setText(f"{kind}{self.document.time(latency)} a run" if latency else "")
-        self.latency.setToolTip("Some kernels are only estimated; tuning times them" if kind else "The model's latency")
+        is_guess = not (figures and figures.measured)
+        self.latency.setText(verdicts.per_run(latency, self.document.unit(), estimated=is_guess) if latency else "")
+        tip = "Some kernels are only estimated; tuning times them" if is_guess else "The model's latency"
+        self.latency.setToolTip(tip)
         if (overview := self.surveying.overview) and overview.basis == "library":
             self.latency.setText(verdicts.brief(overview))
             self.latency.setToolTip(plain_tip("\n".join(verdicts.speed(overview)[:2])))

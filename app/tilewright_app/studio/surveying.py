@@ -24,6 +24,8 @@ class Surveying(QObject):
         """Only ever of the plan that an export would have now."""
         self.before_tuning: Overview | None = None
         self.activity = self.problem = ""
+        self.is_exported = False
+        """Whether the latest export has the present plan."""
         self._estimate: commands.Estimate | None = None
         self._survey: commands.Survey | None = None
         self._grounds: object = None
@@ -58,6 +60,10 @@ class Surveying(QObject):
         self._is_asked_for, self._is_done, self.problem = True, False, ""
         self._start()
 
+    def note_export(self) -> None:
+        self.is_exported = True
+        self.changed.emit()
+
     def _opening(self) -> None:
         self.before_tuning, self._is_asked_for = None, False
         self._follow()
@@ -76,6 +82,7 @@ class Surveying(QObject):
             self.before_tuning = None
         self._abandon()
         self._grounds, self.overview, self.problem, self._is_done = grounds, None, "", False
+        self.is_exported = False
         self._estimate = None if grounds is None else commands.Estimate(document.number)
         if self._estimate:
             document.send(self._estimate, self._receive)

@@ -9,11 +9,12 @@ from tilewright.service import commands, events
 from tilewright.tuning import events as search
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.interpreter import spare_what_exists
-from tilewright_app.units import counted
+from tilewright_app.units import counted, percent
 
 TRIALS_KEPT = 1500
 FAILURES_KEPT = 200
 POINTS_KEPT = 2000
+LEAST_GAIN = 0.005
 REDRAW_MILLISECONDS = 1000
 """Drawing takes a core from the trials, so the views follow slowly."""
 
@@ -42,8 +43,9 @@ class Tuning(QObject):
         if self.progress is None:
             return ""
         facts = [f"{counted(self.progress.trials, 'trial')} in {self.progress.elapsed:.0f} s"]
-        if len(self.latencies) > 1:
-            facts.append(f"began at {self.document.time(self.latencies[0][1])}")
+        # A share, since a sum of kernels would seem to contradict the whole library's time beside it.
+        if self.latencies and (now := self.latencies[-1][1]) < (1 - LEAST_GAIN) * (first := self.latencies[0][1]):
+            facts.append(f"{percent(1 - now / first)} less time")
         return " · ".join(facts)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:

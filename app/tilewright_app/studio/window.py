@@ -221,6 +221,7 @@ class Window(QMainWindow):
         stack = self.tabs.findChild(QStackedWidget, options=Qt.FindChildOption.FindDirectChildrenOnly)
         workspace = Workspace(stack, document, lambda: [w.document for w in self.workspaces if w.document.figures])
         workspace.open_asked.connect(self.browse)
+        workspace.save_asked.connect(partial(self.projects.save, workspace))
         workspace.devices_asked.connect(self.show_devices)
         workspace.exported.connect(self.session.note_change)
         document.opening.connect(self._show_titles)
@@ -279,6 +280,8 @@ class Window(QMainWindow):
         if self._arranged:
             self._latest = self._arranged
             self._arranged.docks.restore(Preferences().state("layout"))
+            if not self._arranged.document.figures:
+                self._arranged.begin_on_the_overview()
             self._arranged.controls.list_machines()
         self._show_titles()
 
@@ -288,6 +291,7 @@ class Window(QMainWindow):
             title, number = workspace.document.title, self.tabs.indexOf(workspace)
             if project := self.projects.of(workspace):
                 title = f"{project.file.path.stem} › {title}{' •' * project.is_modified}"
+            workspace.overview.set_saved(bool(project and not project.is_modified))
             if self.tabs.tabText(number) != plain_title(title):
                 self.tabs.setTabText(number, plain_title(title))
             self.tabs.setTabToolTip(number, plain_tip(str(workspace.document.source.path)))

@@ -20,6 +20,7 @@ from tilewright_app.studio.consent import Consent
 from tilewright_app.studio.controls import Controls
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
+from tilewright_app.studio.dialogs.limits import LimitsDialog, has_one_pool_of_each
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog
@@ -56,6 +57,7 @@ from tilewright_app.studio.widgets.plot import Plot
 
 class Workspace(QWidget):
     open_asked = Signal()
+    save_asked = Signal()
     devices_asked = Signal()
     exported = Signal(object)
 
@@ -142,7 +144,10 @@ class Workspace(QWidget):
         self.loops.rule_asked.connect(self.ask_for_rule)
         self.dag.menu_asked.connect(self.loops.offer_steps)
         self.overview.step_asked.connect(self._take_step)
-        self.overview.limits_asked.connect(self.edit_profile)
+        self.overview.limits_asked.connect(self.ask_for_limits)
+        self.tradeoff.limits_asked.connect(self.ask_for_limits)
+        self.tradeoff.memory_asked.connect(partial(self.docks.bring_forward, self.memory.title, focus=True))
+        self.exported.connect(lambda: self.surveying.note_export())
         self.profile.action_asked.connect(self._act_on)
         self.tuning.started.connect(partial(self.docks.bring_forward, self.search.title))
         self.tuning.state_changed.connect(self._return_to_the_overview)
@@ -196,6 +201,17 @@ class Workspace(QWidget):
         if self.document.target:
             ProfileDialog(self, self.document.target, self.controls.use_target).open()
 
+    def ask_for_limits(self) -> None:
+        if (target := self.document.target) and target.system == "none" and has_one_pool_of_each(target):
+            LimitsDialog(self, target, self.controls.use_target).open()
+        else:
+            self.edit_profile()
+
+    def begin_on_the_overview(self) -> None:
+        """Whichever view the last model had in front, unless the user has closed this one."""
+        if not self.docks.docks[self.overview.title].isHidden():
+            self.docks.bring_forward(self.overview.title)
+
     def load_rules(self, path: Path) -> None:
         self.document.change_machine(rule_files=(*self.document.machine.rule_files, path))
 
@@ -224,6 +240,10 @@ class Workspace(QWidget):
                 self.profile.take()
             case "export":
                 self.ask_to_export()
+            case "save":
+                self.save_asked.emit()
+            case "library":
+                self.docks.bring_forward(self.library.title, focus=True)
 
     def _act_on(self, finding: Finding) -> None:
         """Its kernel, if it has one, is selected."""
@@ -302,9 +322,9 @@ class Workspace(QWidget):
             self.document.refresh_memory()
 
     def _check_fit(self) -> None:
-        """Says that the model does not fit, unless the memory view is there to say so."""
+        """Says that the model does not fit, unless a view is there to say so."""
         plan = self.document.memory
-        if plan and plan.shortfall and not self.memory.is_shown:
+        if plan and plan.shortfall and not any(x.is_shown for x in (self.overview, self.memory, self.tradeoff)):
             self.notice.warn(plan.shortfall, self._ways_to_fit())
 
     def _ways_to_fit(self) -> dict[str, Callable[[], object]]:

@@ -107,10 +107,13 @@ class Target:
         return max(1, self.vector_bits // (8 * dtype_bytes))
 
     def with_workspace_limit(self, limit: int | None) -> "Target":
+        return self.with_limit("workspace", limit)
+
+    def with_limit(self, kind: PoolKind, limit: int | None) -> "Target":
         pools = self.complete_pools
-        if sum(pool.kind == "workspace" for pool in pools) > 1:
-            raise UserError(f"target '{self.name}' has several workspace pools; set their limits in its profile")
-        return replace(self, pools=tuple(replace(p, limit=limit) if p.kind == "workspace" else p for p in pools))
+        if sum(pool.kind == kind for pool in pools) > 1:
+            raise UserError(f"target '{self.name}' has several {kind} pools; set their limits in its profile")
+        return replace(self, pools=tuple(replace(p, limit=limit) if p.kind == kind else p for p in pools))
 
     @property
     def backend(self) -> Backend:

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QApplication, QDialog, QDockWidget
 from tests.app.studio.driver import CONTROL, LEFT, PLAIN, click, pause, press, wait_until
 from tests.small_models import write_dense
 from tilewright_app.studio.dialogs.form import Form
+from tilewright_app.studio.dialogs.limits import LimitsDialog
 from tilewright_app.studio.dialogs.source import CutDialog
 from tilewright_app.studio.dialogs.step import StepDialog
 
@@ -28,6 +29,7 @@ def test_enter_accepts_every_dialog(studio, tmp_path, monkeypatch):
         workspace.ask_where_to_cut,
         workspace.ask_for_rule,
         workspace.edit_profile,
+        lambda: LimitsDialog(workspace, workspace.document.target, lambda _: None).open(),
         lambda: StepDialog(workspace, workspace.editing, 99, "Pragma('const1', 'prefetch', 0)").open(),
         workspace.ask_to_export,
     ]

@@ -1,5 +1,6 @@
 """The overview fills in by itself and is never stale; a profile's findings lead on; no kernel is above the peak."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QGuiApplication
 
-from tests.app.studio.driver import CONTROL, click, click_row, pick, wait_until
+from tests.app.studio.driver import CONTROL, click, click_row, pick, type_into, wait_until
 from tests.small_models import write_long_running
 from tilewright.api import advice
 from tilewright.api.race import PEERS
@@ -16,6 +17,7 @@ from tilewright.records.database import Records
 from tilewright.records.entries import OK, Trial
 from tilewright.schedule.schedule import Schedule
 from tilewright_app.studio.dialogs.export import ExportDialog
+from tilewright_app.studio.dialogs.limits import LimitsDialog
 from tilewright_resources.examples.network import Network
 
 
@@ -51,8 +53,58 @@ def test_it_fills_in_by_itself_and_leads_from_tuning_to_an_export(studio, tmp_pa
         surveying.changed.emit()
         studio.settle()
         assert panel.step.text() == step
+    workspace.tuning.latencies = [(0, 4e-3), (1, 3e-3)]
+    assert workspace.tuning.summary.endswith(" s · 25% less time")
     click(panel.step)
-    assert studio.dialog(ExportDialog)
+    type_into(studio.dialog(ExportDialog).folder, str(tmp_path / "library"))
+    click(studio.dialog(ExportDialog).confirm)
+    studio.settle()
+
+    assert studio.show(panel).step.text() == "Save the project"
+    click(panel.step)
+    studio.give_file(tmp_path / "waves.tilewright")
+    studio.settle()
+    assert (tmp_path / "waves.tilewright").exists() and panel.step.text() == "Show the library"
+    click(panel.step)
+    assert workspace.library.is_shown
+
+
+def test_a_model_opens_on_its_overview_whatever_view_the_last_had_in_front(studio, dense, convolutions):
+    studio.open(convolutions)
+    studio.press(Qt.Key.Key_H, CONTROL)
+    assert studio.window.workspace.history.is_shown
+    panel = studio.open(dense).overview
+    assert panel.is_shown and panel.flash.name.text() == "Library, without its code"
+
+
+def test_ram_and_flash_are_two_fields_and_a_model_that_cannot_fit_leads_back_to_them(studio, convolutions):
+    workspace = studio.open(convolutions)
+    panel = workspace.overview
+    pick(workspace.controls.target, "cortex-m4")
+    studio.settle()
+    assert re.fullmatch(r"About [\d,]+,000 instructions a run", panel.headline.text())
+    click(panel.limits)
+    dialog = studio.dialog(LimitsDialog)
+    type_into(dialog.entries["workspace"], "100")
+    type_into(dialog.entries["constant"], "plenty")
+    click(dialog.confirm)
+    assert dialog.problem.text().startswith("Flash cannot be 'plenty'")
+    type_into(dialog.entries["constant"], "256 KB")
+    click(dialog.confirm)
+    studio.settle()
+    assert re.fullmatch("✗ .* of 100 B", panel.ram.value.text()) and not workspace.notice.isVisible()
+    assert re.fullmatch("✓ .* of 256 KiB", panel.flash.value.text()) and panel.limits.isVisible()
+
+    click(panel.step)
+    studio.settle()
+    assert workspace.tradeoff.notice.message.text().startswith("No plan fits")
+    click(workspace.tradeoff.notice.buttons["Change the limits…"])
+    dialog = studio.dialog(LimitsDialog)
+    assert [entry.text() for entry in dialog.entries.values()] == ["100", "256 KiB"]
+    type_into(dialog.entries["workspace"], "64k")
+    click(dialog.confirm)
+    studio.settle()
+    assert not workspace.tradeoff.notice.isVisible() and studio.show(panel).ram.value.text().startswith("✓")
 
 
 def test_a_pin_or_another_target_takes_the_measured_figures_away(studio, dense, monkeypatch):
@@ -118,7 +170,8 @@ def test_no_kernel_is_shown_above_the_peak_or_the_roof(studio, tmp_path, variant
     table = studio.show(workspace.kernels).table
     click_row(table, 0)
     cells = {column.title: table.topLevelItem(0).text(n).strip() for n, column in enumerate(table.columns)}
-    assert (cells["Algorithm"], cells["Peak"]) == (variant, f"{share:.0%}")
+    assert (cells["Algorithm"], cells["Peak"]) == (variant, f"{share:.0%}" if share < 1 else "–")
+    assert ("faster than the" in table.rows[0].finding) == (share == 1)
     assert table.rows[0].share_of_peak == pytest.approx(share)
 
     studio.press(Qt.Key.Key_9, CONTROL)

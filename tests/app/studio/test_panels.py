@@ -145,6 +145,7 @@ def test_a_point_of_latency_against_ram_is_picked(studio, tmp_path):
 
 def test_a_pool_that_is_too_small_names_its_shortfall(studio, convolutions):
     workspace = studio.open(convolutions)
+    studio.show(workspace.code)
     dialog = edit_pools(studio, ("tiny", "plenty"))
     click(dialog.confirm)
     assert "plenty" in dialog.problem.text()

@@ -7,7 +7,8 @@ from typing import Any
 
 from tilewright.errors import UserError
 
-_SCALES = {"": 1, "b": 1, "k": 1 << 10, "kib": 1 << 10, "m": 1 << 20, "mib": 1 << 20, "g": 1 << 30, "gib": 1 << 30}
+_SCALES = {"": 1, "b": 1} | {p + end: 1024**n for n, p in enumerate("kmg", 1) for end in ("", "b", "ib")}
+"""A data sheet's KB is 1,024 bytes."""
 
 
 @dataclass(frozen=True)
@@ -43,9 +44,10 @@ def _access_text(entries: list[dict[str, Any]]) -> str:
 
 
 _figure = "{:.12g}".format
+LIMIT = Field("limit", "Size limit", "a size such as 256 KiB; empty for none", _bytes, unit="bytes")
 FIELDS = (
     Field("name", "Name", "a name", str),
-    Field("limit", "Size limit", "a size such as 256 KiB; empty for none", _bytes, unit="bytes"),
+    LIMIT,
     Field("clock_hz", "Clock", "a number such as 400e6", float, _figure, "hertz"),
     Field("read_bytes_per_cycle", "Read bandwidth", "a number", float, _figure, "bytes a cycle"),
     Field("write_bytes_per_cycle", "Write bandwidth", "a number", float, _figure, "bytes a cycle"),

@@ -37,7 +37,11 @@ STEPS = {
     "tune": "Tune the model",
     "profile": "Profile the model",
     "export": "Export the library…",
+    "save": "Save the project",
+    "library": "Show the library",
 }
+TO_SAVE = "The library is exported. A project keeps your choices, and builds it again with no display."
+ALL_DONE = "The library is exported and the project is saved. Your program can call it now."
 KINDS_SHOWN = 6
 _FIGURE = re.compile(r"(\d) (?=(?:[KMG]i)?B\b)")
 """A size stays on one line with its unit."""
@@ -78,6 +82,7 @@ class OverviewPanel(Panel):
     def __init__(self, surveying: Surveying) -> None:
         super().__init__()
         self.surveying, self.document = surveying, surveying.document
+        self._is_saved = False
         self.status = Line(role="muted", indent=6)
         self.automatic = QCheckBox("Measure automatically")
         self.automatic.setToolTip("Whenever the model or its schedules have changed, and nothing else is running")
@@ -119,9 +124,21 @@ class OverviewPanel(Panel):
         self.sheet = holding(layout)
         self.set_body(scrolling(self.sheet), self.again, {"overview": self.sheet})
 
+    def set_saved(self, is_saved: bool) -> None:
+        """Whether a project's file has the model as it is now."""
+        if is_saved != self._is_saved:
+            self._is_saved = is_saved
+            self.invalidate(self._draw)
+
+    def _next_step(self, overview: Overview) -> tuple[str, str]:
+        step = overview.next_step
+        if step.action == "export" and self.surveying.is_exported:
+            return ("library", ALL_DONE) if self._is_saved else ("save", TO_SAVE)
+        return step.action, step.reason
+
     def _take_step(self) -> None:
         if overview := self.surveying.overview:
-            self.step_asked.emit(overview.next_step.action)
+            self.step_asked.emit(self._next_step(overview)[0])
 
     def _draw(self) -> None:
         surveying, overview = self.surveying, self.surveying.overview
@@ -133,7 +150,7 @@ class OverviewPanel(Panel):
             self.notice.warn(surveying.problem, ways)
             self.notice.setVisible(bool(surveying.problem))
         is_bare = bool(self.document.target and self.document.target.system == "none")
-        self._limits_place.setVisible(bool(overview and is_bare and overview.footprint.ram.limit is None))
+        self._limits_place.setVisible(is_bare)
         if overview is None:
             self.show_placeholder(self._waiting_text())
             return
@@ -144,13 +161,17 @@ class OverviewPanel(Panel):
         self.outputs.say(waiting if is_pending else verdicts.agreement(overview))
         footprint = overview.footprint
         file = f", from a library of {size(footprint.library_bytes)}" if footprint.library_bytes else ""
-        self.flash.name.setText(f"Flash{file}" if is_bare else "Library")
+        if "code" in footprint.flash.parts:
+            self.flash.name.setText(f"Flash{file}" if is_bare else "Library")
+        else:
+            self.flash.name.setText(f"{'Flash' if is_bare else 'Library'}, without its code")
         self.flash.show_usage(footprint.flash)
         self.ram.show_usage(footprint.ram)
         self._draw_range(overview)
         self._draw_layers(overview)
-        self.reason.setText(overview.next_step.reason)
-        self.step.setText(STEPS[overview.next_step.action])
+        step, reason = self._next_step(overview)
+        self.reason.setText(reason)
+        self.step.setText(STEPS[step])
 
     def _waiting_text(self) -> str:
         if not self.surveying.tuning.running:

@@ -97,11 +97,12 @@ class SearchPanel(Panel):
 
     def _summarise(self) -> None:
         figures, points, overview = self.document.figures, self.tuning.latencies, self.surveying.overview
+        time = self.document.time
         facts = [verdicts.lead(overview) if overview else "", self.tuning.summary]
         if len(points) > 1:
-            facts.append(f"its kernels are {points[0][1] / points[-1][1]:.2f}× as fast as then")
+            facts.append(f"its kernels went from {time(points[0][1])} to {time(points[-1][1])}")
         if figures and not self.tuning.running and figures.latency != figures.seconds:
-            facts.append(f"{self.document.time(figures.latency)} when timed as a whole")
+            facts.append(f"{time(figures.latency)} when timed as a whole")
         self.summary.say(" · ".join(filter(None, facts)) if self.tuning.progress else "")
 
     def _draw(self) -> None:

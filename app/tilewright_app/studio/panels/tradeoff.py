@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from PySide6.QtCore import Signal
+
 from tilewright.service import commands, events
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.panels.panel import Panel
@@ -32,6 +34,8 @@ class Point:
 
 class TradeoffPanel(Panel):
     title = "Trade-off"
+    limits_asked = Signal()
+    memory_asked = Signal()
 
     def __init__(self, document: Document) -> None:
         super().__init__()
@@ -67,6 +71,7 @@ class TradeoffPanel(Panel):
         self.plot.picked.connect(self._pick)
         self.table.picked.connect(self._pick)
         self.table.opened.connect(self._use)
+        document.opening.connect(self.notice.hide)
         self.watch(self._draw, document.figures_changed, document.memory_changed)
 
     @property
@@ -84,11 +89,20 @@ class TradeoffPanel(Panel):
         if isinstance(event, events.TradeoffsFound):
             self.points = [Point(count, plan.seconds, plan.measured) for count, plan in event.plans.items()]
             self._found_for = self._subject
+            self._tell_if_none_fits()
         if isinstance(event, events.Failed):
             self.notice.warn(event.message)
         if isinstance(event, events.Done | events.Failed):
             self.find_plans.setEnabled(True)
             self.invalidate(self._draw)
+
+    def _tell_if_none_fits(self) -> None:
+        pools = self.document.target.complete_pools if self.document.target else ()
+        limit = next((pool.limit for pool in pools if pool.kind == "workspace"), None)
+        if limit is not None and self.points and (least := min(point.bytes for point in self.points)) > limit:
+            message = f"No plan fits: the smallest needs {least:,} bytes of workspace, and the limit is {limit:,}."
+            ways = {"Show what takes it": self.memory_asked.emit, "Change the limits…": self.limits_asked.emit}
+            self.notice.warn(f"{message} Smaller inputs or a cut would need less.", ways)
 
     def _pick(self, point: Point) -> None:
         self.table.choose(point.bytes)
