@@ -4,6 +4,7 @@ int(floor(float(n) * 0.5))   ->   n // 2
 int(sqrt(float(n)))          ->   no size of that form, so a kernel computes it, within the bounds that it reaches
 """
 
+import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
@@ -72,6 +73,22 @@ def as_size(formula: Expr) -> int | None:
             if size is not None:
                 return size
     return None
+
+
+@functools.lru_cache(maxsize=1 << 10)
+def simplest(size: int) -> int:
+    """In its usual form, if it is a staircase in one symbol: `n + -n % 4` is `4 * ((n + 3) // 4)`."""
+    if not isinstance(size, Size) or len(size.symbols) > 1 or len(size.terms) - (() in size.terms) < 2:
+        return size
+    (symbol,) = size.symbols
+    if symbol.most - symbol.least >= _MOST_SAMPLED:
+        return size
+    values = size_over(size, {symbol: np.arange(symbol.least, symbol.most + 1)})
+    first, step = int(values[0]), max(int(np.gcd.reduce(values - values[0])), 1)
+    if (line := line_through((values - first) // step)) is None:
+        return size
+    slope, start = line
+    return first + step * (((Size.of(symbol) - symbol.least) * slope.numerator + start) // slope.denominator)
 
 
 def extremes(formula: Expr) -> tuple[int, int, int]:

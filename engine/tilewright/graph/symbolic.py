@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tilewright.graph.formulas import as_size
+from tilewright.graph.formulas import as_size, simplest
 from tilewright.tensor import (
     Array,
     Axis,
@@ -147,7 +147,7 @@ def _varying(node: Op, operands: Sequence[Any]) -> Any:
             return operands[0]
         raise _Unknown
     with contextlib.suppress(_Unknown):
-        return _on_sizes(node, operands)
+        return simplest(_on_sizes(node, operands))
     if node.code is Opcode.BITCAST or any(x.dtype.is_half for x in (node, *node.args)):
         raise _Unknown
     code = Opcode.ROUNDED_MUL if node.code is Opcode.MUL and node.dtype.is_float else node.code

@@ -141,6 +141,8 @@ def _divide(top: int, bottom: int) -> int:
     rest = top - multiples * bottom
     if not isinstance(rest, Size):
         return multiples + rest // bottom
+    if next(iter(rest.terms.values())) < 0:  # so that a quotient rounded up has one form
+        return multiples - (bottom - 1 - rest) // bottom
     common = math.gcd(bottom, *(n for x, n in rest.terms.items() if x))
     rest, bottom = _polynomial((x, n // common) for x, n in _terms(rest).items()), bottom // common
     match [(x, n) for x, n in _terms(rest).items() if x]:

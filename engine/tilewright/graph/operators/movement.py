@@ -6,6 +6,7 @@ from math import prod
 from typing import NamedTuple
 
 from tilewright.errors import UserError
+from tilewright.graph.formulas import simplest
 from tilewright.graph.limits import MAX_ELEMENTS
 from tilewright.graph.operators import indexing
 from tilewright.tensor import (
@@ -121,7 +122,7 @@ class Run(NamedTuple):
 
         last = extent - (step < 0)
         first, stop = clamped(start, -(step < 0 and not lenient), last), clamped(end, -(step < 0), last)
-        return Run(greatest_of(-((first - stop) // step), 0), first, step)
+        return Run(simplest(greatest_of(-((first - stop) // step), 0)), first, step)
 
 
 def take(x: Tensor, ranges: Sequence[range | Run]) -> Tensor:
@@ -192,7 +193,7 @@ def pad(x: Tensor, before: Sequence[int], after: Sequence[int], fill: Operand = 
     """Negative amounts crop."""
     if all(amount == 0 for amount in (*before, *after)):
         return x
-    shape = [b + n + a for b, n, a in zip(before, x.shape, after, strict=True)]
+    shape = [simplest(b + n + a) for b, n, a in zip(before, x.shape, after, strict=True)]
     if x.size == 0:
         return filled(shape, fill, x.dtype)
 
@@ -235,7 +236,7 @@ def pad_from_data(x: Tensor, before: Sequence[int], after: Sequence[int], mode: 
         places = zip((indexing.shifted(j, -b) for j, b in zip(i, before, strict=True)), amounts, strict=True)
         return x[[folded_index(j, n, mode) if _adds(b) or _adds(a) else j for j, (b, n, a) in places]]
 
-    return te.compute([sum(amount) for amount in amounts], value, "pad")
+    return te.compute([simplest(sum(amount)) for amount in amounts], value, "pad")
 
 
 def folded_index(index: Expr, extent: int, mode: str) -> Expr:
