@@ -84,7 +84,7 @@ class RangedDrawing(Drawing):
             shapes = [session.run(None, feed)[0].shape for feed in feeds]
         except RUNTIME_ERRORS:
             raise Unfit from None
-        require(all(0 < math.prod(shape) <= MOST_ELEMENTS for shape in shapes))
+        require(0 < max(map(math.prod, shapes)) <= MOST_ELEMENTS)
         return tuple(varying(trials, ("Shape", name, d)) for d, trials in enumerate(zip(*shapes, strict=True)))
 
     def factors(self, shape):
@@ -162,7 +162,7 @@ def random_ranged_case(seed):
     while True:
         shape = g.draw.choices(EXTENTS, k=g.draw.randint(2, 4))
         for d in g.draw.sample(range(len(shape)), g.draw.randint(1, 2)):
-            least, most = g.draw.choice([1, 1, 1, 2, 5]), g.draw.choice([6, 19, 37, 64])
+            least, most = g.draw.choice([0, 1, 1, 1, 2, 5]), g.draw.choice([6, 19, 37, 64])
             awkward = g.draw.choices([n for n in _AWKWARD if least <= n <= most], k=TRIALS - 2)
             shape[d] = varying([least, most, *awkward], None)
         if max(in_trials(math.prod(shape))) <= MOST_ELEMENTS // 2:

@@ -50,7 +50,7 @@ def error(actual, expected):
         return np.inf
     with np.errstate(invalid="ignore"):
         apart = np.where(np.isclose(actual, expected, 0, 0, equal_nan=True), 0, np.abs(actual - expected))
-    return np.nan_to_num(apart, nan=np.inf).max() / np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    return np.nan_to_num(apart, nan=np.inf).max(initial=0) / np.abs(expected[np.isfinite(expected)]).max(initial=1)
 
 
 def with_a_hole(seed, inputs):

@@ -129,7 +129,11 @@ def broadcast_index(shape: Sequence[int], indices: Sequence[Operand], full: Sequ
 
 
 def broadcast_load(tensor: Tensor, indices: Sequence[Operand], full: Sequence[int] = ()) -> Expr:
-    return tensor[broadcast_index(tensor.shape, indices, full)]
+    index = broadcast_index(tensor.shape, indices, full)
+    if not index or not isinstance(last := tensor.shape[-1], Size) or index[-1] is indices[-1]:
+        return tensor[index]
+    # A stride that is 0 or 1 would make each vector a gather.
+    return te.select(as_expr(last).equal(1), tensor[*index[:-1], 0], tensor[*index[:-1], indices[-1]])
 
 
 def inside(indices: Sequence[Expr], shape: Sequence[int]) -> Expr | bool:
