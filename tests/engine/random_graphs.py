@@ -134,7 +134,7 @@ def sliced(g, x):
 
 def pad(g, x):
     mode, axes = g.draw.choice(["constant", "constant", "reflect", "edge", "wrap"]), g.axes(x)
-    pads = [g.draw.randint(0, 2 if mode == "constant" else min(2, x.shape[d] - 1)) for d in axes * 2]
+    pads = [g.draw.randint(0, 2 if mode == "constant" else min(2, max(x.shape[d] - 1, 0))) for d in axes * 2]
     return g.add("Pad", x, pads, g.draw.maybe(np.float32(0.5)), axes, mode=mode)
 
 
@@ -159,7 +159,7 @@ def repeat(g, x):
 
 
 def gather(g, x):
-    n = x.shape[axis := g.axis(x)]
+    require(n := x.shape[axis := g.axis(x)])
     return g.add("Gather", x, g.draw.array(g.draw.sizes(g.draw.randint(0, 2)), "int64", -n, n - 1), axis=axis)
 
 
@@ -236,6 +236,7 @@ def matmul(g, x):
 def _window(g, x):
     """An image, and the attributes of a window that fits it."""
     x = x if x.rank in (3, 4) else reshape(g, x, g.draw.choice([3, 4]))
+    require(min(x.shape[1:]))
     taps = [min(g.draw.choice([1, 2, 3, 3, 3, 5]), n) for n in x.shape[2:]]
     pads = [g.draw.randint(0, k // 2) for k in taps * 2]
     return x, {"kernel_shape": taps, "pads": pads, "strides": [g.draw.choice([1, 1, 1, 2]) for _ in taps]}

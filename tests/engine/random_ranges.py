@@ -81,9 +81,11 @@ class RangedDrawing(Drawing):
         try:
             session = session_for(case.model)
             feeds = (dict(zip(self.inputs, case.inputs(sizes), strict=True)) for sizes in case.sizes())
-            shapes = [session.run(None, feed)[0].shape for feed in feeds]
+            results = [session.run(None, feed)[0] for feed in feeds]
         except RUNTIME_ERRORS:
             raise Unfit from None
+        shapes = [result.shape for result in results]
+        require(all(np.isfinite(result).all() for result in results))  # as the largest of no elements is not
         require(0 < max(map(math.prod, shapes)) <= MOST_ELEMENTS)
         return tuple(varying(trials, ("Shape", name, d)) for d, trials in enumerate(zip(*shapes, strict=True)))
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from tilewright.errors import UserError
-from tilewright.graph.operators.indexing import dimension, put, wrapped
-from tilewright.tensor import Expr, Tensor, least_of, require, require_at_least, require_same, te
+from tilewright.graph.operators.indexing import can_supply, dimension, put, wrapped
+from tilewright.tensor import Expr, Tensor, require_at_least, require_same, te
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -83,8 +83,7 @@ def _slice_places(
 
 
 def _check_not_empty(extents: Sequence[int], indices: Tensor) -> None:
-    some = least_of(indices.count, 1)
-    if not all(require(least_of(n, 1) - some, f"{n} >= 1, or no indices") for n in extents):
+    if not all(can_supply(extent, indices.count) for extent in extents):
         raise UserError("no index lies inside an empty dimension")
 
 

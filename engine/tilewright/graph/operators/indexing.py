@@ -136,6 +136,11 @@ def broadcast_load(tensor: Tensor, indices: Sequence[Operand], full: Sequence[in
     return te.select(as_expr(last).equal(1), tensor[*index[:-1], 0], tensor[*index[:-1], indices[-1]])
 
 
+def can_supply(extent: int, count: int) -> bool:
+    """Requires a dimension not to be empty, in a call that reads any of `count` elements from it."""
+    return bounds_of(extent)[0] > 0 or require(least_of(extent, 1) - least_of(count, 1), f"{extent} >= 1")
+
+
 def inside(indices: Sequence[Expr], shape: Sequence[int]) -> Expr | bool:
     return te.all_of((index >= 0) & (index < extent) for index, extent in zip(indices, shape, strict=True))
 

@@ -229,14 +229,15 @@ def spread(x: Tensor, steps: Sequence[int], fill: Operand = 0) -> Tensor:
 def pad_from_data(x: Tensor, before: Sequence[int], after: Sequence[int], mode: str) -> Tensor:
     """Padding by one of NumPy's modes: edge, wrap, reflect or symmetric."""
     amounts = list(zip(before, x.shape, after, strict=True))
-    if any((_adds(b) or _adds(a)) and not require_at_least(n, 1) for b, n, a in amounts):
+    shape = [simplest(sum(amount)) for amount in amounts]
+    if not all(indexing.can_supply(n, prod(shape)) for b, n, a in amounts if _adds(b) or _adds(a)):
         raise UserError(f"an empty dimension has no data for '{mode}' padding")
 
     def value(*i: Expr) -> Expr:
         places = zip((indexing.shifted(j, -b) for j, b in zip(i, before, strict=True)), amounts, strict=True)
         return x[[folded_index(j, n, mode) if _adds(b) or _adds(a) else j for j, (b, n, a) in places]]
 
-    return te.compute([simplest(sum(amount)) for amount in amounts], value, "pad")
+    return te.compute(shape, value, "pad")
 
 
 def folded_index(index: Expr, extent: int, mode: str) -> Expr:

@@ -7,7 +7,7 @@ from math import prod
 from tilewright.graph.operators.elementwise import elementwise, log1p, widened
 from tilewright.graph.operators.gather import Combine
 from tilewright.graph.operators.indexing import dimension, put
-from tilewright.tensor import INDEX, Axis, DType, Expr, Operand, Reduce, Tensor, room_for, te
+from tilewright.tensor import INDEX, Axis, DType, Expr, Operand, Reduce, Tensor, greatest_of, room_for, te
 
 Fold = Callable[[Expr, Sequence[Axis]], Reduce]
 
@@ -31,9 +31,9 @@ def total(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
 
 
 def mean(x: Tensor, axes: Sequence[int], *, keep: bool = True) -> Tensor:
-    """The mean, in at least 32 bits."""
+    """The mean, in at least 32 bits. That of nothing is 0, as in ONNX Runtime."""
     count = prod(x.shape[d] for d in {dimension(axis, x.rank) for axis in axes})
-    return elementwise(lambda value: value / count, total(x, axes, keep=keep), name="mean")
+    return elementwise(lambda value: value / greatest_of(count, 1), total(x, axes, keep=keep), name="mean")
 
 
 def moments(x: Tensor, axes: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:

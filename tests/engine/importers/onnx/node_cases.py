@@ -23,8 +23,7 @@ from tests.engine.importers import loosened
 from tilewright import UnsupportedModel, onnx_backend
 from tilewright.importers.onnx.call import OPERATORS
 from tilewright.importers.onnx.file import ModelFile
-from tilewright.importers.onnx.reader import read_onnx, translate
-from tilewright.importers.onnx.translator import Translator
+from tilewright.importers.onnx.reader import read_onnx
 from tilewright.importers.refusals import MISFIT
 
 PAGE = Path(__file__).resolve().parents[4] / "docs" / "operators.md"
@@ -68,7 +67,7 @@ def loosened_faults(case, *, apart, least=1):
         return None
     arrays = {item.name: as_array(x) for item, x in zip(model.graph.input, inputs, strict=True)}
     try:
-        translate(translator := Translator(ModelFile(model), "case", arrays), {k: x.shape for k, x in arrays.items()})
+        translator, _ = onnx_backend.translated(ModelFile(model), arrays)
         for name in [name for name, array in arrays.items() if name in translator.consulted or not array.size]:
             model.graph.initializer.append(onnx.numpy_helper.from_array(arrays.pop(name), name))
         shapes = {name: array.shape for name, array in arrays.items()}

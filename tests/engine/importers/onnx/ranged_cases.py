@@ -66,6 +66,9 @@ MOVES = {
     ),
     "squeeze-without-axes": ranged("float[1, N, 1] x", "y = Squeeze(x)", N=range(2, 9)),
     "reshape-by-division": ranged("float[N, 6] x", "y = Reshape(x, s)", N=range(2, 41, 2), s=[4, -1]),
+    "reshape-by-a-zero": ranged(
+        "float[N, 4] x", "n = Shape<end=1>(x) s = Concat<axis=0>(a, n, b) y = Reshape(x, s)", N=ANY, a=[1], b=[-1]
+    ),
     "expand": on_size("y = Expand(t, s)", least=0, t=(3, 1)),
     "tile": on_size("y = Tile(x, s)", least=0),
     "fill": on_size("y = ConstantOfShape<value=float[1] {2}>(s)", least=0),
@@ -151,7 +154,14 @@ SUMS = {
         N=SOME,
         a=[1],
     ),
-    "empty-sums": ranged("float[B, N] x", "y = ReduceSum(x, a) z = Softmax(x)", "y z", B=range(3), N=range(3), a=[1]),
+    "empty-sums": ranged(
+        "float[B, N] x",
+        "y = ReduceSum(x, a) z = Softmax(x) w = ReduceMean(x, a)",
+        "y z w",
+        B=range(3),
+        N=range(3),
+        a=[1],
+    ),
     "long-sums": ranged(
         "float[N] x", "a = Abs(x) y = ReduceMean(a)", N=range(1, 3_000_000), tried=[1, 4097, 70_001], tolerance=1e-4
     ),

@@ -1,5 +1,6 @@
 """Operators that only move elements."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
@@ -7,18 +8,23 @@ from math import prod
 from tilewright.errors import UserError
 from tilewright.graph.compound.computed import new_shape, operands, run_between
 from tilewright.graph.operators import dimension, movement, reshape, reverse_sequences, transpose
+from tilewright.graph.operators.indexing import put
 from tilewright.graph.operators.movement import Run
+from tilewright.graph.operators.sampling import steady_ratio
 from tilewright.importers.branches import unit_dimensions
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.tensor import (
     DType,
     Expr,
     Operand,
+    Size,
     Tensor,
+    bounds_of,
     greatest_of,
     least_of,
     require_equal,
     require_same,
+    symbols_in,
     te,
     whole,
 )
@@ -42,7 +48,22 @@ def _reshape(call: Call) -> Tensor:
     if call.settled(1) is None:
         return _reshaped(call, new_shape(call, call[0], call[1], copies=copies))
     shape = [call[0].shape[d] if n == 0 and copies else whole(n) for d, n in enumerate(call.known(1).flat)]
-    return _reshaped(call, shape)
+    return _reshaped(call, _with_zeros_copied(call[0], shape) if copies and symbols_in(shape) else shape)
+
+
+def _with_zeros_copied(x: Tensor, shape: Sequence[int]) -> list[int]:
+    """A size that varies also stands for the input's extent in a call where it is 0.
+
+    That gives a valid shape only if another extent is empty or left open. Otherwise the size is taken as it is.
+    """
+
+    def extent(d: int, n: int) -> int:
+        if not isinstance(n, Size) or d >= x.rank or x.shape[d] % n == 0 or steady_ratio(x.shape[d], n) is not None:
+            return n
+        matters = any(bounds_of(other)[0] <= 0 for other in put(shape, d))
+        return n + (1 - least_of(abs(n), 1)) * x.shape[d] if matters else n
+
+    return list(itertools.starmap(extent, enumerate(shape)))
 
 
 @operator("Flatten")

@@ -4,10 +4,11 @@ import functools
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from math import prod
 
 from tilewright.errors import UserError
 from tilewright.graph.operators import put, total
-from tilewright.graph.operators.indexing import may_be_one
+from tilewright.graph.operators.indexing import can_supply, may_be_one
 from tilewright.graph.operators.sampling import blended, varying_index_map, weight_type
 from tilewright.importers.onnx.call import Call
 from tilewright.importers.onnx.operators.resize_changes import RIM, TIE, Change, single
@@ -21,8 +22,6 @@ from tilewright.tensor import (
     apply,
     as_expr,
     greatest_of,
-    least_of,
-    require,
     te,
 )
 
@@ -31,7 +30,7 @@ Coordinate = Callable[[Expr], Expr]
 
 
 def resized(call: Call, x: Tensor, change: Change, mode: str, transformation: str) -> Tensor:
-    if not require(least_of(change.before, 1) - least_of(change.after, 1), f"{change.before} >= 1"):
+    if not can_supply(change.before, prod(put(x.shape, change.axis, change.after))):
         raise UserError("an empty dimension cannot be resized")
     coordinate, axis = functools.partial(_coordinate, change, transformation), change.axis
     if mode == "nearest":
