@@ -23,7 +23,7 @@ from tests.engine.importers import loosened
 from tilewright import UnsupportedModel, onnx_backend
 from tilewright.importers.onnx.call import OPERATORS
 from tilewright.importers.onnx.file import ModelFile
-from tilewright.importers.onnx.reader import read_onnx
+from tilewright.importers.onnx.reader import check_supported, read_onnx
 from tilewright.importers.refusals import MISFIT
 
 PAGE = Path(__file__).resolve().parents[4] / "docs" / "operators.md"
@@ -67,6 +67,7 @@ def loosened_faults(case, *, apart, least=1):
         return None
     arrays = {item.name: as_array(x) for item, x in zip(model.graph.input, inputs, strict=True)}
     try:
+        check_supported(ModelFile(model))
         translator, _ = onnx_backend.translated(ModelFile(model), arrays)
         for name in [name for name, array in arrays.items() if name in translator.consulted or not array.size]:
             model.graph.initializer.append(onnx.numpy_helper.from_array(arrays.pop(name), name))
@@ -155,6 +156,7 @@ def page(results):
         "",
         "A *function* is expanded into other operators, as the specification defines it.",
         "[Sizes](sizes.md) tells how a result whose size depends on the data is bounded.",
+        "Each operator also takes [ranges of sizes](models.md#operators-over-a-range).",
         "[Models](models.md) explains what is refused, and why.",
         "",
         "| Operator | Form | Cases passed | Refused |",
