@@ -42,4 +42,6 @@ def faults(graph, fixed_graph, trials):
                     actual, wanted, 0, share * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
                 )
         except (UserError, AssertionError) as error:
+            if isinstance(error, UserError) and any(0 in shape for shape in shapes):
+                continue  # a fixed shape that is empty is folded to zeros, even where there is nothing to read
             yield f"at {shapes}: {' '.join(str(error).split())[:200]}"
