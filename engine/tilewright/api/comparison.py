@@ -91,7 +91,8 @@ class Comparison:
         compared = [row.error for row in self.over_range if row.error is not None]
         text = self._finding + f" That is with {sizes_text(self.sizes)}." * bool(self.sizes)
         if self.agrees and compared:
-            text += f" Over {len(compared)} sizes across the range, they differ by at most {max(compared):.2g}."
+            within = f", to within {max(compared):.2g}" * (max(compared) <= self.tolerance)
+            text += f" They agree at {len(compared)} sizes across the range{within}."
         return text
 
     @property
