@@ -30,7 +30,7 @@ def test_enter_accepts_every_dialog(studio, tmp_path, monkeypatch):
         workspace.ask_for_rule,
         workspace.edit_profile,
         lambda: LimitsDialog(workspace, workspace.document.target, lambda _: None).open(),
-        lambda: StepDialog(workspace, workspace.editing, 99, "Pragma('const1', 'prefetch', 0)").open(),
+        lambda: StepDialog(workspace, workspace.editing, 99, "Pragma('const2', 'prefetch', 0)").open(),
         workspace.ask_to_export,
     ]
     monkeypatch.setenv("HOME", str(tmp_path))
