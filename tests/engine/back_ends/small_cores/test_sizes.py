@@ -76,4 +76,4 @@ def test_instructions_follow_the_size(core):
         return outputs
 
     check(workload, Space(workload, core.target, 1).first().schedule, core.target, 0, run)
-    assert all(count < 3 * (rows + 1) * counts[96] / 96 for rows, count in counts.items()), counts
+    assert all(count < 1.5 * (rows + 8) * counts[96] / 96 for rows, count in counts.items()), counts
