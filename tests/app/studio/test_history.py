@@ -1,5 +1,7 @@
 """Comparing a model's runs and exports, and going back to one."""
 
+from dataclasses import replace
+
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtTest import QTest
 
@@ -7,6 +9,8 @@ import tilewright
 from tests.app.cli.test_build import write_project
 from tests.app.studio.driver import CONTROL, LEFT, PLAIN, click, click_row, pick
 from tests.app.studio.test_controls import limit_the_workspace, pools_of
+from tilewright.records.database import Records
+from tilewright.records.entries import PRIVATE
 from tilewright.schedule import Schedule
 from tilewright_app.studio.dialogs.compare import CompareDialog
 
@@ -55,6 +59,25 @@ def test_two_exports_are_compared_and_the_first_comes_back_with_its_target(studi
     click(workspace.returned.buttons["Use the best schedules"])
     studio.settle()
     assert not workspace.returned.isVisible() and exported("again") == second
+
+
+def test_going_back_asks_before_it_runs_a_command_from_the_records(studio, dense, tmp_path):
+    workspace = studio.open(dense)
+    studio.export(folder := tmp_path / "first")
+    with Records(studio.window.db) as records:
+        stored = next(x for x in records.plans() if x.document.get(PRIVATE, {}).get("folder") == str(folder))
+        document = stored.document | {PRIVATE: stored.document[PRIVATE] | {"cc": "their-compiler"}}
+        records.note(replace(stored, document=document, created=stored.created + 1))
+    studio.export(tmp_path / "second")
+    history = studio.show(workspace.history)
+    for title, cc in (("Go back without", None), ("Run", "their-compiler")):
+        click_row(history.table, next(n for n, x in enumerate(history.table.rows) if x.private["cc"]))
+        studio.settle()
+        click(history.back)
+        assert "their-compiler" in history.notice.message.text() and workspace.document.machine.cc is None
+        click(history.notice.buttons[title])
+        studio.settle()
+        assert workspace.document.machine.cc == cc and workspace.returned.isVisible()
 
 
 def test_a_run_joins_the_history_and_ends_a_return(studio, dense, tmp_path):

@@ -1,5 +1,6 @@
 """The model's earlier runs and exports on every device: comparing two, and going back to one."""
 
+from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Signal
@@ -8,6 +9,8 @@ from PySide6.QtWidgets import QAbstractItemView, QWidget
 from tilewright.api.history import NOW
 from tilewright.api.history_comparison import Change, Choice, Differences
 from tilewright.api.history_entries import Entry
+from tilewright.api.options import Machine
+from tilewright.api.projects.trust import programs, without
 from tilewright.errors import UserError
 from tilewright.service import commands, events
 from tilewright_app import history_texts as texts
@@ -163,6 +166,18 @@ class HistoryPanel(Panel):
         except UserError as error:
             self.notice.warn(str(error))
             return
+        in_use = programs(self.document.machine)
+        if new := [program for program in programs(machine) if program not in in_use]:
+            listed = "".join(f"\n•  {program.text}" for program in new)
+            ways = {"Run": machine, "Go back without": without(machine, new)}
+            self.notice.warn(
+                f"Going back to {entry.title} would run this, with all your rights.{listed}",
+                {title: partial(self._return, entry, own) for title, own in ways.items()},
+            )
+        else:
+            self._return(entry, machine)
+
+    def _return(self, entry: Entry, machine: Machine) -> None:
         self.document.send(commands.GoBack(self.document.number, entry.number))
         self.document.open(machine=machine)
 
