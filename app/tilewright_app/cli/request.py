@@ -49,24 +49,31 @@ class Request:
 
     @contextmanager
     def opened(
-        self, *sources: Source, tuning: bool = False, samples: Mapping[str, Array] | None = None
+        self,
+        *sources: Source,
+        tuning: bool = False,
+        samples: Mapping[str, Array] | None = None,
+        emulating: bool = False,
     ) -> Iterator[tuple[list[OpenModel], ProgressBar]]:
         """Only a tuning makes the database."""
         with Session(self.db, create=tuning) as session, ProgressBar() as progress:
-            yield open_models(session, sources, self.machine, tuning=tuning, samples=samples), progress
+            machine = self.machine
+            yield open_models(session, sources, machine, tuning=tuning, samples=samples, emulating=emulating), progress
 
     @contextmanager
-    def fed(self, model: str, inputs: Path | None) -> Iterator[tuple[OpenModel, list[Array], ProgressBar]]:
+    def fed(
+        self, model: str, inputs: Path | None, *, emulating: bool = False
+    ) -> Iterator[tuple[OpenModel, list[Array], ProgressBar]]:
         """The model with its inputs: those of a file, which give any shapes and bounds, or else random ones."""
         source, file = self.one(model), InputFile(inputs) if inputs else None
         source, samples = (file.shaping(source), file.samples(source)) if file else (source, None)
         with ExitStack() as stack:
             try:
-                (opened,), progress = stack.enter_context(self.opened(source, samples=samples))
+                (opened,), progress = stack.enter_context(self.opened(source, samples=samples, emulating=emulating))
             except UserError as error:
                 if file or not needs_bound(error):
                     raise
                 bounded = replace(source, max_sizes={"": USUAL_BOUND, **source.max_sizes})
-                (opened,), progress = stack.enter_context(self.opened(bounded))
+                (opened,), progress = stack.enter_context(self.opened(bounded, emulating=emulating))
                 note(f"A size depends on the data, and has no bound. This is with --max-size {USUAL_BOUND}.")
             yield opened, file.inputs_for(opened.graph) if file else random_inputs(opened.graph), progress

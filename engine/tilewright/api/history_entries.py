@@ -1,26 +1,22 @@
 """One run or export in a model's history, and the document in which the records hold it."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
 from tilewright.api.options import Machine
+from tilewright.api.plan_tables import PlanReader, plan_table
 from tilewright.api.session import target_of
-from tilewright.build.report import Latency
 from tilewright.errors import UserError
-from tilewright.graph import LAYOUTS
 from tilewright.planning.kept import Kept
-from tilewright.planning.plan import Pick
 from tilewright.records.entries import PRIVATE, Key, StoredPlan
-from tilewright.schedule import Schedule
 from tilewright.targets import Target, target_names
 from tilewright.targets.profiles import parse_profile
 
 FORMAT = 1
 Kind = Literal["run", "export", "now"]
 _SIZES = ("library_bytes", "workspace_bytes", "constant_bytes")
-_UNITS = ("seconds", "cycles", "instructions")
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,20 +99,9 @@ def _target(machine: Machine) -> Target | None:
 
 
 def document_of(entry: Entry) -> dict[str, Any]:
-    plan = entry.plan
-    assert plan is not None
-    picks = {
-        digest: vars(pick) | {"schedule": pick.schedule.to_json(), "label": plan.labels.get(digest, "")}
-        for digest, pick in plan.picks.items()
-    }
-    return {
-        "format": FORMAT,
-        **{name: getattr(entry, name) for name in ("kind", "model", "target", "run", "batch", *_SIZES)},
-        **{name: getattr(plan, name) for name in ("grounds", "compiler", "layout", "patches")},
-        "latency": asdict(plan.latency),
-        "picks": picks,
-        PRIVATE: dict(entry.private),
-    }
+    assert entry.plan is not None
+    facts = {name: getattr(entry, name) for name in ("kind", "target", "run", "batch", *_SIZES)}
+    return {"format": FORMAT, **facts, "plan": plan_table(entry.plan), PRIVATE: dict(entry.private)}
 
 
 def entry_of(stored: StoredPlan, identity: str) -> Entry | None:
@@ -125,26 +110,12 @@ def entry_of(stored: StoredPlan, identity: str) -> Entry | None:
     try:
         if document["format"] != FORMAT or document["kind"] not in ("run", "export"):
             return None
-        timed, (depth, count) = document["latency"], document["patches"]
-        latency = Latency(float(timed["value"]), _UNITS[_UNITS.index(timed["unit"])], timed["device"])
-        plan = Kept(
-            str(document["model"]),
-            identity,
-            stored.key,
-            str(document["grounds"]),
-            str(document["compiler"]),
-            LAYOUTS[LAYOUTS.index(document["layout"])],
-            (int(depth), int(count)),
-            latency,
-            {digest: _pick(pick) for digest, pick in document["picks"].items()},
-            {digest: str(pick["label"]) for digest, pick in document["picks"].items()},
-        )
+        plan = replace(PlanReader().plan(document["plan"]), identity=identity, key=stored.key, places={})
         facts: dict[str, Any] = {name: _maybe(int, document[name]) for name in _SIZES}
         facts |= {name: _maybe(float, document[name]) for name in ("run", "batch")}
         facts |= {"imported": stored.imported, "private": {} if stored.imported else document.get(PRIVATE, {})}
-        return with_plan(
-            Entry(document["kind"], stored.created, plan.model, str(document["target"]), stored.key, **facts), plan
-        )
+        entry = Entry(document["kind"], stored.created, plan.model, str(document["target"]), stored.key, **facts)
+        return with_plan(entry, plan)
     except (UserError, LookupError, TypeError, ValueError, AttributeError, OverflowError):
         return None
 
@@ -152,12 +123,6 @@ def entry_of(stored: StoredPlan, identity: str) -> Entry | None:
 def with_plan(entry: Entry, plan: Kept) -> Entry:
     latency = plan.latency
     return replace(entry, plan=plan, latency=latency.value, unit=latency.unit, measured=latency.device is not None)
-
-
-def _pick(table: Mapping[str, Any]) -> Pick:
-    times = _maybe(float, table["measured"]), _maybe(float, table["stale"])
-    origin: Any = table["origin"] if table["origin"] in ("pin", "first") else "plan"
-    return Pick(Schedule.from_json(table["schedule"]), str(table["rule"]), origin, float(table["predicted"]), *times)
 
 
 def _maybe(kind: Any, value: Any) -> Any:

@@ -15,7 +15,7 @@ from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import added_error
 from tilewright.api.running import Runner
-from tilewright.api.session import Session
+from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
 from tilewright.build.contents import Contents
 from tilewright.build.package import load_library, require_exportable
@@ -189,22 +189,29 @@ def open_models(
     *,
     tuning: bool = False,
     samples: Mapping[str, Array] | None = None,
+    places: Sequence[str] = (),
+    emulating: bool = False,
 ) -> list[OpenModel]:
-    """Unless they are for tuning, they follow the last tuning's device and threads. All faults make one message."""
+    """Unless they are for tuning, they follow the last tuning's device and threads.
+
+    With `emulating`, a microcontroller gets QEMU as it would for tuning. All faults make one message, each after the
+    place that names its source.
+    """
     # What was opened like this before is likely to be in the cache, and idle workers would only take the cores.
     hint = cache_key("opened", sources, machine)
     if tuning or not recall(hint):
         session.workers.warm(timing=tuning and not machine.device)
         remember(hint, True)
     graphs, faults = [], []
-    for source in sources:
+    for number, source in enumerate(sources):
         try:
             graphs.append(read_graph(source, samples))
         except UserError as error:
-            faults.append(str(error))
+            faults.append(f"{places[number]}: {error}" if places else str(error))
     if faults:
         raise UserError("\n".join(dict.fromkeys(faults)))
-    context = session.context(machine, graphs[0].name, recalling=not tuning, afresh=tuning)
+    recalling = not (tuning or (emulating and target_of(machine).system == "none"))
+    context = session.context(machine, graphs[0].name, recalling=recalling, afresh=tuning)
     return [OpenModel(graph, context, machine, source) for graph, source in zip(graphs, sources, strict=True)]
 
 

@@ -67,8 +67,7 @@ class Session(AbstractContextManager["Session"]):
         if threads is None:
             followed = earlier if last and last.model == model and not afresh else None
             threads = followed or self._known_cores(target, machine.device) or earlier or _USUAL_CORES
-        if not 1 <= threads <= (most := MOST_THREADS if target.backend.in_process else 1):
-            raise UserError(f"target '{target.name}' cannot use {threads} threads; give from 1 to {most}")
+        require_threads(target, threads)
         with self._lock:
             key = (target, threads, machine.device, (last.key.device if last else home) if recalled else None)
             if key not in self._contexts:
@@ -91,6 +90,11 @@ def target_of(machine: Machine) -> Target:
     if precision not in (offered := precisions(target)):
         raise UserError(f"target '{target.name}' has no instructions for {precision}; use {' or '.join(offered)}")
     return replace(target, precision=precision)
+
+
+def require_threads(target: Target, threads: int) -> None:
+    if not 1 <= threads <= (most := MOST_THREADS if target.backend.in_process else 1):
+        raise UserError(f"target '{target.name}' cannot use {threads} threads; give from 1 to {most}")
 
 
 def precisions(target: Target) -> list[str]:

@@ -24,7 +24,9 @@ def settings_of(value: Source | Machine) -> dict[str, Any]:
     usual, known = Source(Path()) if isinstance(value, Source) else Machine(), [flag.field for flag in FLAGS.values()]
     found = {name: own for name, own in vars(value).items() if name in known and own != getattr(usual, name)}
     if isinstance(value, Source):
-        found |= {"shapes": {name: [shape] for name, shape in value.shapes.items()}} if value.shapes else {}
+        # A scalar has no shape that could be written, and needs none.
+        found |= {"shapes": {name: [shape] for name, shape in value.shapes.items() if shape}} if value.shapes else {}
+        found |= {"typical": {name: shape for name, shape in value.typical.items() if shape}} if value.typical else {}
         found |= {"signatures": (value.signature,)} if value.signature else {}
     return found
 

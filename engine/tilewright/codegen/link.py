@@ -54,6 +54,11 @@ def object_files(objects: Mapping[str, bytes], folder: Path) -> list[Path]:
     return [folder / f"{symbol}.o" for symbol in objects]
 
 
+def words_of(command: str) -> list[str]:
+    """A file's name is one word, whatever it holds."""
+    return [command] if os.path.isfile(command) else shlex.split(command, posix=os.name != "nt")  # noqa: PTH113
+
+
 @dataclass(frozen=True)
 class Toolset:
     """The tools for one target. `cc` is the command of the user's compiler, which takes GCC's flags."""
@@ -142,7 +147,7 @@ class Toolset:
     def compiler(self) -> list[str]:
         toolchain = self.target.toolchain
         if self.cc:
-            command = [self.cc] if Path(self.cc).is_file() else shlex.split(self.cc, posix=os.name != "nt")
+            command = words_of(self.cc)
             program = os.path.abspath(command[0]) if Path(command[0]).is_file() else command[0]  # noqa: PTH100
             return [program, *command[1:], *toolchain.cc_flags]
         if not toolchain.zig_target:

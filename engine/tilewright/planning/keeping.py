@@ -49,7 +49,9 @@ def hold(planner: Planner, known: Sequence[Kept], buffers: Mapping[str, str], si
     own = [x for x in own if x.identity == planner.identity or x.model == graph.name]
     if not own:
         return
+    latest = min(own, key=lambda x: (x.identity != planner.identity, x.model != graph.name))
     kept = min(own, key=lambda x: (x.identity != planner.identity, x.model != graph.name, x.key.threads != threads))
+    kept = _with_pins_of(latest, kept)
     kernels, same_threads = _kernels(context, graph, kept), kept.key.threads == threads
     grounds = _grounds(context, buffer_pins(context, graph, planner.identity))
     is_fitted = same_threads and (kept.identity, kept.grounds) == (planner.identity, grounds)
@@ -81,6 +83,18 @@ def pin_buffer(planner: Planner, buffer: str, pool: str | None) -> None:
         fusions.hold = replace(held, buffers=pins, is_fitted=False)
     else:
         context.records.pin_buffer(planner.identity, context.target.name, buffer, pool)
+
+
+def _with_pins_of(latest: Kept, kept: Kept) -> Kept:
+    """A pin holds at every thread count, so an earlier plan for these threads takes those that were changed since."""
+    pins, earlier = ({key: x.schedule for key, x in own.picks.items() if x.origin == "pin"} for own in (latest, kept))
+    if pins == earlier:
+        return kept
+    if not pins.keys() <= kept.picks.keys():
+        return latest
+    picks = {key: pick for key, pick in kept.picks.items() if pick.origin != "pin"}
+    picks |= {key: replace(latest.picks[key], measured=None, stale=None) for key in pins}
+    return replace(kept, grounds="", picks=picks, places={**kept.places, **{x: latest.places.get(x, "") for x in pins}})
 
 
 def _kernels(context: Context, graph: Graph, kept: Kept) -> KernelGraph:

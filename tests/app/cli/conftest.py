@@ -37,3 +37,9 @@ def dense(tmp_path):
 @pytest.fixture
 def dynamic(tmp_path):
     return write_dense(tmp_path / "Mein Modell ü.ONNX", rows="batch")
+
+
+@pytest.fixture
+def workers_on_demand(monkeypatch):
+    """For tests that open many models whose kernels are in the cache: each start of a worker takes a second."""
+    monkeypatch.setattr("tilewright.workers.pool.Workers.warm", lambda *_, **__: None)

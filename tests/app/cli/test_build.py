@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import shutil
+import sys
 import time
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tilewright.api.projects.build import Build
 from tilewright.api.projects.file import Project
 from tilewright.api.projects.lock import lock_text
 from tilewright.tuning.events import TrialEnded
+from tilewright_app import cli
 from tilewright_resources.examples.network import Network
 from tilewright_resources.loader import Library
 
@@ -32,6 +34,8 @@ path = "dense.onnx"
 shape = {{ x = "5x48" }}
 """
 FORMAT_1 = Path(__file__).with_name("format_1")
+
+pytestmark = pytest.mark.usefixtures("workers_on_demand")
 
 
 def files(folder):
@@ -66,7 +70,7 @@ def assert_runs(folder):
 def tuned(tilewright, tmp_path_factory):
     """It leaves the target and the threads to this computer."""
     path = write_project(tmp_path_factory.mktemp("tuned") / "my prøject")
-    manifest = tilewright.json("build", path, "--budget", 1, "--db", path.parent.with_name("records.db"))
+    manifest = tilewright.json("build", path, "--budget", 0.1, "--db", path.parent.with_name("records.db"))
     assert manifest == json.loads((path.parent / "out" / "manifest.json").read_text())
     assert all(kernel["time"] for kernel in kernels(path))
     return path
@@ -97,7 +101,7 @@ def test_other_records_change_nothing_until_they_are_asked_for(tilewright, tuned
     copy.write_text(PROJECT.format(f"threads = {threads}"))
     tilewright("build", copy, "--update")
     assert [(kernel["pinned"], kernel["steps"]) for kernel in kernels(copy)] == [(True, [])]
-    tilewright("build", copy, "--budget", 0.3, "--db", copy.with_name("empty.db"))
+    tilewright("build", copy, "--budget", 0.1, "--db", copy.with_name("empty.db"))
     assert [(kernel["pinned"], kernel["steps"]) for kernel in kernels(copy)] == [(True, [])]
 
 
@@ -128,17 +132,51 @@ def test_a_changed_model_keeps_the_schedules_that_still_apply(tilewright, copy):
     assert kernels(copy)[1] == kept and kernels(copy)[0]["time"] is None
 
 
+def test_tuned_schedules_come_back_with_their_threads_and_take_the_pins_made_meanwhile(tuned, copy):
+    (kept,), threads = kernels(copy), json.loads(lock_of(copy).read_text())["models"][0]["threads"]
+
+    def build(count):
+        copy.write_text(PROJECT.format(f"threads = {count}"))
+        library.build_project(copy)
+        return kernels(copy)
+
+    assert [kernel["time"] for kernel in build(threads + 1)] == [None, kept["time"]]
+    assert build(threads) == [kept] and files(copy.parent / "out") == files(tuned.parent / "out")
+    build(threads + 1)
+    document = json.loads(lock_of(copy).read_text())
+    document["models"][0]["kernels"][0] |= {"pinned": True, "steps": []}
+    lock_of(copy).write_text(json.dumps(document))
+    assert [(kernel["pinned"], kernel["steps"]) for kernel in build(threads)] == [(True, [])]
+
+
+@pytest.mark.parametrize(
+    ("keys", "own", "line", "cause"),
+    [
+        ('target = "cortex-m4"\nthreads = 2', "", 5, "cannot use 2 threads"),
+        ('target = "cortex-m4"\nprecision = "bfloat16"', "", 5, "no instructions for bfloat16"),
+        ("", '[[models]]\npath = "dense.onnx"\n', 9, "dynamic shape"),
+    ],
+)
+def test_what_cannot_be_built_is_told_with_its_line(tilewright, tmp_path, keys, own, line, cause):
+    path = write_project(tmp_path / "p", keys)
+    path.write_text(path.read_text() + own)
+    assert f"app.tilewright, line {line}: " in (message := tilewright.refusal("build", path)) and cause in message
+
+
 def test_a_budget_in_the_file_is_spent_only_until_the_project_is_tuned(tilewright, tmp_path):
-    path = write_project(tmp_path / "p", 'budget = "0.5s"')
+    path = write_project(tmp_path / "p", 'budget = "0.1s"\ndb = "own.db"')
     assert "trial" in tilewright("build", path).stderr
     first = files(path.parent / "out")
+    path.with_name("own.db").unlink()
     assert "trial" not in tilewright("build", path).stderr and files(path.parent / "out") == first
+    assert not path.with_name("own.db").exists()
 
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
         ('"format": 1', '"format": 2', "update Tilewright"),
+        ('"threads": ', '"threads": -', "above 0"),
         ('"pinned": false', '"pinned": "no"', "true or false"),
         ('"pinned": false', "<<<<<<< HEAD", "not valid JSON"),
         ('"layout": "', '"layout": "no-', "channels-last"),
@@ -203,19 +241,21 @@ def test_the_patches_that_were_kept_are_used_again(tmp_path):
     assert lock_of(copy).read_bytes() == lock_of(path).read_bytes()
 
 
-def test_a_person_at_a_terminal_is_asked_once(tmp_path):
-    path = write_project(tmp_path / "p", 'cc = "false"')
+def test_a_person_at_a_terminal_is_asked_once(copy, monkeypatch):
+    copy.write_text(PROJECT.format('cc = "false"'))
     for reply, told in (("n", "--trust"), ("y", "false failed"), ("", "false failed")):
         ours, theirs = pty.openpty()
         os.write(ours, f"{reply}\n".encode())
-        with processes.start(*processes.TILEWRIGHT, "build", path, stdin=theirs, stderr=theirs, stdout=None) as build:
-            os.close(theirs)
-            shown = b""
-            with contextlib.suppress(OSError):
-                while part := os.read(ours, 4096):
-                    shown += part
-        os.close(ours)
-        assert build.returncode == 2 and told.encode() in shown and (b"[y/N]" in shown) == bool(reply)
+        with os.fdopen(theirs) as keys, os.fdopen(os.dup(theirs), "w") as screen, monkeypatch.context() as patch:
+            patch.setattr(sys, "stdin", keys)
+            patch.setattr(sys, "stderr", screen)
+            with pytest.raises(SystemExit, match="2"):
+                cli.tilewright(["build", str(copy)])
+        shown = b""
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while part := terminal.read(4096):
+                shown += part
+        assert told.encode() in shown and (b"[y/N]" in shown) == bool(reply)
 
 
 def test_nothing_that_a_project_names_runs_without_trust(tilewright, tmp_path):

@@ -16,6 +16,8 @@ from tilewright.targets import load_target
 
 ONE = ("--threads", 1)
 
+pytestmark = pytest.mark.usefixtures("workers_on_demand")
+
 
 def files_of(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
@@ -117,7 +119,7 @@ def test_a_colleague_gets_the_history_but_no_path_and_no_return(tilewright, dens
     document = json.loads(shared.read_text())
     (plan,) = document["plans"]
     plan["document"]["private"] = {"folder": "/", "cc": "a command of theirs"}
-    document["plans"].append(plan | {"created": 5, "document": plan["document"] | {"picks": {"a": None}}})
+    document["plans"].append(plan | {"created": 5, "document": plan["document"] | {"plan": {"a": None}}})
     shared.write_text(json.dumps(document))
     tilewright("records", "import", shared, *(theirs := ("--db", tmp_path / "theirs.db")))
     (entry,) = tilewright.json("history", dense, *theirs)

@@ -15,9 +15,11 @@ from tests.engine.importers.tflite.files import write_signatures
 from tests.small_models import write_dense
 from tilewright.api.flags import FLAGS, arguments
 from tilewright.api.options import Held, Machine, Source
+from tilewright.api.projects.command import model_command
 from tilewright.api.projects.file import ChangedOnDisk, Function, Project, Setup
 from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright.api.projects.saving import gather, outside, save
+from tilewright.api.projects.session import Opened, opened_in, session_of
 from tilewright.api.projects.trust import agree, programs, unagreed
 from tilewright.api.sources import read_graph
 from tilewright.errors import UserError
@@ -82,6 +84,7 @@ def test_a_file_as_people_save_it_gives_its_functions_from_any_folder(path, enco
 
 def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
     texts = {"shape": "x=1x2,3x4", "threads": "3", "budget": "90", "target": "cortex-m4", "device": "qemu"}
+    texts |= {"typical": "x=1x2", "max-size": "a b=7"}
     texts |= dict.fromkeys(("pin", "schedule-rule"), "a b=c")
     texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db")}
     seen = set()
@@ -114,6 +117,12 @@ def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
         (HEAD + '[target]\nbase = "host"\nvector_bits = 100\n' + MODEL, 5, "power of two"),
         (HEAD + '[[pools]]\nname = "a"\n[[pools]]\nname = "b"\nlimit = "1k"\n' + MODEL, 7, "a number"),
         (HEAD + '[[pools]]\nname = "a"\nlimt = 4\n' + MODEL, 5, "use limit"),
+        (HEAD + 'device = "jtag"\n' + MODEL, 3, "no device 'jtag'"),
+        (HEAD + 'output = "firmware\\new"\n' + MODEL, 3, r"\\n is read as a control character; write /"),
+        (HEAD + "output = 'C:\\out'\n" + MODEL, 3, "drive of Windows"),
+        (HEAD + MODEL.replace("m.onnx", "sub\\best.onnx"), 5, r"\\b is read as a control character"),
+        (HEAD + MODEL.replace("m.onnx", "sub\\m.onnx"), 5, "not valid TOML.*write / between folders"),
+        (HEAD + MODEL + MODEL + 'shape = { x = "1x48,2x48", z = "1,2,3" }\n', 9, "pair up"),
         (HEAD + 'output = "."\n' + MODEL, 3, "folder of its own"),
         (HEAD + 'output = "sub/../.."\n' + MODEL, 3, "folder of its own"),
         (HEAD, 1, "no models"),
@@ -254,6 +263,44 @@ def test_a_model_outside_the_folder_is_found_from_anywhere_and_can_be_gathered(p
     (tmp_path / ".git").mkdir()
     save(path, Setup(Machine(), (Function(Source(model), Held()),)))
     assert tomllib.loads(path.read_text())["models"] == [{"path": "../far.onnx"}]
+
+
+def test_a_folder_that_is_reached_through_a_link_has_the_same_neighbours(path, tmp_path):
+    (path.parent / ".git").mkdir()
+    (link := tmp_path / "link").symlink_to(path.parent / "sub")
+    other = write_dense(tmp_path / "m.onnx", 3)
+    for model in (path.with_name("m.onnx"), other):
+        save(link / "app.tilewright", Setup(Machine(), (Function(Source(model), Held()),)))
+        for folder in (link, link.resolve(), link / ".." / "sub"):
+            assert opened(folder / "app.tilewright")[1].functions[0].source.path == model
+
+
+def test_a_lock_describes_a_host_without_its_profiles_flags(path):
+    flags = 'toolchain = { cc_flags = ["--sysroot=/home/secret"] }'
+    (profile := path.with_name("own.toml")).write_text(f'base = "host"\n{flags}')
+    project, _ = save(path, Setup(Machine(str(profile)), (Function(Source(path.with_name("m.onnx")), Held()),)))
+    assert project.lock.computer.isa == load_target("host").isa and b"secret" not in project.lock_data
+
+
+def test_a_scalar_input_is_saved_restored_and_copied_as_a_command(path):
+    source = Source(path.with_name("m.onnx"), {"x": (range(1, 9), 48), "rate": ()}, typical={"x": (2, 48), "rate": ()})
+    setup = Setup(Machine(), (Function(source, Held()),))
+    save(path, setup)
+    (restored,) = opened_in(session_of([Opened(None, None, setup)], 0), pytest.fail)
+    for again in (opened(path)[1], restored.now):
+        assert again.functions[0].source == Source(source.path, {"x": (range(1, 9), 48)}, typical={"x": (2, 48)})
+    assert "rate" not in model_command(setup, None).replace(str(path.parent), "")
+
+
+def test_unsaved_changes_outlive_a_model_that_was_taken_out_and_deleted(path):
+    project, saved = opened(path, BY_HAND)
+    session = session_of([Opened(project, saved, replace(saved, name="kws", functions=saved.functions[2:]))], 0)
+    path.with_name("m.onnx").unlink()
+    (restored,) = opened_in(session, pytest.fail)
+    save(path, restored.now, (restored.project, restored.saved))
+    again = opened(path)[1]
+    assert (again.name, again.machine) == ("kws", saved.machine)
+    assert [function.source for function in again.functions] == [saved.functions[2].source]
 
 
 def test_built_in_targets_and_this_computers_devices_need_no_agreement():

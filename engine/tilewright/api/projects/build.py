@@ -15,7 +15,7 @@ from tilewright.api.projects.file import Project, holds, write_files
 from tilewright.api.projects.lock import lock_path, lock_text
 from tilewright.api.projects.trust import Program, programs, unagreed
 from tilewright.api.search import Search
-from tilewright.api.session import Session, target_of
+from tilewright.api.session import Session, require_threads, target_of
 from tilewright.api.settings import Warn
 from tilewright.errors import UserError
 from tilewright.planning.pipeline import Report, silent
@@ -63,11 +63,13 @@ class Build(AbstractContextManager["Build"]):
         self._agreed: list[Program] = []
         if holds(self.folder, project.path):
             raise UserError(f"'{self.folder}' holds the project itself; give the library a folder of its own")
-        self._session = Session(db or project.settings.get("db"), create=bool(budget or "budget" in project.settings))
+        db = db or project.settings.get("db")
+        self._session = Session(db, create=bool(budget))
         try:
             self._open()
             if not budget and "budget" in project.settings and not all(map(_is_tuned, self.models)):
-                self.budget = project.settings["budget"]
+                self._session.close()
+                self.budget, self._session = project.settings["budget"], Session(db)
                 self._open()
         except BaseException:
             self._session.close()
@@ -89,13 +91,14 @@ class Build(AbstractContextManager["Build"]):
             )
         self._agreed += asked
         sources = [function.source for function in setup.functions]
-        try:
+        with project.placed("precision" if machine.precision else "target"):
             target = target_of(machine)
-        except UserError as error:
-            raise UserError(f"{project.place('precision')}: {error}") from error
+        with project.placed("threads"):
+            require_threads(target, project.settings.get("threads", 1))
         if self.budget:
             require_exportable(self.folder, setup.name or sources[0].path.stem, target)
-        self.models = open_models(self._session, sources, machine, tuning=bool(self.budget))
+        places = [project.place("models", function.entry or 0, "path") for function in setup.functions]
+        self.models = open_models(self._session, sources, machine, tuning=bool(self.budget), places=places)
         self._helds, pools = [], [pool.name for pool in target.complete_pools]
         for name, function in zip(function_names(self.models, setup.name), setup.functions, strict=True):
             for pool in set(function.held.pins.values()) - set(pools):

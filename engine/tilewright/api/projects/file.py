@@ -13,7 +13,16 @@ from typing import Any
 
 from tilewright.api.flags import FLAGS, Settings
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.projects.keys import OF_A_MODEL, Misstated, read_keys, read_model_path, require_known
+from tilewright.api.projects.keys import (
+    BACKSLASHES,
+    OF_A_MODEL,
+    Misstated,
+    Table,
+    read_keys,
+    read_model_path,
+    require_known,
+    tidy_path,
+)
 from tilewright.api.projects.lock import Lock, lock_path, parse_lock
 from tilewright.api.projects.text import line_of
 from tilewright.api.session import target_of
@@ -22,7 +31,7 @@ from tilewright.devices.cpu import obstacle
 from tilewright.devices.gpu.driver import NAMES
 from tilewright.errors import UserError
 from tilewright.planning.kept import Kept
-from tilewright.targets import Target, parse_toml, target_names
+from tilewright.targets import Target, Toolchain, parse_toml, target_names
 from tilewright.targets.profiles import FORMAT as PROFILE_FORMAT
 from tilewright.text_file import decoded, read_text
 from tilewright.whole_file import whole_file
@@ -58,18 +67,19 @@ class Project:
         self.path, self.data, self.lock_data = path, data, lock_data
         self.text = _decoded(data, path)
         self.table = self._parsed()
-        with self._placed():
+        with self.placed():
             require_known(self.table, ["format", *FLAGS, "pools", "models"])
             self.settings = read_keys(self.table, path.parent)
-            self.models = self._models()
+            tables = self._model_tables()
             self.folder: Path = self.settings.get("folder", path.parent / "out")
             if holds(self.folder, path):
                 raise Misstated('output holds the project itself; give it a folder of its own, as "out"', "output")
+        self.models = [self._model(table, number) for number, table in enumerate(tables)]
         self.lock = parse_lock(_decoded(lock_data, lock_path(path)), lock_path(path))
 
     @staticmethod
     def read(path: Path) -> "Project":
-        path = Path(os.path.abspath(path))  # noqa: PTH100
+        path = tidy_path(path)
         if not path.is_file():
             raise UserError(f"{path}: there is no such project file; check the path")
         if path.suffix.lower() in (".onnx", ".tflite"):
@@ -79,6 +89,15 @@ class Project:
     def place(self, *keys: str | int) -> str:
         return f"{self.path}, line {line_of(self.text, keys)}"
 
+    @contextmanager
+    def placed(self, *keys: str | int) -> Iterator[None]:
+        """Tells a fault with the line of these keys."""
+        try:
+            yield
+        except UserError as error:
+            inner = error.keys if isinstance(error, Misstated) else ()
+            raise UserError(f"{self.place(*keys, *inner)}: {error}") from error
+
     def setup(self, warn: Warn, since: float, *, afresh: bool = False) -> Setup:
         """What the file leaves open is as the lock has it, unless it is to be chosen `afresh`."""
         for number, (path, _) in enumerate(self.models):
@@ -87,8 +106,7 @@ class Project:
         try:
             found = functions_of(self.models, self.settings, warn)
         except UserError as error:
-            keys = ("shape",) if "shape" in self.table else ("signature",) if "signature" in self.table else ("models",)
-            raise UserError(f"{self.place(*keys)}: {error}") from error
+            raise UserError(f"{self._place_of(error)}: {error}") from error
         functions: list[Function] = []
         for entry, sources in enumerate(found):
             pins = {**self.settings, **self.models[entry][1]}.get("pins", {})
@@ -105,11 +123,15 @@ class Project:
         return obstacle(kept) if kept and not kept.gpu else None
 
     def locking(self, target: Target, plans: Sequence[Kept]) -> Lock:
-        """Plans for other instruction sets stay, for when the project goes back to one."""
-        codes = {(plan.key.isa, plan.key.precision) for plan in plans}
-        others = [plan for plan in self.lock.plans if (plan.key.isa, plan.key.precision) not in codes]
+        """Plans for other instruction sets, and tuned ones for other threads, stay for when the project goes back."""
+
+        def stays(old: Kept) -> bool:
+            threads = {x.key.threads for x in plans if (x.key.isa, x.key.precision) == (old.key.isa, old.key.precision)}
+            return not threads or (old.key.threads not in threads and old.is_tuned)
+
+        others = filter(stays, self.lock.plans)
         asked, is_local = self._asked()
-        computer = replace(target, pools=(), precision="float32") if is_local else None
+        computer = replace(target, pools=(), precision="float32", toolchain=Toolchain()) if is_local else None
         return Lock(asked, computer, (*plans, *others))
 
     def require_unchanged(self) -> None:
@@ -118,6 +140,16 @@ class Project:
         for path, read, found in zip((self.path, lock_path(self.path)), (self.data, self.lock_data), now, strict=True):
             if found and found != read:
                 raise ChangedOnDisk(f"{path} has changed since it was opened, so it was not overwritten")
+
+    def _place_of(self, error: UserError) -> str:
+        """The model that fails in this way by itself, or else what the models share."""
+        for number, model in enumerate(self.models):
+            try:
+                functions_of([model], {}, lambda _: None)
+            except UserError as own:
+                if str(own) == str(error):
+                    return self.place("models", number, "shape")
+        return self.place(next((key for key in ("shape", "typical", "signature") if key in self.table), "models"))
 
     @property
     def _computer(self) -> Target | None:
@@ -155,8 +187,11 @@ class Project:
             table = tomllib.loads(self.text)
         except (tomllib.TOMLDecodeError, RecursionError) as error:
             found = re.fullmatch(r"(.*) \(at (?:line (\d+), .*|end of document)\)", str(error), re.DOTALL)
-            line = found and (found[2] or len(self.text.rstrip().split("\n")))
-            raise UserError(f"{self.path}, line {line or 1}: not valid TOML: {found[1] if found else error}") from error
+            lines = self.text.rstrip().split("\n")
+            line = int(found[2] or len(lines)) if found else 1
+            way_out = f"; {BACKSLASHES}" * ("\\" in "".join(lines[line - 1 : line]))
+            cause = found[1] if found else error
+            raise UserError(f"{self.path}, line {line}: not valid TOML: {cause}{way_out}") from error
         if type(version := table.get("format", FORMAT)) is not int or version != FORMAT:
             is_newer = type(version) is int and version > FORMAT
             way_out = "it is from a newer Tilewright, so update this one" if is_newer else f"write format = {FORMAT}"
@@ -164,23 +199,16 @@ class Project:
             raise UserError(f"{self.place('format')}: {cause}; {way_out}")
         return table
 
-    def _models(self) -> list[tuple[Path, Settings]]:
-        tables, models = self.table.get("models"), list[tuple[Path, Settings]]()
+    def _model_tables(self) -> list[Table]:
+        tables = self.table.get("models")
         if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
             raise Misstated('it lists no models; write [[models]] and below it path = "model.onnx" for each', "models")
-        for number, table in enumerate(tables):
-            with self._placed("models", number):
-                require_known(table, ["path", *OF_A_MODEL])
-                folder = self.path.parent
-                models.append((read_model_path(table.get("path"), folder), read_keys(table, folder)))
-        return models
+        return tables
 
-    @contextmanager
-    def _placed(self, *keys: str | int) -> Iterator[None]:
-        try:
-            yield
-        except Misstated as error:
-            raise UserError(f"{self.place(*keys, *error.keys)}: {error}") from error
+    def _model(self, table: Table, number: int) -> tuple[Path, Settings]:
+        with self.placed("models", number):
+            require_known(table, ["path", *OF_A_MODEL])
+            return read_model_path(table.get("path"), self.path.parent), read_keys(table, self.path.parent)
 
 
 def holds(folder: Path, project: Path) -> bool:

@@ -1,6 +1,7 @@
 """Options as the keys of a TOML table, and back. Each is named as its flag is, and a path is relative to a folder."""
 
 import difflib
+import json
 import os
 import re
 import shlex
@@ -17,12 +18,15 @@ from tilewright.api.examples import EXAMPLES, model_path
 from tilewright.api.flags import FLAGS, Flag, Settings, count, seconds
 from tilewright.api.options import Machine
 from tilewright.api.session import target_of
+from tilewright.codegen.link import words_of
+from tilewright.devices.catalogue import kind_of
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target, load_target, target_names
 from tilewright.targets.profiles import parse_profile, profile_text
 
 Table = dict[str, Any]
+BACKSLASHES = "write / between folders, or put the path in single quotes"
 OF_A_MODEL = [key for key, flag in FLAGS.items() if flag.of == "model"]
 
 
@@ -48,9 +52,8 @@ def read_keys(table: Table, folder: Path) -> dict[str, Any]:
             if key == "target" and isinstance(value, dict):
                 settings[key] = _profile(value, key)
             elif flag := FLAGS.get(key):
-                settings[flag.field] = _moved(flag, _value(flag, value), lambda x: _found(x, folder))
-            if key == "target" and isinstance(name := settings[key], str):
-                load_target(name)
+                settings[flag.field] = _moved(flag, _value(flag, value), lambda x: _read_path(x, folder))
+                _require_usable(key, value, settings[flag.field])
         except Misstated:
             raise
         except (ValueError, UserError) as error:
@@ -89,20 +92,28 @@ def read_model_path(text: object, folder: Path) -> Path:
     if not isinstance(text, str) or not text or "\0" in text:
         raise Misstated("a model needs the path of its file, in quotes", "path")
     try:
-        return model_path(text) if text.startswith("example:") else whole_path(text, folder)
-    except UserError as error:
+        return model_path(text) if text.startswith("example:") else Path(_read_path(Path(text), folder))
+    except (ValueError, UserError) as error:
         raise Misstated(str(error), "path") from error
 
 
 def whole_path(text: str | Path, folder: Path) -> Path:
     """Either slash separates folders, so that a project works on any system."""
     text = text if os.path.lexists(folder / text) else os.path.expanduser(str(text).replace("\\", "/"))  # noqa: PTH111
-    return Path(os.path.normpath(folder / text))
+    return tidy_path(folder / text)
+
+
+def tidy_path(path: Path) -> Path:
+    """Whole, and without "..". Links stay, but for one that ".." leaves: that leads beside what it points to."""
+    tidy = Path(os.path.abspath(path))  # noqa: PTH100
+    if ".." not in path.parts or os.path.realpath(tidy) == os.path.realpath(path):
+        return tidy
+    return Path(os.path.normpath(Path(os.path.realpath(path.parent), path.name)))
 
 
 def path_text(path: Path, folder: Path | None) -> str:
     """Relative for what travels with the folder: what lies in it, or in the same repository."""
-    path = Path(os.path.abspath(path))  # noqa: PTH100
+    path = tidy_path(path)
     if folder is None:
         return str(path)
     if path.parent == data_folder().absolute() / "examples" and path.stem in EXAMPLES:
@@ -110,16 +121,14 @@ def path_text(path: Path, folder: Path | None) -> str:
     for own, base in ((path, folder), (path.parent.resolve() / path.name, folder.resolve())):
         root = next((above for above in (base, *base.parents) if (above / ".git").exists()), base)
         if own.is_relative_to(root):
-            return Path(os.path.relpath(own, base)).as_posix()
+            relative = Path(os.path.relpath(own, base))
+            if os.path.realpath(folder / relative) == os.path.realpath(path):
+                return relative.as_posix()
     return path.as_posix()
 
 
 def profile_table(target: Target) -> Table:
     return {key: value for key, value in tomllib.loads(profile_text(target)).items() if key != "format"}
-
-
-def words_of(command: str) -> list[str]:
-    return [command] if os.path.isfile(command) else shlex.split(command, posix=os.name != "nt")  # noqa: PTH113
 
 
 def joined(words: list[str]) -> str:
@@ -163,6 +172,22 @@ def _written(flag: Flag, value: Any) -> Any:
 
 def _each(flag: Flag, value: Any) -> list[Any]:
     return list(value) if flag.form == "list" else [value]
+
+
+def _require_usable(key: str, stated: Any, value: Any) -> None:
+    if key == "target":
+        load_target(value)
+    elif key == "device":
+        kind_of(value)
+    elif key in ("output", "db") and os.name != "nt" and re.match(r"[A-Za-z]:[\\/]", stated):
+        raise ValueError(f"'{stated}' is on a drive of Windows; give a path relative to this file")
+
+
+def _read_path(text: str | Path, folder: Path) -> Any:
+    """In double quotes, TOML reads the \\n of "models\\net.onnx" as a line break."""
+    if (found := re.search(r"[\b\t\n\f\r]", str(text))) and not os.path.lexists(folder / text):
+        raise ValueError(f"{json.dumps(found[0])[1:-1]} is read as a control character; {BACKSLASHES}")
+    return _found(text, folder)
 
 
 def _found(text: str | Path, folder: Path) -> Any:

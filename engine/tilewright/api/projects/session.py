@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from tilewright.api.options import Held
+from tilewright.api.options import Held, Source
 from tilewright.api.projects.file import Function, Project, Setup
 from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright.api.projects.lock import Lock, lock_text, parse_lock
@@ -103,4 +103,13 @@ def _read(entry: Document, warn: Warn) -> Opened:
         held = Held(plans, own.get("pins", {}), float(model["since"]))
         functions.append(Function(replace(source, listed=tuple(model["listed"])), held, model["entry"]))
     now = Setup(machine_of(keys), tuple(functions), keys.get("name"), keys.get("folder"))
-    return Opened(project, project.setup(warn, time.time()) if project else None, now)
+    return Opened(project, _as_saved(project, warn) if project else None, now)
+
+
+def _as_saved(project: Project, warn: Warn) -> Setup:
+    """Unsaved changes outlive a model that the file names and that has gone. Each model then counts as changed."""
+    try:
+        return project.setup(warn, time.time())
+    except UserError:
+        unknown = tuple(Function(Source(Path()), Held(), entry) for entry in range(len(project.models)))
+        return Setup(machine_of(project.settings), unknown, project.settings.get("name"), project.folder)

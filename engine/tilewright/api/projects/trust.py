@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.api.options import Machine
-from tilewright.api.projects.keys import joined, words_of
+from tilewright.api.projects.keys import joined
 from tilewright.api.session import target_of
+from tilewright.codegen.link import words_of
 from tilewright.devices.boards.board import board_names, load_board
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
