@@ -4,7 +4,7 @@ It downloads them, and so needs huggingface_hub. Each is one library for all len
 
 Piper is compared with its noise at 0, and then with its usual noise, for which ONNX Runtime gets the library's draws.
 Kokoro takes sines of phases in the thousands, and then the angles of their spectrum, so that rounding errors grow into
-whole turns. It is compared up to those phases, and again from the spectrum on, which ONNX Runtime gets from the library.
+whole turns. It is compared up to those phases, and again from the spectrum on, which ONNX Runtime gets from us.
 """
 
 import argparse
@@ -46,7 +46,10 @@ def piper():
             audio = model.run(**inputs)["output"]
             yield f"{len(ids)} phonemes, {audio.size} samples", error_of(path, inputs, "output", audio)
             if sentence == SENTENCES[1]:
-                yield "the same with noise", model.check(inputs | {"scales": np.float32([0.667, 1, 0.333])}).outputs[0].error
+                yield (
+                    "the same with noise",
+                    model.check(inputs | {"scales": np.float32([0.667, 1, 0.333])}).outputs[0].error,
+                )
 
 
 def kokoro():

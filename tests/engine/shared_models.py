@@ -43,7 +43,7 @@ def shapes_of(path):
 
 
 def tolerance_of(path):
-    if path.parent.name == "faults":
+    if path.parent.name in ("faults", "sized"):
         return json.loads(path.with_name("manifest.json").read_text())[path.name]["tolerance"]
     return TOLERANCES.get(path.stem, FLOAT32_TOLERANCE)
 
@@ -89,7 +89,7 @@ def main():
     parser.add_argument("--budget", type=float, default=10, help="seconds of tuning for each model")
     parser.add_argument("pattern", nargs="?", default="")
     options, failures = parser.parse_args(), 0
-    paths = [path for name in ("models", "edge", "faults") for path in model_files(SHARED / name)]
+    paths = [path for name in ("models", "edge", "faults", "sized") for path in model_files(SHARED / name)]
     for path in (path for path in paths if re.search(options.pattern, path.as_posix())):
         with (
             tempfile.TemporaryDirectory() as name,

@@ -46,6 +46,14 @@ def test_every_reported_fault_is_absent(shared, subtests, folder):
             check_compiled(path)
 
 
+def test_every_model_whose_sizes_depend_on_data_needs_no_option(shared, subtests):
+    cases = model_files(shared / "sized")
+    assert len(cases) >= 6
+    for path in cases:
+        with subtests.test(path.stem):
+            check_compiled(path)
+
+
 def test_an_exported_library_gives_the_same(shared, tmp_path):
     path = shared / "models" / "tflm_mnist_lstm_float.tflite"
     with tilewright.load(path, threads=1) as model:

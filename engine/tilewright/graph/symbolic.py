@@ -102,7 +102,7 @@ def _value(root: Expr, at: Mapping[Axis, int], values: Mapping[Tensor, Array], s
         match node:
             case Const(number):
                 return number
-            case Axis():
+            case Axis() if node in at:
                 return at[node]
             case SizeOf(size):
                 return size

@@ -9,9 +9,10 @@ from ai_edge_litert import schema_py_generated as schema
 from tests import processes
 from tests.engine.importers.tflite import files
 from tests.engine.importers.tflite.cases.stateful import loop, streaming
-from tests.engine.importers.tflite.files import Net, Op, Slot, constant
+from tests.engine.importers.tflite.files import Net, Op, Slot, constant, run_litert
 from tilewright import UnsupportedModel, UserError
 from tilewright.errors import IndexOutOfRange
+from tilewright.graph import SizeWishes
 from tilewright.graph.evaluate import evaluate_graph
 from tilewright.importers.load import load_graph, tensor_names
 
@@ -166,3 +167,17 @@ def test_a_branch_that_does_not_fit_the_shapes_fails_only_when_it_is_taken(save)
     np.testing.assert_array_equal(evaluate_graph(graph, [np.array(True), X])[0], np.maximum(X, 0))
     with pytest.raises(IndexOutOfRange):
         evaluate_graph(graph, [np.array(False), X])
+
+
+def test_a_loop_that_the_data_ends_runs_within_its_bound(tmp_path):
+    data = pack(describe(*loop(Slot((1,), "int32"))))
+    (path := tmp_path / "loop.tflite").write_bytes(data)
+    with pytest.raises(UnsupportedModel, match=r"WHILE node .*--max-size"):
+        load_graph(path)
+    graph = load_graph(path, wishes=SizeWishes(most={"": 6}))
+    calls = [[np.int32([start]), np.float32([1, 2, 3])] for start in (-2, 3, 9)]
+    for inputs, expected in zip(calls, run_litert(data, calls), strict=True):
+        for ours, theirs in zip(evaluate_graph(graph, inputs), expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, 1e-6)
+    with pytest.raises(IndexOutOfRange):
+        evaluate_graph(graph, [np.int32([-3]), np.float32([1, 2, 3])])
