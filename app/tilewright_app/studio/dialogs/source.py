@@ -17,7 +17,7 @@ from tilewright_app.studio.widgets.controls import label, search_field
 class CutDialog(Form):
     def __init__(self, parent: QWidget, document: Document, suggested: Sequence[str] = ()) -> None:
         introduction = (
-            "Only what lies between these tensors is compiled: a detector without its NonMaxSuppression, say. "
+            "Only what lies between these tensors is compiled: a detector without its last steps, say. "
             "Write one name a line; Ctrl+Enter then cuts. An empty list keeps the model's own ends."
         )
         super().__init__(parent, "Cut the graph", introduction, "Cut")

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from tests import processes
 from tests.engine.importers.tflite import files
 from tests.engine.importers.tflite.cases.stateful import loop, streaming
-from tests.engine.importers.tflite.files import Net, Op, Slot, constant, run_litert
+from tests.engine.importers.tflite.files import Net, Op, Slot, constant
 from tilewright import UnsupportedModel, UserError
 from tilewright.errors import IndexOutOfRange
 from tilewright.graph import SizeWishes
@@ -170,13 +170,13 @@ def test_a_branch_that_does_not_fit_the_shapes_fails_only_when_it_is_taken(save)
 
 
 def test_a_loop_that_the_data_ends_runs_within_its_bound(tmp_path):
-    data = pack(describe(*loop(Slot((1,), "int32"))))
+    data = files.pack(files.describe(*loop(Slot((1,), "int32"))))
     (path := tmp_path / "loop.tflite").write_bytes(data)
     with pytest.raises(UnsupportedModel, match=r"WHILE node .*--max-size"):
         load_graph(path)
     graph = load_graph(path, wishes=SizeWishes(most={"": 6}))
     calls = [[np.int32([start]), np.float32([1, 2, 3])] for start in (-2, 3, 9)]
-    for inputs, expected in zip(calls, run_litert(data, calls), strict=True):
+    for inputs, expected in zip(calls, files.run_litert(data, calls), strict=True):
         for ours, theirs in zip(evaluate_graph(graph, inputs), expected, strict=True):
             np.testing.assert_allclose(ours, theirs, 1e-6)
     with pytest.raises(IndexOutOfRange):
