@@ -11,6 +11,7 @@ from tests.engine.build.models import HOST, floats
 from tests.engine.build.tools import build, run, run_fenced
 from tests.engine.sampled import contents_of
 from tilewright.build.package import export_package
+from tilewright.build.samples import example_source
 from tilewright.codegen.kernel import build_kernel
 from tilewright.graph import GraphBuilder
 from tilewright.memory.program import LoweredModel
@@ -182,3 +183,11 @@ def test_a_caller_needs_no_byte_beyond_the_actual_sizes(tmp_path, pins):
         results = run_fenced(package, [x, scales, np.int32(shape)], [y.shape, y.shape, shape])
         for result, expected in zip(results, (y, y, x), strict=True):
             np.testing.assert_allclose(result, expected, 1e-6)
+
+
+def test_an_example_takes_a_pool_that_is_too_large_to_be_static_from_the_heap(package, tmp_path):
+    manifest = json.loads((package / "manifest.json").read_bytes())
+    manifest["pools"][0]["bytes"] = 3 << 30
+    (tmp_path / "example.c").write_text(text := example_source(manifest))
+    assert "malloc" in text
+    assert "y has shape 2x10" in run(build(tmp_path / "example.c", tmp_path / "example", package / "libsized.so"))
