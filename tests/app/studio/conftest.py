@@ -11,6 +11,8 @@ import pytest
 from tests.app.studio.driver import Studio
 from tests.app.studio.models import write_convolutions
 from tests.small_models import write_dense
+from tilewright.devices.device import Peaks
+from tilewright.planning.context import Context
 from tilewright_app.studio import surveying
 from tilewright_app.studio.preferences import Preferences
 
@@ -27,11 +29,19 @@ def children():
     return found
 
 
+def given_peaks(context, slot=None, *, again=False, measure=Context.peaks):
+    """Timing this CPU's peaks takes time in every window, and lets the load decide what the views show."""
+    if context.device is None or context.device.exact or context.key.device != context.home or context.target.gpu:
+        return measure(context, slot, again=again)
+    return Peaks(400e9, tuple(800e9 / 2**level for level in range(len(context.target.caches) + 1)))
+
+
 def opened(folder):
     threads, processes = set(threading.enumerate()), children()
     interval, thresholds = sys.getswitchinterval(), gc.get_threshold()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TILEWRIGHT_DATA", str(folder))
+        patch.setattr(Context, "peaks", given_peaks)
         Preferences().set(surveying.PREFERENCE, "off")
         studio = Studio(db=folder / "records.db")
         yield studio
