@@ -91,6 +91,8 @@ class Overview:
         is_tuned = self.figures.measured or not self.figures.workloads
         if not is_tuned and not self.can_tune:
             return NextStep("device", "Tuning needs a device that runs this target. An export works without one.")
+        if not is_tuned and any(kernel.stale for kernel in self.figures.workloads.values()):
+            return NextStep("tune", "Another release timed these schedules. Tuning times them again, and goes on.")
         if not is_tuned:
             begun = any(kernel.measured for kernel in self.figures.workloads.values())
             state = "Some kernels still have their" if begun else "These figures are of"

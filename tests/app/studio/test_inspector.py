@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtTest import QTest
 
-from tests.app.studio.driver import CONTROL, click, click_card, type_into
+from tests.app.studio.driver import CONTROL, click, click_card, type_into, wait_until
 from tests.app.studio.models import HOSTILE
 from tests.engine.importers.onnx.models import parsed
 from tests.engine.importers.tflite.files import Net, Op, Slot, constant, describe, pack
@@ -155,3 +155,15 @@ def test_a_file_with_a_cycle_is_still_drawn(studio, write):
     assert "cycle" in workspace.notice.message.text()
     assert np.isfinite(workspace.file_page.graph.view.scene.card_bounds).all()
     assert len(workspace.file_page.graph.view.scene.cards) == 5
+
+
+def test_a_weights_figures_do_not_cover_its_histogram_in_a_low_view(studio, convolutions):
+    workspace = studio.open(convolutions)
+    studio.window.resize(1366, 680)
+    panel = studio.show(workspace.inspector)
+    wait_until(lambda: panel.histogram.statistics)
+    studio.press(Qt.Key.Key_J, CONTROL)
+    studio.settle()
+    histogram, figures, room = panel.histogram.geometry(), panel.figures.geometry(), panel.figures.parentWidget().rect()
+    studio.window.resize(1366, 768)
+    assert histogram.bottom() < figures.top() and figures.bottom() <= room.bottom()

@@ -83,6 +83,7 @@ def test_another_releases_times_are_marked_and_its_best_schedule_is_timed_again(
     shown = table.topLevelItem([trial.id for trial in table.rows].index(old.id))
     assert "stale · correct" in [shown.text(n).strip() for n in range(table.columnCount())]
     assert workspace.kernels.table.rows[0].stale and workspace.controls.latency.text().startswith("about ")
+    assert studio.show(workspace.overview).reason.text().startswith("Another release timed")
     workspace.editing.warm_up()
     studio.settle()
     (kernel,) = studio.show(workspace.kernels).table.rows

@@ -29,6 +29,7 @@ class InspectorPanel(Panel):
         self.weights.setAccessibleName("Weight")
         self.weights.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.figures.setTextElideMode(Qt.TextElideMode.ElideRight)
+        self.figures.setMinimumHeight(self.fontMetrics().height())
         self.logarithmic = QCheckBox("Log")
         self.logarithmic.setToolTip("Count on a logarithmic scale, which shows rare values")
         self._description: Description | None = None
@@ -112,7 +113,7 @@ class InspectorPanel(Panel):
             self.histogram.show_statistics(found, "It holds no finite numbers.")
         rows = [] if isinstance(found, str) else weight_facts(found)
         self.figures.show_sections({"": rows})
-        self.figures.setFixedHeight(max(4, len(rows)) * (self.fontMetrics().height() + 4) + 6)
+        self.figures.setMaximumHeight(max(4, len(rows)) * (self.fontMetrics().height() + 4) + 6)
 
     def resizeEvent(self, event: QResizeEvent) -> None:
         super().resizeEvent(event)

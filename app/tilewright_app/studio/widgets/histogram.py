@@ -22,7 +22,7 @@ class Histogram(QWidget):
         self.message = ""
         self.is_logarithmic = False
         self.setAccessibleName("Histogram")
-        self.setMinimumSize(140, 70)
+        self.setMinimumSize(140, 56)
         self.setMaximumHeight(280)
 
     def show_statistics(self, statistics: Statistics | None, message: str = "") -> None:
