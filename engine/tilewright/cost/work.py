@@ -147,12 +147,14 @@ def describe(state: State) -> dict[str, Work]:
 
 @lru_cache(maxsize=1024)  # the candidates of one search differ in few stages
 def _work(nest: Nest, read: tuple[Buffer, ...], written: Buffer) -> Work:
-    loads = tuple(Stream(x, x.storage.offset(access.indices)) for x, access in zip(read, nest.accesses, strict=True))
+    loads = tuple(
+        Stream(x, _at_greatest(x.storage.offset(y.indices))) for x, y in zip(read, nest.accesses, strict=True)
+    )
     loops = tuple(loop for loop in (*nest.outer, *nest.loops) if loop.extent > 1)
     running = tuple(x for x in loops if x.stage != nest.stage.name or not x.annotation.is_static)
     reducing = frozenset(loop.var for loop in nest.loops if loop.kind is not LoopKind.SPATIAL)
     held = math.prod(loop.extent for loop in takewhile(lambda loop: loop.var in reducing, reversed(running)))
-    store = Stream(written, written.storage.offset(nest.index))
+    store = Stream(written, _at_greatest(written.storage.offset(nest.index)))
     return Work(nest, _arithmetic(nest.body), loads, store, loops, running, reducing, held, _useful(nest))
 
 
@@ -166,12 +168,16 @@ def _arithmetic(body: Body) -> Arithmetic:
     )
 
 
+def _at_greatest(form: Affine) -> Affine:
+    """The work is that of one call, with each size that varies at its bound."""
+    return form.substituted({size: Affine(const=size.extent - 1) for size in parameters_in(form.axes)})
+
+
 def _useful(nest: Nest) -> float:
     shares: dict[frozenset[Axis], float] = {}
     for guard in nest.guards:
-        greatest = {size: Affine(const=size.extent - 1) for size in parameters_in(guard.axes)}
-        low, high = guard.substituted(greatest).bounds
-        loops = guard.axes.difference(greatest)
+        low, high = _at_greatest(guard).bounds
+        loops = guard.axes - parameters_in(guard.axes)
         shares[loops] = min(shares.get(loops, 1.0), max(high + 1, 1) / (high - low + 1))
     return math.prod(shares.values())
 

@@ -98,3 +98,12 @@ def test_winograd_is_offered_and_its_guard_passes_ordinary_data_at_every_length(
         given = dict(zip(workload.dag.inputs, arguments(length), strict=True))
         constants = guard._prepared([x for tensor, x in given.items() if tensor.constant])
         assert not evaluate(guard.dag, [*(x for tensor, x in given.items() if not tensor.constant), *constants])[0]
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_estimate_for_a_range_is_near_that_for_its_typical_size(threads):
+    def first(*extents):
+        workload, _ = one_kernel((1, 32, *extents), DType.FLOAT32, convolution([Window(1)] * 2, DType.FLOAT32))
+        return Space(workload, host_target(), threads).first().predicted
+
+    assert 0.5 < first(range(1, 400), range(1, 400)) / first(100, 100) < 2
