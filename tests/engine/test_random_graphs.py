@@ -95,7 +95,7 @@ def ranged_verdicts(seeds):
 
 
 def test_random_graphs_agree_with_onnx_runtime_over_their_ranges():
-    assert set(ranged_verdicts(range(BATCH))) <= {AGREES, DECIDED}
+    assert set(ranged_verdicts(range(BATCH, BATCH + 12))) <= {AGREES, DECIDED}
 
 
 @pytest.mark.parametrize("first", range(0, 60, BATCH))

@@ -20,7 +20,7 @@ from tilewright.rules.draft import Aliases, Choice, Chooser, Draft, default_rule
 from tilewright.schedule import Annotation, LoopKind, Schedule, State
 from tilewright.schedule.steps import Annotate, Split
 from tilewright.targets import Target
-from tilewright.tensor import Workload, as_usual, at_sizes, valid_sizes
+from tilewright.tensor import Workload, as_usual, at_sizes, points, valid_sizes
 from tilewright.variants.variant import variant, variant_names
 
 Choices = Mapping[str, Choice]
@@ -88,7 +88,7 @@ class Space:
         dag = variant(self.workload, candidate.schedule.variant).dag
         typical = valid_sizes(dag)
         fixed = [at_sizes(dag, sizes) for sizes in (typical, smaller_sizes(dag, typical))] if typical else []
-        states = (State.of(each).apply(*candidate.schedule.steps) for each in fixed)
+        states = (State.of(each).apply(*candidate.schedule.steps) for each in fixed if all(map(points, each.stages)))
         return math.prod([candidate.predicted, *(estimate(x, self.target, self.threads)[0] for x in states)])
 
     def realise(self, choices: Choices, rng: random.Random | None = None, aliases: Aliases | None = None) -> Candidate:

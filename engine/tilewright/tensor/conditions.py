@@ -63,7 +63,7 @@ def forces_zero(conditions: Iterable[Condition], size: int) -> bool:
 
 def require_at_least(a: int, b: int) -> bool:
     """False if `a >= b` never holds. Otherwise the caller may rely on it."""
-    return _required(f"{a} >= {b}", a - b)
+    return a >= b if isinstance(a, int) and isinstance(b, int) else _required(f"{a} >= {b}", a - b)
 
 
 def require_equal(a: int, b: int) -> bool:

@@ -162,6 +162,9 @@ SUMS = {
         N=range(3),
         a=[1],
     ),
+    "sums-of-a-slice-that-may-be-empty": ranged(
+        "float[8, N] x", "z = Slice(x, a, b, k) y = ReduceSum(z, c)", N=range(1, 13), a=[3], b=[99], k=[1], c=[0]
+    ),
     "long-sums": ranged(
         "float[N] x", "a = Abs(x) y = ReduceMean(a)", N=range(1, 3_000_000), tried=[1, 4097, 70_001], tolerance=1e-4
     ),
