@@ -27,7 +27,7 @@ def tally(outcomes):
 
 
 def test_every_case_is_right_or_refused_in_the_evaluator():
-    assert tally({case.name: outcome(case, evaluated) for case in all_cases()})[PASSED] >= 1968
+    assert tally({case.name: outcome(case, evaluated) for case in all_cases()})[PASSED] >= 2007
 
 
 def test_a_fixed_sample_is_right_or_refused_in_compiled_code():
