@@ -30,10 +30,11 @@ PHASES = f"{GENERATOR}/m_source/l_sin_gen/Transpose_3_output_0"
 SPECTRUM = f"{GENERATOR}/Sqrt_output_0", f"{GENERATOR}/Where_1_output_0"
 
 
-def error_of(path, inputs, name, ours):
-    """As a share of ONNX Runtime's largest value."""
+def compared(path, inputs, name, ours):
+    """Whether the tensor agrees, and by what share of ONNX Runtime's largest value it differs."""
     theirs = reference_for(path, inputs, {name: Value(name, ours.shape, DType.of(ours))}).tensors[name]
-    return float(np.abs(ours - theirs).max() / np.abs(theirs).max()) if ours.shape == theirs.shape else np.inf
+    error = np.abs(ours - theirs).max() / np.abs(theirs).max() if ours.shape == theirs.shape else np.inf
+    return error <= TOLERANCE, f"Differs by {error:.1e}."
 
 
 def piper():
@@ -42,14 +43,10 @@ def piper():
     with tilewright.load(path, shapes={"input": (1, range(1, 513))}, max_size=2048) as model:
         for sentence in SENTENCES:
             ids = [n for sign in f"^{sentence}" for n in (*numbers[sign], *numbers["_"])] + numbers["$"]
-            inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([0, 1, 0])}
-            audio = model.run(**inputs)["output"]
-            yield f"{len(ids)} phonemes, {audio.size} samples", error_of(path, inputs, "output", audio)
-            if sentence == SENTENCES[1]:
-                yield (
-                    "the same with noise",
-                    model.check(inputs | {"scales": np.float32([0.667, 1, 0.333])}).outputs[0].error,
-                )
+            inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)])}
+            for noise, width in [(0, 0), (0.667, 0.333)][: 1 + (sentence == SENTENCES[1])]:
+                found = model.check(inputs | {"scales": np.float32([noise, 1, width])}, tolerance=TOLERANCE)
+                yield f"{len(ids)} phonemes, noise {noise}", found.agrees, found.verdict
 
 
 def kokoro():
@@ -64,21 +61,21 @@ def kokoro():
             }
             ours = model.run(**inputs)
             label, handed = f"{count} phonemes, {ours['waveform'].size} samples", {n: ours[n] for n in SPECTRUM}
-            yield f"{label}: to the phases", error_of(path, inputs, PHASES, ours[PHASES])
-            yield f"{label}: from the spectrum", error_of(path, inputs | handed, "waveform", ours["waveform"])
+            yield f"{label}: to the phases", *compared(path, inputs, PHASES, ours[PHASES])
+            yield f"{label}: from the spectrum", *compared(path, inputs | handed, "waveform", ours["waveform"])
 
 
 def main():
     voices = {"piper": piper, "kokoro": kokoro}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--voices", nargs="+", choices=voices, default=list(voices))
-    errors = []
+    verdicts = []
     for name in parser.parse_args().voices:
         start = time.perf_counter()
-        for label, error in voices[name]():
-            print(f"{name}, {label}: differs by {error:.1e} ({time.perf_counter() - start:.0f} s)", flush=True)
-            errors.append(error)
-    return 0 if all(error <= TOLERANCE for error in errors) else 1
+        for label, agrees, words in voices[name]():
+            print(f"{name}, {label}: {words} ({time.perf_counter() - start:.0f} s)", flush=True)
+            verdicts.append(agrees)
+    return 0 if all(verdicts) else 1
 
 
 if __name__ == "__main__":

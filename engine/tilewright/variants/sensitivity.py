@@ -42,13 +42,29 @@ def with_sensitive_sums_marked(graph: Graph) -> Graph:
     if not tiled:
         return graph
     needs: dict[str, _Need] = {}
-    nodes = []
+    nodes, deciding = [], _deciding_a_size(graph)
     for node in reversed(graph.nodes):
         own = _stage_needs(graph, node, [needs.get(name, _Need.NOWHERE) for name in node.outputs])
         for name, tensor in zip(node.inputs, node.dag.inputs, strict=True):
             needs[name] = max(needs.get(name, _Need.NOWHERE), own[tensor])
-        nodes.append(_marked(node, own, exact=_sum_exactly(_some_weights(graph, node))) if node in tiled else node)
+        if node in tiled:
+            node = _marked(node, own, exact=node in deciding or _sum_exactly(_some_weights(graph, node)))
+        nodes.append(node)
     return replace(graph, nodes=tuple(reversed(nodes)))
+
+
+def _deciding_a_size(graph: Graph) -> set[Node]:
+    """All nodes before a float that is rounded into a size, as a voice's durations are. A count of truths is none."""
+    counted, rounded, found = set[str](), set[str](), set[Node]()
+    for node in reversed(graph.nodes if any(node.failure == "bound" for node in graph.nodes) else ()):
+        is_count = node.failure == "bound" or not counted.isdisjoint(node.outputs)
+        operations = [x for stage in node.dag.stages * is_count for x in walk(stage.expressions()) if isinstance(x, Op)]
+        if not rounded.isdisjoint(node.outputs) or any(x.code in _STEPS and x.dtype.is_float for x in operations):
+            found.add(node)
+            rounded.update(node.inputs)
+        elif is_count and not any(x.code is Opcode.CAST and x.args[0].dtype is DType.BOOL for x in operations):
+            counted.update(node.inputs)
+    return found
 
 
 def _is_float_sum(stage: Tensor) -> bool:

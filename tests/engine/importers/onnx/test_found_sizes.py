@@ -15,6 +15,7 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import SizeWishes, evaluate_graph
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
+from tilewright.planning.partition import partition
 from tilewright.targets.host import host_target
 from tilewright_resources.loader import RunError
 
@@ -180,3 +181,19 @@ def test_the_backend_takes_the_bound_that_each_call_needs():
     for most in (3, 1, 500):
         inputs = {"x": np.arange(20) * most // 19}
         assert_close(prepared.run(inputs)[0], in_onnxruntime(model, inputs)[0])
+
+
+@pytest.mark.parametrize(
+    ("count", "is_direct"), [("v = Ceil(s)", True), ("r = Ceil(s) b = Less(r, s) v = Cast <to = 1> (b)", False)]
+)
+def test_a_convolution_whose_result_is_rounded_into_a_size_is_summed_directly(count, is_direct):
+    case = ranged(
+        "float[1, 16, 64] x",
+        f"""c = Conv(x, w) s = Sigmoid(c) {count} sum = ReduceSum <keepdims = 0> (v) n = Cast <to = 7> (sum)
+        y = Range(zero, n, one)""",
+        w=(16, 16, 3),
+        zero=0,
+        one=1,
+    )
+    kernels = partition(case.graph()).kernels
+    assert any(stage.sensitive for kernel in kernels for stage in kernel.workload.dag.stages) == is_direct
