@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Literal
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
-from tilewright.targets.pools import PoolKind
 from tilewright.targets.profiles import parse_profile, profile_text
 from tilewright.targets.target import Target
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.dialogs.pool_fields import LIMIT
 
-TITLES: dict[PoolKind, str] = {"workspace": "RAM", "constant": "Flash"}
+TITLES: dict[Literal["workspace", "constant"], str] = {"workspace": "RAM", "constant": "Flash"}
 INTRODUCTION = (
     "Give what your program can spare for this model. Tuning and exports keep the workspace and the weights within "
     "these, and the overview warns if the rest takes the total over. Model → Edit the target profile has more pools."
