@@ -31,6 +31,8 @@ LOOSE_WITH_NAN = {"Cast", "MaxPool", "ReduceMax", "ReduceMin", "ReduceLogSumExp"
 """What these make of a NaN is not specified, or in ONNX Runtime depends on where it lies or on a zero weight."""
 BATCH = 20
 """Graphs in one library, which share the time that linking takes."""
+EMPTY_WHERE_TUNED = (27, 256)
+"""Seeds of graphs with a stage that is empty at the sizes for which schedules are chosen."""
 
 
 def float64_outputs(graph, inputs):
@@ -95,7 +97,7 @@ def ranged_verdicts(seeds):
 
 
 def test_random_graphs_agree_with_onnx_runtime_over_their_ranges():
-    assert set(ranged_verdicts(range(BATCH, BATCH + 12))) <= {AGREES, DECIDED}
+    assert set(ranged_verdicts([*range(10), *EMPTY_WHERE_TUNED])) <= {AGREES, DECIDED}
 
 
 @pytest.mark.parametrize("first", range(0, 60, BATCH))

@@ -242,7 +242,7 @@ def _ranked(nest: Nest, operands: Sequence[Operand], around: Sequence[Operand], 
             return 0.0
         gathering = lanes * (2.5 if operand.tensor.dtype.bytes == 1 else 1.0)
         return (1.0 if stride <= 2 else gathering) * (
-            min(1.0, 4 * operand.tensor.size / points(tensor)) + 0.1 if reused else 1.0
+            min(1.0, 4 * operand.tensor.size / max(points(tensor), 1)) + 0.1 if reused else 1.0
         )
 
     def cost(axis: str, extent: int, reduces: bool) -> float:
