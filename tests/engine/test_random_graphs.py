@@ -4,7 +4,7 @@ Each of fixed shapes runs a second time with a NaN in its input, which must reac
 sizes vary is compiled once, and runs at its least, its greatest and two awkward sizes.
 
 python -m tests.engine.test_random_graphs FIRST_SEED COUNT           # the long form
-python -m tests.engine.test_random_graphs FIRST_SEED COUNT ranges    # the same, for sizes that vary
+python -m tests.engine.test_random_graphs ranges FIRST_SEED COUNT    # the same, for sizes that vary
 """
 
 import random
@@ -107,8 +107,8 @@ def test_random_graphs_agree_with_onnx_runtime(first):
 
 if __name__ == "__main__":
     verifier.ENABLED = True
-    start, count = map(int, sys.argv[1:3])
-    judged = ranged_verdicts if sys.argv[3:] == ["ranges"] else verdicts
+    start, count = map(int, sys.argv[-2:])
+    judged = ranged_verdicts if sys.argv[1] == "ranges" else verdicts
     tally = Counter()
     for first in range(start, start + count, BATCH):
         for found in judged(range(first, min(first + BATCH, start + count))):
