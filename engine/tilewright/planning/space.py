@@ -97,8 +97,9 @@ class Space:
             return self._refilled(choices)
         choose = Chooser(choices, rng, aliases)
         name = choose("variant", self._variants)
-        start = State.of(as_usual(variant(self.workload, name).dag))
-        state = self._rule.sketch(Draft(start, self.target, choose), self.threads, frozenset())
+        dag = variant(self.workload, name).dag
+        draft = Draft(State.of(as_usual(dag)), self.target, choose, widest_state=State.of(dag) if dag.symbols else None)
+        state = self._rule.sketch(draft, self.threads, frozenset())
         return replace(self._candidate(name, state, choose.made), options=choose.options)
 
     def adopt(self, schedule: Schedule, rule: str, *, completing: bool) -> Candidate:

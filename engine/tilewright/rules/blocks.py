@@ -21,6 +21,8 @@ class Setting(NamedTuple):
     """How the groups that attach here share the work: by "rows", by "columns", or "" if there are none."""
     guest_bytes: int
     """What the guests store, for the whole of this group."""
+    whole_axes: frozenset[str] = frozenset()
+    """The head's axes that vary, and along which every block would need the same work of a guest."""
 
 
 class Grid(NamedTuple):

@@ -1,17 +1,18 @@
 """The default rule for CPUs: inline, copy awkward operands, then place and tile each group, consumers first."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.rules.blocks import Setting
 from tilewright.rules.draft import Chooser, Draft, Rule, after
 from tilewright.rules.groups import Group, groups_of
 from tilewright.rules.inlining import inline_stages
 from tilewright.rules.tiling import Tiling
-from tilewright.schedule import Site, State, nest_of
+from tilewright.schedule import Site, State, bodies, nest_of
 from tilewright.schedule.steps import CacheRead, ComputeAt
 from tilewright.schedule.steps.cache import cache_of
-from tilewright.tensor import Expr, Reduce, is_heavy, points
+from tilewright.tensor import Axis, Expr, Reduce, is_heavy, points
+from tilewright.tensor.dag import axes_in
 
 _PARALLEL_POINTS = 20_000
 """Less work than this is done before a second thread would have started."""
@@ -30,13 +31,18 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
     state, groups = draft.state, groups_of(draft.state, draft.target.lanes(4), left_alone)
     hosts = _hosts(state, groups, draft.choose)
     sites: dict[str, Site | None] = {}
+    widest = draft.widest_state
     for group in reversed(groups):
         name = group.head.name
         host = hosts.get(name)
         site = sites.get(host.head.name) if host else None
         if site is not None and all(state.runs_within(reader, site) for reader in state.readers[name]):
             attached = after(state, *(ComputeAt(stage, site.stage, site.loop) for stage in group.stages))
-            state = state if state[name].is_cache and _repeats(attached, name) > _MOST_REPEATS else attached
+            stays = state[name].is_cache and _repeats(attached, name) > _MOST_REPEATS
+            if widest is not None and not stays:
+                widest = after(widest, *state.steps[len(widest.steps) :])
+                stays = _is_wasteful(after(widest, *attached.steps[len(state.steps) :]), group)
+            state = state if stays else attached
         guests = [other for other in groups if hosts.get(other.head.name) is group]
         busy = sum(points(x.work) + 8 * x.head.size * len(x.transforms) for x in (group, *guests)) >= _PARALLEL_POINTS
         alone = state[name].site == state.scan_around(name)
@@ -46,6 +52,7 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
             threads if busy and alone else 1,
             "" if not guests else "columns" if only_copies or _splits_by_columns(group) else "rows",
             sum(guest.head.bytes for guest in guests),
+            _whole_axes(state, group, hosts, groups),
         )
         tiling = Tiling(state, group, setting, draft.target, draft.choose)
         state, sites[name] = tiling.run(), tiling.site
@@ -111,6 +118,32 @@ def _splits_by_columns(group: Group) -> bool:
     """Whether a window slides over each column on its own, so that a block of columns needs only the same block."""
     column = group.vectors[0] if group.vectors else ""
     return is_heavy(group.work) and all(group.depends(x, column) for x in group.operands if x.strides)
+
+
+def _whole_axes(state: State, host: Group, hosts: Mapping[str, Group], groups: Sequence[Group]) -> frozenset[str]:
+    """Those that vary, and all along which the host needs the same results of a guest's reduction."""
+    varying, inside = [axis for axis in host.head.axes if axis.size is not None], [host]
+    for group in reversed(groups if varying else ()):
+        inside += [group] * any(hosts.get(group.head.name) is x for x in inside)
+    names = {name for group in inside for name in group.stages}
+    reductions = [guest.work.name for guest in inside[1:] if isinstance(guest.work.body, Reduce)]
+
+    def is_shared(axis: Axis) -> bool:
+        moving = {host.head.name: {x for x in state[host.head.name].tensor.axes if x.name == axis.name}}
+        for name, body in reversed([*bodies(state).items()]):
+            for load in (x for x in body.loads if name in moving and x.tensor.name in names):
+                indices = zip(state[load.tensor.name].tensor.axes, load.indices, strict=True)
+                along = {own for own, index in indices if not moving[name].isdisjoint(axes_in(index))}
+                moving.setdefault(load.tensor.name, set()).update(along)
+        return not all(map(moving.get, reductions))
+
+    return frozenset(axis.name for axis in varying if reductions and is_shared(axis))
+
+
+def _is_wasteful(widest: State, guest: Group) -> bool:
+    """Whether repeating it would outweigh the kernel at the greatest sizes, which no estimate or timing looks at."""
+    repeats, work = _repeats(widest, guest.head.name), widest[guest.work.name].tensor
+    return repeats > _MOST_REPEATS and repeats * points(work) > sum(map(points, widest.origin.stages))
 
 
 def _repeats(state: State, name: str) -> float:

@@ -5,7 +5,7 @@ import math
 import pkgutil
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import TypeVar
 
@@ -82,6 +82,8 @@ class Draft:
     state: State
     target: Target
     choose: Chooser
+    widest_state: State | None = field(default=None, kw_only=True)
+    """If the state has the typical sizes for bounds: the one before any step, over their whole ranges."""
 
     @property
     def gpu(self) -> Gpu:

@@ -204,6 +204,10 @@ class Tiling(Draft):
             rows_first = self.choose.flag((self.name, "rows_first"), rows_first)
         if across > 1 and (down > 1 or above):
             panel_held = self.choose.flag((self.name, "panel_held"), panel_held)
+        # One block of the typical size would be many in a larger call, and each would run the guests again.
+        for axis, loops, is_one in ((above or row, rows, down >= downs), (column, columns, across >= acrosses)):
+            if is_one and axis in self.setting.whole_axes:
+                loops[:2] = [], loops[0] + loops[1]
         outer = [*batch, *(rows[0] + columns[0] if rows_first else columns[0] + rows[0])]
         return outer, columns[1] + rows[1] if panel_held else rows[1] + columns[1], rows[2] + columns[2]
 
