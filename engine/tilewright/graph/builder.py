@@ -134,7 +134,8 @@ class GraphBuilder:
         if self._is_standing_in:
             raise Irregular
         number = count[[0] * count.rank].astype(INDEX if INDEX.holds(count.dtype) else DType.INT64)
-        most = max(most, least + 1)
+        if (most := max(most, least + 1)) - min(least, 0) + 2 > MAX_ELEMENTS:
+            raise BoundTooWide(f"node '{name}' may find a size of {most:,}, beyond 32 bits; give a smaller --max-size")
         # Above the range, it is a result that has outgrown its bound; below, it is no size, which the next node tells.
         held = te.checked(te.maximum(number, least - 1) - (least - 1), most - least + 2) + (least - 1)
         held = te.select(self.guard[[0] * self.guard.rank], held, least) if self.guard else held

@@ -123,6 +123,8 @@ class Graph:
     """The sizes of outputs that depend on data, in the order in which the value `FOUND_SIZES` holds them."""
     conditions: tuple[Condition, ...] = ()
     """What the given sizes must meet, beyond their ranges."""
+    counted: tuple[Symbol, ...] = ()
+    """The sizes that its kernels may find. One may be in no shape, as the length of a loop is not."""
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -144,7 +146,8 @@ class Graph:
     def bounded(self) -> tuple[Symbol, ...]:
         """Every size that depends on data, whether or not an output shows it."""
         every = symbols_in(extent for value in self.values.values() for extent in value.shape)
-        return tuple(symbol for symbol in every if symbol not in self.given)
+        every += tuple(symbol for symbol in self.counted if holder_of(symbol) in self.values)
+        return tuple(symbol for symbol in dict.fromkeys(every) if symbol not in self.given)
 
     def valid_sizes(self, wanted: Mapping[Symbol, int] | None = None) -> dict[Symbol, int]:
         """The given sizes nearest those wanted, by default the typical ones, at which the model runs."""

@@ -126,7 +126,8 @@ class SizeLedger:
             dag = Dag((), (size_tensor([Size.of(x) for x in found], INDEX),))
             nodes[FOUND_SIZES] = Node(FOUND_SIZES, "Size", (), (FOUND_SIZES,), dag)
         conditions = tuple(x for x in self._certain.values() if {*symbols_in([x.margin])} <= {*given})
-        return replace(graph, values=values, nodes=(*nodes.values(),), given=given, found=found, conditions=conditions)
+        graph = replace(graph, values=values, nodes=(*nodes.values(),), conditions=conditions)
+        return replace(graph, given=given, found=found, counted=tuple(x for x in self.symbols if x not in given))
 
 
 def size_name(node: str) -> str:

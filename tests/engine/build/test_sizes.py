@@ -13,6 +13,7 @@ from tests.engine.sampled import contents_of
 from tilewright.build.package import export_package
 from tilewright.build.samples import example_source
 from tilewright.codegen.kernel import build_kernel
+from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
 from tilewright.memory.program import LoweredModel
 from tilewright.planning.partition import partition
@@ -191,3 +192,19 @@ def test_an_example_takes_a_pool_that_is_too_large_to_be_static_from_the_heap(pa
     (tmp_path / "example.c").write_text(text := example_source(manifest))
     assert "malloc" in text
     assert "y has shape 2x10" in run(build(tmp_path / "example.c", tmp_path / "example", package / "libsized.so"))
+
+
+def test_a_bound_that_shapes_no_value_is_named(tmp_path):
+    builder = GraphBuilder("summing")
+    r = te.axis(builder.size_from_data("count", builder.read(builder.input("n", (1,), INDEX)), 50))
+    (y,) = builder.add("sum", "Test", {"y": te.compute((1,), lambda _: te.sum(r + 0, r))})
+    with Library(exported(tmp_path / "out", [builder.finish({"y": y})])) as library:
+        assert library.model().run([np.int32([50])])["y"].tolist() == [sum(range(50))]
+        with pytest.raises(RunError, match="count may be 50;"):
+            library.model().run([np.int32([51])])
+
+
+def test_a_bound_beyond_32_bits_is_refused_by_name():
+    builder = GraphBuilder("counting")
+    with pytest.raises(UserError, match=r"'count'.*3,000,000,000.*--max-size"):
+        builder.size_from_data("count", builder.read(builder.input("n", (1,), INDEX)), 3_000_000_000)
