@@ -18,6 +18,8 @@ Sizes = Mapping[Symbol, int]
 """A value for each symbol."""
 
 _REACH, _SECOND_TRIES = 1 << 12, 8
+_FIRST_TRIES = 512
+"""After trying this many values near some wishes, it is quicker to try other wishes."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +97,7 @@ def nearest_sizes(wanted: Sizes, margins: Iterable[int]) -> dict[Symbol, int]:
     """Values in range at which no margin is negative, each in turn as near as it can be to the one that is wanted."""
     symbols, listed = list(wanted), list(margins)
 
-    def choices(wishes: Sizes, chosen: dict[Symbol, int]) -> Iterator[dict[Symbol, int]]:
+    def choices(wishes: Sizes, chosen: dict[Symbol, int], tries: Iterator[int]) -> Iterator[dict[Symbol, int]]:
         if len(chosen) == len(symbols):
             yield chosen
             return
@@ -105,12 +107,15 @@ def nearest_sizes(wanted: Sizes, margins: Iterable[int]) -> dict[Symbol, int]:
         for margin in listed:
             if symbol in (own := symbols_in([margin])) and {*own} <= {*chosen, symbol}:
                 values = values[size_over(margin, {**chosen, symbol: values}) >= 0]
-        for value in values[np.argsort(abs(values - wish), kind="stable")]:
-            yield from itertools.islice(choices(wishes, {**chosen, symbol: int(value)}), 1)
+        for value, _ in zip(values[np.argsort(abs(values - wish), kind="stable")], tries, strict=False):
+            yield from itertools.islice(choices(wishes, {**chosen, symbol: int(value)}, tries), 1)
             if abs(value - wish) > _REACH // _SECOND_TRIES ** len(chosen):
                 return
 
-    if (found := next((x for wishes in _ever_further(wanted) for x in choices(wishes, {})), None)) is None:
+    few = range(_FIRST_TRIES + len(symbols))
+    brief = (x for wishes in _ever_further(wanted) for x in choices(wishes, {}, iter(few)))
+    patient = (x for wishes in _ever_further(wanted) for x in choices(wishes, {}, itertools.count()))
+    if (found := next(itertools.chain(brief, patient), None)) is None:
         ranges = ", ".join(f"{symbol} in {symbol.least}..{symbol.most}" for symbol in symbols)
         raise UserError(
             f"the model's tensors fit together at no sizes that were tried, with {ranges}; check the shapes"

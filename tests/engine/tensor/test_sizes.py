@@ -6,7 +6,17 @@ import numpy as np
 import pytest
 
 from tilewright.errors import UserError
-from tilewright.tensor import Size, Symbol, Undecided, bounds_of, greatest_of, least_of, require_equal, size_at
+from tilewright.tensor import (
+    Size,
+    Symbol,
+    Undecided,
+    bounds_of,
+    conditions,
+    greatest_of,
+    least_of,
+    require_equal,
+    size_at,
+)
 from tilewright.tensor.conditions import collecting, nearest_sizes
 from tilewright.tensor.sizes import size_from_json, size_to_json
 
@@ -74,3 +84,19 @@ def test_the_nearest_sizes_meet_the_conditions():
     assert found == {WIDE: 64, A: 7, B: 1}
     with pytest.raises(UserError, match="fit together at no sizes"):
         nearest_sizes({A: 1}, [a - 9, 3 - a])
+
+
+def test_wishes_far_from_any_valid_sizes_take_few_tries(monkeypatch):
+    """The most that a mask of the fewest elements might select."""
+    wishes = {Symbol("batch", 1, 64, 1): 1, Symbol("n", 0, 1 << 16, 1): 1}
+    wishes |= {Symbol("rows", 0, 1 << 22, 1): 1, Symbol("kept", 0, 1 << 22, 1): 1 << 22}
+    batch, n, rows, kept = map(Size.of, wishes)
+    margins, tries, size_over = [batch * n - rows, rows - kept], itertools.count(), conditions.size_over
+
+    def counted(*arguments):
+        assert next(tries) < 10_000
+        return size_over(*arguments)
+
+    monkeypatch.setattr(conditions, "size_over", counted)
+    found = conditions.nearest_sizes(wishes, margins)
+    assert all(size_at(margin, found) >= 0 for margin in margins)
