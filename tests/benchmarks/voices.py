@@ -10,6 +10,7 @@ whole turns. It is compared up to those phases, and again from the spectrum on, 
 import argparse
 import json
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -17,6 +18,8 @@ import numpy as np
 
 import tilewright
 from tests.benchmarks.models import download
+from tests.benchmarks.race import OURS, error_between, lead, race
+from tests.benchmarks.ranges import library
 from tilewright.graph import Value
 from tilewright.importers.references import reference_for
 from tilewright.tensor import DType
@@ -37,16 +40,34 @@ def compared(path, inputs, name, ours):
     return error <= TOLERANCE, f"Differs by {error:.1e}."
 
 
+def spoken(sentence, noise=0, width=0):
+    """Piper's inputs."""
+    numbers = json.loads(Path(download(PIPER[0], f"{PIPER[1]}.json")).read_bytes())["phoneme_id_map"]
+    ids = [n for sign in f"^{sentence}" for n in (*numbers[sign], *numbers["_"])] + numbers["$"]
+    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([noise, 1, width])}
+
+
+def race_piper(budget, threads):
+    """With its noise at 0, so that both speak for equally long."""
+    path = Path(download(*PIPER)).resolve()
+    with tempfile.TemporaryDirectory() as folder:
+        ours = library(path, ["--shape", "input=1x1..512", "--max-size", 2048], budget, threads, Path(folder, "piper"))
+        for inputs in map(spoken, SENTENCES):
+            outputs, times = race({OURS: ours, "onnxruntime": ("onnxruntime", path)}, inputs, threads, 5)
+            print(
+                f"{inputs['input'].size} phonemes: {1e3 * np.median(times[OURS]):.1f} ms, "
+                f"{lead(times, OURS, 'onnxruntime'):.2f}× ONNX Runtime, "
+                f"differs by {error_between(outputs[OURS], outputs['onnxruntime']):.1e}"
+            )
+
+
 def piper():
     path = Path(download(*PIPER)).resolve()
-    numbers = json.loads(Path(download(PIPER[0], f"{PIPER[1]}.json")).read_bytes())["phoneme_id_map"]
     with tilewright.load(path, shapes={"input": (1, range(1, 513))}, max_size=2048) as model:
         for sentence in SENTENCES:
-            ids = [n for sign in f"^{sentence}" for n in (*numbers[sign], *numbers["_"])] + numbers["$"]
-            inputs = {"input": np.array([ids]), "input_lengths": np.array([len(ids)])}
             for noise, width in [(0, 0), (0.667, 0.333)][: 1 + (sentence == SENTENCES[1])]:
-                found = model.check(inputs | {"scales": np.float32([noise, 1, width])}, tolerance=TOLERANCE)
-                yield f"{len(ids)} phonemes, noise {noise}", found.agrees, found.verdict
+                found = model.check(inputs := spoken(sentence, noise, width), tolerance=TOLERANCE)
+                yield f"{inputs['input'].size} phonemes, noise {noise}", found.agrees, found.verdict
 
 
 def kokoro():
@@ -69,8 +90,12 @@ def main():
     voices = {"piper": piper, "kokoro": kokoro}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--voices", nargs="+", choices=voices, default=list(voices))
-    verdicts = []
-    for name in parser.parse_args().voices:
+    parser.add_argument("--race", type=float, metavar="BUDGET", help="only tune Piper this long, and race it")
+    parser.add_argument("--threads", type=int, default=1, help="for the race")
+    options, verdicts = parser.parse_args(), []
+    if options.race is not None:
+        return race_piper(options.race, options.threads)
+    for name in options.voices:
         start = time.perf_counter()
         for label, agrees, words in voices[name]():
             print(f"{name}, {label}: {words} ({time.perf_counter() - start:.0f} s)", flush=True)
