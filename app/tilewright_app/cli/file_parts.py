@@ -51,7 +51,7 @@ def show_node(request: Request, source: Source, name: str, *, as_json: bool) -> 
     facts, kernel, fate = Facts(description), None, None
     try:
         with request.opened(source) as ((model,), progress):
-            plan = model.planner.schedule(progress)
+            plan = model.schedule(progress)
     except UserError:
         if (error := _fault_of(source)) is None:
             raise

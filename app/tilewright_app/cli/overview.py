@@ -33,7 +33,7 @@ _COMMANDS = {"memory": "tilewright plan", "device": "tilewright tune --device NA
 def command(path: str, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
     """Show a model's latency beside ONNX Runtime or LiteRT, whether they agree, its size, and what to do next."""
     with Request(**given).fed(path, inputs, emulating=True) as (model, arrays, progress):
-        *_, found = survey(model, model.context.workers, budget, arrays if inputs else None, progress)
+        *_, found = survey(model, None, budget, arrays if inputs else None, progress)
     if as_json:
         show_json({"model": model.graph.name} | machine_json(model) | _json(found) | over_range_json(found.over_range))
         return

@@ -29,7 +29,7 @@ _CALLS_SHOWN = 20
 def command(path: str, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
     """Time every kernel inside the whole model, and say where time could be saved."""
     with Request(**given).fed(path, inputs, emulating=True) as (model, arrays, progress):
-        found = profile(model, model.context.workers, budget, arrays, progress)
+        found = profile(model, None, budget, arrays, progress)
     if as_json:
         lists = {name: [asdict(item) for item in getattr(found, name)] for name in ("calls", "layers", "findings")}
         facts = {name: getattr(found, name) for name in ("unit", "total", "in_model", "method")}

@@ -66,6 +66,9 @@ class OpenModel:
     def stem(self) -> str:
         return self.source.path.stem if self.source else self.graph.name
 
+    def schedule(self, report: Report = silent) -> ModelSchedule:
+        return self.planner.schedule(report)
+
     def plan(self, report: Report = silent, pins: Mapping[str, str] = NO_PINS) -> Plan:
         return self.planner.plan(report, pins)
 

@@ -126,7 +126,7 @@ def estimate(model: OpenModel, report: Report = silent, library: LibraryProcess 
 
 def survey(
     model: OpenModel,
-    workers: Workers,
+    workers: Workers | None,
     seconds: float = SECONDS,
     inputs: Sequence[Array] | None = None,
     report: Report = silent,
@@ -135,6 +135,7 @@ def survey(
 
     All the work is done by `workers`, and ends as soon as they are closed.
     """
+    workers = workers or model.context.workers
     with LibraryProcess(model, workers, report) as library:
         yield (found := estimate(model, report, library))
         if found.obstacle:

@@ -68,12 +68,13 @@ class Profile:
 
 def profile(
     model: OpenModel,
-    workers: Workers,
+    workers: Workers | None,
     seconds: float = SECONDS,
     inputs: Sequence[Array] | None = None,
     report: Report = silent,
 ) -> Profile:
     """Nothing is stored. On this computer the work is done by `workers`, and ends as soon as they are closed."""
+    workers = workers or model.context.workers
     context, obstacle = model.context, why_not_here(model)
     if not obstacle:
         with LibraryProcess(model, workers, report) as library:

@@ -88,7 +88,8 @@ def test_opening_shows_the_graph_first_and_ends_with_measured_peaks(client, dens
     command = client.send(commands.Open(-1, Source(dense), ONE_THREAD))
     client.wait(command)
     told = [type(event) for event in client.said(command) if not isinstance(event, events.Progress)]
-    assert told == [events.GraphLoaded, events.KernelsPlanned, events.MemoryPlanned, events.KernelsPlanned, events.Done]
+    planned = [events.KernelsPlanned, events.MemoryPlanned, events.KernelsPlanned]
+    assert told == [events.GraphLoaded, events.Returned, *planned, events.Done]
     first, last = client.said(command, events.KernelsPlanned)
     assert (first.figures.peaks_measured, last.figures.peaks_measured) == (False, True)
     assert first.kernels is last.kernels
