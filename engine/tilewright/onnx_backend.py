@@ -15,12 +15,13 @@ import onnx
 from onnx import ModelProto, NodeProto, TensorProto, helper
 from onnx.backend import base
 
-from tilewright.api.arrays import by_name, inputs_for
+from tilewright.api.arrays import inputs_for
 from tilewright.api.running import PastBound, Runner
 from tilewright.build.package import load_library
 from tilewright.errors import UserError
 from tilewright.graph import Graph, SizeWishes
 from tilewright.graph.found import with_bounds
+from tilewright.importers.array_files import by_name
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import check_supported, sequence_inputs, translate, true_inputs, with_lengths
 from tilewright.importers.onnx.translation import Held, Members, Nothing, member_name

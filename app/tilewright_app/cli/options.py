@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import click
 
-from tilewright.api.flags import FLAGS, SEARCH_ONLY, seconds
+from tilewright.api.flags import FLAGS, OF_IMAGES, SEARCH_ONLY, seconds
 
 __all__ = ["seconds"]
 
@@ -61,6 +61,9 @@ as_json = group(click.option("--json", "as_json", is_flag=True, help="Print the 
 model = group(*map(flag, [*_of("model"), *_of("machine"), "db"]))
 rules = group(flag("rules"), flag("schedule-rule"))
 inputs = group(click.option("--inputs", type=PATH, metavar="IN.npz", help="Arrays to run on. [default: random]"))
+images = group(*map(flag, OF_IMAGES))
+quantizing = group(*map(flag, _of("quantizing")))
+"""`recipe_of` makes a `Recipe` of them."""
 compiler = group(flag("cc"))
 pins = group(flag("pin"))
 name = group(flag("name"))

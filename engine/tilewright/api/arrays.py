@@ -1,8 +1,6 @@
 """A model's inputs and outputs as NumPy files."""
 
-import tokenize
 import zipfile
-import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,12 +11,11 @@ import numpy as np
 from tilewright.api.options import Source
 from tilewright.errors import UserError
 from tilewright.graph import Graph, Value, given_sizes
+from tilewright.importers.array_files import by_name, dense, read_arrays
 from tilewright.importers.load import declared_inputs
 from tilewright.importers.shapes import Extents, stated_sizes
-from tilewright.tensor import Array, DType, Shape, Symbol
+from tilewright.tensor import Array, Shape, Symbol
 from tilewright.whole_file import whole_file
-
-_DAMAGE = (ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error, tokenize.TokenError)
 
 
 class InputFile:
@@ -53,7 +50,7 @@ class InputFile:
         try:
             given = by_name(self._arrays, [*declared, *(x for x in source.cut_inputs if x not in declared)])
             return {
-                n: _dense(x, declared[n]).astype(declared[n].numpy, copy=False) if n in declared else x
+                n: dense(x, declared[n]).astype(declared[n].numpy, copy=False) if n in declared else x
                 for n, x in given.items()
             }
         except (UserError, ValueError, TypeError):
@@ -71,19 +68,6 @@ class InputFile:
             raise UserError(f"{self._path}: {error}") from error
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
-    """The arrays of an .npz file, or the one array of an .npy file."""
-    try:
-        with path.open("rb") as stream:
-            loaded = np.load(stream, allow_pickle=False)
-            found = {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except OSError as error:
-        raise UserError(f"cannot read '{path}': {error.strerror or error}") from error
-    except _DAMAGE as error:
-        raise UserError(f"'{path}' is not a file of numeric arrays, or is damaged; save it with numpy.savez") from error
-    return {name: array for name, array in found.items() if isinstance(array, np.ndarray)}
-
-
 def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
     """As `numpy.savez` does, which cannot store an array named "file"."""
     with whole_file(path) as stream, zipfile.ZipFile(stream, "w") as archive:
@@ -92,20 +76,9 @@ def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
                 np.save(member, array, allow_pickle=False)
 
 
-def by_name(given: Mapping[str, Array], names: Sequence[str]) -> dict[str, Array]:
-    """An array for each input, in order. Each is given under the input's name, or as `arr_N` by its position."""
-    keys = {name: name if name in given else f"arr_{position}" for position, name in enumerate(names)}
-    causes = [f"input '{name}' is missing" for name, key in keys.items() if key not in given]
-    causes += [f"'{key}' is not an input, or is given twice" for key in given if key not in keys.values()]
-    if causes:
-        wanted = ", ".join(f"'{name}'" for name in names) or "none"
-        raise UserError(f"{'; '.join(causes)}. The model's inputs are {wanted}: give them by name or in this order")
-    return {name: given[key] for name, key in keys.items()}
-
-
 def inputs_for(graph: Graph, given: Mapping[str, Array]) -> list[Array]:
     """The graph's inputs in order, dense and in this machine's byte order. No value is converted."""
-    arrays = [_dense(array, graph.values[name].dtype) for name, array in by_name(given, graph.inputs).items()]
+    arrays = [dense(array, graph.values[name].dtype) for name, array in by_name(given, graph.inputs).items()]
     causes = [_mismatch(array, graph.values[name]) for name, array in zip(graph.inputs, arrays, strict=True)]
     if any(causes):
         raise UserError("; ".join(filter(None, causes)))
@@ -116,12 +89,6 @@ def inputs_for(graph: Graph, given: Mapping[str, Array]) -> list[Array]:
 def sizes_of(graph: Graph, inputs: Sequence[Array]) -> dict[Symbol, int]:
     """Those with which the inputs call the model. Refuses any that it cannot take."""
     return given_sizes(graph, {n: x.shape for n, x in zip(graph.inputs, inputs, strict=True)}) if graph.given else {}
-
-
-def _dense(array: Array, wanted: DType) -> Array:
-    if wanted is DType.BFLOAT16 and array.dtype == np.dtype("V2"):  # NumPy's files have no name for bfloat16.
-        array = array.view(wanted.numpy)
-    return np.asarray(array, None if array.dtype.isnative else array.dtype.newbyteorder("="), order="C")
 
 
 def _mismatch(array: Array, value: Value) -> str:

@@ -1,6 +1,6 @@
 """The options that say what a library holds, each stated once: as a flag, and as the key of that name in a project.
 
-A new option is a line in `FLAGS`, and the field that it names in `Source` or `Machine`.
+A new option is a line in `FLAGS`, and the field that it names in `Source`, `Machine` or `Recipe`.
 """
 
 import math
@@ -10,8 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tilewright.quantizing.images import parse_channels, parse_normalize, parse_numbers, parse_resize
+
 Settings = Mapping[str, Any]
 """The options that were given, by field."""
+
+LAYER_TYPES = ("int8", "int16", "float")
 
 _EXTENT = re.compile(r"\s*(\d{1,18})\s*(?:\.\.\s*(\d{1,18})\s*)?")
 
@@ -32,6 +36,28 @@ def count(text: str) -> int:
     if not (text.strip().isdecimal() and len(text) < 19 and int(text)):
         raise ValueError(f"{text} is not a whole number above 0")
     return int(text)
+
+
+def share(text: str | float) -> float:
+    """As 0.02 or 2%."""
+    stated = str(text).strip()
+    try:
+        value = float(stated.removesuffix("%")) / (100 if stated.endswith("%") else 1)
+    except ValueError:
+        value = math.nan
+    if not 0 <= value < math.inf:
+        raise ValueError(f"'{text}' is not a share from 0 up; write it as 0.02 or 2%")
+    return value
+
+
+def layer_type(text: str) -> str:
+    if text.strip().lower() not in LAYER_TYPES:
+        raise ValueError(f"'{text}' is not a type for a layer; give {', '.join(LAYER_TYPES)}")
+    return text.strip().lower()
+
+
+def numbers_text(numbers: Sequence[float]) -> str:
+    return ",".join(str(number).removesuffix(".0") for number in numbers)
 
 
 def parse_shapes(listed: str) -> list[tuple[int | range, ...]]:
@@ -69,7 +95,7 @@ class Flag:
     field: str
     metavar: str
     help: str
-    of: Literal["model", "machine", "library"]
+    of: Literal["model", "machine", "library", "quantizing"]
     form: Literal["one", "list", "pairs"] = "one"
     """A list or pairs come from repeating the flag."""
     parse: Callable[[str], Any] = str
@@ -104,6 +130,11 @@ class Flag:
         return found
 
 
+def _quantizing(key: str, metavar: str, help: str, parse: Callable[[str], Any]) -> Flag:
+    show = numbers_text if parse is parse_numbers else str
+    return Flag(key, key.replace("-", "_"), metavar, help, "quantizing", parse=parse, show=show)
+
+
 _ALL = (
     Flag("name", "name", "NAME", "The library's name. [default: the first model's]", "library"),
     Flag("target", "target", "NAME|FILE.toml", "What to compile for. [default: host]", "machine"),
@@ -123,8 +154,17 @@ _ALL = (
     Flag("signature", "signatures", "KEY", "Take only this signature of a TFLite file.", "model", "list"),
     Flag("schedule-rule", "schedule_rules", "KERNEL[:STAGE]=NAME", "Ask for a custom rule.", "model", "pairs"),
     Flag("pin", "pins", "BUFFER=POOL", "Keep a buffer in a pool.", "model", "pairs"),
+    _quantizing("samples", "SAMPLES", "An .npz file, or a folder of .npz, .npy or image files.", Path),
+    _quantizing("resize", "HOW", "Of images: stretch, crop, letterbox or none. [default: stretch]", parse_resize),
+    _quantizing("channels", "rgb|bgr", "The model's order of colours. [default: rgb]", parse_channels),
+    _quantizing("normalize", "HOW", "What pixels become: imagenet, clip, 0..1, -1..1, 0..255.", parse_normalize),
+    _quantizing("mean", "A,B,C", "Then take this from each channel.", parse_numbers),
+    _quantizing("std", "A,B,C", "Then divide each channel by this.", parse_numbers),
+    _quantizing("max-error", "E", "The error that quantising may add, as 0.02 or 2%.", share),
+    Flag("layer", "layers", "NODE=TYPE", "Hold a layer to int8, int16 or float.", "quantizing", "pairs", layer_type),
 )
 FLAGS = {flag.key: flag for flag in _ALL}
+OF_IMAGES = ("resize", "channels", "normalize", "mean", "std")
 SEARCH_ONLY = ("rules", "schedule-rule", "budget")
 """They steer a search, and change nothing in an export."""
 

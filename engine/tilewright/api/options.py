@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tilewright.importers.shapes import Extents
 from tilewright.planning.kept import Kept
+from tilewright.quantizing.images import ImageSettings
 from tilewright.targets import Target
 from tilewright.tensor import Shape
 
@@ -45,6 +46,17 @@ class Machine:
     rule_files: tuple[Path, ...] = ()
     cc: str | None = None
     """The user's own C compiler, to link with."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a float model is to be quantised."""
+
+    samples: Path | None = None
+    images: ImageSettings = field(default_factory=ImageSettings)
+    max_error: float | None = None
+    layers: Mapping[str, str] = field(default_factory=dict)
+    """The type that the user has chosen for each of some layers, by its node's name."""
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.api.flags import FLAGS, Settings
-from tilewright.api.options import Machine, Source
+from tilewright.api.options import Machine, Recipe, Source
 from tilewright.api.sources import declared_inputs, further_graphs, signatures_of
 from tilewright.errors import UserError
 from tilewright.importers.shapes import Extents
+from tilewright.quantizing.images import ImageSettings
 from tilewright.tensor import Shape
 
 Warn = Callable[[str], object]
@@ -19,8 +20,15 @@ def machine_of(settings: Settings) -> Machine:
     return Machine(**_given(Machine, settings))
 
 
-def settings_of(value: Source | Machine) -> dict[str, Any]:
+def recipe_of(settings: Settings) -> Recipe:
+    return Recipe(images=ImageSettings(**_given(ImageSettings, settings)), **_given(Recipe, settings))
+
+
+def settings_of(value: Source | Machine | Recipe) -> dict[str, Any]:
     """Those that differ from the defaults."""
+    if isinstance(value, Recipe):
+        every = vars(value) | vars(value.images)
+        return {name: own for name, own in every.items() if name != "images" and own not in (None, {})}
     usual, known = Source(Path()) if isinstance(value, Source) else Machine(), [flag.field for flag in FLAGS.values()]
     found = {name: own for name, own in vars(value).items() if name in known and own != getattr(usual, name)}
     if isinstance(value, Source):

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tilewright.api.arrays import by_name, inputs_for, read_arrays, write_arrays
+from tilewright.api.arrays import inputs_for, write_arrays
 from tilewright.errors import UserError
 from tilewright.graph.model import Graph, Value
+from tilewright.importers.array_files import by_name, read_arrays
 from tilewright.tensor.dtype import DType
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)

@@ -7,6 +7,7 @@ import signal
 import tomllib
 from dataclasses import replace
 
+import click
 import onnx
 import pytest
 
@@ -24,7 +25,7 @@ from tilewright.api.projects.trust import agree, programs, unagreed
 from tilewright.api.sources import read_graph
 from tilewright.errors import UserError
 from tilewright.targets import Pool, load_target, target_names
-from tilewright_app.cli import export, tune
+from tilewright_app.cli import export, options, tune
 
 HEAD = 'format = 1\nname = "app"\n'
 MODEL = '\n[[models]]\npath = "m.onnx"\n'
@@ -86,9 +87,12 @@ def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
     texts = {"shape": "x=1x2,3x4", "threads": "3", "budget": "90", "target": "cortex-m4", "device": "qemu"}
     texts |= {"typical": "x=1x2", "max-size": "a b=7"}
     texts |= dict.fromkeys(("pin", "schedule-rule"), "a b=c")
-    texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db")}
+    texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db", "samples")}
+    texts |= {"resize": "crop:0.875", "channels": "bgr", "normalize": "-1..1", "mean": "1,2.5,3", "std": "2"}
+    texts |= {"max-error": "2%", "layer": "a b=float"}
+    quantize = click.command()(click.argument("model")(options.flag("threads")(options.quantizing(lambda: None))))
     seen = set()
-    for command in (export.command, tune.command):
+    for command in (export.command, tune.command, quantize):
         keys = [key for key in FLAGS if any(f"--{key}" in option.opts for option in command.params)]
         words = [word for key in keys for word in (f"--{key}", texts.get(key, "some-text"))]
         parsed = command.make_context("", ["m.onnx", *words]).params

@@ -15,19 +15,20 @@ from typing import Any
 import tomli_w
 
 from tilewright.api.examples import EXAMPLES, model_path
-from tilewright.api.flags import FLAGS, Flag, Settings, count, seconds
+from tilewright.api.flags import FLAGS, Flag, Settings, count, seconds, share
 from tilewright.api.options import Machine
 from tilewright.api.session import target_of
 from tilewright.codegen.link import words_of
 from tilewright.devices.catalogue import kind_of
 from tilewright.errors import UserError
+from tilewright.quantizing.images import parse_numbers
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target, load_target, target_names
 from tilewright.targets.profiles import parse_profile, profile_text
 
 Table = dict[str, Any]
 BACKSLASHES = "write / between folders, or put the path in single quotes"
-OF_A_MODEL = [key for key, flag in FLAGS.items() if flag.of == "model"]
+OF_A_MODEL = [key for key, flag in FLAGS.items() if flag.of in ("model", "quantizing")]
 
 
 class Misstated(UserError):
@@ -140,6 +141,8 @@ def _value(flag: Flag, value: Any) -> Any:
     """From what would follow each use of the flag, or from a table of its pairs."""
     if flag.form == "pairs" and isinstance(value, dict):
         return {name: flag.parse(_pair_text(flag, own)) for name, own in value.items()}
+    if flag.parse is parse_numbers and isinstance(value, list):
+        value = ",".join(_text(flag, own) for own in value)
     listed = value if isinstance(value, list) and flag.form != "one" else [value]
     return flag.value_of([_text(flag, own) for own in listed])
 
@@ -159,7 +162,9 @@ def _is_extent(value: Any) -> bool:
 
 def _text(flag: Flag, value: Any) -> str:
     whole = (int, str) if flag.may_be_nameless else (int,)
-    kinds = whole if flag.parse is count else (int, float, str) if flag.parse is seconds else (str,)
+    kinds = (
+        whole if flag.parse is count else (int, float, str) if flag.parse in (seconds, share, parse_numbers) else (str,)
+    )
     if type(value) not in kinds or value == "" or "\0" in str(value):
         wanted = "text in quotes" if kinds == (str,) else "a whole number" if kinds == (int,) else "a number"
         raise ValueError(f"{str(value).lower() if isinstance(value, bool) else repr(value)} must be {wanted}")
@@ -167,6 +172,8 @@ def _text(flag: Flag, value: Any) -> str:
 
 
 def _written(flag: Flag, value: Any) -> Any:
+    if flag.parse is parse_numbers:
+        return list(value)
     return value if type(value) in (int, float) else flag.show(value)
 
 

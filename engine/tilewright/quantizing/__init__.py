@@ -1,0 +1,1 @@
+"""From a float model and samples of its inputs to an int8 model."""
