@@ -100,11 +100,14 @@ class Editing(QObject):
 
     def show_trial(self, trial: Trial) -> None:
         """Selects the trial's kernel, if the model has it, and shows its schedule."""
-        if not self.document.select_workload(trial.workload.hash):
+        known = [x.workload for x in self.document.figures.workloads.values()] if self.document.figures else []
+        selected = [kernel.workload] if (kernel := self.document.kernel) else []
+        workload = next((x for x in (*selected, *known) if x.form == trial.workload.form), trial.workload)
+        if not self.document.select_workload(workload.hash):
             return
         try:
             schedule = Schedule.from_json(trial.schedule)
-            checked(schedule, trial.workload)
+            checked(schedule, workload)
         except UserError as error:
             self.document.warned.emit(f"Trial {trial.id} no longer replays: {error}")
             return

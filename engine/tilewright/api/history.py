@@ -74,8 +74,8 @@ class History:
                     return None
             case _:
                 return None
-        picks, unit = {}, "seconds"
-        for workload in self._records.workloads_of(schedules):
+        picks, unit, workloads = {}, "seconds", self._records.workloads_of(schedules)
+        for workload in workloads:
             trial = self._records.find(workload, run.key, schedules[workload.hash])
             with suppress(UserError):
                 if trial and trial.status == OK:
@@ -84,7 +84,8 @@ class History:
                     picks[workload.hash] = Pick(Schedule.from_json(schedules[workload.hash]), "", "first", 0.0)
         latency = Latency(stored.seconds or run.best_seconds or 0.0, unit, run.key.device)
         compiler = str(stored.document.get("compiler", ""))
-        return Kept(run.model, self.planner.identity, run.key, "", compiler, layout, (0, 1), latency, picks)
+        kept = Kept(run.model, self.planner.identity, run.key, "", compiler, layout, (0, 1), latency, picks)
+        return replace(kept, forms={x.hash: x.form for x in workloads if x.form != x.hash})
 
     def _has_kernel_of(self, run: Run, own: list[Entry]) -> bool:
         """A file of the same name may be another model, or this one at other shapes."""
@@ -165,7 +166,7 @@ class History:
             (hold := fusions.hold) and hold.kernels and not hold.is_fitted
         ):  # Other pools, say. Its schedules still hold.
             kernels = self._context.kernels(self.planner.graph, plan.layout), hold.kernels
-            picks = {x: plan.picks[x.hash] for each in kernels for x in calls(each) if x.hash in plan.picks}
+            picks = {x: pick for each in kernels for x in calls(each) if (pick := plan.pick_of(x))}
             fusions.hold = replace(hold, since=math.inf, picks=picks | dict(hold.picks))
 
     def keep_changes(self) -> None:

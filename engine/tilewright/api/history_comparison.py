@@ -145,7 +145,7 @@ def _beside(history: History, entry: Entry, other: Entry) -> Entry:
 
 def _choice(history: History, entry: Entry, workload: Workload | None, clock_hz: float, count: int) -> Choice | None:
     """A schedule that was only estimated then may have been timed since."""
-    pick = entry.plan.picks.get(workload.hash) if entry.plan and workload else None
+    pick = entry.plan.pick_of(workload) if entry.plan and workload else None
     if pick is None or workload is None:
         return None
     trial = history.planner.context.records.find(workload, entry.key, pick.schedule.to_json())
@@ -170,7 +170,7 @@ def _kernels(history: History, entry: Entry, plan: Kept) -> KernelGraph:
         whole = whole.whole or whole
     else:
         whole = partition(graph, plan.layout, chains=target.backend.has_caches)
-    if all(workload.hash in plan.picks for workload in calls(whole)):
+    if all(map(plan.pick_of, calls(whole))):
         return whole
     stated = (x for x in patchings(whole) if x.depth and (x.depth, x.count) == plan.patches)
     patching = next(stated, None) or default_patching(whole, target)

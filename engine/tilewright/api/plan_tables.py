@@ -23,6 +23,7 @@ _KINDS = {str: "text in quotes", int: "a whole number", bool: "true or false", l
 def plan_table(kept: Kept) -> dict[str, Any]:
     kernels = [
         {"workload": digest, "label": kept.labels.get(digest, ""), "pinned": pick.origin == "pin", "rule": pick.rule}
+        | ({"form": kept.forms[digest]} if digest in kept.forms else {})
         | {"predicted": pick.predicted, "time": pick.recorded, "stale": pick.stale is not None}
         | pick.schedule.to_json()
         for digest, pick in kept.picks.items()
@@ -45,12 +46,14 @@ class PlanReader:
         key = Key(isa, device, self.made(table, "threads", _count), precision)
         layout, patches = self.made(table, "layout", _layout), self.made(table, "patches", _patches)
         latency, picks, labels, places = self.made(table, "latency", _latency), {}, {}, {}
+        forms: dict[str, str] = {}
         for kernel in self.take(table, "kernels", list):
             self._advance("workload")
             digest = self.take(kernel, "workload", str)
             picks[digest], labels[digest] = self._pick(kernel), self.take(kernel, "label", str)
             places[digest] = f"{self._path}, line {self._line}"
-        return Kept(model, identity, key, grounds, compiler, layout, patches, latency, picks, labels, places)
+            forms |= {digest: self.take(kernel, "form", str)} if "form" in kernel else {}
+        return Kept(model, identity, key, grounds, compiler, layout, patches, latency, picks, labels, places, forms)
 
     def _pick(self, table: Any) -> Pick:
         steps = []

@@ -9,6 +9,7 @@ from tilewright.compiler_digest import compiler_digest
 from tilewright.graph import Graph, KernelGraph
 from tilewright.graph.patches import patchings
 from tilewright.measure.subjects import subjects
+from tilewright.planning.candidates import replays
 from tilewright.planning.context import Context
 from tilewright.planning.costs import latency_of
 from tilewright.planning.kept import Hold, Kept
@@ -37,6 +38,7 @@ def keep(planner: Planner, plan: ModelSchedule) -> Kept:
         latency_of(context, plan),
         {workload.hash: _plain(pick) for workload, pick in plan.picks.items()},
         {workload.hash: subject.label for workload, subject in subjects(kernels).items()},
+        forms={workload.hash: workload.form for workload in plan.picks if workload.form != workload.hash},
     )
 
 
@@ -53,6 +55,7 @@ def hold(planner: Planner, known: Sequence[Kept], buffers: Mapping[str, str], si
     kept = min(own, key=lambda x: (x.identity != planner.identity, x.model != graph.name, x.key.threads != threads))
     kept = _with_pins_of(latest, kept)
     kernels, same_threads = _kernels(context, graph, kept), kept.key.threads == threads
+    kept = _carried(kept, kernels)
     grounds = _grounds(context, buffer_pins(context, graph, planner.identity))
     is_fitted = same_threads and (kept.identity, kept.grounds) == (planner.identity, grounds)
     is_fitted = is_fitted and {workload.hash for workload in calls(kernels)} == kept.picks.keys()
@@ -70,9 +73,10 @@ def note_pin(planner: Planner, workload: Workload) -> None:
     """From now on the records say whether the workload is pinned."""
     fusions = planner.context.fusions(planner.graph)
     if held := fusions.hold:
-        picks = {w: _plain(replace(pick, origin="plan")) if w == workload else pick for w, pick in held.picks.items()}
-        picks = {w: pick for w, pick in picks.items() if pick.recorded or w != workload}
-        fusions.hold = replace(held, picks=picks, touched=held.touched | {workload})
+        form = workload.form
+        picks = {w: _plain(replace(pick, origin="plan")) if w.form == form else pick for w, pick in held.picks.items()}
+        picks = {w: pick for w, pick in picks.items() if pick.recorded or w.form != form}
+        fusions.hold = replace(held, picks=picks, touched=held.touched | {form})
 
 
 def pin_buffer(planner: Planner, buffer: str, pool: str | None) -> None:
@@ -95,6 +99,14 @@ def _with_pins_of(latest: Kept, kept: Kept) -> Kept:
     picks = {key: pick for key, pick in kept.picks.items() if pick.origin != "pin"}
     picks |= {key: replace(latest.picks[key], measured=None, stale=None) for key in pins}
     return replace(kept, grounds="", picks=picks, places={**kept.places, **{x: latest.places.get(x, "") for x in pins}})
+
+
+def _carried(kept: Kept, kernels: KernelGraph) -> Kept:
+    """A schedule that other numbers have made illegal is no fault of the project's, so it is only left out."""
+    carried = kept.carried_to(calls(kernels))
+    new = (x for x in calls(kernels) if x.hash in carried.picks and x.hash not in kept.picks)
+    illegal = {x.hash for x in new if not replays(x, carried.picks[x.hash].schedule.to_json())}
+    return replace(carried, picks={digest: pick for digest, pick in carried.picks.items() if digest not in illegal})
 
 
 def _kernels(context: Context, graph: Graph, kept: Kept) -> KernelGraph:

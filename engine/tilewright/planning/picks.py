@@ -15,7 +15,7 @@ from tilewright.planning.low_memory import excess
 from tilewright.planning.neighbours import ranked_work
 from tilewright.planning.plan import ModelSchedule, Pick, calls
 from tilewright.planning.space import Candidate
-from tilewright.planning.stored import has_weighed, pinned, starting_kernels, stored_plan
+from tilewright.planning.stored import has_weighed, pinned, planned, starting_kernels, stored_plan
 from tilewright.records.entries import OK, StoredPlan, Trial
 from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
@@ -36,7 +36,7 @@ def assemble(
     """The best plan that is known without a new trial. It may not fit the pools: `fitting` sees to that."""
     stored = stored_plan(context, graph)
     kernels = kernels or starting_kernels(context, graph, stored)
-    pins, workloads, first_of = pinned(context, graph), list(calls(kernels)), dict[object, Workload]()
+    pins, workloads, first_of = pinned(context, graph, kernels), list(calls(kernels)), dict[object, Workload]()
     like = {x: first for x in workloads if (first := first_of.setdefault(ranked_work(x), x)) is not x}
 
     hold = context.hold_of(graph)
@@ -47,7 +47,7 @@ def assemble(
             if kept := _kept_pick(context, slot, workload, hold, stored):
                 return kept
             pins.pop(workload, None)
-        pin = _pin_pick(context, slot, workload, pins[workload]) if workload in pins else None
+        pin = _pin_pick(context, slot, workload, pins[workload].schedule) if workload in pins else None
         return pin or _record_pick(context, slot, workload, stored) or _first_pick(context, slot, workload, like)
 
     order = sorted(workloads, key=like.__contains__)  # so that a ranking is in the cache before it is borrowed
@@ -196,7 +196,7 @@ def _kept_pick(context: Context, slot: Slot, workload: Workload, hold: Hold, sto
         warnings.warn(f"the project's schedule of kernel {workload.hash[:8]} has failed, and is not used", stacklevel=2)
         return None
     times = [*(x.created for x in context.records.latest(workload, context.key, 1)), stored.created if stored else 0]
-    if max(times) <= hold.since and workload not in hold.touched:
+    if max(times) <= hold.since and workload.form not in hold.touched:
         return own
     if own.origin == "pin":
         trial = context.records.find(workload, context.key, steps)
@@ -217,8 +217,8 @@ def _record_pick(context: Context, slot: Slot, workload: Workload, stored: Store
     best = best_record(context, slot, workload)
     if best is None:
         return None
-    if stored and best.created <= stored.created and workload.hash in stored.document["schedules"]:
-        chosen = context.records.find(workload, context.key, stored.document["schedules"][workload.hash])
+    if stored and best.created <= stored.created and (schedule := planned(context, stored, workload)):
+        chosen = context.records.find(workload, context.key, schedule)
         usable = chosen and chosen.status == OK and not has_failed(context, workload, chosen.schedule)
         usable = usable and chosen and (chosen.seconds or 0) < _CONTEXT_GAIN * (best.seconds or 0)
         if chosen and usable and answer(slot, replays, workload, chosen.schedule):

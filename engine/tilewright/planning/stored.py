@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from typing import Any
 
 from tilewright.compiler_digest import compiler_digest
@@ -29,13 +30,21 @@ def in_force(context: Context, graph: Graph | None = None) -> list[Pin]:
     return [*(pin for pin in pins if pin.seed), *{pin.workload: pin for pin in fixed}.values()]
 
 
-def pinned(context: Context, graph: Graph) -> dict[Workload, Any]:
-    return {pin.workload: pin.schedule for pin in in_force(context, graph) if not pin.seed}
+def pins_of(workload: Workload, pins: Sequence[Pin]) -> list[Pin]:
+    """Of those in force, the seeds of its form, and its own pin or else the newest of its form."""
+    alike = [pin for pin in pins if pin.workload.form == workload.form]
+    fixed = sorted((pin for pin in alike if not pin.seed), key=lambda pin: pin.workload == workload)
+    return [*(pin for pin in alike if pin.seed), *fixed[-1:]]
+
+
+def pinned(context: Context, graph: Graph, kernels: KernelGraph) -> dict[Workload, Pin]:
+    pins = in_force(context, graph)
+    return {workload: pin for workload in calls(kernels) for pin in pins_of(workload, pins) if not pin.seed}
 
 
 def unpin(context: Context, workload: Workload, *, seed: bool = False) -> None:
     with context.records.transaction():
-        for key in {pin.key for pin in _in_reach(context) if pin.workload == workload}:
+        for key in {pin.key for pin in _in_reach(context) if pin.workload.form == workload.form}:
             context.records.unpin(workload, key, seed=seed)
 
 
@@ -88,6 +97,14 @@ def stored_plan(context: Context, graph: Graph, key: Key | None = None) -> Store
     return None
 
 
+def planned(context: Context, stored: StoredPlan | None, workload: Workload) -> Any:
+    """The schedule that a stored plan has for the workload, or for one of its form."""
+    schedules = stored.document["schedules"] if stored else {}
+    if workload.hash in schedules or workload.form == workload.hash:
+        return schedules.get(workload.hash)
+    return next((schedules[x] for x in context.records.hashes_like(workload) if x in schedules), None)
+
+
 def starting_kernels(context: Context, graph: Graph, stored: StoredPlan | None) -> KernelGraph:
     """In the stored plan's layout, unless a pin was made in another: each layout has kernels of its own."""
     hold = context.hold_of(graph)
@@ -101,8 +118,7 @@ def starting_kernels(context: Context, graph: Graph, stored: StoredPlan | None) 
         layouts += [LAYOUTS[0]] if plan is None or plan.imported else []
 
     def pins_held(kernels: KernelGraph) -> tuple[int, int]:
-        workloads = calls(kernels)
-        held = [pin for pin in pins if pin.workload in workloads]
+        held = pinned(context, graph, kernels).values()
         return sum(pin.key == context.key for pin in held), len(held)
 
     return max((context.kernels(graph, layout) for layout in dict.fromkeys(layouts)), key=pins_held)

@@ -12,6 +12,7 @@ from typing import Any, Self
 from tilewright.compiler_digest import compiler_digest
 from tilewright.records.connection import Connection, data_folder
 from tilewright.records.entries import OK, Key, Order, Pin, Run, StoredPlan, Trial, TrialFilter
+from tilewright.records.forms import FormIndex
 from tilewright.records.schema import IMPORTED, RETURNS
 from tilewright.tensor import Workload
 
@@ -20,19 +21,20 @@ Row = dict[str, Any]
 EVERY_TRIAL = TrialFilter()
 _ORDERS = {"oldest": "id", "newest": "id DESC", "fastest": "seconds IS NULL, seconds, id"}
 _KEY = "(SELECT id FROM keys WHERE isa = ? AND device = ? AND threads = ? AND precision = ?)"
-_WORKLOAD = "(SELECT id FROM workloads WHERE hash = ? AND text = ?)"
-_BOTH = f"workload = {_WORKLOAD} AND key = {_KEY}"
-_SAME_CODE = f"workload = {_WORKLOAD} AND key IN (SELECT id FROM keys WHERE isa = ? AND precision = ?)"
+_SAME_CODE = "key IN (SELECT id FROM keys WHERE isa = ? AND precision = ?)"
 _BATCH = 1000
 
 
 class Records(AbstractContextManager["Records"]):
-    """A database file, by default the one in the user's data folder. Threads may share it, and so may programs."""
+    """A database file, by default the one in the user's data folder. Threads may share it, and so may programs.
+
+    What is asked about a workload is answered from the trials and pins of all that have its form.
+    """
 
     def __init__(self, path: Path | str | None = None, *, create: bool = True) -> None:
         self.path = data_folder() / "records.db" if path is None else Path(path)
         self._connection = Connection(self.path, create=create)
-        self._noted = 0
+        self._noted, self._forms = 0, FormIndex(self._rows)
 
     @classmethod
     def in_memory(cls) -> Self:
@@ -64,7 +66,7 @@ class Records(AbstractContextManager["Records"]):
     def register(self, workload: Workload, label: str = "") -> int:
         """The workload's id. Equal computations get the same one, and keep the first label that they were given."""
         with self._connection.writing() as db:
-            if rows := self._rows("SELECT id, label FROM workloads WHERE hash = ? AND text = ?", _identity(workload)):
+            if rows := self._stored(workload):
                 if label and not rows[0]["label"]:
                     db.execute("UPDATE workloads SET label = ? WHERE id = ?", (label, rows[0]["id"]))
                 return int(rows[0]["id"])
@@ -84,6 +86,11 @@ class Records(AbstractContextManager["Records"]):
     def workloads_of(self, hashes: Collection[str]) -> list[Workload]:
         query = "SELECT text FROM workloads WHERE hash IN (SELECT value FROM json_each(?))"
         return [Workload(row["text"]) for row in self._rows(query, (json.dumps(list(hashes)),))]
+
+    def hashes_like(self, workload: Workload) -> list[str]:
+        """Its own hash, and then those of the stored workloads that have its form, newest first."""
+        rows = self._rows(f"SELECT hash FROM workloads WHERE id IN ({self._ids_like(workload)}) ORDER BY id DESC")
+        return [workload.hash, *(row["hash"] for row in rows)]
 
     # Trials
 
@@ -116,26 +123,26 @@ class Records(AbstractContextManager["Records"]):
 
         They are of any compiler, unless they must be `current`, or `not_by` names some.
         """
-        where = f"{_BOTH} AND status = '{OK}' AND scratch_bytes <= coalesce(?, scratch_bytes)"
+        where = f"{self._both(workload)} AND status = '{OK}' AND scratch_bytes <= coalesce(?, scratch_bytes)"
         where += " AND compiler = coalesce(?, compiler) AND compiler NOT IN (SELECT value FROM json_each(?))"
-        values = (*_identity(workload), *astuple(key), max_scratch, compiler_digest() if current else None)
+        values = (*astuple(key), max_scratch, compiler_digest() if current else None)
         return self._trials(f"{where} ORDER BY seconds LIMIT ?", (*values, json.dumps(list(not_by)), count))
 
     def latest(self, workload: Workload, key: Key, count: int) -> list[Trial]:
         """The newest trials, failures included."""
-        return self._trials(f"{_BOTH} ORDER BY id DESC LIMIT ?", (*_identity(workload), *astuple(key), count))
+        return self._trials(f"{self._both(workload)} ORDER BY id DESC LIMIT ?", (*astuple(key), count))
 
     def first(self, workload: Workload, key: Key) -> Trial | None:
         """The oldest good trial that is not stale."""
         # The plus keeps SQLite to the index that is in order.
-        where = f"{_BOTH} AND +status = '{OK}' AND compiler = ? ORDER BY id LIMIT 1"
-        return next(iter(self._trials(where, (*_identity(workload), *astuple(key), compiler_digest()))), None)
+        where = f"{self._both(workload)} AND +status = '{OK}' AND compiler = ? ORDER BY id LIMIT 1"
+        return next(iter(self._trials(where, (*astuple(key), compiler_digest()))), None)
 
     def history(self, workload: Workload, key: Key, schedule: Any) -> list[Trial]:
         """This very schedule's trials on any device and any threads, newest first, and the stale ones last."""
         text = _text(schedule)
-        values = (*_identity(workload), key.isa, key.precision, _digest(text), text)
-        found = self._trials(f"{_SAME_CODE} AND digest = ? AND schedule = ?", values)
+        where = f"workload IN ({self._ids_like(workload)}) AND {_SAME_CODE} AND digest = ? AND schedule = ?"
+        found = self._trials(where, (key.isa, key.precision, _digest(text), text))
         return sorted(found, key=lambda trial: (trial.is_stale, -trial.created))
 
     def find(self, workload: Workload, key: Key, schedule: Any) -> Trial | None:
@@ -158,24 +165,24 @@ class Records(AbstractContextManager["Records"]):
 
     def tried(self, workload: Workload, key: Key) -> int:
         """How many trials the workload has had."""
-        return self._count(_BOTH, (*_identity(workload), *astuple(key)))
+        return self._count(self._both(workload), astuple(key))
 
     def trial(self, number: int) -> Trial | None:
         return next(iter(self._trials("id = ?", (number,))), None)
 
     def count(self, matching: TrialFilter = EVERY_TRIAL) -> int:
-        return self._count(*_condition(matching))
+        return self._count(*self._condition(matching))
 
     def page(
         self, matching: TrialFilter = EVERY_TRIAL, offset: int = 0, count: int = 200, order: Order = "newest"
     ) -> list[Trial]:
-        where, values = _condition(matching)
+        where, values = self._condition(matching)
         chosen = f"SELECT id FROM trials WHERE {where} ORDER BY {_ORDERS[order]} LIMIT ? OFFSET ?"
         return self._trials(f"id IN ({chosen}) ORDER BY {_ORDERS[order]}", (*values, count, offset))
 
     def trials(self, matching: TrialFilter = EVERY_TRIAL) -> Iterator[Trial]:
         """Every trial that matches now, oldest first, read in batches."""
-        where, values = _condition(matching)
+        where, values = self._condition(matching)
         with self._connection.reading() as db:
             numbers = [row[0] for row in db.execute(f"SELECT id FROM trials WHERE {where} ORDER BY id", values)]
         batches = (json.dumps(numbers[start : start + _BATCH]) for start in range(0, len(numbers), _BATCH))
@@ -264,7 +271,7 @@ class Records(AbstractContextManager["Records"]):
             self._insert("pins", row | {"seed": pin.seed, "schedule": _text(pin.schedule)})
 
     def unpin(self, workload: Workload, key: Key, *, seed: bool = False) -> None:
-        self._change(f"DELETE FROM pins WHERE {_BOTH} AND seed = ?", (*_identity(workload), *astuple(key), seed))
+        self._change(f"DELETE FROM pins WHERE {self._both(workload)} AND seed = ?", (*astuple(key), seed))
 
     def pins(self, key: Key | None = None) -> list[Pin]:
         """Pinned schedules and seeds."""
@@ -318,6 +325,26 @@ class Records(AbstractContextManager["Records"]):
     def _has_table(self, name: str) -> bool:
         return bool(self._rows("SELECT 1 FROM sqlite_master WHERE name = ?", (name,)))
 
+    def _stored(self, workload: Workload) -> list[Row]:
+        return self._rows("SELECT id, label FROM workloads WHERE hash = ? AND text = ?", (workload.hash, workload.text))
+
+    def _ids_like(self, workload: Workload) -> str:
+        """A list for a query."""
+        if workload.form == workload.hash:
+            return ", ".join(str(row["id"]) for row in self._stored(workload))
+        return self._ids_of(workload.form)
+
+    def _ids_of(self, form: str) -> str:
+        with self._connection.reading():
+            return ", ".join(map(str, self._forms.ids(form)))
+
+    def _both(self, workload: Workload) -> str:
+        """A condition that takes the key's values."""
+        return f"workload IN ({self._ids_like(workload)}) AND key = {_KEY}"
+
+    def _condition(self, matching: TrialFilter) -> tuple[str, tuple[Any, ...]]:
+        return _condition(matching, self._ids_of(matching.workload) if matching.workload else "")
+
     def _key_id(self, key: Key) -> int:
         return self._insert("keys", vars(key)) or int(self._rows(f"SELECT {_KEY} AS id", astuple(key))[0]["id"])
 
@@ -352,10 +379,6 @@ _JSON_COLUMNS = {"schedule", "choices", "details", "document"}
 _PLAIN_COLUMNS = ("run", "status", "seconds", "predicted", "created", "scratch_bytes", "compiler", "rule", "error")
 
 
-def _identity(workload: Workload) -> tuple[str, str]:
-    return workload.hash, workload.text
-
-
 def _text(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), sort_keys=True)
 
@@ -364,12 +387,13 @@ def _digest(text: str) -> int:
     return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest(), "big", signed=True)
 
 
-def _condition(matching: TrialFilter) -> tuple[str, tuple[Any, ...]]:
+def _condition(matching: TrialFilter, of_form: str) -> tuple[str, tuple[Any, ...]]:
     """A plus keeps SQLite from the indexes that lack the order, for which it would read every matching row."""
+    named = f"instr(hash, lower(?)) = 1 OR id IN ({of_form})"
     tests = [
         ("run = ?", matching.run),
         ("run IN (SELECT id FROM runs WHERE instr(lower(model), lower(?)))", matching.model),
-        ("+workload IN (SELECT id FROM workloads WHERE instr(hash, lower(?)) = 1)", matching.workload),
+        (f"+workload IN (SELECT id FROM workloads WHERE {named})", matching.workload),
         ("+key IN (SELECT id FROM keys WHERE instr(lower(device), lower(?)))", matching.device),
         ("status != ?", OK) if matching.status == "failed" else ("status = ?", matching.status),
     ]

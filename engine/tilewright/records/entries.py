@@ -106,7 +106,7 @@ class TrialFilter:
     model: str = ""
     """Part of the name of the model that was being tuned."""
     workload: str = ""
-    """The start of a workload's hash."""
+    """The start of a workload's hash, or the whole of its form."""
     status: str = ""
     """A status, or "failed" for any but "ok"."""
     device: str = ""

@@ -92,7 +92,7 @@ def _stage_at(place: str, kernel: Kernel, operators: Mapping[str, str]) -> str |
     """Without a stage's name, the place means the stage that does most of the kernel's work."""
 
     def names_kernel(name: str) -> bool:
-        by_hash = len(name) >= 6 and kernel.workload.hash.startswith(name)
+        by_hash = len(name) >= 6 and any(x.startswith(name) for x in (kernel.workload.hash, kernel.workload.form))
         return by_hash or name in (kernel.name, *kernel.nodes, *(operators.get(node) for node in kernel.nodes))
 
     stages = kernel.workload.dag.stages

@@ -10,6 +10,7 @@ from tilewright.errors import UserError
 from tilewright.tensor import expr
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.dtype import DType
+from tilewright.tensor.forms import form_text
 from tilewright.tensor.layout import Layout
 from tilewright.tensor.sizes import Size, Symbol, size_at, size_from_json, size_to_json
 
@@ -31,6 +32,11 @@ class Workload:
     @cached_property
     def hash(self) -> str:
         return hashlib.sha256(self.text.encode()).hexdigest()[:32]
+
+    @cached_property
+    def form(self) -> str:
+        """The key of its records: the hash, but equal for quantised workloads that differ only in their numbers."""
+        return hashlib.sha256(form_text(self.text).encode()).hexdigest()[:32]
 
     @cached_property
     def dag(self) -> Dag:

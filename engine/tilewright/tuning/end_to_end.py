@@ -9,7 +9,6 @@ import contextlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 from tilewright.measure import jobs
 from tilewright.measure.paired import LEAST_GAIN, gain_and_error
@@ -96,13 +95,11 @@ def decide(
     slots: Sequence[Slot],
     ranking: Sequence[Contender],
     holder: Contender,
-    earlier: Mapping[str, Any],
     end: float,
 ) -> ModelSchedule:
     """The fastest plan, by the time that the slots' clock shows `end`.
 
-    The run began with the layout of `holder`, which takes part however far behind it seems, and with the schedules of
-    `earlier`, if it had a plan.
+    The run began with the layout of `holder`, which takes part however far behind it seems.
     """
     slot, leader, fallback = slots[0], ranking[0], presumed(context, ranking, holder)
     left = end - slot.clock.elapsed
@@ -112,7 +109,7 @@ def decide(
     if holder is not leader:
         field = [leader, holder] if room.take(_loading_seconds(context, holder), _weight_bytes(holder)) else [fallback]
     extras: dict[Contender, dict[Task, list[Trial]]] = defaultdict(dict)
-    formers = _formers(context, holder, earlier) if holder in field else {}
+    formers = _formers(context, holder) if holder in field else {}
     _admit(holder, formers, extras[holder], room, len(slots))
     start = dict.fromkeys((task.workload for task in extras[holder]), 1)
     close = [rival for rival in ranking[1:] if rival not in field and rival.cost < _CLOSE_LAYOUT * leader.cost]
@@ -138,7 +135,8 @@ def decide(
     with contextlib.suppress(Halted):
         spread(slots, verify, [task for task in entrant.contender.calls if task.workload in picks], recycling=False)
     whole = sorted(totals[place])[len(totals[place]) // 4]
-    return ModelSchedule(entrant.contender.kernels, {w: Pick.of(trial) for w, trial in chosen.items()}, whole)
+    final = {w: Pick.of(chosen[task.workload]) for w, task in entrant.contender.tasks.items()}
+    return ModelSchedule(entrant.contender.kernels, final, whole)
 
 
 def _loading_seconds(context: Context, contender: Contender) -> float:
@@ -176,9 +174,9 @@ def _admit(
                 found[task] = [*held, trial]
 
 
-def _formers(context: Context, holder: Contender, earlier: Mapping[str, Any]) -> dict[Task, list[Trial]]:
+def _formers(context: Context, holder: Contender) -> dict[Task, list[Trial]]:
     """What each kernel began with, unless it has since gained more than its neighbours could take away."""
-    began = {task: earlier.get(task.workload.hash, task.first.schedule) for task in holder.calls if task.first}
+    began = {task: task.planned or task.first.schedule for task in holder.calls if task.first}
     return {
         task: [trial for trial in _within(context, task, _CLOSE_START) if trial.schedule == schedule][:1]
         for task, schedule in began.items()
@@ -226,7 +224,7 @@ class _Track:
         wanted = [(w, Schedule.from_json(trial.schedule)) for w, trials in options.items() for trial in trials]
         kernels = iter(spread(slots, lambda slot, job: build_one(context, slot, *job), wanted, recycling=False))
         built = {workload: [next(kernels) for _ in trials] for workload, trials in options.items()}
-        program = program_of(context, contender.kernels, built)
+        program = program_of(context, contender.as_timed, built)
         slots[0].call(jobs.load_program, context.setup, program, timeout=_LOADING_SECONDS)
         return _Entrant(number, contender, options, [call.options[0].workload for call in program.calls])
 

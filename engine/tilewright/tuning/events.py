@@ -25,7 +25,7 @@ class Progress:
     seconds: float | None
     """The sum of the model's kernels, once each has been timed."""
     spent: Mapping[str, float]
-    """The seconds that slots have given each workload, by its hash."""
+    """The seconds that slots have given each workload, by its form."""
     paused: bool
 
 

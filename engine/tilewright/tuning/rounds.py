@@ -17,7 +17,7 @@ from tilewright.planning.context import JOB_SECONDS, Context
 from tilewright.planning.neighbours import nearest
 from tilewright.planning.picks import has_failed, openings
 from tilewright.planning.space import Candidate, digest_of
-from tilewright.planning.stored import in_force
+from tilewright.planning.stored import in_force, pins_of
 from tilewright.records.entries import OK, Pin, Trial
 from tilewright.rules.custom import Annotations, Report, custom_schedules
 from tilewright.schedule import Schedule
@@ -87,7 +87,7 @@ class Search:
         return found if found and task.has_room else []
 
     def new_pins(self, task: Task) -> list[Pin]:
-        return [pin for pin in self.pins if pin.workload == task.workload and pin not in task.pins_tried]
+        return [pin for pin in pins_of(task.workload, self.pins) if pin not in task.pins_tried]
 
 
 class Round:
@@ -227,7 +227,7 @@ class Round:
             task.pins_tried.append(pin)
             blame = f"a pinned or seeded schedule of {task.subject.label} cannot be used"
             self._try([self._job(candidates.hand_made, pin.schedule, pin.rule, blame=blame)])
-        pins = (pin for pin in self._search.pins if pin.workload == task.workload and not pin.seed)
+        pins = (pin for pin in pins_of(task.workload, self._search.pins) if not pin.seed)
         found = (context.records.find(task.workload, context.key, pin.schedule) for pin in pins)
         timed = (trial for trial in found if trial and trial.status == OK and not trial.is_stale)
         task.pin = next((trial for trial in timed if not has_failed(context, task.workload, trial.schedule)), None)

@@ -18,7 +18,7 @@ from tilewright.planning.context import Context
 from tilewright.planning.picks import assemble
 from tilewright.planning.pipeline import Planner, prepare
 from tilewright.planning.plan import ModelSchedule
-from tilewright.planning.stored import in_force, pinned, starting_kernels, store_plan, stored_plan
+from tilewright.planning.stored import in_force, pinned, planned, starting_kernels, store_plan, stored_plan
 from tilewright.records.entries import Run, Trial
 from tilewright.rules.custom import marked_stages
 from tilewright.tuning import end_to_end
@@ -133,7 +133,7 @@ class Tuning:
         return leader if leader and leader.is_surveyed else None
 
     def _progress(self, leader: Contender | None) -> Progress:
-        spent = {workload.hash: task.spent for workload, task in self._scheduler.tasks.items()}
+        spent = {workload.form: task.spent for workload, task in self._scheduler.tasks.items()}
         cost, clock = leader.cost if leader else None, self._clock
         return Progress(
             clock.elapsed, self._options.budget, self._activity, len(self._trials), cost, spent, clock.paused
@@ -161,13 +161,12 @@ class Tuning:
     def _direct(self) -> None:
         context, options = self._context, self._options
         stored = stored_plan(context, self._graph)
-        earlier = stored.document["schedules"] if stored else {}
         self._enter(starting_kernels(context, self._graph, stored), self._report)
         for workload, task in self._scheduler.tasks.items():
-            task.planned = earlier.get(workload.hash)
+            task.planned = planned(context, stored, workload)
         run = context.records.begin_run(Run(self._graph.name, context.target.name, context.key, options.budget))
         exhausted = self._search(Search(context, self._scheduler, run.id, options, self._committed, self._report))
-        first, plan = self._scheduler.contenders[0], self._conclude(earlier)
+        first, plan = self._scheduler.contenders[0], self._conclude()
         timed = first.is_surveyed and all(task.first_cost for task in first.calls)
         start = sum(n * (task.first_cost or 0.0) for task, n in first.calls.items()) if timed else None
         run = replace(run, ended=time.time(), first_seconds=start, best_seconds=plan.seconds if plan else None)
@@ -251,7 +250,7 @@ class Tuning:
                 task.expected = picks[task.workload].recorded or scale * picks[task.workload].predicted
             if self._options.exporting:
                 self._activity = "Compiling and checking the other kernels"
-                untimed = {task.workload: picks[task.workload] for task in first.calls if not task.surveyed}
+                untimed = {workload: picks[workload] for workload, task in first.tasks.items() if not task.surveyed}
                 build_checked(context, ModelSchedule(first.kernels, untimed), heed)
         self._activity = "Searching"
         self._scheduler.surveys.clear()  # Those to come have less to do.
@@ -289,8 +288,7 @@ class Tuning:
     def _enter_rivals(self, survey_seconds: float) -> None:
         """Other layouts, as far as the budget allows. They would drop the user's pins and choice of kernels."""
         first = self._scheduler.contenders[0]
-        pins = pinned(self._context, self._graph)
-        if self._options.only or not pins.keys().isdisjoint(task.workload for task in first.calls):
+        if self._options.only or pinned(self._context, self._graph, first.kernels):
             return
         if not (self._context.setup.device.exact or self._end_to_end_seconds()):
             return  # nothing would tell a better layout from a quieter moment
@@ -306,17 +304,19 @@ class Tuning:
         return (_TICK_SECONDS + _GRACE_SECONDS / 2) * self._context.slowdown + self._export_seconds()
 
     def _export_seconds(self) -> float:
-        """What an export takes once its kernels are compiled, and the untimed ones checked."""
+        """What an export takes once its tasks' own kernels are compiled, and the untimed ones checked."""
         leader = self._scheduler.ranking()[0]
         weights = sum(count * (task.chosen_bytes or task.workload.dag.bytes) for task, count in leader.calls.items())
-        seconds = _EXPORT_SECONDS + _STEP_SECONDS * len(leader.calls) + weights / _EXPORT_BYTES_PER_SECOND
-        seconds += _CHECK_SECONDS * sum(task.surveyed for task in leader.calls)
+        seconds = _EXPORT_SECONDS + _STEP_SECONDS * len(leader.tasks) + weights / _EXPORT_BYTES_PER_SECOND
+        seconds += _CHECK_SECONDS * sum(task.surveyed for task in leader.tasks.values())
         seconds += sum(node.dag.flops for node in self._graph.nodes) / _SELF_TEST_FLOPS_PER_SECOND
         seconds = seconds * self._context.slowdown + leader.load_seconds
+        others = (task for workload, task in leader.tasks.items() if workload != task.workload)
+        seconds += sum(task.build_seconds for task in others) / max(1, len(self._slots))
         is_cheap = leader.is_surveyed and seconds < _PREPARING_SHARE * self._options.budget
         return seconds if self._options.exporting or is_cheap else 0.0
 
-    def _conclude(self, earlier: dict[str, object]) -> ModelSchedule | None:
+    def _conclude(self) -> ModelSchedule | None:
         """Stores the best plan. There is none if some kernel was never timed: the records then speak for themselves."""
         ranking, holder = self._scheduler.ranking(), self._scheduler.contenders[0]
         plan = end_to_end.presumed(self._context, ranking, holder).plan()
@@ -328,7 +328,7 @@ class Tuning:
             slots = [replace(old, seconds_left=lambda: latest - self._clock.elapsed) for old in self._slots]
             self._slots = self._slots + slots
             try:
-                plan = end_to_end.decide(self._context, slots, ranking, holder, earlier, end)
+                plan = end_to_end.decide(self._context, slots, ranking, holder, end)
             except Halted:
                 pass
             except Exception as error:

@@ -12,7 +12,7 @@ import statistics
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.graph import KernelGraph
 from tilewright.planning.neighbours import main_work
@@ -42,6 +42,14 @@ class Contender:
 
     kernels: KernelGraph
     calls: Mapping[Task, int]
+    tasks: Mapping[Workload, Task]
+    """The one that tunes each workload. Quantised layers that differ only in their numbers share one."""
+
+    @property
+    def as_timed(self) -> KernelGraph:
+        """Each kernel has its task's workload, which takes the same time and is compiled already."""
+        kernels = (replace(kernel, workload=self.tasks[kernel.workload].workload) for kernel in self.kernels.kernels)
+        return replace(self.kernels, kernels=tuple(kernels))
 
     @property
     def is_surveyed(self) -> bool:
@@ -64,8 +72,8 @@ class Contender:
 
     def plan(self) -> ModelSchedule | None:
         """Each kernel's best, if all have been timed."""
-        picks = {task.workload: pick for task in self.calls if (pick := task.pick)}
-        return ModelSchedule(self.kernels, picks) if len(picks) == len(self.calls) else None
+        picks = {workload: pick for workload, task in self.tasks.items() if (pick := task.pick)}
+        return ModelSchedule(self.kernels, picks) if len(picks) == len(self.tasks) else None
 
 
 class Scheduler:
@@ -87,14 +95,17 @@ class Scheduler:
 
     def enter(self, kernels: KernelGraph, new_task: Callable[[Workload], Task]) -> None:
         """Adds a layout policy, unless it gives the same kernels as one that is in already."""
-        counts = Counter(kernel.workload for kernel in kernels.kernels)
-        tasks = {workload: self.tasks.get(workload) or new_task(workload) for workload in counts}
-        calls = {tasks[workload]: count for workload, count in counts.items()}
+        tasks, known = dict[Workload, Task](), dict(self.tasks)
+        for workload in dict.fromkeys(kernel.workload for kernel in kernels.kernels):
+            task = known.get(workload) or new_task(workload)
+            task = tasks[workload] = next((other for other in known.values() if other.serves(task)), task)
+            known[task.workload] = task
+        calls = dict(Counter(tasks[kernel.workload] for kernel in kernels.kernels))
         with self._changed:
             if all(contender.calls != calls for contender in self.contenders):
-                self.tasks = self.tasks | tasks
+                self.tasks = known
                 _introduce_twins(self.tasks.values())
-                self.contenders = [*self.contenders, Contender(kernels, calls)]
+                self.contenders = [*self.contenders, Contender(kernels, calls, tasks)]
             self._changed.notify_all()
 
     def close_entries(self) -> None:

@@ -134,6 +134,11 @@ class Task:
         finished = self.is_at_roofline and not self.floor_is_doubtful
         return self.tunable and not self.pin and self.barren_rounds < 3 and not finished
 
+    def serves(self, other: "Task") -> bool:
+        """Whether a search for the other would be this one again."""
+        ours, theirs = ((x.workload.form, x.memory_limit, x.marks, x.tunable) for x in (self, other))
+        return ours == theirs
+
     def claim(self, digest: str) -> bool:
         """Whether the schedule is new. It is not, after this."""
         with self.lock:

@@ -142,7 +142,7 @@ class Trials:
     def retry(self, stale: Trial) -> None:
         """A new trial of a schedule that another compiler timed."""
         schedule, context = self._schedule_of(stale), self._context
-        job = (described, stale.workload, context.target, context.threads, schedule, stale.rule)
+        job = (described, self._task.workload, context.target, context.threads, schedule, stale.rule)
         try:
             candidate = guarded(self._slot, *job, seconds=COMPILE_SECONDS)
             self.run([replace(candidate, choices=stale.choices or candidate.choices)], insisting=True)

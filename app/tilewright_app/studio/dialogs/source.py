@@ -72,9 +72,9 @@ class RuleDialog(Form):
         self._document, figures = document, document.kernel_figures
         assert figures is not None
         self.stage, self.rule = QComboBox(), QComboBox(editable=True)
-        self.stage.addItem("The one that does most of the work", figures.workload.hash)
+        self.stage.addItem("The one that does most of the work", figures.workload.form)
         for stage in figures.workload.dag.stages:
-            self.stage.addItem(f"{stage.name} ({stage.label})", f"{figures.workload.hash}:{stage.name}")
+            self.stage.addItem(f"{stage.name} ({stage.label})", f"{figures.workload.form}:{stage.name}")
         self.rule.addItems([*sorted({name.partition(".")[2] for name in rule_names()}), "None"])
         self.stage.currentIndexChanged.connect(self._show_mark)
         self._show_mark()

@@ -45,8 +45,8 @@ class ComputeDagPanel(Panel):
             self.show_placeholder(self.editing.absence("what it computes"))
             return
         self.show_body()
-        rules = self.document.source.schedule_rules
-        marks = [f"schedule_rule={name}" for place, name in rules.items() if place.startswith(figures.workload.hash)]
+        rules, names = self.document.source.schedule_rules, (figures.workload.hash, figures.workload.form)
+        marks = [f"schedule_rule={name}" for place, name in rules.items() if place.startswith(names)]
         self.heading.say(" · ".join([figures.label, figures.shape, inspection.schedule.variant, *marks]))
         self.view.untouched = True
         self.view.set_scene(Scene(stage_diagram(inspection.legend), chip_width))

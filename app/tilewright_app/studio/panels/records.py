@@ -125,7 +125,7 @@ class RecordsPanel(Panel):
 
     def _filter(self) -> TrialFilter:
         scope, kernel = self.scope.currentData(), self.editing.document.kernel if self.editing else None
-        workload = kernel.workload.hash if kernel and scope == THIS_KERNEL else ""
+        workload = kernel.workload.form if kernel and scope == THIS_KERNEL else ""
         run = None if scope == THIS_KERNEL else scope
         return TrialFilter(run, self.model.text().strip(), workload, STATUSES[self.status.currentText()])
 

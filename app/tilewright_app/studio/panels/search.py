@@ -53,7 +53,7 @@ class SearchPanel(Panel):
             self._label,
             tip="Grey is a kernel in a layout that the model does not have now",
             is_name=True,
-            tint=lambda t: "text" if t.workload.hash in self._known else "muted",
+            tint=lambda t: "text" if t.workload.form in self._known else "muted",
             brief=lambda t: place_name(figures.kernels[0]) if (figures := self._kernel(t)) else _shape(t),
         )
         measured: list[Column[Trial]] = [
@@ -70,7 +70,7 @@ class SearchPanel(Panel):
             Column("Trials", lambda f: f.trials, "{:,}".format),
             Column("Gain", lambda f: f.first_seconds and f.first_seconds / f.seconds, "{:.2f}×".format),
         ]
-        self.budget = Table("Budget", spending, lambda f: f.workload.hash)
+        self.budget = Table("Budget", spending, lambda f: f.workload.form)
         self.budget.sort_by(1, descending=True)
         self.tables = QTabWidget()
         for table in (self.trials, self.budget, self.failures):
@@ -78,22 +78,24 @@ class SearchPanel(Panel):
 
     @property
     def _known(self) -> Mapping[str, KernelFigures]:
-        return self.document.figures.workloads if self.document.figures else {}
+        """By their forms."""
+        figures = self.document.figures
+        return {x.workload.form: x for x in figures.workloads.values()} if figures else {}
 
     def _kernel(self, trial: Trial) -> KernelFigures | None:
         """The trial's kernel, or its twin if the trial was in another layout."""
-        if figures := self._known.get(trial.workload.hash):
+        if figures := self._known.get(trial.workload.form):
             return figures
         work = _shape(trial), trial.workload.dag.flops
         return next((f for f in self._known.values() if (f.shape, f.flops) == work), None)
 
     def _label(self, trial: Trial) -> str:
-        figures, other = self._kernel(trial), "" if trial.workload.hash in self._known else ", in another layout"
+        figures, other = self._kernel(trial), "" if trial.workload.form in self._known else ", in another layout"
         return (f"{figures.kernels[0]}: {figures.label} {figures.shape}" if figures else _shape(trial)) + other
 
     def _share_of_budget(self, figures: KernelFigures) -> float:
         spent = self.tuning.progress.spent if self.tuning.progress else {}
-        return spent.get(figures.workload.hash, 0) / (sum(spent.values()) or 1)
+        return spent.get(figures.workload.form, 0) / (sum(spent.values()) or 1)
 
     def _summarise(self) -> None:
         figures, points, overview = self.document.figures, self.tuning.latencies, self.surveying.overview
@@ -129,7 +131,7 @@ class SearchPanel(Panel):
         self.accuracy.draw_line("exact", [(end, end) for end in ends], colours().line, dashed=True)
         for name, colour, is_selected in (("others", colours().line, False), ("selected", colours().accent, True)):
             part = [
-                t for t in trials if (kernel is not None and t.workload.hash == kernel.workload.hash) == is_selected
+                t for t in trials if (kernel is not None and t.workload.form == kernel.workload.form) == is_selected
             ]
             self.accuracy.draw_points(
                 name,
@@ -145,7 +147,7 @@ class SearchPanel(Panel):
         self.tables.setTabText(2, f"Failures ({len(failures)})" if failures else "Failures")
         if self.tables.currentWidget() is self.budget:
             self.budget.set_rows(list(self._known.values()))
-            self.budget.choose(figures and figures.workload.hash)
+            self.budget.choose(figures and figures.workload.form)
             return
         table, trials = (
             (self.trials, self.tuning.trials) if self.tables.currentIndex() == 0 else (self.failures, failures)

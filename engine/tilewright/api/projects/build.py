@@ -140,9 +140,9 @@ class Build(AbstractContextManager["Build"]):
         lock = project.locking(self.models[0].target, self.plans)
         if lock == project.lock or (project.foreign and not (self.budget or self._update)):
             return
-        digests = {digest for plan in lock.plans for digest in plan.picks}
+        forms = {plan.forms.get(digest, digest) for plan in lock.plans for digest in plan.picks}
         picks = [(plan, digest, pick) for plan in project.lock.plans for digest, pick in plan.picks.items()]
-        for plan, digest, _ in (x for x in picks if x[2].origin == "pin" and x[1] not in digests):
+        for plan, digest, _ in (x for x in picks if x[2].origin == "pin" and x[0].forms.get(x[1], x[1]) not in forms):
             self._warn(f"the pin of kernel {digest[:8]} is dropped, since '{plan.model}' has no such kernel any more")
         try:
             project.require_unchanged()
