@@ -25,6 +25,7 @@ CALLS = {
     "Model.tune": "self budget schedule_rules",
     "Model.run": "self positional named",
     "Model.check": "self inputs tolerance",
+    "Model.check_against": "self other samples tolerance",
     "Model.overview": "self inputs budget",
     "Model.profile": "self inputs budget",
     "Model.reset": "self",
@@ -74,6 +75,7 @@ NAMES = """
 OF_A_MODEL = (
     "--shape --typical --max-size --cut-input --cut-output --signature --target --device --threads --precision --db"
 )
+OF_IMAGES = "--resize --channels --normalize --mean --std"
 FILTERS = "--model --workload --status --run"
 FLAGS = {
     "studio": f"{OF_A_MODEL} --rules --schedule-rule --cc",
@@ -83,7 +85,7 @@ FLAGS = {
     "overview": f"{OF_A_MODEL} --budget --inputs --cc --json",
     "profile": f"{OF_A_MODEL} --budget --inputs --cc --json",
     "bench": f"{OF_A_MODEL} --against --budget --inputs --cc --json",
-    "check": f"{OF_A_MODEL} --inputs --tolerance --cc --json",
+    "check": f"{OF_A_MODEL} --against --inputs --tolerance {OF_IMAGES} --cc --json",
     "plan": f"{OF_A_MODEL} --capacity --budget --pin --json",
     "export": f"{OF_A_MODEL} --output -o --name --pin --cc --json",
     "history": f"{OF_A_MODEL} --compare --go-back --leave --json",
@@ -129,6 +131,8 @@ KEYS = {
         {under("calls", "name nodes label kind workload time share finding")}""",
     "check MODEL": f"""model agrees reference tolerance first nodes
         {under("outputs", "node op_type tensor error agrees float64_error reference_float64_error")}""",
+    "check MODEL --against MODEL --inputs in.npz": f"""model agrees reference samples tolerance error cosine top1
+        worst_sample {under("outputs", "name error cosine least_cosine top1 worst")}""",
     "plan MODEL": f"planner seconds fits steps {POOLS} {under('buffers', 'name pool offset bytes')}",
     "export MODEL --output out": f"""format library max_threads pools models.name
         {under("models.inputs", "name dtype shape")} {under("models.outputs", "name dtype shape")}""",

@@ -9,8 +9,9 @@ from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.figures import KernelFigures, ModelFigures
 from tilewright.api.history_entries import Entry
-from tilewright.api.options import Held, Machine, Source
+from tilewright.api.options import Held, Machine, Recipe, Source
 from tilewright.api.precision import precision_name
+from tilewright.api.projects.file import Function
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.memory.plan import Buffer, MemoryPlan
@@ -32,6 +33,7 @@ class Document(QObject):
     memory_changed = Signal()
     selection_changed = Signal()
     history_changed = Signal()
+    recipe_changed = Signal()
     opening = Signal()
     activity_changed = Signal()
     failed = Signal(object)
@@ -58,6 +60,7 @@ class Document(QObject):
         self.last_good: tuple[Source, Machine] | None = None
         self.held: Held | None = None
         """What its project holds it to, if it is in one."""
+        self.recipe = Recipe()
         self.usual_export: commands.Export | None = None
         """Its project's, or else its last."""
         self.may_run: Callable[[Machine], bool] = lambda _: True
@@ -127,6 +130,15 @@ class Document(QObject):
     def file_version(self) -> tuple[Path, str | None, int | None]:
         """Differs whenever what was last read does."""
         return self.source.path, self.source.signature, self._version
+
+    def change_recipe(self, **changes: Any) -> None:
+        if (recipe := replace(self.recipe, **changes)) != self.recipe:
+            self.recipe = recipe
+            self.recipe_changed.emit()
+
+    def function(self, held: Held | None, entry: int | None = None) -> Function:
+        """As a project would hold it."""
+        return Function(self.source, held or Held(), entry, self.recipe)
 
     def change_machine(self, **changes: Any) -> None:
         self.open(machine=replace(self.machine, **changes))

@@ -8,7 +8,7 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.options import Held, Machine
-from tilewright.api.projects.file import Function, Project, Setup, holds
+from tilewright.api.projects.file import Project, Setup, holds
 from tilewright.api.projects.session import Opened
 from tilewright.api.projects.trust import Program, programs, unagreed, without
 from tilewright.service import commands, events
@@ -37,7 +37,7 @@ class OpenProject(QObject):
 
     @property
     def setup(self) -> Setup:
-        functions = (Function(w.document.source, w.document.held or Held(), at) for w, at in self._entries.items())
+        functions = (w.document.function(w.document.held, at) for w, at in self._entries.items())
         return Setup(self.machine, tuple(functions), self.name, self.folder)
 
     @property
@@ -60,6 +60,7 @@ class OpenProject(QObject):
         for signal in (document.figures_changed, document.memory_changed, workspace.tuning.state_changed):
             signal.connect(partial(self._refresh, workspace))
         document.opening.connect(partial(self._share_machine, workspace))
+        document.recipe_changed.connect(self._changed)
         workspace.exported.connect(partial(self._take_export, workspace))
         self._changed()
 
@@ -164,5 +165,5 @@ def ask_for_choices(documents: Sequence[Document], done: Callable[[list[Held | N
 
 
 def _essence(setup: Setup) -> object:
-    functions = [(x.source, dict(x.held.pins), x.held.plans[:1]) for x in setup.functions]
+    functions = [(x.source, dict(x.held.pins), x.held.plans[:1], x.recipe) for x in setup.functions]
     return setup.machine, setup.name, setup.folder, functions

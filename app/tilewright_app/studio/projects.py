@@ -12,7 +12,7 @@ from PySide6.QtWidgets import QMessageBox, QWidget
 
 from tilewright.api.options import Held, Machine, Source
 from tilewright.api.projects.command import model_command, project_command
-from tilewright.api.projects.file import SUFFIX, ChangedOnDisk, Function, Setup, files_of
+from tilewright.api.projects.file import SUFFIX, ChangedOnDisk, Setup, files_of
 from tilewright.api.projects.saving import gather, outside, save
 from tilewright.api.projects.session import Opened, open_project
 from tilewright.api.projects.trust import agree, programs, unagreed
@@ -85,6 +85,8 @@ class Projects(QObject):
         setup = opened.now or opened.saved
         assert setup is not None
         workspaces = [self._tabs.add_workspace(function.source, setup.machine) for function in setup.functions]
+        for workspace, function in zip(workspaces, setup.functions, strict=True):
+            workspace.document.change_recipe(**vars(function.recipe))
         project = (
             OpenProject(self, opened.project, opened.saved, opened.now) if opened.project and opened.saved else None
         )
@@ -167,7 +169,7 @@ class Projects(QObject):
         else:
             exports = (w.document.usual_export for w in workspaces)
             last = next(filter(None, exports), None)
-            functions = (Function(w.document.source, x or Held()) for w, x in zip(workspaces, choices, strict=True))
+            functions = (w.document.function(x) for w, x in zip(workspaces, choices, strict=True))
             name, folder = (last.name, travelling(last.folder, path)) if last else (path.stem, None)
             file, saved = save(path, Setup(workspaces[0].document.machine, tuple(functions), name, folder))
             self._enlist(project := OpenProject(self, file, saved), workspaces, saved)
@@ -286,7 +288,7 @@ def _has_changed(project: OpenProject) -> bool:
 def _loose_setup(workspace: Workspace, held: Held) -> Setup:
     document, last = workspace.document, workspace.document.usual_export
     name, folder = (last.name, last.folder) if last and not last.others else (None, None)
-    return Setup(document.machine, (Function(document.source, held),), name, folder)
+    return Setup(document.machine, (document.function(held),), name, folder)
 
 
 def _to_export(workspace: Workspace, held: Held) -> Setup:

@@ -225,6 +225,7 @@ class Window(QMainWindow):
         workspace.devices_asked.connect(self.show_devices)
         workspace.exported.connect(self.session.note_change)
         document.opening.connect(self._show_titles)
+        document.recipe_changed.connect(self.session.note_change)
         self._show_page(workspace, document.title)
         return workspace
 

@@ -26,6 +26,8 @@ from tilewright.targets import Target
 from tilewright.tensor import Array, DType, Expr, Tensor, at_sizes, operations, size_at
 from tilewright.tensor.evaluate import evaluate
 
+QUANTISED_TOLERANCE = 0.1
+
 _NOISE = 1e-6
 """Float differences below this never count, since a result near zero may be the rest of much larger terms."""
 _SMALL = 100
@@ -193,7 +195,7 @@ def compare_outputs(
     """The same verdict on a library's results, for far less work, but with no `nodes`."""
     given, wanted = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
     reference = reference_with_draws(source, graph, given, wanted)
-    allowed = _tolerance(graph, target) if tolerance is None else tolerance
+    allowed = usual_tolerance(graph, target) if tolerance is None else tolerance
     makers, theirs = {name: node for node in graph.nodes for name in node.outputs}, reference.tensors
     rows = [
         _difference(makers.get(name), name, results[name], theirs[name], allowed) for name in results if name in theirs
@@ -216,7 +218,7 @@ def _compared(
     makers = {name: node for node in graph.nodes for name in node.outputs}
     wanted = {name: graph.values[name] for name in (*graph.outputs, *makers)}
     reference = reference_with_draws(source, graph, given, wanted)
-    allowed, theirs = _tolerance(graph, target) if tolerance is None else tolerance, dict(reference.tensors)
+    allowed, theirs = usual_tolerance(graph, target) if tolerance is None else tolerance, dict(reference.tensors)
 
     def differences(actual: Mapping[str, Array]) -> list[Difference]:
         found = []
@@ -287,12 +289,12 @@ def _written(contents: Contents, cc: str | None, inputs: Sequence[Array]) -> dic
     return written
 
 
-def _tolerance(graph: Graph, target: Target) -> float:
+def usual_tolerance(graph: Graph, target: Target) -> float:
     dtypes = {value.dtype for value in graph.values.values() if value.data is None}
     if not any(dtype.is_float for dtype in dtypes) and all(n.op_type not in _ROUNDED_OTHERWISE for n in graph.nodes):
         return 0.0
     if any(tensor.dtype.is_integer and tensor.dtype.bytes <= 2 for tensor in _rounded(graph)):
-        return 0.1
+        return QUANTISED_TOLERANCE
     if DType.BFLOAT16 in dtypes or target.precision != "float32":
         return 0.05
     return 0.01 if DType.FLOAT16 in dtypes else 1e-4

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from tilewright.api.against import Likeness, check_against
 from tilewright.api.arrays import inputs_for
 from tilewright.api.comparison import Comparison
 from tilewright.api.examples import model_path
@@ -35,6 +36,8 @@ from tilewright.errors import UserError
 from tilewright.graph import Graph
 from tilewright.graph import Kernel as Call
 from tilewright.importers.load import signatures_of
+from tilewright.quantizing.images import ImageSettings
+from tilewright.quantizing.samples import GivenSamples
 from tilewright.records.entries import OK
 from tilewright.schedule import Schedule, State, state_text
 from tilewright.tensor import Array, Tensor, bounds_of
@@ -155,6 +158,19 @@ class Model(AbstractContextManager["Model"]):
         if tolerance is not None and not tolerance >= 0:
             raise UserError(f"the tolerance is a share of an output's largest value, from 0 up, not {tolerance}")
         return model.checker(None if inputs is None else _arrays(model.graph, inputs), tolerance)()
+
+    def check_against(
+        self, other: Path | str, samples: GivenSamples, *, tolerance: float | None = None, **images: Any
+    ) -> Likeness:
+        """Compares it with another model over samples. `images` are resize, channels, normalize, mean and std."""
+        model = self._open()
+        if model.source is None:
+            raise UserError(f"'{model.graph.name}' came from no file, so it has no inputs that samples could name")
+        if tolerance is not None and not tolerance >= 0:
+            raise UserError(f"the tolerance is the error that is allowed, from 0 up, not {tolerance}")
+        _unload(self._loaded if model.runs_on_a_board else [])
+        reference, settings = Source(model_path(other)), ImageSettings(**images)
+        return check_against(self._session, model.source, model.machine, reference, samples, settings, tolerance)
 
     def overview(self, inputs: Mapping[str, ArrayLike] | None = None, *, budget: float = 1.0) -> Overview:
         """Latency beside ONNX Runtime or LiteRT, agreement, size and memory, as `tilewright overview` gives them."""

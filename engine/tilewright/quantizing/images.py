@@ -13,7 +13,7 @@ import numpy as np
 from tilewright.errors import UserError
 from tilewright.extras import how_to_install
 from tilewright.importers.shapes import DeclaredInput, extents_text
-from tilewright.tensor import Array, DType
+from tilewright.tensor import Array, DType, Shape
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -130,6 +130,14 @@ class ImageReader:
                 f"input '{item.name}' has dynamic shape {item.describe()}, so the images' size is open; "
                 f"give --shape {item.name}={example}, or --resize none to keep each one's own"
             )
+
+    @property
+    def shape(self) -> Shape | None:
+        """Of every sample, if they all have the same."""
+        if not (isinstance(self._height, int) and isinstance(self._width, int)):
+            return None
+        sizes = {"N": self.batch, "C": self._channels, "H": self._height, "W": self._width}
+        return tuple(sizes[axis] for axis in self._axes)
 
     @property
     def summary(self) -> str:

@@ -97,7 +97,9 @@ class Samples(Sequence[Sample]):
         return f"{part.name}, sample {row}" if part.count > 1 else part.name
 
     def shapes_of(self, index: int) -> Mapping[str, Shape]:
-        """Without reading it, unless it is an image."""
+        """Without reading it, unless it is an image whose size is open."""
+        if self._reader and self._reader.shape:
+            return {self.inputs[0].name: self._reader.shape}
         return self._place(index)[0].shapes or {name: array.shape for name, array in self[index].items()}
 
     def require(self, least: int, purpose: str = "") -> None:

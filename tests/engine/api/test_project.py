@@ -15,7 +15,7 @@ from tests import processes
 from tests.engine.importers.tflite.files import write_signatures
 from tests.small_models import write_dense
 from tilewright.api.flags import FLAGS, arguments
-from tilewright.api.options import Held, Machine, Source
+from tilewright.api.options import Held, Machine, Recipe, Source
 from tilewright.api.projects.command import model_command
 from tilewright.api.projects.file import ChangedOnDisk, Function, Project, Setup
 from tilewright.api.projects.keys import read_keys, write_keys
@@ -24,6 +24,7 @@ from tilewright.api.projects.session import Opened, opened_in, session_of
 from tilewright.api.projects.trust import agree, programs, unagreed
 from tilewright.api.sources import read_graph
 from tilewright.errors import UserError
+from tilewright.quantizing.images import ImageSettings
 from tilewright.targets import Pool, load_target, target_names
 from tilewright_app.cli import export, options, tune
 
@@ -335,3 +336,17 @@ def test_an_agreement_holds_for_one_project_and_for_those_contents(path, keys, f
 @pytest.mark.parametrize("device", ["ssh:board", f"serial:{os.devnull}", "dask"])
 def test_a_device_that_is_reached_through_a_program_or_a_port_needs_one(device):
     assert [program.text for program in programs(Machine(device=device))] == [f"the device {device}"]
+
+
+def test_how_a_model_is_quantised_is_kept_and_follows_the_file(path):
+    keys = 'samples = "sub/photos"\nmean = [104, 117.5, 123]\nstd = 2\nlayer = { "/a/Conv" = "float" }\n'
+    text = f'normalize = "0..255"\nmax-error = "2%"\n[[models]]\npath = "m.onnx"\n{keys}'
+    project, setup = opened(path, text)
+    images = ImageSettings(normalize="0..255", mean=(104, 117.5, 123), std=(2,))
+    recipe = Recipe(path.parent / "sub/photos", images, 0.02, {"/a/Conv": "float"})
+    assert setup.functions[0].recipe == recipe
+    save(moved := path.parent / "sub" / "moved.tilewright", setup, (project, setup))
+    assert 'samples = "photos"' in moved.read_text() and opened(moved)[1].functions[0].recipe == recipe
+    changed = replace(recipe, max_error=0, layers={}, images=replace(images, resize="crop"))
+    save(path, replace(setup, functions=(replace(setup.functions[0], recipe=changed),)), (project, setup))
+    assert opened(path)[1].functions[0].recipe == changed

@@ -7,12 +7,12 @@ import re
 import tomllib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from tilewright.api.flags import FLAGS, Settings
-from tilewright.api.options import Held, Machine, Source
+from tilewright.api.options import Held, Machine, Recipe, Source
 from tilewright.api.projects.keys import (
     BACKSLASHES,
     OF_A_MODEL,
@@ -26,7 +26,7 @@ from tilewright.api.projects.keys import (
 from tilewright.api.projects.lock import Lock, lock_path, parse_lock
 from tilewright.api.projects.text import line_of
 from tilewright.api.session import target_of
-from tilewright.api.settings import Warn, functions_of, machine_of
+from tilewright.api.settings import Warn, functions_of, machine_of, recipe_of, settings_of
 from tilewright.devices.cpu import obstacle
 from tilewright.devices.gpu.driver import NAMES
 from tilewright.errors import UserError
@@ -50,6 +50,11 @@ class Function:
     held: Held
     entry: int | None = None
     """Which of the file's models it comes from."""
+    recipe: Recipe = field(default_factory=Recipe)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return settings_of(self.source) | {"pins": dict(self.held.pins)} | settings_of(self.recipe)
 
 
 @dataclass(frozen=True)
@@ -109,10 +114,11 @@ class Project:
             raise UserError(f"{self._place_of(error)}: {error}") from error
         functions: list[Function] = []
         for entry, sources in enumerate(found):
-            pins = {**self.settings, **self.models[entry][1]}.get("pins", {})
+            settings = {**self.settings, **self.models[entry][1]}
+            pins, recipe = settings.get("pins", {}), recipe_of(settings)
             for source in (x for x in sources if all(x != earlier.source for earlier in functions)):
                 at, plans = len(functions), self.lock.plans
-                functions.append(Function(source, Held((*plans[at:], *plans[:at]), pins, since), entry))
+                functions.append(Function(source, Held((*plans[at:], *plans[:at]), pins, since), entry, recipe))
         machine = machine_of(self.settings) if afresh else self._as_locked(warn)
         return Setup(machine, tuple(functions), self.settings.get("name"), self.folder)
 

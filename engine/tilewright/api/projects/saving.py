@@ -112,8 +112,9 @@ def _rebase(document: Any, old: Project, folder: Path) -> None:
         if key in FLAGS and key != "output" and not isinstance(value, dict):
             settings = read_keys({key: value}, old.path.parent)
             change(document, write_keys(settings, old.path.parent), write_keys(settings, folder))
-    for table, (path, _) in zip(document["models"], old.models, strict=True):
+    for table, (path, own) in zip(document["models"], old.models, strict=True):
         change(table, {"path": table["path"]}, {"path": path_text(path, folder)})
+        change(table, write_keys(own, old.path.parent), write_keys(own, folder))
 
 
 def _change_models(
@@ -121,8 +122,8 @@ def _change_models(
 ) -> tuple[Function, ...]:
     """A table stays as it is while its functions do. Otherwise each gets its own. Returns them with their tables."""
 
-    def stated(functions: Sequence[Function], entry: int | None) -> list[tuple[Source, dict[str, str]]]:
-        return [(x.source, dict(x.held.pins)) for x in functions if x.entry == entry]
+    def stated(functions: Sequence[Function], entry: int | None) -> list[object]:
+        return [(x.source, dict(x.held.pins), x.recipe) for x in functions if x.entry == entry]
 
     tables = document.setdefault("models", tomlkit.aot())
     entries = list(range(len(tables)))
@@ -155,9 +156,7 @@ def _as_written(table: Table, folder: Path) -> Table:
 
 def _model_keys(function: Function, folder: Path) -> Table:
     source = _alone(function.source)
-    return {"path": path_text(source.path, folder)} | write_keys(
-        settings_of(source) | {"pins": function.held.pins}, folder
-    )
+    return {"path": path_text(source.path, folder)} | write_keys(replace(function, source=source).settings, folder)
 
 
 def _alone(source: Source) -> Source:

@@ -12,7 +12,7 @@ from tilewright.api.options import Held, Source
 from tilewright.api.projects.file import Function, Project, Setup
 from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright.api.projects.lock import Lock, lock_text, parse_lock
-from tilewright.api.settings import Warn, functions_of, machine_of, settings_of
+from tilewright.api.settings import Warn, functions_of, machine_of, recipe_of, settings_of
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
 from tilewright.whole_file import whole_file
@@ -84,7 +84,7 @@ def _written(opened: Opened) -> Document:
         entry["keys"] = write_keys(settings_of(now.machine) | {"name": now.name, "folder": now.folder}, None)
         entry["models"] = [
             {"path": str(x.source.path), "listed": x.source.listed, "entry": x.entry, "since": x.held.since}
-            | {"keys": write_keys(settings_of(x.source) | {"pins": x.held.pins}, None)}
+            | {"keys": write_keys(x.settings, None)}
             | {"lock": lock_text(Lock(plans=x.held.plans[:1]))}
             for x in now.functions
         ]
@@ -101,7 +101,7 @@ def _read(entry: Document, warn: Warn) -> Opened:
         ((source,),) = functions_of([(Path(model["path"]), own)], {}, None)
         plans = (*parse_lock(model["lock"], session_path()).plans, *(project.lock.plans if project else ()))
         held = Held(plans, own.get("pins", {}), float(model["since"]))
-        functions.append(Function(replace(source, listed=tuple(model["listed"])), held, model["entry"]))
+        functions.append(Function(replace(source, listed=tuple(model["listed"])), held, model["entry"], recipe_of(own)))
     now = Setup(machine_of(keys), tuple(functions), keys.get("name"), keys.get("folder"))
     return Opened(project, _as_saved(project, warn) if project else None, now)
 
