@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from tilewright.api.exported import self_test
     from tilewright.api.projects.build import build_project
     from tilewright.api.public import Kernel, Model, from_tensors, load
+    from tilewright.api.quantizing import quantize
     from tilewright.rules.custom import register_rule
     from tilewright.schedule.schedule import Schedule
     from tilewright.schedule.state import State
@@ -50,6 +51,7 @@ __all__ = [
     "describe",
     "from_tensors",
     "load",
+    "quantize",
     "register_rule",
     "self_test",
     "te",
@@ -63,6 +65,7 @@ _HOMES = {
     "State": "schedule.state",
     "Target": "targets.target",
     "describe": "api.describing",
+    "quantize": "api.quantizing",
     "register_rule": "rules.custom",
 }
 """The other public names are steps."""

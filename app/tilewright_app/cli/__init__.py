@@ -22,6 +22,7 @@ COMMANDS = {
     "overview": "Compare a model's library with the usual runtime, and show its size.",
     "profile": "Time every kernel inside the whole model, and give advice.",
     "inspect": "Show a model's inputs, kernels, work and memory.",
+    "quantize": "Make an int8 model of a float one, within an error budget.",
     "tune": "Search for faster schedules.",
     "run": "Run a model on the arrays of an .npz file.",
     "bench": "Time a model, alone or against another runtime.",

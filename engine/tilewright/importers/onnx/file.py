@@ -53,7 +53,7 @@ class ModelFile:
             raise DamagedModel(f"tensor '{tensor.name}' is damaged ({error}); export the model again") from error
 
     def external_files(self) -> list[Path]:
-        entries = (entry for tensor in _tensors_in(self.model) for entry in tensor.external_data)
+        entries = (entry for tensor in tensors_within(self.model) for entry in tensor.external_data)
         return [self._beside(name) for name in dict.fromkeys(x.value for x in entries if x.key == "location")]
 
     def _external(self, tensor: TensorProto) -> bytes:
@@ -125,14 +125,14 @@ def open_model(path: Path) -> ModelFile:
     return ModelFile(model, path)
 
 
-def _tensors_in(message: Message) -> Iterator[TensorProto]:
+def tensors_within(message: Message) -> Iterator[TensorProto]:
     if isinstance(message, TensorProto):
         yield message
         return
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:
-                yield from _tensors_in(inner)
+                yield from tensors_within(inner)
 
 
 def _stored_bytes(tensor: TensorProto) -> int:

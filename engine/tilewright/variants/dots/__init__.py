@@ -29,7 +29,7 @@ def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], D
     forms = _retypings(target)
     if target is None or multiplies_only_words(target):
         forms["dot s16 crossed"] = crossed
-        if target is None or _saturates_bytes(target):
+        if target is None or saturates_bytes(target):
             forms["dot u8s7"] = in_byte_pairs
     offered = {name: partial(_rewritten, dag, form) for name, form in forms.items() if any(map(form, found))}
     if target and "dot u8s7" in offered:
@@ -47,7 +47,7 @@ def multiplies_only_words(target: Target) -> bool:
     return min((x.factors[0].bits for x in intrinsics_of(target) if x.factors and not x.precision), default=0) == 16
 
 
-def _saturates_bytes(target: Target) -> bool:
+def saturates_bytes(target: Target) -> bool:
     """Zen 1 and 2 have one vector multiplier, and `pmaddubsw` takes it twice as long as crossing does."""
     pairs = saturated_pairs(1)
     return target.cpu not in ("znver1", "znver2") and any(x.matches(pairs) for x in intrinsics_of(target))

@@ -1,0 +1,284 @@
+"""How a float model becomes a quantised one, from top to bottom."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+
+import numpy as np
+from onnx import ModelProto
+
+from tilewright.errors import UserError
+from tilewright.importers.onnx.structure import every_node, subgraphs
+from tilewright.quantizing.accuracy import Accuracy, compared, default_budget
+from tilewright.quantizing.budget import Option, Stop, estimates, first_within, path_through
+from tilewright.quantizing.calibrating import FULL_LIMIT, NARROW_LIMIT, Calibration, spread_over
+from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
+from tilewright.quantizing.network import Network
+from tilewright.quantizing.observing import Report, observe, tensors_over
+from tilewright.quantizing.placing import Style
+from tilewright.quantizing.preparing import finished, half_ports, prepared
+from tilewright.quantizing.results import PRECISIONS, CurvePoint, Figures, LayerChoice, Quantization
+from tilewright.quantizing.runtime import Runner
+from tilewright.quantizing.samples import Samples
+from tilewright.quantizing.smoothing import smoothed
+from tilewright.quantizing.writing import Written
+from tilewright.targets import Target
+from tilewright.tensor import Shape
+
+LEAST_SAMPLES, ENOUGH_SAMPLES = 4, 16
+_SMOOTHING_SAMPLES = 64
+_HELD_OUT, _HELD_OUT_WORK, _HELD_OUT_BYTES = (8, 256), 2e11, 64 << 20
+_PROBES, _PROBE_WORK, _PROBE_BYTES = (2, 32), 1e12, 128 << 20
+"""The least and the most samples for a job, and the operations and memory that it may take beyond the least."""
+_FULL_WEIGHTS_TIME = 4 / 3
+"""Over that of narrow ones."""
+_LEAST_GAIN = 0.05
+"""Of a layer's time. One that gains nothing itself still spares its neighbours wider tensors."""
+_WORTH_OF_SIZE = 0.1
+"""All of a model's bytes weigh as much as this share of its time."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    """A model's time on the target."""
+
+    total: float
+    by_node: Mapping[str, float]
+    """Each kernel's time is shared among its nodes by their arithmetic."""
+    unit: str
+    measured: bool
+    work: float
+    """Its operations."""
+
+
+Timer = Callable[[ModelProto, Report], Timing]
+
+
+class Quantizer:
+    """Making one calibrates the model and probes its layers. Each choice after that is quick."""
+
+    def __init__(
+        self,
+        model: ModelProto,
+        numbers: Mapping[str, int],
+        samples: Samples,
+        target: Target,
+        timer: Timer,
+        report: Report,
+    ) -> None:
+        """`numbers` are those of the model's nodes in its file."""
+        samples.require(LEAST_SAMPLES, "to calibrate with some and to judge with the others")
+        self._target, self._timer, self._style, self._numbers = target, timer, Style.of(target), numbers
+        self._halves, self._bytes, self._float = half_ports(model), model.ByteSize(), timer(model, report)
+        report("Folding constants", 0, 0)
+        plain = prepared(model)
+        network, layers = with_layers(plain, _float_shapes(plain, samples, report))
+        self._left_out = _left_in_float(network)
+        if not layers:
+            where = "".join(f" ({remark})" for remark in self._left_out)
+            raise UserError(f"it has no float32 convolution or matrix product to quantise{where}; use it as it is")
+        calibrating, self._held_out = self._split(plain, samples, report)
+        self._expected = list(tensors_over(plain, plain.outputs, self._held_out, report, "Running the float model"))
+        self._calibrating = len(calibrating)
+
+        observed = observe(network, layers, (), spread_over(calibrating, _SMOOTHING_SAMPLES), report, fully=False)
+        limit = NARROW_LIMIT if self._style.narrow_weights else FULL_LIMIT
+        network, self._layers = smoothed(network, layers, observed, limit, adding_nodes=not self._style.everywhere)
+        shapes = _float_shapes(network, samples, report)
+        self._calibration = Calibration(network, self._layers, set(shapes), self._style, calibrating, report)
+        self._errors = self._probed(shapes, calibrating, report)
+        self._accuracies: dict[tuple[Level, ...], Accuracy] = {}
+        self._timings: dict[tuple[Level, ...], Timing] = {}
+
+    def choose(
+        self, max_error: float | None, pins: Mapping[str, str], report: Report
+    ) -> tuple[Quantization, ModelProto]:
+        """The fastest model that fits the budget, with the pinned layers at their precisions."""
+        check_choice(max_error, pins)
+        for name in pins.keys() - self._errors.keys():
+            known = ", ".join(f"'{name}'" for name in list(self._errors)[:3])
+            raise UserError(f"there is no layer '{name}' to pin; layers go by their nodes' names, such as {known}")
+        budget = default_budget(self._expected) if max_error is None else float(max_error)
+
+        def path(*, wide: bool) -> list[Stop]:
+            options = {layer.name: self._options(layer, pins.get(layer.name), wide, report) for layer in self._layers}
+            return path_through(options, floats_last=self._style.integer_ports)
+
+        stops = path(wide=self._style.everywhere)
+        if self._accuracy(stops[0].levels, report).bound > budget:
+            stops = path(wide=True)
+        place = first_within(stops, lambda k: self._accuracy(stops[k].levels, report).bound, budget)
+        levels = stops[place].levels
+        accuracy, timing, written = (
+            self._accuracy(levels, report),
+            self._timing(levels, report),
+            Written(self._calibration, levels),
+        )
+        model, is_float = finished(written.with_ports(), self._halves), set(levels.values()) == {Level.FLOAT}
+        result = Quantization(
+            target=self._target.name,
+            error=accuracy.error,
+            largest_error=accuracy.largest,
+            top1_agreement=accuracy.top1,
+            max_error=budget,
+            within_budget=accuracy.error <= budget or (is_float and not written.ports),
+            calibration_samples=self._calibrating,
+            held_out_samples=len(self._held_out),
+            before=Figures(self._bytes, self._float.total, self._float.measured),
+            after=Figures(model.ByteSize(), timing.total, timing.measured),
+            unit=timing.unit,
+            layers=tuple(self._choice(layer, levels[layer.name], layer.name in pins, report) for layer in self._layers),
+            curve=self._curve(stops, place, timing.total),
+            integer_ports=tuple(written.ports),
+            warnings=(),
+        )
+        return replace(result, warnings=tuple(self._warnings(result))), model
+
+    def _split(self, network: Network, samples: Samples, report: Report) -> tuple[Samples, Samples]:
+        """Those that calibrate, and those that judge."""
+        outputs = next(tensors_over(network, network.outputs, samples, report, "Running the float model"))
+        size = sum(getattr(output, "nbytes", 0) for output in outputs.values())
+        count = min(
+            len(samples) // 4, _affordable(_HELD_OUT, _HELD_OUT_WORK / self._work, _HELD_OUT_BYTES / (size or 1))
+        )
+        order = np.random.default_rng(0).permutation(len(samples)).tolist()
+        return samples.subset(sorted(order[count:])), samples.subset(sorted(order[:count]))
+
+    @property
+    def _work(self) -> float:
+        return max(self._float.work, 1)
+
+    def _probed(self, shapes: Mapping[str, Shape], samples: Samples, report: Report) -> dict[str, float]:
+        """Each layer's error, when it alone is rounded. What comes before it is computed only once."""
+        network, errors = self._calibration.network, {}
+        kept = {x for layer in self._layers for x in layer.operands} | {
+            x for x in shapes if len(network.readers[x]) > 1
+        }
+        names = list(dict.fromkeys([*network.inputs, *network.outputs, *(x for x in shapes if x in kept)]))
+        size = sum(4 * math.prod(shapes.get(name, ())) for name in names)
+        count = _affordable(_PROBES, _PROBE_WORK / (self._work * len(self._layers)), _PROBE_BYTES / size)
+        probes = list(tensors_over(network, names, spread_over(samples, count), report, "Running the float model"))
+        expected = [{name: probe[name] for name in network.outputs} for probe in probes]
+        for number, layer in enumerate(self._layers):
+            report("Probing layers", number, len(self._layers))
+            levels = {x.name: Level.FLOAT for x in self._layers} | {layer.name: self._first_level(layer)}
+            written = Written(self._calibration, levels, whole=False)
+            changed = written.rounded_tensors | set(network.outputs)
+            run = Runner(written.network.part(network.outputs, {x: probes[0][x] for x in names if x not in changed}))
+            errors[layer.name] = compared(map(run, probes), expected).error
+        return errors
+
+    def _first_level(self, layer: Layer) -> Level:
+        if not (self._style.narrow_weights and layer.bias and layer.op_type != "ConvTranspose"):
+            return Level.INT8
+        is_depthwise = layer.groups > 1 and self._calibration.network.constants[str(layer.weights)].shape[1] < 4
+        return Level.INT8 if is_depthwise else Level.NARROW
+
+    def _is_offered(self, layer: Layer) -> bool:
+        """Attention's own products gain little on a CPU with wide vectors, and lose much."""
+        return bool(layer.weights) or not self._target.backend.wide_vectors
+
+    def _all_at(self, level: Level) -> dict[str, Level]:
+        return {x.name: max(level, self._first_level(x)) if self._is_offered(x) else Level.FLOAT for x in self._layers}
+
+    def _times(self, layer: Layer, report: Report) -> tuple[float, float]:
+        """At its first level, and in float."""
+        fast = self._timing(self._all_at(Level.NARROW), report).by_node.get(layer.name, 0.0)
+        return fast, self._float.by_node.get(layer.name, fast)
+
+    def _options(self, layer: Layer, pin: str | None, wide: bool, report: Report) -> list[Option]:
+        first, (fast, slow) = self._first_level(layer), self._times(layer, report)
+        slow = max(slow, fast * (1 + _LEAST_GAIN))
+        times = {Level.INT8: min(fast * _FULL_WEIGHTS_TIME, (fast + slow) / 2), first: fast, Level.FLOAT: slow}
+        if (wide and not layer.is_table) or pin == "int16":
+            own = self._timing(self._all_at(Level.INT16), report).by_node.get(layer.name, slow)
+            times[Level.INT16] = max(own, times[Level.INT8] * (1 + _LEAST_GAIN))
+        allowed = [pin] if pin else PRECISIONS if self._is_offered(layer) else ["float"]
+        shares, weights = (
+            self._calibration.noise_shares(layer, first),
+            self._calibration.network.constants.get(str(layer.weights)),
+        )
+        size = _WORTH_OF_SIZE * self._float.total * (0 if weights is None else weights.nbytes) / self._bytes
+        return [
+            Option(level, self._errors[layer.name] ** 2 * shares[level], time, time + size * (level is Level.FLOAT))
+            for level, time in sorted(times.items())
+            if level.precision in allowed
+        ]
+
+    def _accuracy(self, levels: Mapping[str, Level], report: Report) -> Accuracy:
+        if (key := tuple(levels.values())) not in self._accuracies:
+            network = Written(self._calibration, levels).network
+            found = tensors_over(network, network.outputs, self._held_out, report, "Measuring the error")
+            self._accuracies[key] = compared(found, self._expected)
+        return self._accuracies[key]
+
+    def _timing(self, levels: Mapping[str, Level], report: Report) -> Timing:
+        if (key := tuple(levels.values())) not in self._timings:
+            model = finished(Written(self._calibration, levels).with_ports(), self._halves)
+            self._timings[key] = self._timer(model, report)
+        return self._timings[key]
+
+    def _choice(self, layer: Layer, level: Level, pinned: bool, report: Report) -> LayerChoice:
+        (fast, slow), bits = self._times(layer, report), (7, 8, 8, 32)[level] if layer.weights else None
+        name, gain = layer.name, (slow - fast) * self._is_offered(layer)
+        return LayerChoice(
+            name, layer.op_type, self._numbers.get(name), level.precision, bits, self._errors[name], gain, pinned
+        )
+
+    def _curve(self, stops: Sequence[Stop], place: int, time: float) -> tuple[CurvePoint, ...]:
+        """Its times pass through that of the chosen model."""
+        keys = [tuple(stop.levels.values()) for stop in stops]
+        known = {k: self._accuracies[key].error for k, key in enumerate(keys) if key in self._accuracies}
+        factor = time / stops[place].time if stops[place].time else 0.0
+        times = [
+            min(x.time * factor, time) if k < place else time + x.time - stops[place].time for k, x in enumerate(stops)
+        ]
+        return tuple(
+            CurvePoint(
+                times[k], error, k in known, x.changed, x.levels[x.changed].precision if x.changed else None, k == place
+            )
+            for k, (x, error) in enumerate(zip(stops, estimates(stops, known), strict=True))
+        )
+
+    def _warnings(self, result: Quantization) -> list[str]:
+        found, floats = list(self._left_out), sum(layer.precision == "float" for layer in result.layers)
+        if floats == len(result.layers):
+            found.append(f"every layer is left in float, since int8 passes the error budget of {result.max_error:g}")
+        elif result.after.time > result.before.time and result.before.measured == result.after.measured:
+            found.append(f"on {result.target}, the quantised model is smaller, but is not expected to be faster")
+        if floats and self._style.integer_ports:
+            found.append(
+                f"{floats} of the layers stay in float, which {result.target} computes slowly in software; "
+                "a larger --max-error would leave only integers"
+            )
+        if (count := result.calibration_samples + result.held_out_samples) < ENOUGH_SAMPLES:
+            found.append(f"{count} samples say little about other data; give {ENOUGH_SAMPLES} or more")
+        return found
+
+
+def check_choice(max_error: float | None, pins: Mapping[str, str]) -> None:
+    if max_error is not None and not (isinstance(max_error, Real) and 0 <= max_error < math.inf):
+        raise UserError(f"the error budget is a share of the outputs' size, such as 0.05, and not {max_error!r}")
+    for name, precision in pins.items():
+        if precision not in PRECISIONS:
+            raise UserError(f"layer '{name}' cannot be pinned to '{precision}'; give {', '.join(PRECISIONS)}")
+
+
+def _affordable(bounds: tuple[int, int], *limits: float) -> int:
+    return max(bounds[0], int(min(bounds[1], *limits)))
+
+
+def _float_shapes(network: Network, samples: Samples, report: Report) -> dict[str, Shape]:
+    """Of the float32 tensors that depend on the inputs' values, on the first sample."""
+    varying = network.downstream(network.inputs)
+    names = [name for name in (*network.inputs, *network.producers) if name in varying]
+    tensors = next(tensors_over(network, names, samples, report, "Running the float model"))
+    return {name: x.shape for name, x in tensors.items() if isinstance(x, np.ndarray) and x.dtype == np.float32}
+
+
+def _left_in_float(network: Network) -> list[str]:
+    inner = [x for node in network.nodes for graph in subgraphs(node) for x in every_node(graph)]
+    found = ["layers inside branches and loops stay in float"] * any(x.op_type in PRODUCTS for x in inner)
+    kinds = {x.op_type for x in (*network.nodes, *inner)} & {"LSTM", "GRU", "RNN", "Einsum", "Attention"}
+    return found + [f"{kind} nodes stay in float" for kind in sorted(kinds)]

@@ -1,0 +1,105 @@
+"""Evens out the channels of a tensor that shares one scale, and gives the difference to the weights that read it.
+
+    y = W x   becomes   y = (W s) (x / s)
+
+The division joins the weights of the layer that makes x where it can, and is otherwise a Mul, which fuses with it.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import NodeProto
+
+from tilewright.quantizing.layers import Layer, by_operand
+from tilewright.quantizing.network import Names, Network, renamed
+from tilewright.quantizing.observing import Channels, Observed
+from tilewright.tensor import Array
+
+_LEAST_GAIN = 1.5
+"""In the power of the noise. Less is not worth the risk that other data fills other channels."""
+_LEAST_SHARE = 0.25
+"""Of the median channel's range. One that the samples hardly woke may be far larger on other data."""
+_STRENGTHS = ((0.25, 0.0), (0.5, 0.0), (0.75, 0.0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25))
+"""The powers of a channel's range and of its largest weight."""
+_HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
+
+
+def smoothed(
+    network: Network, layers: Sequence[Layer], observed: Observed, weight_limit: int, *, adding_nodes: bool
+) -> tuple[Network, list[Layer]]:
+    names, constants, makers = Names(network), dict(network.constants), {x.output: x for x in layers if x.bias}
+    nodes, result = {node.name: [node] for node in network.nodes}, {layer.name: layer for layer in layers}
+    first: list[NodeProto] = []
+    for name, readers in by_operand(layers).items():
+        if not all(x.bias and x.channel_axis == readers[0].channel_axis for x in readers):
+            continue
+        others = [node for node in network.readers[name] if node.name not in {x.name for x in readers}]
+        maker = None if others or name in network.outputs else _maker(network, makers, name, readers[0].channel_axis)
+        filters = [layer.filters(constants[str(layer.weights)]) for layer in readers]
+        factors = _factors(observed.of(readers[0]), filters, weight_limit) if maker or adding_nodes else None
+        if factors is None:
+            continue
+        for layer, own in zip(readers, filters, strict=True):
+            scaled = own * factors.reshape(layer.groups, 1, -1, 1)
+            constants[str(layer.weights)] = layer.stored(scaled, constants[str(layer.weights)].shape)
+        if maker:
+            _divide_outputs(maker, factors, constants)
+            continue
+        rank = constants[str(readers[0].weights)].ndim
+        factors, even = factors.reshape(-1, *[1] * (rank - 2)), names(f"{name}_smooth")
+        constants[inverse := names(f"{name}_smoothing")] = 1 / factors
+        added, sources = [names.node("Mul", [name, inverse], even)], {layer.name: even for layer in readers}
+        if others and readers[0].is_convolution and name in network.producers:
+            # A skip connection then reads the integers too, and the floats need not be stored.
+            constants[factor := names(f"{name}_restoring")] = factors
+            added.append(names.node("Mul", [even, factor], restored := names(f"{name}_restored")))
+            sources |= {node.name: restored for node in others}
+        (nodes[network.producers[name].name] if name in network.producers else first).extend(added)
+        for reader, source in sources.items():
+            nodes[reader][0] = renamed(nodes[reader][0], {name: source})
+        result |= {layer.name: replace(result[layer.name], operands=(even,)) for layer in readers}
+    ordered = [*first, *(node for group in nodes.values() for node in group)]
+    return replace(network, nodes=ordered, constants=constants), list(result.values())
+
+
+def _maker(network: Network, makers: Mapping[str, Layer], name: str, axis: int) -> Layer | None:
+    """The layer whose output channels become this tensor's, through nodes that a positive factor passes."""
+    while name not in makers:
+        node = network.producers.get(name)
+        if node is None or node.op_type not in _HOMOGENEOUS or (axis != 1 and "Pool" in node.op_type):
+            return None
+        if not network.sole_reader(name := node.input[0]):
+            return None
+    return makers[name] if makers[name].channel_axis == axis else None
+
+
+def _divide_outputs(layer: Layer, factors: Array, constants: dict[str, Array]) -> None:
+    weights = constants[str(layer.weights)]
+    scaled = layer.filters(weights) / factors.reshape(layer.groups, -1, 1, 1)
+    constants[str(layer.weights)] = layer.stored(scaled, weights.shape)
+    constants[str(layer.bias)] = constants[str(layer.bias)] / factors
+
+
+def _factors(channels: Channels, filters: Sequence[Array], weight_limit: int) -> Array | None:
+    """Those that leave the least rounding noise in the readers' outputs. None if they would gain little."""
+    ranges, peaks = np.maximum(channels.high, -channels.low), [np.abs(own).max(3) for own in filters]
+    largest = np.max([own.max(1).ravel() for own in peaks], axis=0).astype(np.float64)
+    if len(ranges) < 2 or not (ranges.any() and largest.any()):
+        return None
+    ranges = np.maximum(ranges, _LEAST_SHARE * np.median(ranges[ranges > 1e-4 * ranges.max()]))
+    largest = np.maximum(largest, _LEAST_SHARE * np.median(largest[largest > 1e-4 * largest.max()]))
+    powers = [np.einsum("goct,goct->gc", own, own).ravel() for own in filters]
+
+    def noise(factors: Array) -> float:
+        step = ((channels.high / factors).max() - (channels.low / factors).min()) / 255
+        total = sum(step**2 * float(power @ factors**2) for power in powers)
+        for own, peak in zip(filters, peaks, strict=True):
+            steps = (peak * factors.reshape(len(own), 1, -1).astype(np.float32)).max(2) / weight_limit
+            variances = (channels.variance / factors**2).reshape(len(own), -1).sum(1)
+            total += own.shape[3] * float((steps.astype(np.float64) ** 2).sum(1) @ variances)
+        return float(total)
+
+    candidates = [ranges**a / largest**b for a, b in _STRENGTHS]
+    best = min((factors / np.median(factors) for factors in candidates), key=noise)
+    return best.astype(np.float32) if _LEAST_GAIN * noise(best) < noise(np.ones_like(best)) else None
