@@ -1,17 +1,49 @@
 """What a core does in an instruction or a few, where LLVM would not find them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.writer import Value, constant
 from tilewright.lowering.elementary.floats import FORMATS, times_sign
-from tilewright.lowering.ir import For, Holds, Read, Store, every
+from tilewright.lowering.ir import For, Holds, Index, Read, Store, every
+from tilewright.schedule import Affine
 from tilewright.targets import Target
-from tilewright.tensor import Const, DType, Expr, Op, Opcode, te
+from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode, te
+
+_LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 2)
+"""So many float operations in a row outlast what a core looks ahead, so it must be given several vectors in turns."""
 
 
-def vector_lanes(loop: For, target: Target) -> int:
-    """The lanes of a vectorized loop that are written at once. On a small core, a copy fills a whole register."""
+def runs_of_lanes(loop: For, target: Target) -> Iterator[range]:
+    """The parts of a vectorized loop, each of which is written at once."""
+    rest, lanes = range(loop.start, loop.stop), _vector_lanes(loop, target)
+    counts = _SIDE_BY_SIDE if target.backend.wide_vectors and len(rest) >= 2 * lanes and _is_long_chain(loop) else ()
+    while rest:
+        width = next((count * lanes for count in counts if count * lanes <= len(rest)), lanes)
+        yield rest[:width]
+        rest = rest[width:]
+
+
+def _is_long_chain(loop: For) -> bool:
+    """Whether its body is one long formula of words that lie in order, as an exponential is."""
+    if len(loop.body) != 1 or not isinstance(store := loop.body[0], Store) or store.fold:
+        return False
+    depths: dict[Expr, int] = {}
+    for node in store.nodes:
+        if isinstance(node, Read) and (node.dynamic is not None or not _is_in_order(node.offset, loop.var)):
+            return False
+        if isinstance(node, Holds | Index) or (node.dtype is not DType.BOOL and node.dtype.bytes != 4):
+            return False
+        depths[node] = node.dtype.is_float + max((depths[child] for child in node.children()), default=-1)
+    return max(depths.values()) >= _LONG_CHAIN
+
+
+def _is_in_order(offset: Affine, lane: Axis) -> bool:
+    return lane not in offset.axes or lane not in (offset - Affine.of(lane)).axes
+
+
+def _vector_lanes(loop: For, target: Target) -> int:
+    """On a small core, a copy fills a whole register."""
     if target.backend.in_order and target.has("dsp"):  # other cores move a word only at a multiple of four
         nodes = [node for store in every(Store, loop.body) for node in store.nodes]
         sizes = [node.dtype.bytes for node in nodes if node.dtype is not DType.BOOL]

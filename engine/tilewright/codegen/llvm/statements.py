@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Sequence
 from functools import partial
 
-from tilewright.codegen.llvm.idioms import expressions_for, vector_lanes
+from tilewright.codegen.llvm.idioms import expressions_for, runs_of_lanes
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.tiles import Tile, runs_over_rows, tensorized_store
@@ -187,16 +187,15 @@ class Body:
         self.writer.branch(every_lane, partial(self.write, block), partly)
 
     def _for(self, loop: For) -> None:
-        values = range(loop.start, loop.stop)
         if loop.annotation is Annotation.TENSORIZED and (store := tensorized_store(loop)):
             Tile(self.expressions, loop, store).write()
         elif loop.annotation is Annotation.UNROLL or runs_over_rows(loop):
-            for self.indices.fixed[loop.var] in values:
+            for value in range(loop.start, loop.stop):
+                self.indices.fixed[loop.var] = value
                 self.write(loop.body)
         elif loop.annotation.is_static:
-            width = vector_lanes(loop, self.target)
-            for first in range(0, len(values), width):
-                with self.indices.in_lanes({loop.var: values[first : first + width]}):
+            for lanes in runs_of_lanes(loop, self.target):
+                with self.indices.in_lanes({loop.var: lanes}):
                     self.write(loop.body)
         else:
             integer = self.indices.integer
