@@ -4,12 +4,13 @@ a[i, r] * w[r, j]   ->   in0[i.0*384 + i.1*64 + r] * const1[j.0*1024 + r*16 + j.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tilewright.lowering.arithmetic import collect_offsets, expand_arithmetic, fold_conditions, holds
 from tilewright.lowering.editing import axes_used
 from tilewright.lowering.ir import Block, Buffer, If, Index, Prefetch, Read, Role, Store, every
 from tilewright.lowering.packing import Blob, packed_reads
+from tilewright.lowering.whole_vectors import Filling
 from tilewright.schedule import Affine, Nest, Nests, Parameter
 from tilewright.tensor import (
     COMPARISONS,
@@ -32,8 +33,8 @@ from tilewright.tensor.fixing import margins_of, valid_sizes
 class Flattening:
     """The buffers of one kernel, and its expressions in terms of them."""
 
-    def __init__(self, bound: Nests) -> None:
-        self.bound = bound
+    def __init__(self, bound: Nests, fillings: Mapping[str, Filling]) -> None:
+        self.bound, self.fillings = bound, fillings
         self.buffers: dict[str, tuple[Buffer, ...]] = {}
         """For each tensor, one for each field."""
         self.packed: dict[tuple[str, Load], Read] = {}
@@ -90,20 +91,31 @@ class Flattening:
         values = rewrite([te.size_from(x.size, held.__getitem__) for x in parameters], expand_arithmetic)
         return dict(zip(parameters, values, strict=True))
 
+    def guards(self, nest: Nest) -> Sequence[Affine]:
+        filling = self.fillings.get(nest.stage.name)
+        return [*map(filling.loosened, nest.guards)] if filling else nest.guards
+
     def elements(self, nest: Nest) -> tuple[Read, ...]:
         """What the stage's statement writes."""
         offset = self.bound.storage[nest.stage.name].offset(nest.index)
         return tuple(Read.at(buffer, offset) for buffer in self.buffers[nest.stage.name])
 
     def expressions(self, nest: Nest, roots: Sequence[Expr]) -> tuple[Expr, ...]:
+        filling = self.fillings.get(nest.stage.name)
+
+        def loaded(node: Load) -> Expr:
+            if (nest.stage.name, node) in self.packed:
+                return self.packed[nest.stage.name, node]
+            return self._unless_empty(node, self._read(node, [nest.forms(i) or flat(i) for i in node.indices]))
+
         @functools.cache
         def flat(node: Expr) -> Expr:
             if (affine := nest.forms(node)) is not None:
                 return _index(affine)
             if isinstance(node, Load):
-                if (nest.stage.name, node) in self.packed:
-                    return self.packed[nest.stage.name, node]
-                return self._unless_empty(node, self._read(node, [nest.forms(i) or flat(i) for i in node.indices]))
+                if filling and node in filling.masked:
+                    return fold_conditions(te.select(holds(filling.guard), loaded(node), Const(0, node.dtype)))
+                return loaded(node)
             if isinstance(node, Op) and node.code in COMPARISONS:
                 left, right = map(nest.forms, node.args)
                 if left is not None and right is not None:

@@ -17,7 +17,18 @@ from tilewright.lowering.arithmetic import expand_arithmetic
 from tilewright.lowering.editing import guarded
 from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Prefetch, Read, Role, Store
-from tilewright.schedule import Affine, Annotation, LoopKind, Nest, NestLoop, Site, atom_axes, below, joined
+from tilewright.schedule import (
+    Affine,
+    Annotation,
+    LoopKind,
+    Nest,
+    NestLoop,
+    Site,
+    atom_axes,
+    below,
+    joined,
+    parameters_in,
+)
 from tilewright.targets import Target
 from tilewright.tensor import Axis, Expr, Reduce, Scatter, bounds_of, combined, greatest_of, least_of, rewrite
 
@@ -57,18 +68,19 @@ class _Nesting:
         if isinstance(tensor.body, Scatter):
             block += self._updates(nest, tensor.body, values[1])
         own = {loop.var for loop in nest.loops}
-        return guarded([guard for guard in reversed(nest.guards) if guard.axes.isdisjoint(own)], block)
+        return guarded([guard for guard in reversed(self.flat.guards(nest)) if guard.axes.isdisjoint(own)], block)
 
     def loops(self, nest: Nest, loops: Sequence[NestLoop], body: Block, *, working: bool = False) -> Block:
         """`body` in these loops, under the guards that they decide. Only `working` loops host other stages."""
         running = [loop for loop in nest.loops if not loop.annotation.is_static and loop.extent > 1]
+        guards = self.flat.guards(nest)[::-1]
         for loop in reversed(loops):
             if working and running and loop is running[-1]:
                 body = (*self._prefetches(nest), *body)
             if working and not loop.over_blocks:
                 body = self.stages(self.bound.state.attached.get(Site(loop.stage, loop.name), ()), body)
             later = {x.var for x in nest.loops[nest.loops.index(loop) + 1 :]}
-            body = guarded([g for g in reversed(nest.guards) if loop.var in g.axes and g.axes.isdisjoint(later)], body)
+            body = guarded([g for g in guards if loop.var in g.axes and g.axes.isdisjoint(later)], body)
             if loop.extent != 1 or loop.annotation is Annotation.TENSORIZED or loop.annotation.is_binding:
                 loop_statement = For(loop.var, 0, loop.extent, loop.annotation, body, loop.stage, loop.name)
                 body = (loop_statement,) if loop.extent else ()
@@ -79,7 +91,10 @@ class _Nesting:
         for (stage, load), read in self.flat.packed.items():
             if stage == nest.stage.name and self.bound.state[load.tensor.name].prefetched:
                 hints += _panel_hints(read, (*nest.outer, *nest.loops), self.target.cache_line)
-        return hints
+        # A tile that a size leaves empty must not run its loops for the hints alone.
+        first = {loop.var: Affine() for loop in nest.loops if loop.annotation.is_static}
+        ends = (x for x in nest.guards if parameters_in(x.axes) and all(x.terms.get(var, 0) <= 0 for var in first))
+        return guarded([x.substituted(first) for x in ends], hints)
 
     def _updates(self, nest: Nest, body: Scatter, value: Expr) -> Block:
         tensor = nest.stage.tensor

@@ -16,6 +16,7 @@ from tilewright.lowering.rounding import with_results_rounded
 from tilewright.lowering.scratch import place_buffers
 from tilewright.lowering.specialise import specialise
 from tilewright.lowering.verifier import verified
+from tilewright.lowering.whole_vectors import fillings
 from tilewright.schedule import State
 from tilewright.schedule.nests import nests
 from tilewright.targets import Target
@@ -26,7 +27,8 @@ PASSES = (place_buffers, roll_large_tiles, specialise, separate_remainders, sepa
 
 def lower(state: State, target: Target) -> Function:
     _check_target(state, target)
-    flat = Flattening(nests(with_results_rounded(state), in_blocks=True))
+    bound = nests(with_results_rounded(state), in_blocks=True)
+    flat = Flattening(bound, fillings(bound) if target.backend.wide_vectors and state.origin.symbols else {})
     body = nested(flat, target)
     # A GPU's launches are all queued at once, so one may follow a test of its sizes that has failed.
     sizes, margins = flat.sizes(body, trusted=not target.backend.launches), margins_of(state.origin)

@@ -27,7 +27,7 @@ Choices = Mapping[str, Choice]
 
 GIVEN = "given"
 """The choice that holds such a schedule's steps, and the name of its rule."""
-STRUCTURAL = ("variant", "fusion", GIVEN)
+STRUCTURAL = ("variant", "fusion", "lanes", GIVEN)
 """The choices that belong to no one stage."""
 
 _PROMISING_VARIANTS = 4
@@ -78,8 +78,12 @@ class Space:
         if not self._starts:
             first, *others = self._rule.openings
             found = sorted((self.realise({"variant": name, **first}) for name in self._variants), key=_predicted)
-            promising = [x.schedule.variant for x in found[:_PROMISING_VARIANTS] if first.keys() <= x.choices.keys()]
-            found += [self.realise({"variant": name, **opening}) for name in promising for opening in others]
+            found += [
+                self.realise({"variant": promising.schedule.variant, **opening})
+                for promising in found[:_PROMISING_VARIANTS]
+                for opening in others
+                if opening.keys() <= promising.choices.keys()
+            ]
             self._starts = sorted({x.schedule: x for x in reversed(found)}.values(), key=self._rank)
         return list(self._starts)
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.rules.blocks import Setting
 from tilewright.rules.draft import Chooser, Draft, Rule, after
-from tilewright.rules.groups import Group, groups_of
+from tilewright.rules.groups import Group, folded_columns, groups_of
 from tilewright.rules.inlining import inline_stages
 from tilewright.rules.tiling import Tiling
 from tilewright.schedule import Site, State, bodies, nest_of
@@ -24,11 +24,15 @@ _FAR = 256
 
 def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
     inline_stages(draft, left_alone)
-    for group in groups_of(draft.state, draft.target.lanes(4), left_alone):
+    lanes = draft.target.lanes(4)
+    turned = folded_columns(draft.state, groups_of(draft.state, lanes, left_alone, frozenset()))
+    if turned and draft.choose("lanes", ["columns", "rows"]) == "columns":
+        turned = frozenset()
+    for group in groups_of(draft.state, lanes, left_alone, turned):
         for source, favourite in _copyable(draft.state, group):
             if draft.choose.flag((group.work.name, "copies", source), favourite):
                 draft.apply(CacheRead(source, (group.work.name,)))
-    state, groups = draft.state, groups_of(draft.state, draft.target.lanes(4), left_alone)
+    state, groups = draft.state, groups_of(draft.state, lanes, left_alone, turned)
     hosts = _hosts(state, groups, draft.choose)
     sites: dict[str, Site | None] = {}
     widest = draft.widest_state
@@ -158,4 +162,8 @@ def _extents(state: State, group: Group, whole: bool) -> dict[str, int]:
     return {span.loop: span.extent for span in nest_of(state, group.head.name).spans}
 
 
-RULE = Rule("cpu.tiling", sketch, ({"fusion": "rows"}, {"fusion": "none"}, {"fusion": "columns"}))
+RULE = Rule(
+    "cpu.tiling",
+    sketch,
+    ({"fusion": "rows"}, {"fusion": "none"}, {"fusion": "columns"}, {"fusion": "rows", "lanes": "rows"}),
+)

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.rules.inlining import picked_axes, same_element
-from tilewright.schedule import Affine, Quotient, Remainder, State
+from tilewright.schedule import Affine, LoopKind, Quotient, Remainder, State
 from tilewright.schedule.nests import Access, Nest, Nests, nests
 from tilewright.schedule.regions import Storage, declared_storage
 from tilewright.tensor import INDEX, Axis, Expr, Op, Reduce, Scan, Tensor
@@ -81,8 +81,13 @@ class Group(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def groups_of(state: State, lanes: int, left_alone: frozenset[str]) -> tuple[Group, ...]:
-    """Producers first. Each intermediate is taken to be stored along the axis that its own group favours."""
+def groups_of(
+    state: State, lanes: int, left_alone: frozenset[str], turned: frozenset[tuple[str, str]] = frozenset()
+) -> tuple[Group, ...]:
+    """Producers first. Each intermediate is taken to be stored along the axis that its own group favours.
+
+    `turned` holds heads, each with an axis that it is not to favour.
+    """
     bound = nests(state)
     free = [nest for name, nest in bound.stages.items() if name not in left_alone]
     fused: dict[str, tuple[Nest, dict[str, str]]] = {}
@@ -107,8 +112,29 @@ def groups_of(state: State, lanes: int, left_alone: frozenset[str]) -> tuple[Gro
         if nest.stage.name not in absorbed:
             own = {axis.name: axis.name for axis in nest.stage.tensor.axes if axis.extent > 1}
             work, names = fused.get(nest.stage.name, (nest, own))
-            groups.append(_group(bound, storage, nest, work, names, transforms.get(nest.stage.name, ()), lanes))
+            shunned = {axis for name, axis in turned if name == nest.stage.name}
+            own_transforms = transforms.get(nest.stage.name, ())
+            groups.append(_group(bound, storage, nest, work, names, own_transforms, lanes, shunned))
     return tuple(groups)
+
+
+def folded_columns(state: State, groups: Sequence[Group]) -> frozenset[tuple[str, str]]:
+    """Each product of two values whose columns a light reduction then folds, as a softmax does, and that axis.
+
+    With its rows in the lanes instead, the reduction never has to add up the lanes of a vector, or to mask a last one.
+    """
+    bound, found = nests(state), set()
+    for group in groups:
+        name, axes = group.head.name, [axis.name for axis in group.head.axes]
+        if not is_heavy(group.work) or group.constants or state.is_output(name) or len({*group.vectors} & {*axes}) < 2:
+            continue
+        for nest in (bound.stages[x] for x in state.readers[name] if not is_heavy(state[x].tensor)):
+            folding = {loop.var for loop in nest.loops if loop.kind is LoopKind.REDUCE}
+            indices = (
+                x for access in nest.accesses if access.tensor == name for x in zip(axes, access.indices, strict=True)
+            )
+            found |= {(name, axis) for axis, x in indices if axis == group.vectors[0] and x and x.axes & folding}
+    return frozenset(found)
 
 
 def _only_reader(bound: Nests, name: str, left_alone: Set[str]) -> tuple[Nest | None, list[Access]]:
@@ -142,6 +168,7 @@ def _group(
     names: Mapping[str, str],
     transforms: tuple[str, ...],
     lanes: int,
+    shunned: Set[str],
 ) -> Group:
     tensor, is_output = head.stage.tensor, bound.state.is_output(head.stage.name)
     columns = dict.fromkeys(transforms, "")
@@ -159,6 +186,7 @@ def _group(
     ranked = _copied_along(bound, tensor) or _ranked(work, operands, around, lanes)
     reducing = {axis.name for axis in work.stage.tensor.reduce_axes}
     vectors = tuple(name if name in reducing else reverse.get(name, "") for name in ranked)
+    vectors = tuple(name for name in vectors if name not in shunned)
     order = [tensor.axes[d].name for d in tensor.storage.order]
     if not is_output:
         storage[tensor.name] = _stored_along(tensor, next((name for name in vectors if name in order), ""))

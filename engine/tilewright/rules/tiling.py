@@ -18,12 +18,13 @@ from tilewright.rules.reducing import dot_instructions, factor_lanes, reduce_acr
 from tilewright.schedule import Annotation, Site, State, nest_of
 from tilewright.schedule.steps import Pragma, StorageAlign
 from tilewright.schedule.steps.rfactor import partials_of
-from tilewright.targets import Target
+from tilewright.targets import Target, rounded_up
 from tilewright.tensor import Reduce, Scan, is_heavy, usual
 
 _FEW_FILTERS = 6
 _EVERY_TILE = 2**6 * 3 * 5 * 7
 _LONG_BLOCK = 32
+_GUEST_ROWS = 12
 
 
 class Tiling(Draft):
@@ -102,6 +103,13 @@ class Tiling(Draft):
         is_whole = self.state[self.name].site is None or self.extents.get(loop, 1) >= _LONG_BLOCK
         return _EVERY_TILE if loop in self.varying and is_whole else self.extents.get(loop, 1)
 
+    def _columns(self, loop: str) -> int:
+        return self.extents[loop] if self._is_block(loop) else self._tiled(loop)
+
+    def _is_block(self, loop: str) -> bool:
+        """Whether it is a host's block of an axis that varies. Vectors that overhang one widen their producers' too."""
+        return loop in self.varying and self.extents[loop] < self.group.head.extents.get(loop, 0)
+
     def _split_off_unrolled(self, axes: list[str]) -> list[str]:
         unrolled = []
         for place, axis in reversed(list(enumerate(axes))):
@@ -147,10 +155,12 @@ class Tiling(Draft):
         return self.choose((self.name, "rows"), [n for n in heights if n <= most]), 1
 
     def _register_tile(self, row: str, column: str) -> tuple[int, int]:
-        rows, columns = self._tiled(row), self._tiled(column)
+        rows, columns = self._tiled(row), self._columns(column)
         if not self.reduces:
             most = max(1, 16 // self.lanes) if self.group.transforms or self.group.transposes(column) else 4
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [1]
+            if self._is_block(column):
+                widths.sort(key=lambda n: (columns % (n * self.lanes) > 0, -n))
             return 1, self.choose((self.name, "vectors"), widths if self.lanes > 1 else [1, 2, 4])
         shares = self.group.shares_rows(column)
         along = self.state[self.name].loop(row).axes if row else ()
@@ -186,12 +196,17 @@ class Tiling(Draft):
         above, row, column = axes
         span = width * self.lanes
         if self.intrinsic is None:
-            span = min(span, self.widest, max(self._tiled(column), 1))
+            span = min(span, self.widest, max(self._columns(column), 1))
         downs = self.extents[above] if above else -(-self.extents.get(row, 1) // height)
         acrosses = -(-self.extents.get(column, 1) // span)
         grid = Grid(math.prod(map(self._usual, batch)), downs, acrosses, width)
         down, across, rows_first, panel_held = favourite_block(self.group, self.setting, grid, column, self.cache)
-        down = self.choose((self.name, "down"), tile_sizes(downs, down))
+        sizes = tile_sizes(downs, down)
+        if self.setting.guests == "rows" and height == 1 and (above or row) in self.varying and down > _GUEST_ROWS:
+            # Blocks that are even at one size are not at the next, so it counts more that the guests' tiles fill them.
+            filled = rounded_up(down, _GUEST_ROWS)
+            sizes = [filled, *sizes] if self.setting.threads == 1 else [sizes[0], filled, *sizes]
+        down = self.choose((self.name, "down"), sizes)
         across = self.choose((self.name, "across"), tile_sizes(acrosses, across))
         rows: list[list[str]] = [[], [], []]
         if above:

@@ -1,5 +1,7 @@
 """Sizes that vary, where random programs seldom go."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -8,8 +10,14 @@ from tests.engine.kernels import fenced, status_of
 from tests.engine.schedule.random_programs import with_sizes
 from tests.engine.schedule.test_random_steps import check
 from tilewright.codegen.kernel import build_kernel
+from tilewright.lowering import ir
+from tilewright.lowering.pipeline import lower
+from tilewright.lowering.whole_vectors import fillings
+from tilewright.planning.space import Space
 from tilewright.schedule import Schedule
+from tilewright.schedule.nests import nests
 from tilewright.schedule.steps import Fuse
+from tilewright.targets import load_target
 from tilewright.targets.host import host_target
 from tilewright.tensor import Dag, Size, Symbol, te
 
@@ -42,3 +50,37 @@ def test_a_shape_may_vary_while_its_count_does_not():
     x, r = te.placeholder((12, 2)), te.axis(2)
     sums = te.compute((rows, 12 // rows), lambda i, j: te.sum(x[i * (12 // rows) + j, r], r))
     check(with_sizes(Dag((x,), (sums,))), Schedule(steps=(Fuse("sum2", ("j", "r")),)), host_target(), 0)
+
+
+def attention():
+    """With a threshold in place of the exponential, so that every sum is exact."""
+    n = Size.of(Symbol("n", 0, 112, 64))
+    q, k, v, bias = (*(te.placeholder((n, 16)) for _ in range(3)), te.placeholder((n,)))
+    r, s, t = te.axis(16), te.axis(n), te.axis(n)
+    products = te.compute((n, n), lambda i, j: te.sum(q[i, r] * k[j, r], r))
+    scores = te.compute((n, n), lambda i, j: products[i, j] + bias[j])
+    top = te.compute((n,), lambda i: te.max(scores[i, s], s))
+    weights = te.compute((n, n), lambda i, j: te.maximum(scores[i, j] - top[i] + 20, 0))
+    return with_sizes(Dag((q, k, v, bias), (te.compute((n, 16), lambda i, j: te.sum(weights[i, t] * v[t, j], t)),)))
+
+
+@pytest.mark.parametrize("lanes", ["rows", "columns"])
+def test_stages_that_fill_their_last_vectors_keep_the_result(lanes):
+    workload, filled = attention(), set()
+    for seed in range(3):
+        choices = {"variant": "direct", "fusion": "rows", "lanes": lanes}
+        candidate = Space(workload, host_target(), 1).realise(choices, random.Random(seed) if seed else None)
+        assert candidate.choices["lanes"] == lanes
+        filled |= fillings(nests(candidate.schedule.state(workload))).keys()
+        check(workload, candidate.schedule, host_target(), seed)
+    assert len(filled) >= 3
+
+
+def test_a_tile_that_has_no_rows_prefetches_nothing():
+    n, target = Size.of(Symbol("n", 1, 512, 128)), load_target("x86-64-v3")
+    x, w, r = te.placeholder((n, 256)), te.placeholder((256, 256), constant=True), te.axis(256)
+    workload = with_sizes(Dag((x, w), (te.compute((n, 256), lambda i, j: te.sum(x[i, r] * w[r, j], r)),)))
+    body = lower(Space(workload, target, 1).realise({"variant": "direct"}).schedule.state(workload), target).body
+    hinting = [loop for loop in ir.every(ir.For, body) if any(ir.every(ir.Prefetch, loop.body))]
+    assert hinting
+    assert all(any(ir.every(ir.Store, loop.body)) for loop in hinting)
