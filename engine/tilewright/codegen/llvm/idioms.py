@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
+from tilewright.codegen.llvm.quantizing import Quantization, quantization_in, split_reciprocal
 from tilewright.codegen.llvm.writer import Value, constant
 from tilewright.lowering.elementary.floats import FORMATS, times_sign
 from tilewright.lowering.ir import For, Holds, Index, Read, Store, every
@@ -75,15 +76,59 @@ def expressions_for(target: Target) -> type[Expressions]:
 
 
 class _Avx(Expressions):
-    """Fixed-point scaling multiplies the even lanes and then the odd ones where they lie, and widens no vector."""
+    """Fixed-point scaling multiplies the even lanes and then the odd ones where they lie, and widens no vector.
+
+    Quantising takes no division, saturates as it packs, and is not narrowed for a reader that would widen it again.
+    """
 
     def _compute(self, node: Expr, mask: Value | None) -> Value:
+        if isinstance(node, Op) and node.code is Opcode.CAST:
+            if found := quantization_in(node):
+                return self._quantized(found, node.dtype, mask)
+            if node.dtype in (DType.INT32, DType.FLOAT32) and (found := quantization_in(node.args[0])):
+                return self._cast(self._whole(found, self._steps(found, mask)), DType.INT32, node.dtype)
+        first = _first_of_pair(node) if mask is None else None
+        if first is not None and (words := self.memory.load_pairs(first)):
+            return words
         if node.dtype is DType.INT32 and self.indices.lanes in (4, 8, 16) and (factors := _high_product_factors(node)):
             a, b = (self._value(factor, mask) for factor in factors)
             if lanes := a.lanes or b.lanes:
                 even, odd = (self._rounded_products(a, b, lanes, shift) for shift in (32, 0))
                 return self.writer.shuffle(even, [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)], odd)
         return super()._compute(node, mask)
+
+    def _steps(self, quantization: Quantization, mask: Value | None) -> Value:
+        match quantization.steps:
+            case Op(Opcode.DIV, (real, Const(scale))) if self.target.has("fma") and (parts := split_reciprocal(scale)):
+                writer, x = self.writer, self._value(real, mask)
+                high, low = (writer.spread(constant("float", part), x.lanes) for part in parts)
+                return writer.call("float", x.lanes, f"llvm.fma.{x.suffix}", x, high, writer.binary("fmul", x, low))
+        return self._value(quantization.steps, mask)
+
+    def _whole(self, quantization: Quantization, steps: Value) -> Value:
+        """As int32."""
+        writer, zero = self.writer, quantization.zero
+        for comparison, limit in zip(("fcmp ogt", "fcmp olt"), quantization.limits, strict=True):
+            bound = constant("float", limit - zero)
+            steps = writer.select(writer.binary(comparison, steps, bound, "i1"), steps, bound)
+        whole = writer.convert("fptosi", writer.call("float", steps.lanes, f"llvm.rint.{steps.suffix}", steps), "i32")
+        return writer.binary("add", whole, constant("i32", zero))
+
+    def _quantized(self, quantization: Quantization, dtype: DType, mask: Value | None) -> Value:
+        writer, steps, (low, high) = self.writer, self._steps(quantization, mask), quantization.limits
+        if steps.lanes != 8 or dtype.bytes != 1 or low != dtype.lowest or self.target.has("avx512vl"):
+            return writer.resize(self._whole(quantization, steps), f"i{dtype.bits}", signed=True)
+        # The conversion gives the lowest int32 for NaN and for all that is lower still.
+        most = constant("float", high - quantization.zero)
+        steps = writer.select(writer.binary("fcmp olt", most, steps, "i1"), most, steps)
+        whole = writer.call("i32", 8, "llvm.x86.avx.cvt.ps2dq.256", steps)
+        halves = (writer.shuffle(whole, range(start, start + 4)) for start in (0, 4))
+        words = writer.call("i16", 8, "llvm.x86.sse2.packssdw.128", *halves)
+        words = writer.call(
+            "i16", 8, "llvm.sadd.sat.v8i16", words, writer.spread(constant("i16", quantization.zero), 8)
+        )
+        pack = "packsswb" if dtype.is_signed else "packuswb"
+        return writer.shuffle(writer.call("i8", 16, f"llvm.x86.sse2.{pack}.128", words, words), range(8))
 
     def _rounded_products(self, a: Value, b: Value, lanes: int, shift: int) -> Value:
         """Those of the lanes that `shift` moves to the top of each pair, as their low and high words."""
@@ -138,6 +183,17 @@ class _Helium(_Bare):
                 whole = writer.call("i32", 4, "llvm.arm.mve.vrmulh.v4i32", a, b, constant("i32", 0))
                 return writer.shuffle(whole, range(lanes))
         return super()._compute(node, mask)
+
+
+def _first_of_pair(node: Expr) -> Read | None:
+    """If the node joins two neighbouring bytes into a word, the lower one."""
+    match node:
+        case Op(Opcode.OR, (Op(Opcode.CAST, (a,)), Op(Opcode.SHL, (Op(Opcode.CAST, (b,)), Const(8)))), DType.UINT16):
+            low, high = (x.args[0] if isinstance(x, Op) and x.code is Opcode.BITCAST else x for x in (a, b))
+            match low, high:
+                case Read(dynamic=None) as first, Read(buffer, offset, None) if a.dtype is b.dtype is DType.UINT8:
+                    return first if buffer is first.buffer and offset == first.offset + 1 else None
+    return None
 
 
 def _high_product_factors(node: Expr) -> tuple[Expr, Expr] | None:

@@ -31,6 +31,16 @@ class Memory:
         value = self._load(read, dynamic, self._needed(read, mask))
         return self.writer.is_set(value) if read.dtype is DType.BOOL else value
 
+    def load_pairs(self, first: Read) -> Value | None:
+        """Each lane's byte and the next as one word, if the lanes' pairs lie side by side."""
+        lanes, (starts, numbers) = self.indices.lanes, self._places(first, None)
+        is_run = len(starts) == 1 and list(numbers) == list(range(numbers[0], numbers[0] + 2 * lanes, 2))
+        if not is_run or lanes & (lanes - 1) or first.buffer in self.on_stack:
+            return None
+        return self.writer.convert(
+            "bitcast", self._run(first.buffer, starts[0], numbers[0], 2 * lanes, None), "i16", lanes
+        )
+
     def _needed(self, place: Read, mask: Value | None) -> Value | None:
         """A tile of sums needs no mask, which would keep it out of registers: its other lanes are never stored."""
         is_by_lanes = mask is not None and mask.lanes and mask.known is None

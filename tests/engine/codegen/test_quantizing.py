@@ -1,0 +1,56 @@
+"""On x86, quantising takes no division and saturates as it packs. Each result is still the one that NumPy gives."""
+
+import numpy as np
+import pytest
+
+from tests.engine.cpus import CPUS, run_on
+from tilewright.codegen.kernel import listing
+from tilewright.codegen.llvm.quantizing import split_reciprocal
+from tilewright.graph.operators.quantized import Quantized, quantize
+from tilewright.planning.space import Space
+from tilewright.tensor import Dag, DType, Workload, te
+
+
+@pytest.mark.parametrize("cpu", ["avx2", "avx512"])
+@pytest.mark.parametrize(
+    ("dtype", "zero", "bounds"),
+    [("uint8", 0, None), ("uint8", 142, None), ("int8", -128, None), ("int8", 3, (-8, 7)), ("int16", -77, None)],
+)
+def test_values_beside_every_tie_and_beyond_all_limits_are_quantised_exactly(cpu, dtype, zero, bounds):
+    scale, (low, high) = np.float32(0.04325165), bounds or (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    ties = ((np.arange(-300, 300) + 0.5) * scale).astype("f4").view("i4")
+    extremes = [np.nan, np.inf, -np.inf, 3e38, -3e38, 1e8, -1e8, 2e3, -2e3, 0.0, -0.0, 1e-42, -1e-42]
+    x = np.concatenate([np.float32(extremes), *((ties + step).view("f4") for step in range(-2, 3))])
+    source = te.placeholder(x.shape)
+    parameters = (
+        te.compute((), lambda: te.const(scale, DType.FLOAT32)),
+        te.compute((), lambda: te.const(zero, DType(dtype))),
+    )
+    stored, again = (quantize(source, *parameters, DType(dtype), bounds) for _ in range(2))
+    workload = Workload.of(Dag((source,), (stored, Quantized(again, *parameters).real())))
+    schedule = Space(workload, CPUS[cpu], 1).first().schedule
+    assert "divp" not in listing(workload, schedule, CPUS[cpu]).assembly
+    with np.errstate(over="ignore"):
+        expected = np.nan_to_num(np.rint(x / scale) + zero, nan=low).clip(low, high)
+    found, real = run_on(CPUS[cpu], workload, schedule, [x])
+    np.testing.assert_array_equal(found, expected)
+    np.testing.assert_array_equal(real, np.float32(expected - zero) * scale)
+
+
+def is_exact(scale, high, low):
+    """Of every significand whose quotient is anywhere near a tie. A long double holds the fused sum exactly."""
+    x = np.arange(2**23, 2**24, dtype=np.int32).astype(np.float32)
+    x = x[np.abs(((x / np.float64(scale)).view(np.int64) & 2**29 - 1) - 2**28) < 2**16]
+    fused = x.astype(np.longdouble) * high + x * np.float32(low)
+    return np.array_equal(fused.astype(np.float32), x / np.float32(scale))
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="the CPU has no instructions for wider floats")
+def test_a_scale_is_refused_exactly_if_some_quotient_would_differ():
+    scales = np.random.default_rng(0).uniform(0.001, 1, 400).astype("f4").tolist()
+    refused = [scale for scale in scales if split_reciprocal(scale) is None]
+    assert 0 < len(refused) < 40
+    assert all(is_exact(scale, *split_reciprocal(scale)) for scale in (*sorted({*scales} - {*refused})[:2], 0.25, 3.0))
+    high = np.float32(1 / refused[0])
+    high = float(high if high < 1 / np.float64(refused[0]) else np.nextafter(high, np.float32(0)))
+    assert not is_exact(refused[0], high, 1 / refused[0] - high)
