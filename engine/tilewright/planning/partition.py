@@ -10,7 +10,7 @@ from tilewright.graph.reciprocals import with_reciprocals
 from tilewright.schedule import Affine, AffineForms, joined
 from tilewright.tensor import INDEX, Dag, Load, Tensor, Workload, is_heavy, symbols_in
 from tilewright.tensor.layout import Layout
-from tilewright.variants.dots.pairs import with_ranges_stated
+from tilewright.variants.dots import with_ranges_stated
 from tilewright.variants.sensitivity import with_sensitive_sums_marked
 
 __all__ = ["LAYOUTS", "partition"]

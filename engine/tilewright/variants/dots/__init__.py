@@ -3,7 +3,7 @@
 The integer ones are exact. The others round, so they are offered only to a target that asks for their precision.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tilewright.intrinsics import Intrinsic, intrinsics_of
@@ -11,9 +11,10 @@ from tilewright.intrinsics.x86 import saturated_pairs
 from tilewright.targets.target import Target
 from tilewright.tensor.contraction import Contraction, products, with_products_rewritten
 from tilewright.tensor.dag import Dag
-from tilewright.tensor.dtype import DType
+from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.expr import Tensor
-from tilewright.variants.dots.pairs import crossed, in_byte_pairs
+from tilewright.variants.dots.light import SIZES, in_light_groups, stated_light
+from tilewright.variants.dots.pairs import crossed, in_byte_pairs, stated_narrow
 from tilewright.variants.dots.retyping import retyped
 
 _SHORT = {DType.INT8: "s8", DType.UINT8: "u8", DType.INT16: "s16", DType.BFLOAT16: "bf16"}
@@ -31,10 +32,27 @@ def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], D
         forms["dot s16 crossed"] = crossed
         if target is None or saturates_bytes(target):
             forms["dot u8s7"] = in_byte_pairs
+            forms |= {f"dot light {size}": partial(in_light_groups, size) for size in SIZES}
     offered = {name: partial(_rewritten, dag, form) for name, form in forms.items() if any(map(form, found))}
-    if target and "dot u8s7" in offered:
+    if target and any(name == "dot u8s7" or "light" in name for name in offered):
         offered.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
     return offered
+
+
+def with_ranges_stated(dag: Dag, data: Sequence[Array | None]) -> Dag:
+    """What lets int8 weights be multiplied as bytes without VNNI. `data` has that of each constant input.
+
+    The result is the same for this data.
+    """
+    arrays, stated = dict(zip(dag.inputs, data, strict=True)), dict[Tensor, Tensor]()
+    for product in (x for x in map(Contraction.of, dag.stages) if x and x.multiplies and x.is_ordinary):
+        weights = product.weights.tensor
+        if weights.dtype is DType.INT8 and (array := arrays.get(weights)) is not None:
+            narrow = stated_narrow(weights, array)
+            stated[weights] = stated_light(product, array, SIZES[:-1] if narrow else SIZES) or narrow or weights
+    if all(new is old for old, new in stated.items()):
+        return dag
+    return Dag(dag.inputs, tuple(dag.called_on([stated.get(tensor, tensor) for tensor in dag.inputs])))
 
 
 def _suits(product: Contraction) -> bool:

@@ -11,9 +11,9 @@ from dataclasses import replace
 from tilewright.graph.operators import put
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.intrinsics.x86 import saturated_pair
-from tilewright.tensor import Array, Contraction, Dag, DType, course, is_constant, is_contiguous, points, te
+from tilewright.tensor import Array, Contraction, DType, course, is_constant, is_contiguous, points, te
 from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Tensor, substitute
-from tilewright.variants.dots.retyping import TOP_BIT, converted, mapped, summed, without_offsets
+from tilewright.variants.dots.retyping import TOP_BIT, mapped, summed, without_offsets
 
 _LEAST_REUSE = 16
 _LIMIT = 64
@@ -46,19 +46,11 @@ def crossed(product: Contraction) -> Tensor | None:
     return replace(stage, body=sums[sums.axes] - rows - columns)
 
 
-def with_ranges_stated(dag: Dag, data: Sequence[Array | None]) -> Dag:
-    """`data` has that of each constant input. The result is the same for this data."""
-    weights = {x.weights.tensor for x in map(Contraction.of, dag.stages) if x and x.multiplies and x.is_ordinary}
-    narrow = [
-        tensor
-        for tensor, array in zip(dag.inputs, data, strict=True)
-        if array is not None and tensor in weights and tensor.dtype is DType.INT8
-        if array.min() >= -_LIMIT and array.max() <= _LIMIT
-    ]
-    if not narrow:
-        return dag
-    clipped = {x: elementwise(lambda w: te.clip(w, -_LIMIT, _LIMIT), x, name="narrow") for x in narrow}
-    return Dag(dag.inputs, tuple(dag.called_on([clipped.get(tensor, tensor) for tensor in dag.inputs])))
+def stated_narrow(weights: Tensor, data: Array) -> Tensor | None:
+    """The weights, which are an input with this data, clipped if that changes none."""
+    if data.min() < -_LIMIT or data.max() > _LIMIT:
+        return None
+    return elementwise(lambda w: te.clip(w, -_LIMIT, _LIMIT), weights, name="narrow")
 
 
 def in_byte_pairs(product: Contraction) -> Tensor | None:
@@ -69,7 +61,7 @@ def in_byte_pairs(product: Contraction) -> Tensor | None:
         return None
     axis, half = axes[0], te.axis(axes[0].extent // 2)
     offset = TOP_BIT if data.dtype is DType.INT8 else 0
-    a, b = _pairs(data, axis, half, DType.UINT16, offset), _pairs(weights, axis, half, DType.INT16, 0)
+    (a,), (b,) = byte_pairs(data, axis, [half], DType.UINT16, offset), byte_pairs(weights, axis, [half], DType.INT16, 0)
     over = [half if other is axis else other for other in stage.reduce_axes]
     sums = replace(stage, body=te.sum(saturated_pair(a, b), over), layout=None)
     return without_offsets(product, sums, offset, 0) if offset else sums
@@ -82,13 +74,14 @@ def _is_narrow(weights: Load) -> bool:
     return False
 
 
-def _pairs(load: Load, axis: Axis, half: Axis, dtype: DType, offset: int) -> Expr:
-    """Element `half` of a copy that holds each two neighbours along the axis in one word."""
+def byte_pairs(load: Load, axis: Axis, places: Sequence[Expr], dtype: DType, offset: int) -> list[Expr]:
+    """These elements of a copy that holds each two neighbours along the axis in one word."""
     source, d = load.tensor, load.indices.index(axis)
 
     def word(*i: Expr) -> Expr:
-        both = (converted(source.load(put(i, d, i[d] * 2 + n), load.field), DType.UINT8, offset) for n in (0, 1))
-        low, high = (byte.astype(dtype) for byte in both)
-        return low | high << 8
+        both = (source.load(put(i, d, i[d] * 2 + n), load.field) for n in (0, 1))
+        low, high = (byte.bitcast(DType.UINT8).astype(dtype) for byte in both)
+        return (low | high << 8) ^ (offset | offset << 8) if offset else low | high << 8
 
-    return substitute([te.compute(put(source.shape, d, half.extent), word, "pairs")[load.indices]], {axis: half})[0]
+    words = te.compute(put(source.shape, d, axis.extent // 2), word, "pairs")
+    return [words[put(load.indices, d, place)] for place in places]
