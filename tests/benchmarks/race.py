@@ -27,7 +27,8 @@ from tests.benchmarks.peers import RUNTIMES
 
 OURS, OTHER = "tilewright", "other checkout"
 PEERS = {"float32": ["onnxruntime", "openvino", "ncnn"], "bf16": ["onnxruntime", "openvino-bf16"]}
-TOLERANCES = {"float32": 1e-4, "bf16": 0.05}
+PEERS["int8"] = ["onnxruntime", "openvino"]
+TOLERANCES = {"float32": 1e-4, "bf16": 0.05, "int8": 0.1}
 TURN_SECONDS = 0.25
 SETTLING_SECONDS = 0.1
 """An idle thread pool spins for a while before it sleeps."""

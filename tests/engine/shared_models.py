@@ -43,7 +43,7 @@ def shapes_of(path):
 
 
 def tolerance_of(path):
-    if path.parent.name in ("faults", "sized"):
+    if path.parent.name in ("faults", "sized", "decoders"):
         return json.loads(path.with_name("manifest.json").read_text())[path.name]["tolerance"]
     return TOLERANCES.get(path.stem, FLOAT32_TOLERANCE)
 

@@ -189,7 +189,8 @@ class Controls(QToolBar):
             with QSignalBlocker(self.threads):
                 self.threads.setValue(figures.key.threads)
         self.device.setToolTip(plain_tip(figures.key.device))
-        titles = {precision_name(graph, precision): precision for precision in precisions(target)}
+        offered = (*precisions(target, graph), target.precision)
+        titles = {precision_name(graph, precision): precision for precision in offered}
         if [self.precision.itemText(n) for n in range(self.precision.count())] != list(titles):
             self.precision.clear()
             for title, precision in titles.items():

@@ -204,7 +204,7 @@ def _precision(facts: _Facts) -> Iterator[Finding]:
     ]
     spent = sum(map(_spent, products))
     if target.precision == "float32":
-        for name in precisions(target)[1:]:
+        for name in precisions(target, facts.model.graph)[1:]:
             text = "Products of floats could take half as long, and be less exact. Choosing it reports the added error."
             yield Finding("precision", f"This target has {name} arithmetic", text, spent / 2, "precision", name)
     if target.backend.in_order and not target.has_fpu and not target.source:

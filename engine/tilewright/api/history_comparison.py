@@ -13,7 +13,7 @@ from tilewright.graph import KernelGraph
 from tilewright.graph.patches import in_patches, patchings
 from tilewright.measure.subjects import subjects
 from tilewright.planning.kept import Kept
-from tilewright.planning.partition import partition
+from tilewright.planning.partition import partition_for
 from tilewright.planning.patching import default_patching
 from tilewright.planning.plan import calls
 from tilewright.records.entries import OK
@@ -169,7 +169,7 @@ def _kernels(history: History, entry: Entry, plan: Kept) -> KernelGraph:
         whole = context.kernels(graph, plan.layout)
         whole = whole.whole or whole
     else:
-        whole = partition(graph, plan.layout, chains=target.backend.has_caches)
+        whole = partition_for(target, graph, plan.layout)
     if all(map(plan.pick_of, calls(whole))):
         return whole
     stated = (x for x in patchings(whole) if x.depth and (x.depth, x.count) == plan.patches)

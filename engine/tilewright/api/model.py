@@ -13,7 +13,7 @@ from tilewright.api.flags import shape_text
 from tilewright.api.history import History
 from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.precision import added_error
+from tilewright.api.precision import added_error, warn_of_idle_precision
 from tilewright.api.running import Runner
 from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
@@ -61,6 +61,7 @@ class OpenModel:
         self.history = History(self.planner, machine)
         self._held: Held | None = None
         self.history.resume()
+        warn_of_idle_precision(graph, self.target.precision)
 
     @property
     def stem(self) -> str:

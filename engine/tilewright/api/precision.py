@@ -1,5 +1,6 @@
 """The arithmetic that a model runs in, and the error that a precision below float32 adds to its outputs."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from tilewright.api.running import run_once
 from tilewright.build.contents import Contents
 from tilewright.errors import UserError
 from tilewright.graph import Graph, evaluate_graph
+from tilewright.graph.operators.packed import INT8, has_packed_product
 from tilewright.tensor import Array, DType
 
 _EVALUATED_FLOPS_PER_SECOND = 4e9
@@ -32,6 +34,12 @@ def precision_name(graph: Graph, precision: str) -> str:
     if own := _own_types[graph]:
         return own if precision == "float32" else f"{own} and {precision}"
     return precision
+
+
+def warn_of_idle_precision(graph: Graph, precision: str) -> None:
+    if precision == INT8 and not any(has_packed_product(node.dag) for node in graph.nodes):
+        cause = f"precision int8 changes nothing in '{graph.name}', which has no weights that are quantised by block"
+        warnings.warn(f"{cause}; quantise the model first", stacklevel=2)
 
 
 def added_error(graph: Graph, contents: Contents, cc: str | None, inputs: Sequence[Array]) -> float | None:

@@ -10,11 +10,14 @@ from tilewright.devices.catalogue import remote_cores
 from tilewright.devices.gpu.driver import NAMES
 from tilewright.devices.gpu.local import fitted_target
 from tilewright.errors import UserError
+from tilewright.graph import Graph
+from tilewright.graph.operators.packed import INT8, can_round_rows
 from tilewright.intrinsics import intrinsics_of
 from tilewright.planning.context import Context, home_identity
 from tilewright.records.database import Records
 from tilewright.rules.custom import load_rules
 from tilewright.targets import Target, load_target
+from tilewright.variants.packed import rounds_rows
 from tilewright.workers.pool import Workers
 
 MOST_THREADS = 1024
@@ -97,5 +100,9 @@ def require_threads(target: Target, threads: int) -> None:
         raise UserError(f"target '{target.name}' cannot use {threads} threads; give from 1 to {most}")
 
 
-def precisions(target: Target) -> list[str]:
-    return list(dict.fromkeys(["float32", *(x.precision for x in intrinsics_of(target) if x.precision)]))
+def precisions(target: Target, graph: Graph | None = None) -> list[str]:
+    """Given a model, int8 is among them only if it would change that."""
+    names = ["float32", *(x.precision for x in intrinsics_of(target) if x.precision)]
+    if rounds_rows(target) and (graph is None or any(can_round_rows(node.dag) for node in graph.nodes)):
+        names.append(INT8)
+    return list(dict.fromkeys(names))

@@ -10,6 +10,7 @@ import numpy as np
 from tilewright.cache import cache_key, recall, remember
 from tilewright.errors import IndexOutOfRange
 from tilewright.graph import Graph, KernelGraph, Node, Value, evaluate_values
+from tilewright.graph.operators.packed import RoundedRows
 from tilewright.graph.outline import outline
 from tilewright.graph.trial_sizes import Choice, small_sizes, usual_inputs
 from tilewright.targets import Target
@@ -122,6 +123,7 @@ def tolerance_of(graph: Graph, target: Target) -> float:
     if not any(dtype.is_float for dtype in dtypes):
         return 0.0
     coarse = target.precision != "float32" or any(dtype.is_integer and dtype.bytes <= 2 for dtype in dtypes)
+    coarse = coarse or any(RoundedRows.of(stage) for node in graph.nodes for stage in node.dag.stages)
     return 0.1 if coarse else 0.02 if any(dtype.is_half for dtype in dtypes) else 1e-3
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from tilewright.graph.model import Graph, Node
+from tilewright.graph.operators.packed import has_packed_product
 from tilewright.tensor import Expr, Load, Op, Opcode, Reduce, Tensor, is_heavy, operations, tap_along, walk
 
 _MOST_NODES = 40
@@ -98,6 +99,8 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
 def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
     if not consumer.heavy or len(producer.heavy) + len(consumer.heavy) > _MOST_HEAVY or not passed.dtype.is_float:
         return False
+    if any(has_packed_product(node.dag) for node in (*producer.heavy, *consumer.heavy)):
+        return False  # Threads share its columns, so it runs whole.
     reader = consumer.heavy[-1].dag
     # The blocks of a sliding window overlap, so their producer redoes work.
     slides = any(tap_along(stage, axis) is not None for stage in reader.stages for axis in stage.axes)

@@ -36,6 +36,8 @@ class Intrinsic:
     """How they are rounded for a warp's instruction, if not by a cast."""
     by_warp: bool = False
     """Whether the threads of a GPU's warp compute it together."""
+    in_steps: bool = False
+    """Whether the spelling takes each input in pieces, `%a0`, `%a1` and so on, along the first reducing axis."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from tilewright.devices.device import Ran, Tensors
+from tilewright.graph.operators.packed import INT8
 from tilewright.measure.cases import Case
 from tilewright.measure.harsh import ZEROS
 from tilewright.tensor import Array, Evaluation, Parts
@@ -30,7 +31,8 @@ class Judge:
         self._case, self._dag = case, case.dag
         names = {precision, "float32", *(dtype.value for stage in self._dag.stages for dtype in stage.dtypes)}
         self._share = max(_TOLERANCES.get(name, 0) for name in names)
-        self._coarseness = 0 if precision == "float32" else _TOLERANCES[precision]
+        # A workload states its own rounding to int8, so that precision leaves nothing open.
+        self._coarseness = 0 if precision in ("float32", INT8) else _TOLERANCES[precision]
         self._slacks: list[Array] = []
 
     @cached_property

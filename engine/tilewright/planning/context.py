@@ -19,7 +19,7 @@ from tilewright.graph.patches import Patching, in_patches
 from tilewright.measure import jobs
 from tilewright.measure.runner import SET_UP_SECONDS
 from tilewright.planning.kept import Hold, Kept
-from tilewright.planning.partition import partition
+from tilewright.planning.partition import partition_for
 from tilewright.planning.patching import default_patching
 from tilewright.planning.plan import ModelSchedule
 from tilewright.records.database import Records
@@ -156,7 +156,7 @@ class Context(AbstractContextManager["Context"]):
         known = self.fusions(graph)
         with self._lock:
             if (layout, None) not in known:
-                whole = partition(graph, layout, chains=self.target.backend.has_caches)
+                whole = partition_for(self.target, graph, layout)
                 default = default_patching(whole, self.target)
                 known[layout, None] = known[layout, default] = in_patches(whole, default) if default else whole
             if patching and (layout, patching) not in known:

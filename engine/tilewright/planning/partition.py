@@ -6,17 +6,20 @@ from dataclasses import replace
 from tilewright.errors import UserError
 from tilewright.graph import LAYOUTS, Graph, Kernel, KernelGraph, Node, holder_of, is_reshape, output_layout
 from tilewright.graph.fusion import fuse
+from tilewright.graph.operators.packed import INT8, with_rows_rounded
 from tilewright.graph.reciprocals import with_reciprocals
 from tilewright.schedule import Affine, AffineForms, joined
+from tilewright.targets import Target
 from tilewright.tensor import INDEX, Dag, Load, Tensor, Workload, is_heavy, symbols_in
 from tilewright.tensor.layout import Layout
 from tilewright.variants.dots import with_ranges_stated
 from tilewright.variants.sensitivity import with_sensitive_sums_marked
 
-__all__ = ["LAYOUTS", "partition"]
+__all__ = ["LAYOUTS", "partition", "partition_for"]
 
 
-def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True) -> KernelGraph:
+def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True, rounded: bool = False) -> KernelGraph:
+    """If `rounded`, products with packed weights round their rows to int8."""
     if layout not in LAYOUTS:
         raise UserError(f"'{layout}' is not a layout policy; choose one of {', '.join(LAYOUTS)}")
     row_major = {*graph.results, *(state.updated for state in graph.states)}
@@ -33,6 +36,7 @@ def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True) ->
             continue
         if all(tensor.size == 1 for tensor in dag.outputs[1:]) and last.outputs[0] not in row_major:
             layouts[last.outputs[0]] = output_layout(dag, [layouts.get(name) for name in inputs], layout)
+        dag = with_rows_rounded(dag) if rounded else dag
         dag = with_reciprocals(with_ranges_stated(dag, [graph.values[name].data for name in inputs]))
         stored = dict(zip((*dag.inputs, *dag.outputs), map(layouts.get, (*inputs, *last.outputs)), strict=True))
         held = _size_inputs(nodes)
@@ -43,6 +47,10 @@ def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True) ->
         workload = workloads.setdefault(workload, workload)
         kernels.append(Kernel(main.name, names, workload, inputs, last.outputs, last.guard, last.failure))
     return KernelGraph(graph, tuple(kernels), views, layout)
+
+
+def partition_for(target: Target, graph: Graph, layout: str) -> KernelGraph:
+    return partition(graph, layout, chains=target.backend.has_caches, rounded=target.precision == INT8)
 
 
 def _composed(graph: Graph, nodes: Sequence[Node]) -> tuple[Dag, tuple[str, ...]]:

@@ -7,6 +7,7 @@ from tilewright.rules.blocks import Setting
 from tilewright.rules.draft import Chooser, Draft, Rule, after
 from tilewright.rules.groups import Group, folded_columns, groups_of
 from tilewright.rules.inlining import inline_stages
+from tilewright.rules.packed import packed_operands, tile_packed_products
 from tilewright.rules.tiling import Tiling
 from tilewright.schedule import Site, State, bodies, nest_of
 from tilewright.schedule.steps import CacheRead, ComputeAt
@@ -23,7 +24,8 @@ _FAR = 256
 
 
 def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
-    inline_stages(draft, left_alone)
+    inline_stages(draft, left_alone.union(packed_operands(draft.state).values()))
+    left_alone |= tile_packed_products(draft, threads, left_alone)
     lanes = draft.target.lanes(4)
     turned = folded_columns(draft.state, groups_of(draft.state, lanes, left_alone, frozenset()))
     if turned and draft.choose("lanes", ["columns", "rows"]) == "columns":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from tilewright.devices.device import Peaks
+from tilewright.graph.operators.packed import INT8
 from tilewright.measure.subjects import moving_bytes
 from tilewright.targets import Target
 from tilewright.tensor import Dag, Reduce, Workload
@@ -23,7 +24,7 @@ def least_flops(workload: Workload, target: Target, variants: Iterable[str]) -> 
 
 
 def _sums(dag: Dag, target: Target) -> list[float]:
-    exact = target.precision == "float32"
+    exact = target.precision in ("float32", INT8)
     return [
         2 * dag.usual_points(stage) / (1 if stage.dtype.is_float and exact else _NARROW_SPEEDUP)
         for stage in dag.stages

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 from tilewright.errors import IllegalStep
+from tilewright.graph.operators.packed import PackedWeights
 from tilewright.targets import Target
 from tilewright.tensor import Array, Dag, Tensor, Workload, as_usual, producers
 from tilewright.tensor.evaluate import evaluate
 from tilewright.variants.dots import dot_rewrites
 from tilewright.variants.gathering import gathering_rewrites
 from tilewright.variants.matrices import matrix_rewrites
+from tilewright.variants.packed import PACKED, packed_rewrites
 from tilewright.variants.separable import separable_rewrites
 from tilewright.variants.winograd import winograd_rewrites
 from tilewright.variants.winograd.guard import Guarded
@@ -21,6 +23,7 @@ Rewrites = Callable[[Dag, Target | None], Mapping[str, Callable[[], Dag | Guarde
 """The variants that one family has for a DAG, by name: those worth trying on a target, or with None all of them."""
 
 FAMILIES: dict[str, Rewrites] = {
+    PACKED: packed_rewrites,
     "gathered": gathering_rewrites,
     "winograd": winograd_rewrites,
     "separable": separable_rewrites,
@@ -64,6 +67,8 @@ class Variant:
 def variant_families(workload: Workload, target: Target | None = None) -> dict[str, str]:
     """The family of each of the workload's variants, by its name."""
     dag = workload.dag
+    if target and (packed := dict.fromkeys(_offered(packed_rewrites, dag, target), PACKED)):
+        return packed  # Any other would store the weights unpacked.
     others = {name: family for family, rewrites in FAMILIES.items() for name in _offered(rewrites, dag, target)}
     return {DIRECT: DIRECT, **others}
 
@@ -90,21 +95,22 @@ def _variant(workload: Workload, _notes: object, name: str) -> Variant:
     for family in FAMILIES.values():
         if rewrite := family(workload.dag, None).get(name):
             if isinstance(made := rewrite(), Dag):
-                return _with_constants_hoisted(name, made)
+                return _with_constants_hoisted(name, made, unpacks=family is not packed_rewrites)
             main = _with_constants_hoisted(name, made.dag)
             return replace(main, make_guard=made.guard, direct=variant(workload, DIRECT))
     raise IllegalStep(f"this kernel has no variant '{name}'; it has {', '.join(variant_names(workload))}")
 
 
-def _with_constants_hoisted(name: str, dag: Dag) -> Variant:
-    """Stages that read only constants move to build time."""
+def _with_constants_hoisted(name: str, dag: Dag, *, unpacks: bool = True) -> Variant:
+    """Stages that read only constants move to build time. Packed weights are unpacked there only if it `unpacks`."""
     known = {tensor for tensor in dag.inputs if tensor.constant}
     for stage in dag.stages:
         # A table that reads nothing costs nothing to inline, but what is made from it and from constants is constant.
         sources = [x for x in producers(stage) if not x.is_computed or producers(x) or x.symbols]
         hoistable = stage not in dag.outputs and stage not in dag.within_scan and len(stage.dtypes) == 1
         hoistable = hoistable and not stage.symbols
-        if hoistable and sources and known.issuperset(sources) and not _is_broadcast(stage, sources):
+        hoistable = hoistable and (unpacks if PackedWeights.of(stage) else not _is_broadcast(stage, sources))
+        if hoistable and sources and known.issuperset(sources):
             known.add(stage)
     needed = tuple(t for t in dag.tensors if t in known and not known.issuperset(dag.consumers[t]))
     stand_ins = {t: Tensor(t.name, t.shape, t.dtypes, constant=True, label=t.label or t.name) for t in needed}

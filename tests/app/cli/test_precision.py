@@ -4,8 +4,10 @@ import json
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 
+from tests.engine.importers.onnx.blocked_cases import FewBits
 from tests.small_models import WEIGHTS, dense_input, write_dense
 from tilewright.api.session import precisions
 from tilewright.targets.host import host_target
@@ -70,3 +72,17 @@ def test_the_error_of_a_library_that_cannot_run_here_is_not_made_up(tilewright, 
     options = "--target", tmp_path / "other.toml", "--precision", "bf16"
     assert "bf16 adds is not measured" in tilewright("export", dense, "-o", tmp_path / "library", *options).stdout
     assert json.loads((tmp_path / "library/manifest.json").read_text())["models"][0]["added_error"] is None
+
+
+def test_int8_rounds_the_rows_of_packed_weights_and_reports_the_error(tilewright, tmp_path, files):
+    weights = FewBits(64, 24)
+    onnx.save(weights.case(x := weights.data(3)).model, tmp_path / "packed.onnx")
+    np.savez(files[1], x0=x)
+    result = tilewright.json("run", tmp_path / "packed.onnx", *files, "--precision", "int8")
+    rounded, exact = weights.rounded(x) @ weights.matrix, x @ weights.matrix
+    np.testing.assert_allclose(np.load(files[-1])["y0"], rounded, atol=1e-4)
+    assert result["added_error"] == pytest.approx(np.abs(rounded - exact).max() / np.abs(exact).max(), rel=0.01)
+
+
+def test_int8_says_when_it_has_nothing_to_round(tilewright, dense):
+    assert "precision int8 changes nothing in 'dense'" in tilewright("inspect", dense, "--precision", "int8").stderr

@@ -37,7 +37,7 @@ from tilewright.importers.onnx.translation import (
 from tilewright.importers.refusals import MISFIT, AlreadyRefused, cause_of
 from tilewright.tensor import Tensor
 
-_NARROW_READERS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "Size")
+_NARROW_READERS = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity", "Shape", "Size", "GatherBlockQuantized")
 
 
 class Translator(Translation):

@@ -141,15 +141,6 @@ def test_fused_integer_products_of_onnx_runtime():
 
 
 @generated
-def test_weights_packed_in_few_bits(draw):
-    bits, columns, blocks = draw.choice([4, 8]), draw.randint(1, 5), draw.randint(1, 3)
-    packed, scales = draw.array([columns, blocks, 2 * bits], "uint8"), draw.array([columns * blocks])
-    zeros = draw.maybe(Constant(draw.array([columns, -(-blocks * bits // 8)], "uint8")))
-    options = {"K": 16 * blocks, "N": columns, "bits": bits, "block_size": 16, "domain": "com.microsoft"}
-    return one_node("MatMulNBits", draw.array([2, 16 * blocks]), Constant(packed), Constant(scales), zeros, **options)
-
-
-@generated
 def test_qlinear_operators_match_exactly(draw):
     op_type, channels = draw.choice(["QLinearMatMul", "QLinearConv"]), draw.randint(1, 9)
     shapes = ([2, 7, 5], [5, channels]) if op_type == "QLinearMatMul" else ([1, 3, 6, 6], [channels, 3, 2, 2])

@@ -22,7 +22,7 @@ from tilewright.importers.onnx.operators.quantization import (
     zero_point,
 )
 from tilewright.importers.onnx.operators.windows import pool_windows
-from tilewright.tensor import INDEX, DType, Expr, Operand, Tensor, te
+from tilewright.tensor import Tensor, te
 
 _FUSED = {"none": Activation(lambda x: x), "Clip": Activation(te.clip, {"min": None, "max": None}), **ACTIVATIONS}
 
@@ -112,33 +112,6 @@ def _dynamic_quantize_matmul(call: Call) -> Tensor:
 def _matmul_integer_to_float(call: Call) -> Tensor:
     a, b = (Quantized(call[k], call[k + 2], zero_point(call, k + 4)) for k in (0, 1))
     return cast(plus(real_product(a, b), call.optional(6)), call[2].dtype)
-
-
-def _unpacked(packed: Tensor, rows: int, bits: int) -> Callable[[Expr, Expr], Expr]:
-    """Reads rows of unsigned codes, which fill each byte from its lowest bit."""
-    data, each = reshape(packed, (rows, -1)), 8 // bits
-    return lambda row, k: (data[row, k // each].astype(INDEX) >> k % each * bits) & (2**bits - 1)
-
-
-@operator("MatMulNBits", domain=MICROSOFT)
-def _matmul_few_bits(call: Call) -> Tensor:
-    columns, bits, block = call.integer("N"), call.integer("bits", 4), call.integer("block_size")
-    if bits not in (2, 4, 8) or call.optional(4):
-        raise UnsupportedModel("only codes of 2, 4 or 8 bits, in groups that lie together, are supported")
-    codes, scales, zeros = _unpacked(call[1], columns, bits), reshape(call[2], (columns, -1)), call.optional(3)
-
-    def zero(n: Expr, group: Expr) -> Operand:
-        if zeros is None:
-            return 1 << bits - 1
-        if zeros.dtype.is_float:
-            return reshape(zeros, scales.shape)[n, group].astype(DType.FLOAT32)
-        return _unpacked(zeros, columns, bits)(n, group).astype(DType.FLOAT32)
-
-    def weight(k: Expr, n: Expr) -> Expr:
-        return ((codes(n, k).astype(DType.FLOAT32) - zero(n, k // block)) * scales[n, k // block]).astype(call[0].dtype)
-
-    weights = call.emit(te.compute((call.integer("K"), columns), weight, "unpack"), "weights")
-    return cast(plus(matmul(call[0], weights), call.optional(5)), call[0].dtype)
 
 
 @operator("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)

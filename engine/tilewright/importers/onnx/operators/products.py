@@ -23,8 +23,10 @@ from tilewright.graph.operators import (
     transpose,
 )
 from tilewright.graph.operators.elementwise import cast, elementwise, widened
+from tilewright.graph.operators.packed import packed_product
 from tilewright.graph.operators.quantized import MAX_DEPTH, Quantized, integer_convolution, integer_matmul
 from tilewright.graph.operators.transposed import convolve_transposed
+from tilewright.importers.onnx.blocked import dequantized_weights
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.operators.windows import auto_pad, sliding, stated_windows
 from tilewright.tensor import (
@@ -147,7 +149,10 @@ def _product(call: Call, transpose_a: bool = False, transpose_b: bool = False) -
         match _operands(call, call[0].shape[-2 if transpose_a else -1]):
             case (a, b) if a.varies_only_along(rows) and b.varies_only_along(columns):
                 return quantized_product(a, b, transpose_a, transpose_b)
-    return matmul(call[0], call[1], transpose_a=transpose_a, transpose_b=transpose_b)
+    sums = matmul(call[0], call[1], transpose_a=transpose_a, transpose_b=transpose_b)
+    if not transpose_a and call.constant(0) is None and (weights := dequantized_weights(call, 1, int(transpose_b))):
+        return packed_product(call[0], weights)
+    return sums
 
 
 @operator("Gemm")

@@ -11,6 +11,7 @@ from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, matmul, put, reduce, reshape
 from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.quantized import Quantized, integer_convolution, integer_matmul, quantize
+from tilewright.importers.onnx.blocked import with_blocks
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.importers.onnx.file import dtype_of
 from tilewright.importers.onnx.operators.products import convolution_windows, per_channel, quantized_product, with_bias
@@ -63,7 +64,7 @@ def _dequantize(call: Call) -> Tensor:
     source = Quantized(call[0], call[1], zero_point(call, 2)).with_parameters(lambda p: _spread(call, p))
     result = source.real(dtype_of(number) if (number := call.integer("output_dtype", 0)) else call[1].dtype)
     if call[0].dtype.is_integer:
-        call.origins[result] = source
+        call.origins[result] = with_blocks(call, source)
     return result
 
 
