@@ -5,8 +5,6 @@ A job that needs something which the worker lacks says so, and never makes it: n
 
 import functools
 import hashlib
-import math
-import statistics
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +21,7 @@ from tilewright.measure.cases import Case, Constants, cases_at, harsh_cases, mak
 from tilewright.measure.harsh import NON_FINITE
 from tilewright.measure.judge import Judge
 from tilewright.measure.other_sizes import checked_sizes, timed_sizes
-from tilewright.measure.paired import Outcome, compare, settle
+from tilewright.measure.paired import Outcome, compare, compare_over_sizes, settle
 from tilewright.schedule import Schedule
 from tilewright.targets import Target
 from tilewright.tensor import Array, Workload
@@ -172,25 +170,14 @@ def run_and_time(site: Site, symbol: str, rival: str | None, footprint: int) -> 
     cost = run(site, symbol)
     if theirs is None:
         return settle(lambda: ours.loaded.time(footprint))
+    if not judges:
+        return compare(lambda: ours.loaded.time(footprint), lambda: theirs.loaded.time(footprint), cost)
     bench = bench_of(site.setup)
     own, other = ([bench.load(x.kernel, x.weights, judge.tensors) for judge in judges] for x in (ours, theirs))
     for loaded, judge in zip(own, judges, strict=True):
         _checked(site, loaded, judge)
-    # Scores are scaled so that the incumbent's is its cost at the typical sizes, which is what the records hold.
-    scale = (
-        min(theirs.loaded.time(footprint) / _score(theirs.loaded, other, footprint) for _ in judges) if judges else 1
-    )
-    return compare(
-        lambda: scale * _score(ours.loaded, own, footprint),
-        lambda: scale * _score(theirs.loaded, other, footprint),
-        cost,
-    )
-
-
-def _score(typical: Loaded, others: Sequence[Loaded], footprint: int) -> float:
-    """The geometric mean of its costs, in which the typical sizes weigh as much as all others."""
-    cost = typical.time(footprint)
-    return math.sqrt(cost * statistics.geometric_mean(x.time(footprint) for x in others)) if others else cost
+    sides = [ours.loaded, *own], [theirs.loaded, *other]
+    return compare_over_sizes(*([functools.partial(x.time, footprint) for x in side] for side in sides))
 
 
 def run_harsh(site: Site, symbol: str) -> tuple[bool, bool]:

@@ -9,7 +9,7 @@ import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 Timer = Callable[[], float]
 
@@ -81,6 +81,21 @@ def compare(challenger: Timer, incumbent: Timer, hint: float = math.inf) -> Outc
     return Outcome(second.ratio if won else max(1.0, second.ratio), second.incumbent, first.count + second.count)
 
 
+def compare_over_sizes(challenger: Sequence[Timer], incumbent: Sequence[Timer]) -> Outcome:
+    """By the geometric mean of their costs, in which the first, at the typical sizes, weighs as much as all others.
+
+    The incumbent's cost is that at the typical sizes, which is what the records hold.
+    """
+
+    def score(timers: Sequence[Timer], typical: list[float]) -> float:
+        typical.append(timers[0]())
+        return math.sqrt(typical[-1] * statistics.geometric_mean(timer() for timer in timers[1:]))
+
+    costs: list[float] = []
+    outcome = compare(lambda: score(challenger, []), lambda: score(incumbent, costs))
+    return replace(outcome, incumbent=_typical_or_bound(costs))
+
+
 def gain_and_error(ours: Sequence[float], theirs: Sequence[float]) -> tuple[float, float]:
     """The median of log(theirs / ours) over the quiet turns, and its standard error from their median deviation.
 
@@ -94,6 +109,11 @@ def gain_and_error(ours: Sequence[float], theirs: Sequence[float]) -> tuple[floa
     spread = statistics.median(abs(gain - middle) for gain in gains)
     believed = min(max(middle, fastest - _LUCK), fastest + _LUCK)
     return believed, 1.86 * spread / math.sqrt(max(1, len(gains) - 2)) + abs(middle - believed)
+
+
+def _typical_or_bound(samples: list[float]) -> float:
+    """The typical cost; after only a few runs, a bound on it."""
+    return min(_typical(samples) if len(samples) >= 8 else math.inf, _bound(samples))
 
 
 def _typical(samples: list[float]) -> float:
@@ -123,7 +143,7 @@ class _Turns:
 
     @property
     def incumbent(self) -> float:
-        return min(_typical(self._theirs) if self.count >= 8 else math.inf, _bound(self._theirs))
+        return _typical_or_bound(self._theirs)
 
     def play(self, least: int, most: int, seconds: float, behind: float) -> None:
         """Until the difference is plain, the time is up, or the challenger is so far `behind`.

@@ -1,7 +1,7 @@
 """Checking, timing and tuning a kernel over the range of its sizes."""
 
+import itertools
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,9 +10,9 @@ from tests.engine.tuning.tuning_kit import HOST, after, tune
 from tilewright.codegen.kernel import build_kernel
 from tilewright.graph import GraphBuilder
 from tilewright.graph.operators import matmul
-from tilewright.measure import jobs
 from tilewright.measure.checking import checker_for
 from tilewright.measure.other_sizes import checked_sizes, timed_sizes
+from tilewright.measure.paired import compare_over_sizes
 from tilewright.measure.subjects import subjects
 from tilewright.planning.context import Context
 from tilewright.planning.partition import partition
@@ -68,12 +68,18 @@ def test_a_kernel_that_is_wrong_at_one_awkward_size_is_caught(workers, size):
     assert found.fault.startswith(f"at the sizes {size},") if size else not found.fault
 
 
-def test_a_gain_at_the_typical_size_does_not_outweigh_a_larger_loss_at_the_others():
-    def costing(*costs):
-        typical, *others = (SimpleNamespace(time=lambda _, cost=cost: cost) for cost in costs)
-        return jobs._score(typical, others, 0)
+def costing(*costs):
+    return [lambda cost=cost: cost for cost in costs]
 
-    assert costing(9, 2, 200) > costing(10, 1, 100) > costing(9, 1, 100)
+
+def test_a_gain_at_the_typical_size_does_not_outweigh_a_larger_loss_at_the_others():
+    assert compare_over_sizes(costing(9, 2, 200), costing(10, 1, 100)).ratio > 1
+    assert compare_over_sizes(costing(9, 1, 100), costing(10, 1, 100)).ratio < 1
+
+
+def test_noise_at_the_other_sizes_does_not_lower_the_typical_cost():
+    noisy = [lambda: 10, itertools.cycle([1, 4, 2]).__next__]
+    assert 10 <= compare_over_sizes(costing(10, 2), noisy).incumbent <= 11
 
 
 def test_trials_are_stored_under_their_range(workers, records):
