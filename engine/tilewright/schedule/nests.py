@@ -204,8 +204,7 @@ def _with_busy_trips(stage: Stage, extents: Mapping[str, int], loops: tuple[Nest
 
 
 def _overhangs(index: Affine, extent: int) -> bool:
-    least, most = bounds_of(extent)
-    return index.bounds[1] >= least and most > 0
+    return index.bounds[1] >= bounds_of(extent)[0] and room_for(extent) > 0
 
 
 def _undivided(guard: Affine, static: Set[Axis]) -> Affine:
