@@ -14,6 +14,7 @@ from tilewright.lowering.remainders import separate_remainders
 from tilewright.lowering.rolling import roll_large_tiles
 from tilewright.lowering.rounding import with_results_rounded
 from tilewright.lowering.scratch import place_buffers
+from tilewright.lowering.short_tiles import overlap_short_tiles
 from tilewright.lowering.specialise import specialise
 from tilewright.lowering.verifier import verified
 from tilewright.lowering.whole_vectors import fillings
@@ -22,7 +23,15 @@ from tilewright.schedule.nests import nests
 from tilewright.targets import Target
 from tilewright.tensor.fixing import margins_of
 
-PASSES = (place_buffers, roll_large_tiles, specialise, separate_remainders, separate_borders, limit_loops)
+PASSES = (
+    place_buffers,
+    roll_large_tiles,
+    specialise,
+    separate_remainders,
+    separate_borders,
+    overlap_short_tiles,
+    limit_loops,
+)
 
 
 def lower(state: State, target: Target) -> Function:

@@ -38,7 +38,9 @@ def reduce_around(
     slides = tap is not None and loops[-1:] == [tap.name]
     # Unrolled taps read the same elements for neighbouring rows, and LLVM keeps each one until its last use.
     # A product has no register to spare for that. A window on its own has, if it finishes one row before the next.
-    unrolled = _unrolled_steps(draft, group, loops, extents, rolled=slides and group.shares_rows(column))
+    # Nor has a product one for the branch that ends unrolled steps along a size that varies.
+    varies = any(axis.size is not None and loops[-1:] == [axis.name] for axis in group.work.reduce_axes)
+    unrolled = _unrolled_steps(draft, group, loops, extents, rolled=(slides or varies) and group.shares_rows(column))
     if tap is not None and unrolled[-1:] == [tap.name] and len(tile) > 1:
         tile.insert(len(tile) - bool(column), unrolled.pop())
     draft.reorder(work, [*loops, *unrolled, *tile, *block])

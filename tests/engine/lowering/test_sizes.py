@@ -84,3 +84,19 @@ def test_a_tile_that_has_no_rows_prefetches_nothing():
     hinting = [loop for loop in ir.every(ir.For, body) if any(ir.every(ir.Prefetch, loop.body))]
     assert hinting
     assert all(any(ir.every(ir.Store, loop.body)) for loop in hinting)
+
+
+def test_only_the_short_last_tiles_sum_in_runs_and_keep_the_result():
+    n, target = Size.of(Symbol("n", 0, 31, 19)), load_target("x86-64-v3")
+    x, w, r = te.placeholder((n, 64)), te.placeholder((64, 32), constant=True), te.axis(64)
+    workload = with_sizes(Dag((x, w), (te.compute((n, 32), lambda i, j: te.sum(x[i, r] * w[r, j], r)),)))
+    schedule = Space(workload, target, 1).realise({"variant": "direct", "sum2.tile": "6x2"}).schedule
+    allocations = ir.every(ir.Allocate, lower(schedule.state(workload), target).body)
+    assert sum(buffer.role == "partial" for x in allocations for buffer in x.buffers) == 2  # for one row, and for two
+    check(workload, schedule, host_target(), 0)
+
+
+def test_a_sum_over_a_size_that_is_never_positive_reads_nothing():
+    depth = Size.of(Symbol("n", 0, 1, 1)) - 1
+    x, r = te.placeholder((3, depth)), te.axis(depth)
+    check(with_sizes(Dag((x,), (te.compute((3,), lambda i: te.sum(x[i, r], r)),))), Schedule(), host_target(), 0)
