@@ -15,7 +15,7 @@ from PySide6.QtCore import QPoint, QRect
 from PySide6.QtGui import QImage
 from PySide6.QtWidgets import QApplication
 
-from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio, wait_until
+from tests.app.studio.driver import click, click_row, entries, pause, pick, scratch_studio, type_into, wait_until
 from tests.benchmarks.models import FOLDER, model_file
 from tilewright.api.examples import example_path
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
@@ -98,6 +98,7 @@ def tour(studio, options):
     click(studio.show(workspace.tradeoff).find_plans)
     take(studio, IMAGES / "trade-off.png", workspace.tradeoff)
     refused(studio)
+    quantised(studio)
     ranges(studio, model_file("minilm", options.folder))
 
 
@@ -108,6 +109,22 @@ def ranges(studio, path):
     studio.settle(600)
     wait_until(lambda: not workspace.surveying.is_measuring, 600)
     with_palette(studio.show(workspace.overview).plot.grab().toImage()).save(str(IMAGES / "sizes.png"))
+
+
+def quantised(studio, folder=IMAGES):
+    """On made-up samples, which suit the example's made-up weights."""
+    arrange(studio, SIZES[0], "dark")
+    workspace = studio.open(example_path("cnn"))
+    (image,) = map(workspace.document.graph.values.get, workspace.document.graph.inputs)
+    np.savez(path := studio.db.with_name("samples.npz"), np.random.default_rng(0).normal(size=(32, *image.shape)))
+    studio.drop(path)
+    studio.settle(600)
+    type_into(workspace.quantize.budget, "0.01")
+    click(workspace.quantize.start)
+    studio.settle(600)
+    click_row(workspace.quantize.table, 0)
+    take(studio, folder / "quantise.png")
+    arrange(studio, SIZES[0], "light")
 
 
 def refused(studio):

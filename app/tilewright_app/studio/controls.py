@@ -26,6 +26,7 @@ WEEK = 7 * 24 * 3600
 
 class Controls(QToolBar):
     export_asked = Signal()
+    int8_asked = Signal()
 
     def __init__(self, tuning: Tuning, surveying: Surveying) -> None:
         super().__init__()
@@ -51,7 +52,7 @@ class Controls(QToolBar):
         self._arrange()
         self.target.activated.connect(lambda: self.use_target(self._targets[self.target.currentIndex()]))
         self.device.activated.connect(self._use_device)
-        self.precision.activated.connect(lambda: self.document.change_machine(precision=self.precision.currentData()))
+        self.precision.activated.connect(self._use_precision)
         self.threads.valueChanged.connect(lambda: self._settle.start())
         self._settle.timeout.connect(self._use_threads)
         self.document.opening.connect(self.list_machines)
@@ -176,6 +177,14 @@ class Controls(QToolBar):
         else:
             self.document.change_machine(device=name)
 
+    def _use_precision(self) -> None:
+        """Int8 is not a way to run a float model, but another model."""
+        if precision := self.precision.currentData():
+            self.document.change_machine(precision=precision)
+        else:
+            self._show_machine()
+            self.int8_asked.emit()
+
     def _use_threads(self) -> None:
         self._settle.stop()
         self.document.change_machine(threads=self.threads.value())
@@ -191,12 +200,13 @@ class Controls(QToolBar):
         self.device.setToolTip(plain_tip(figures.key.device))
         offered = (*precisions(target, graph), target.precision)
         titles = {precision_name(graph, precision): precision for precision in offered}
+        titles |= {"int8…": ""} if "float32" in titles and "int8" not in titles else {}
         if [self.precision.itemText(n) for n in range(self.precision.count())] != list(titles):
             self.precision.clear()
             for title, precision in titles.items():
                 self.precision.addItem(title, precision)
         self.precision.setCurrentIndex(self.precision.findData(target.precision))
-        self._offer(self.precision, list(titles) != ["float32"])
+        self._offer(self.precision, True)
         self._offer(self.threads, target.backend.in_process)
 
     def _update(self) -> None:

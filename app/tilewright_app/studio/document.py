@@ -12,6 +12,7 @@ from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Recipe, Source
 from tilewright.api.precision import precision_name
 from tilewright.api.projects.file import Function
+from tilewright.api.quantizing import LayerChoice, Quantization
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.model import Graph
 from tilewright.memory.plan import Buffer, MemoryPlan
@@ -34,6 +35,7 @@ class Document(QObject):
     selection_changed = Signal()
     history_changed = Signal()
     recipe_changed = Signal()
+    quantization_changed = Signal()
     opening = Signal()
     activity_changed = Signal()
     failed = Signal(object)
@@ -61,6 +63,9 @@ class Document(QObject):
         self.held: Held | None = None
         """What its project holds it to, if it is in one."""
         self.recipe = Recipe()
+        self.quantization: Quantization | None = None
+        self.layers: dict[str, LayerChoice] = {}
+        """Those of the quantisation, by the names of the graph's nodes."""
         self.usual_export: commands.Export | None = None
         """Its project's, or else its last."""
         self.may_run: Callable[[Machine], bool] = lambda _: True
@@ -135,6 +140,19 @@ class Document(QObject):
         if (recipe := replace(self.recipe, **changes)) != self.recipe:
             self.recipe = recipe
             self.recipe_changed.emit()
+
+    def show_quantization(self, result: Quantization | None) -> None:
+        layers, nodes = result.layers if result else (), self.graph.nodes if result and self.graph else ()
+        known: dict[object, LayerChoice] = {key: x for x in layers for key in (x.name, x.node) if key is not None}
+        self.layers = {node.name: x for node in nodes if (x := known.get(node.origin) or known.get(node.name))}
+        self.quantization = result
+        self.quantization_changed.emit()
+
+    @property
+    def layer(self) -> LayerChoice | None:
+        """The selected one, or else the first of the selected kernel."""
+        nodes = (self.selection.node or "", *(self.kernel.nodes if self.kernel else ()))
+        return next((self.layers[node] for node in nodes if node in self.layers), None)
 
     def function(self, held: Held | None, entry: int | None = None) -> Function:
         """As a project would hold it."""
@@ -271,7 +289,8 @@ class Document(QObject):
 def _is_long(command: commands.Command) -> bool:
     if isinstance(command, commands.PlanMemory):
         return bool(command.seconds)
-    return isinstance(command, commands.RunSelfTest | commands.FindTradeoffs | commands.Check | commands.TakeProfile)
+    long = (commands.RunSelfTest, commands.FindTradeoffs, commands.Check, commands.TakeProfile, commands.Quantize)
+    return isinstance(command, long)
 
 
 def _version(path: Path) -> int | None:

@@ -11,7 +11,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMessageBox, QWidget
 
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.projects.command import model_command, project_command
+from tilewright.api.projects.command import model_command, project_command, quantize_command
 from tilewright.api.projects.file import SUFFIX, ChangedOnDisk, Setup, files_of
 from tilewright.api.projects.saving import gather, outside, save
 from tilewright.api.projects.session import Opened, open_project
@@ -241,12 +241,14 @@ class Projects(QObject):
         project, budget = self.of(workspace), workspace.controls.seconds.value() if tuning else None
 
         def copy(choices: list[Held | None]) -> None:
-            if project and project.is_modified:
+            if workspace.quantize.is_shown and workspace.document.recipe.samples and not tuning:
+                line = quantize_command(_to_export(workspace, Held()), self._tabs.db, workspace.quantizing.output)
+            elif project and project.is_modified:
                 again = partial(self.copy_command, workspace, tuning=tuning)
                 message = f"The command builds {project.file.path.name} as it is saved, and it has changed since."
                 workspace.notice.tell(message, {"Save and copy": partial(self.save, workspace, again)})
                 return
-            if project:
+            elif project:
                 line = project_command(project.file.path, self._tabs.db, budget)
             else:
                 line = model_command(_to_export(workspace, choices[0] or Held()), self._tabs.db, budget)

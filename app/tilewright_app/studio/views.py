@@ -22,6 +22,7 @@ VIEWS = {
     "Memory": View("Ctrl+6", "Where each buffer lies, and when"),
     "Trade-off": View("Ctrl+7", "Plans that need less RAM and more time"),
     "Check": View("Ctrl+K", "The results beside another runtime's, node by node"),
+    "Quantise": View("Ctrl+U", "From float to int8, within an error budget"),
     "Records": View("Ctrl+0", "Every stored trial"),
     "History": View("Ctrl+H", "Earlier runs and exports, and the way back to one"),
     "Library": View("Ctrl+L", "The export's files, the lines that call it, and its self-test"),
@@ -32,13 +33,13 @@ COMPACT = (
     ("Model graph",),
     (
         *("Overview", "Profile", "Search", "Loop nest", "Compute DAG", "Code", "Roofline", "Memory", "Trade-off"),
-        *("History", "Library"),
+        *("Quantise", "History", "Library"),
     ),
     ("Kernels", "Inspector", "Check", "Records"),
 )
 SPACIOUS = (
     ("Model graph",),
-    ("Overview", "Profile", "Search", "Roofline", "History", "Library"),
+    ("Overview", "Profile", "Search", "Roofline", "Quantise", "History", "Library"),
     ("Kernels", "Check", "Records"),
     ("Loop nest", "Compute DAG", "Memory", "Trade-off"),
     ("Inspector", "Code"),

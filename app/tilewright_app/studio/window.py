@@ -15,8 +15,9 @@ from PySide6.QtWidgets import QMainWindow, QStackedWidget, QTabBar, QTabWidget, 
 
 from tilewright.api import device_list
 from tilewright.api.examples import example_path
-from tilewright.api.options import Machine, Source
+from tilewright.api.options import Held, Machine, Source
 from tilewright.api.projects.file import SUFFIX
+from tilewright.api.samples import is_image
 from tilewright.api.sources import further_sources
 from tilewright.service import commands
 from tilewright.targets.profiles import load_target
@@ -125,7 +126,7 @@ class Window(QMainWindow):
                 same[0].document.open(machine=self.machine)
 
     def open(self, source: Source) -> None:
-        """Opens a model or a project, imports records, takes a profile as the target, or checks the model on arrays."""
+        """Opens a model or a project, imports records, takes a profile as the target, or gives the model data."""
         path = source.path.absolute()
         if path.name.lower().endswith((SUFFIX, f"{SUFFIX}.lock")):
             self.projects.open(path if path.suffix.lower() == SUFFIX else path.with_suffix(""))
@@ -133,9 +134,10 @@ class Window(QMainWindow):
             self.show_records().import_file(path)
         elif path.suffix.lower() == ".toml":
             self.client.background.run(self, "profile", partial(load_target, path), partial(self._take_profile, path))
-        elif path.suffix.lower() == ".npz" and (workspace := self.workspace):
-            workspace.docks.bring_forward(workspace.check.title)
-            workspace.check.check(path)
+        elif _is_data(path) and self.workspace:
+            self.workspace.take_data(path)
+        elif _is_data(path) and not path.is_dir():
+            self.warn(f"{path.name} is data for a model. Open the model, and drop this on its page.")
         else:
             self._open_model(replace(source, path=path))
 
@@ -224,10 +226,28 @@ class Window(QMainWindow):
         workspace.save_asked.connect(partial(self.projects.save, workspace))
         workspace.devices_asked.connect(self.show_devices)
         workspace.exported.connect(self.session.note_change)
+        workspace.quantizing.saved.connect(partial(self._open_quantized, workspace))
         document.opening.connect(self._show_titles)
         document.recipe_changed.connect(self.session.note_change)
         self._show_page(workspace, document.title)
         return workspace
+
+    def _open_quantized(self, origin: Workspace, path: Path) -> None:
+        """On the float model's machine, and in its project."""
+        own, project = origin.document, self.projects.of(origin)
+        if same := [w for w in self.workspaces if w.document.source.path == path]:
+            for workspace in same:
+                workspace.document.open()
+        else:
+            inputs = own.graph.inputs if own.graph else ()
+            shapes = {name: shape for name, shape in own.source.shapes.items() if name in inputs}
+            typical = {name: shape for name, shape in own.source.typical.items() if name in inputs}
+            source = Source(path, shapes, typical=typical, max_sizes=own.source.max_sizes)
+            same = [workspace := self.add_workspace(source, own.machine)]
+            if project:
+                project.add(workspace, Held(), None)
+            workspace.document.open()
+        self.bring_forward(same[0])
 
     def _open_beside(self, workspace: Workspace, sources: list[Source]) -> None:
         """Each further signature of a file has a tab of its own."""
@@ -315,6 +335,8 @@ class Window(QMainWindow):
         paths = [Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()]
         event.setDropAction(Qt.DropAction.CopyAction)
         event.accept()
+        if len(paths) > 1 and all(_is_data(path) and path.parent == paths[0].parent for path in paths):
+            paths = [paths[0].parent]  # Samples are one file or one folder, so that a project can name them.
         for path in paths:
             self.open_path(path)
 
@@ -325,3 +347,9 @@ class Window(QMainWindow):
         Preferences().set("geometry", self.saveGeometry())
         self.hide()
         self.client.close()
+
+
+def _is_data(path: Path) -> bool:
+    if path.is_dir():
+        return not (path / "saved_model.pb").exists()
+    return is_image(path) or path.suffix.lower() in (".npz", ".npy")

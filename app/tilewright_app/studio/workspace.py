@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMenu, QStackedWidget, QWidget
 from tilewright.api.advice import Finding
 from tilewright.api.options import Machine
 from tilewright.api.proposals import needs_bound
+from tilewright.api.samples import are_samples
 from tilewright.api.sources import declared_inputs
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.importers.shapes import DeclaredInput, MissingShapes
@@ -43,10 +44,12 @@ from tilewright_app.studio.panels.memory import MemoryPanel
 from tilewright_app.studio.panels.model_graph import ModelGraphPanel
 from tilewright_app.studio.panels.overview import OverviewPanel
 from tilewright_app.studio.panels.profile import ProfilePanel
+from tilewright_app.studio.panels.quantize import QuantizePanel
 from tilewright_app.studio.panels.records import RecordsPanel
 from tilewright_app.studio.panels.roofline import RooflinePanel
 from tilewright_app.studio.panels.search import SearchPanel
 from tilewright_app.studio.panels.tradeoff import TradeoffPanel
+from tilewright_app.studio.quantizing import Quantizing
 from tilewright_app.studio.surveying import Surveying
 from tilewright_app.studio.tuning import Tuning
 from tilewright_app.studio.views import VIEWS
@@ -83,6 +86,8 @@ class Workspace(QWidget):
         self.roofline, self.check = RooflinePanel(document), CheckPanel(document)
         self.records, self.tradeoff = RecordsPanel(document.client, self.editing), TradeoffPanel(document)
         self.library, self.history = LibraryPanel(document), HistoryPanel(self.tuning)
+        self.quantizing = Quantizing(document)
+        self.quantize = QuantizePanel(self.quantizing)
         self.returned = ReturnBar(document)
         self.panels = [
             self.overview,
@@ -98,6 +103,7 @@ class Workspace(QWidget):
             self.roofline,
             self.records,
             self.check,
+            self.quantize,
             self.inspector,
             self.history,
             self.library,
@@ -133,6 +139,7 @@ class Workspace(QWidget):
         document.memory_changed.connect(self._check_fit)
         document.client.records_imported.connect(self._records_imported)
         self.controls.export_asked.connect(self.ask_to_export)
+        self.controls.int8_asked.connect(self.show_quantize)
         for panel in (self.memory, self.tradeoff):
             panel.watch(self._refresh_memory, document.figures_changed)
         self.history.folder_asked.connect(self.library.open_folder)
@@ -163,7 +170,7 @@ class Workspace(QWidget):
         self.surveying.set_in_front(False)
 
     def fill_model_menu(self, menu: QMenu) -> None:
-        menu.addActions([self.tune, self.stop, self.export])
+        menu.addActions([self.tune, self.stop, self.export, action(menu, "Quantise to int8…", self.show_quantize)])
         menu.addSeparator()
         menu.addAction(action(menu, "Input shapes…", self._ask_for_shapes))
         menu.addAction(action(menu, "Cut the graph…", self.ask_where_to_cut))
@@ -185,6 +192,26 @@ class Workspace(QWidget):
         nodes = self.document.graph.nodes if self.document.graph else ()
         outputs = next((node.outputs for node in nodes if node.name == self.document.selection.node), ())
         menu.addAction(action(menu, "End the model at this node…", partial(self.ask_where_to_cut, outputs)))
+        if layer := self.document.layer:
+            menu.addSeparator()
+            self.quantize.add_types(menu, layer)
+
+    def show_quantize(self) -> None:
+        self.docks.bring_forward(self.quantize.title, focus=True)
+
+    def take_data(self, path: Path) -> None:
+        """Samples, or else the inputs of one call for a check."""
+
+        def take(is_samples: bool) -> None:
+            self.docks.bring_forward((self.quantize if is_samples else self.check).title)
+            (self.quantizing.use_samples if is_samples else self.check.check)(path)
+
+        if self.quantize.is_shown or path.suffix.lower() not in (".npz", ".npy") or path.is_dir():
+            take(True)
+        elif graph := self.document.graph:
+            self.document.client.background.run(self, "data", partial(are_samples, path, graph), take)
+        else:
+            take(False)
 
     def ask_to_export(self) -> None:
         dialog = ExportDialog(self, self.document, [d for d in self._others() if d is not self.document], self._export)

@@ -28,9 +28,16 @@ _USUAL_CORES = 4
 class Session(AbstractContextManager["Session"]):
     """The database is opened when it is first needed. Any thread may use a session."""
 
-    def __init__(self, db: Path | str | None = None, *, create: bool = True, yielding: bool = False) -> None:
-        self.workers = Workers(yielding=yielding)
-        self._db, self._create = db, create
+    def __init__(
+        self,
+        db: Path | str | None = None,
+        *,
+        create: bool = True,
+        yielding: bool = False,
+        workers: Workers | None = None,
+    ) -> None:
+        self.workers = workers or Workers(yielding=yielding)
+        self.db, self._create = db, create
         self._records: Records | None = None
         self._contexts: dict[tuple[Target, int, str | None, str | None], Context] = {}
         self._lock = threading.RLock()
@@ -48,7 +55,7 @@ class Session(AbstractContextManager["Session"]):
     @property
     def records(self) -> Records:
         with self._lock:
-            self._records = self._records or Records(self._db, create=self._create)
+            self._records = self._records or Records(self.db, create=self._create)
             return self._records
 
     def context(

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import dataclass_transform
 
-from tilewright.api.options import Held, Machine, Source
+from tilewright.api.options import Held, Machine, Recipe, Source
 from tilewright.importers.refusals import UnsupportedNodes
 from tilewright.records.entries import Order, TrialFilter
 from tilewright.schedule import Schedule
@@ -162,6 +162,14 @@ class Check(ModelCommand):
 
     inputs: Path | None = None
     """An .npz file; None for random inputs."""
+
+
+class Quantize(ModelCommand):
+    """Gives `Quantized`. The calibration is kept until the model is opened again, so other choices are quick."""
+
+    recipe: Recipe
+    output: Path | None = None
+    """The file to write, if any."""
 
 
 class Estimate(ModelCommand):

@@ -14,6 +14,7 @@ from tilewright.api.listing import CodeLine
 from tilewright.api.options import Held
 from tilewright.api.overview import Overview
 from tilewright.api.profile import Profile
+from tilewright.api.quantizing import Quantization
 from tilewright.codegen.launches import LaunchFacts
 from tilewright.graph import Graph, KernelGraph
 from tilewright.importers.description import Description
@@ -133,6 +134,10 @@ class Returned(Event):
 
 class Checked(Event):
     comparison: Comparison
+
+
+class Quantized(Event):
+    result: Quantization
 
 
 class Surveyed(Event):

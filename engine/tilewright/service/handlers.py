@@ -20,6 +20,7 @@ from tilewright.api.options import Source
 from tilewright.api.overview import Overview, estimate, survey
 from tilewright.api.precision import error_text
 from tilewright.api.profile import profile
+from tilewright.api.quantizing_process import QuantizingProcess
 from tilewright.api.search import Search
 from tilewright.api.session import Session
 from tilewright.api.sources import read_graph
@@ -51,6 +52,7 @@ class _Opened:
     has_peaks: bool = False
     is_tuning: bool = False
     shown: Mapping[str, Schedule] | None = None
+    quantizing: QuantizingProcess | None = None
 
 
 class Service:
@@ -68,7 +70,7 @@ class Service:
 
     @_serve.register
     def _open(self, command: commands.Open, job: Job) -> None:
-        source, earlier = command.source, self._models.pop(command.model, None)
+        source, earlier = command.source, self._forget(command.model)
         origin = _origin(source)
         graph = earlier.graph if earlier and earlier.origin == origin else read_graph(source)
         opened = self._models[command.model] = _Opened(origin, graph)
@@ -101,7 +103,12 @@ class Service:
 
     @_serve.register
     def _close(self, command: commands.Close, job: Job) -> None:
-        self._models.pop(command.model, None)
+        self._forget(command.model)
+
+    def _forget(self, number: int) -> _Opened | None:
+        if (opened := self._models.pop(number, None)) and opened.quantizing:
+            opened.quantizing.close()
+        return opened
 
     @_serve.register
     def _tune(self, command: commands.Tune, job: Job) -> None:
@@ -223,6 +230,13 @@ class Service:
         checker = model.checker(inputs, report=job.report)
         job.report("Comparing with the reference")
         job.emit(events.Checked, _apart(job, checker, _CHECK_SECONDS))
+
+    @_serve.register
+    def _quantize(self, command: commands.Quantize, job: Job) -> None:
+        machine, opened = self._model(command.model).machine, self._models[command.model]
+        process = opened.quantizing = opened.quantizing or QuantizingProcess(self._session, opened.origin[0], machine)
+        with job.steering(lambda: process.interrupt() if job.stopped else None):
+            job.emit(events.Quantized, process.quantize(command.recipe, command.output, job.report))
 
     @_serve.register
     def _estimate(self, command: commands.Estimate, job: Job) -> None:

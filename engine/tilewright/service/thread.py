@@ -38,6 +38,7 @@ _HEAVY = (
     commands.FindTradeoffs,
     commands.Export,
     commands.Check,
+    commands.Quantize,
     commands.RunSelfTest,
     commands.TryDevice,
     commands.ImportRecords,

@@ -9,6 +9,7 @@ from PySide6.QtCore import QPoint, Signal
 from PySide6.QtWidgets import QComboBox, QMenu
 
 from tilewright.api.figures import KernelFigures
+from tilewright.api.quantizing import LayerChoice
 from tilewright.graph.model import Graph
 from tilewright_app.facts import Subject
 from tilewright_app.studio.graph.cards import Card, Chip, Diagram, Scene
@@ -25,7 +26,10 @@ COLOURINGS = {
     "Memory": "orange moves most bytes",
     "Roofline": "orange is far below it",
     "Plain": "not coloured",
+    "Error": "orange errs most in int8",
 }
+ERROR = "Error"
+"""A further colouring, while the model has been quantised."""
 NO_MATCH = "Nothing matches"
 
 Picture = Literal["kernels", "nodes", "file"]
@@ -47,7 +51,7 @@ class ModelGraphPanel(Panel):
         self.colouring = QComboBox()
         self.colouring.setAccessibleName("Colour the graph by")
         self.colouring.setToolTip("Colour by time, by memory traffic, or by distance from the roofline")
-        self.colouring.addItems(list(COLOURINGS))
+        self.colouring.addItems([name for name in COLOURINGS if name != ERROR])
         self.fused = action(self, "Group fused nodes into kernels", self._lay_out)
         self.folding = action(self, "Fold repeated blocks", self._refold)
         self.whole_file = action(self, "Show the file's own nodes", self._refold)
@@ -66,6 +70,7 @@ class ModelGraphPanel(Panel):
         self.search.textChanged.connect(lambda: self._find(0))
         self.search.returnPressed.connect(lambda: self._find(1))
         document.graph_changed.connect(self._follow)
+        document.quantization_changed.connect(self._offer_errors)
         self.watch(self._follow_file, inspecting.changed)
         self.watch(self._colour, document.figures_changed, self.colouring.currentIndexChanged)
         self.watch(self._mark, document.selection_changed)
@@ -83,6 +88,15 @@ class ModelGraphPanel(Panel):
         menu.addAction(action(self, "Fit the whole graph\t0", self.view.fit))
         for widget in (self.search, self.colouring, menu_button(menu, "Grouping and zoom", "tune-variant")):
             self.tools.addWidget(widget).setVisible(widget is not self.colouring or not self._file_only)
+
+    def _offer_errors(self) -> None:
+        if (place := self.colouring.findText(ERROR)) < 0 and self.document.quantization:
+            self.colouring.addItem(ERROR)
+            self.colouring.setCurrentText(ERROR)
+        elif place >= 0 and not self.document.quantization:
+            self.colouring.setCurrentIndex(self.colouring.currentIndex() % place)
+            self.colouring.removeItem(place)
+        self.invalidate(self._colour)
 
     def _refold(self) -> None:
         self._unfolded.clear()
@@ -143,8 +157,26 @@ class ModelGraphPanel(Panel):
     def _figures_of(self, card: Card) -> list[KernelFigures]:
         return [figures for name in self._kernels_of(card) if (figures := self.document.figures_of(name))]
 
+    def _layers_of(self, card: Card) -> list[LayerChoice]:
+        document, keys = self.document, [part.key for part in card.unfolded if part.kind != "port"]
+        if self._picture == "file":
+            found = [layer for layer in document.layers.values() if str(layer.node) in keys]
+        else:
+            kernels = document.links.kernels if document.links and self._picture == "kernels" else {}
+            nodes = (node for key in keys for node in (kernels[key].nodes if key in kernels else (key,)))
+            found = [document.layers[node] for node in nodes if node in document.layers]
+        return list(dict.fromkeys(found))
+
+    def _error_overlay(self) -> tuple[Sequence[float], Sequence[str]]:
+        """A card shows its worst layer."""
+        worst = [max(self._layers_of(card), key=lambda x: x.error, default=None) for card in self.view.scene.cards]
+        most = max((layer.error for layer in worst if layer), default=0) or 1
+        return [x.error / most if x else 0 for x in worst], [f"{x.error:.2g} {x.precision}" if x else "" for x in worst]
+
     def _overlay(self) -> tuple[Sequence[float], Sequence[str]]:
         """A stack is as hot as the hottest card in it, and shows their total."""
+        if self.colouring.currentText() == ERROR:
+            return self._error_overlay()
         groups, choice = [self._figures_of(card) for card in self.view.scene.cards], self.colouring.currentText()
         if choice == "Plain" or not any(groups):
             return (), ()
@@ -294,4 +326,5 @@ class ModelGraphPanel(Panel):
         if card.kind == "stack":
             return f"{len(card.members)} more like those above. Double-click to unfold them."
         times = (f"{self.document.time(f.seconds)}, {f.finding}" for f in self._figures_of(card))
-        return "\n".join([card.key, card.caption, *times])
+        errors = (f"{x.name}: {x.precision}; in int8 its error is {x.error:.2g}" for x in self._layers_of(card))
+        return "\n".join([card.key, card.caption, *times, *errors])
