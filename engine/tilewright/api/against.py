@@ -55,7 +55,7 @@ class Likeness:
         size = f"the error is {self.error:.2g}, where {self.tolerance:g} is allowed"
         if self.agrees:
             return f"Agrees with {self.reference} on {count}: {size}."
-        cause = size if np.isfinite(self.error) else "a shape, a NaN or an infinity differs, or the reference is all 0"
+        cause = size if np.isfinite(self.error) else "a NaN or an infinity differs"
         return f"Differs from {self.reference} on {count}: in '{self._worst.name}' {cause}. Worst: {self.worst_sample}."
 
     @property

@@ -32,9 +32,9 @@ def compared(found: Iterable[Outputs], expected: Sequence[Outputs]) -> Accuracy:
     names, scores = _judged(expected[0]), _scores(expected[0])
     sums, agreeing = [], []
     for own, exact in zip(found, expected, strict=True):
-        sums.append([_sums(_flat(own[name]), _flat(exact[name])) for name in names])
-        if scores and np.shape(own[scores]) == exact[scores].shape and exact[scores].size:
-            agreeing.append(np.mean(np.atleast_2d(own[scores]).argmax(1) == np.atleast_2d(exact[scores]).argmax(1)))
+        sums.append([output_sums(_flat(own[name]), _flat(exact[name])) for name in names])
+        if scores and (share := top1_share(own[scores], exact[scores])) is not None:
+            agreeing.append(share)
     noise, signal, gaps, peaks = np.array(sums).transpose(2, 0, 1)
     total, count = np.where(signal.any(0), signal.sum(0), 1), len(sums)
     power = noise.sum(0) / total
@@ -77,7 +77,14 @@ def _scores(outputs: Outputs) -> str | None:
     return None
 
 
-def _sums(found: Array, exact: Array) -> tuple[float, float, float, float]:
+def top1_share(found: Array, exact: Array) -> float | None:
+    """Of the rows of scores, those whose largest has the same place. None for any other output."""
+    if not (_scores({"output": exact}) and np.shape(found) == exact.shape and exact.size):
+        return None
+    return float(np.mean(np.atleast_2d(found).argmax(1) == np.atleast_2d(exact).argmax(1)))
+
+
+def output_sums(found: Array, exact: Array) -> tuple[float, float, float, float]:
     """The squares of the difference and of the exact values, and the largest of each."""
     if exact.dtype.kind != "f":
         wrong = (

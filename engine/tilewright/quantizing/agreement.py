@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tilewright.quantizing.accuracy import output_sums, top1_share
 from tilewright.tensor import Array
 
 
@@ -14,8 +15,7 @@ class Agreement:
 
     name: str
     error: float
-    """The root mean square of the differences over the reference's. Of indices and truths, the share that differ.
-    Infinite if a shape, a NaN or an infinity differs."""
+    """As the quantiser measures it, but infinite if a NaN or an infinity differs."""
     cosine: float | None
     """The mean over the samples. None for indices and truths."""
     least_cosine: float | None
@@ -26,43 +26,34 @@ class Agreement:
 
 
 class Tally:
-    """Takes one output of each sample in turn, as real numbers."""
+    """Takes one output of each sample in turn."""
 
     def __init__(self, name: str) -> None:
-        self._name, self._count, self._worst = name, 0, (0.0, 0)
-        self._gap = self._size = self._cosines = 0.0
-        self._least_cosine, self._rows, self._hits, self._is_exact = 1.0, 0, 0, False
+        self._name, self._count, self._worst = name, 0, (-1.0, 0)
+        self._noise = self._signal = self._cosines = self._hits = 0.0
+        self._least_cosine, self._scored, self._is_measure = 1.0, 0, False
 
-    def add(self, actual: Array, expected: Array, sample: int | None = None) -> None:
-        self._is_exact = expected.dtype.kind == "b" or (expected.dtype.kind in "iu" and expected.itemsize > 2)
-        ours, theirs = (np.asarray(array, np.float64).ravel() for array in (actual, expected))
-        gap, size, cosine = math.inf, 0.0, 0.0
-        if ours.size == theirs.size and self._is_exact:
-            gap, size = float((ours != theirs).sum()), float(theirs.size)
-        elif ours.size == theirs.size:
-            finite = np.isfinite(ours) & np.isfinite(theirs)
-            if np.array_equal(ours[~finite], theirs[~finite], equal_nan=True):
-                a, b = ours[finite], theirs[finite]
-                gap, size, lengths = float((a - b) @ (a - b)), float(b @ b), math.sqrt(a @ a) * math.sqrt(b @ b)
-                cosine = min(1.0, float(a @ b) / lengths) if lengths else float(not gap)
-            if classes := _classes(expected.shape):
-                same = ours.reshape(-1, classes).argmax(1) == theirs.reshape(-1, classes).argmax(1)
-                self._rows, self._hits = self._rows + same.size, self._hits + int(same.sum())
-        if gap > self._worst[0] or not self._count:
-            self._worst = gap, self._count if sample is None else sample
-        self._gap, self._size, self._count = self._gap + gap, self._size + size, self._count + 1
+    def add(self, found: Array, exact: Array, sample: int) -> None:
+        self._is_measure = exact.dtype.kind != "b" and (exact.dtype.kind not in "iu" or exact.itemsize <= 2)
+        if self._is_measure:
+            found, exact = found.astype(np.float64), exact.astype(np.float64)
+        noise, signal, *_ = output_sums(found.ravel(), exact.ravel())
+        cosine = 0.0
+        if self._is_measure and found.size == exact.size:
+            found, finite = found.reshape(exact.shape), np.isfinite(exact)
+            if np.isfinite(found[finite]).all() and np.array_equal(found[~finite], exact[~finite], equal_nan=True):
+                lengths = float(np.linalg.norm(found[finite])) * math.sqrt(signal)
+                cosine = min(1.0, float(found[finite] @ exact[finite]) / lengths) if lengths else float(not noise)
+            else:
+                noise = math.inf
+        if (share := top1_share(found, exact)) is not None:
+            self._hits, self._scored = self._hits + share, self._scored + 1
+        self._worst = max(self._worst, (noise, sample), key=lambda worst: worst[0])
+        self._noise, self._signal, self._count = self._noise + noise, self._signal + signal, self._count + 1
         self._cosines, self._least_cosine = self._cosines + cosine, min(self._least_cosine, cosine)
 
     @property
     def agreement(self) -> Agreement:
-        share = self._gap / self._size if self._size else math.inf if self._gap else 0.0
-        if self._is_exact:
-            return Agreement(self._name, share, None, None, None, self._worst[1])
-        top1, cosine = self._hits / self._rows if self._rows else None, self._cosines / max(self._count, 1)
-        return Agreement(self._name, math.sqrt(share), cosine, self._least_cosine, top1, self._worst[1])
-
-
-def _classes(shape: tuple[int, ...]) -> int:
-    """The length of the one axis beside the batch, or 0."""
-    sizes = [size for size in shape[len(shape) > 1 :] if size != 1]
-    return sizes[0] if len(sizes) == 1 else 0
+        error, top1 = math.sqrt(self._noise / (self._signal or 1)), self._hits / self._scored if self._scored else None
+        cosines = (self._cosines / self._count, self._least_cosine) if self._is_measure else (None, None)
+        return Agreement(self._name, error, *cosines, top1, self._worst[1])

@@ -9,7 +9,8 @@ from PIL import Image
 
 import tilewright as engine
 from tests.engine.importers.tflite.files import Net, Op, Slot, describe, pack
-from tests.small_models import WEIGHTS, write_dense, write_text
+from tests.small_models import WEIGHTS, write_dense
+from tilewright.quantizing.agreement import Tally
 from tilewright_resources.examples.network import Network
 
 pytestmark = pytest.mark.usefixtures("workers_on_demand")
@@ -37,7 +38,8 @@ def test_the_figures_are_over_all_samples_of_any_size(tilewright, tmp_path):
     assert (found["samples"], found["agrees"], found["tolerance"]) == (3, False, 1e-4)
     assert found["error"] == pytest.approx(np.linalg.norm(a - b) / np.linalg.norm(b), 1e-4)
     assert [found["cosine"], found["outputs"][0]["least_cosine"]] == pytest.approx([np.mean(cosines), min(cosines)])
-    assert 1 > found["top1"] == (a.argmax(1) == b.argmax(1)).mean()
+    hits = [(x.argmax(1) == y.argmax(1)).mean() for x, y in zip(ours, theirs, strict=True)]
+    assert 1 > found["top1"] == pytest.approx(np.mean(hits))
     assert found["worst_sample"].endswith(
         f"{np.argmax([np.linalg.norm(x - y) for x, y in zip(ours, theirs, strict=True)])}.npy"
     )
@@ -66,13 +68,20 @@ def test_integer_inputs_and_outputs_go_by_their_scales(tilewright, tmp_path):
         assert model.check_against(quantised, pixels.view(np.int8), tolerance=0).agrees
 
 
-def test_a_nan_on_one_side_differs(tilewright, tmp_path):
-    root, size = (
-        write_text(tmp_path / f"{op}.onnx", f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}") for op in ("Sqrt", "Abs")
-    )
-    np.savez(tmp_path / "in.npz", np.float32([[1, 0, 1, 1], [1, -1, 1, 0]]))
-    said = tilewright("check", root, "--against", size, "--inputs", tmp_path / "in.npz", status=1).stdout
-    assert "a NaN" in said and "in.npz, sample 1" in said
+@pytest.mark.parametrize(
+    ("found", "exact", "error"),
+    [
+        ([3.0, np.nan], [3.0, 4.0], np.inf),
+        ([3.0, 4.0], [3.0, np.nan], np.inf),
+        ([3.0, -np.inf, np.nan], [4.0, -np.inf, np.nan], 0.25),
+        ([3.0], [3.0, 4.0], 1),
+        ([1, 2, 3, 900], [1, 2, 3, 4], 0.5),
+    ],
+)
+def test_nans_must_match_and_indices_have_no_size(found, exact, error):
+    tally = Tally("y")
+    tally.add(np.array(found), np.array(exact), 7)
+    assert (tally.agreement.error, tally.agreement.worst) == (error, 7)
 
 
 def test_what_cannot_be_compared_is_refused(tilewright, dense, tmp_path):
