@@ -5,9 +5,11 @@ sum((a - za) * (b - zb)) = sum(a * b) - zb * sum(a) - za * (sum(b) - zb * depth)
 Constant weights with a zero point are moved to int8, the one type that every CPU's dot products take for them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
+
+import numpy as np
 
 from tilewright.graph.operators.elementwise import elementwise, widened
 from tilewright.graph.operators.indexing import broadcast_load
@@ -15,7 +17,7 @@ from tilewright.graph.operators.movement import reshape
 from tilewright.graph.operators.products import convolve, matmul
 from tilewright.graph.operators.reduction import total
 from tilewright.graph.operators.windows import Sliding, Window
-from tilewright.tensor import DType, Expr, Operand, Reduce, Tensor, is_constant, te
+from tilewright.tensor import Array, DType, Expr, Operand, Reduce, Tensor, is_constant, te
 
 ZeroPoint = Tensor | None
 
@@ -50,6 +52,13 @@ class Quantized:
         """8-bit values less their zero point, in 16 bits."""
         return self.stored if self.zero is None else _centred(self.stored, self.zero)
 
+    def as_int16(self) -> "Quantized":
+        """The same real numbers, from 16-bit integers that have a sign."""
+        if self.stored.dtype is DType.INT16:
+            return self
+        zero = self.zero or te.compute((), lambda: te.const(0, DType.UINT16), "zero")
+        return Quantized(signed(self.stored), self.scale, signed(zero))
+
     def real(self, dtype: DType = DType.FLOAT32) -> Tensor:
         def value(scale: Expr, stored: Expr, *zero: Expr) -> Expr:
             steps = widened(stored) - widened(zero[0]) if zero else stored
@@ -76,8 +85,18 @@ def quantize(
 
 
 def signed(x: Tensor) -> Tensor:
-    """uint8 values less 128, as int8."""
-    return elementwise(lambda value: (value ^ 0x80).bitcast(DType.INT8), x, name="signed")
+    """uint8 or uint16 values less half of their range, as int8 or int16."""
+    dtype = DType.INT8 if x.dtype.bytes == 1 else DType.INT16
+    return elementwise(lambda value: (value ^ 1 << dtype.bits - 1).bitcast(dtype), x, name="signed")
+
+
+def holds_wide_sums(weights: Array, summed: Sequence[int]) -> bool:
+    """Whether int32 holds every sum of these weights times 16-bit values less a zero point.
+
+    Those values span 65,535 steps around zero, so a sum is within that times the heavier side of its weights.
+    """
+    sides = (side.sum(tuple(summed), np.int64) for side in (np.maximum(weights, 0), np.minimum(weights, 0)))
+    return all(np.abs(side).max(initial=0) <= 2**15 for side in sides)
 
 
 def _as_signed(weights: Tensor, zero: ZeroPoint) -> tuple[Tensor, ZeroPoint]:

@@ -13,6 +13,7 @@ from onnx import ModelProto, TypeProto, ValueInfoProto, helper
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
 from tilewright.graph.found import with_bounds
+from tilewright.graph.lookups import with_lookups
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
@@ -87,7 +88,7 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     translator.refusals.check()
     if not results or len(results) < sum(map(len, groups.values())):
         raise UnsupportedModel("its outputs hold no tensor, or two of one name; cut the model at other tensors")
-    finished = translator.branches.avoided_in(builder.finish(results))
+    finished = translator.branches.avoided_in(with_lookups(builder.finish(results)))
     places = dict(zip(results, finished.outputs, strict=True))
     return replace(finished, outputs=tuple(places[label] for name in names for label in groups[name]))
 

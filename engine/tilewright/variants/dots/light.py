@@ -31,20 +31,6 @@ def heft(weights: Array, axis: int, size: int) -> Array:
     return np.asarray(np.maximum(*(side.take(0, axis + 1) + side.take(1, axis + 1) for side in sides)))
 
 
-def light_weights(
-    weights: Array, channel_axis: int, depth_axis: int, least_scales: Array | float = 0.0, size: int = 4
-) -> tuple[Array, Array] | None:
-    """Real weights as light int8 ones, and a scale for each output channel. None if the depth has no such groups."""
-    if weights.shape[depth_axis] % (2 * size):
-        return None
-    others = tuple(d for d in range(weights.ndim) if d != channel_axis)
-    least = np.expand_dims(np.broadcast_to(least_scales, weights.shape[channel_axis]), others)
-    wanted = np.maximum(heft(weights, depth_axis, size).max(others, keepdims=True) / LARGEST, least)
-    scales = np.maximum(wanted, np.finfo(np.float32).tiny).astype(np.float32)
-    # Rounding adds at most a half to each weight of a group, for which LARGEST leaves room.
-    return np.rint(weights / scales).astype(np.int8), scales.reshape(-1)
-
-
 def stated_light(product: Contraction, data: Array, sizes: Sequence[int]) -> Tensor | None:
     """The product's weights, which are an input with this data, in the largest groups that are light."""
     source, axis = product.weights.tensor, _channels(product)

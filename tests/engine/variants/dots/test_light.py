@@ -15,7 +15,7 @@ from tilewright.planning.space import Space
 from tilewright.schedule.steps import Tensorize
 from tilewright.tensor import Workload
 from tilewright.variants.dots import with_ranges_stated
-from tilewright.variants.dots.light import light_weights
+from tilewright.variants.dots.light import heft
 from tilewright.variants.variant import variant_names
 
 LAYERS = {
@@ -31,7 +31,8 @@ def test_the_heaviest_light_weights_are_exact_on_the_largest_data(layer, size, i
     (product, channels, depth), rng = LAYERS[layer], np.random.default_rng(0)
     data, weights = product.inputs(rng)
     data[rng.random(data.shape) < 0.8] = np.iinfo(data.dtype).max
-    weights, _ = light_weights(rng.normal(size=weights.shape), channels, depth, size=size)
+    real = rng.normal(size=weights.shape)
+    weights = np.rint(real * 126 / heft(real, depth, size).max()).astype(np.int8)
     np.moveaxis(weights, (channels, depth), (0, 1))[:2] = (
         np.reshape([1, -1], [2, *[1] * (weights.ndim - 1)]) * 128 // size
     )
@@ -63,13 +64,3 @@ def test_a_model_is_offered_only_the_groups_that_cannot_overflow(given, offered)
     (kernel,) = partition(one_node("MatMulInteger", np.zeros((32, 64), np.uint8), Constant(weights)).graph()).kernels
     assert {name for name in variant_names(kernel.workload, CPUS["avx2"]) if "light" in name} == offered
     assert not any("light" in name for name in variant_names(kernel.workload, CPUS["vnni"]))
-
-
-def test_light_weights_are_finer_than_seven_bits_and_keep_to_the_least_scales():
-    weights = np.random.default_rng(0).laplace(size=(16, 256, 1, 1))
-    weights[3] = 0
-    stored, scales = light_weights(weights, 0, 1, least_scales=np.where(np.arange(16) == 5, 1.0, 0.0))
-    assert np.abs(stored * scales[:, None, None, None] - weights).max(axis=(1, 2, 3)) == pytest.approx(0, abs=0.51)
-    assert (scales[5], scales[3] > 0) == (1, True)
-    assert np.median(scales / (np.abs(weights).max(axis=(1, 2, 3)).clip(1e-9) / 64)) < 0.9
-    assert light_weights(weights[:, :12], 0, 1) is None

@@ -1,6 +1,7 @@
 """Linear algebra: convolutions, matrix products, Einsum and determinants.
 
 Where both operands of a convolution or a matrix product were dequantised from 8 bits, it runs on the integers.
+So it does with data of 16 bits, if its weights cannot take a sum out of int32.
 """
 
 from collections import Counter
@@ -24,7 +25,13 @@ from tilewright.graph.operators import (
 )
 from tilewright.graph.operators.elementwise import cast, elementwise, widened
 from tilewright.graph.operators.packed import packed_product
-from tilewright.graph.operators.quantized import MAX_DEPTH, Quantized, integer_convolution, integer_matmul
+from tilewright.graph.operators.quantized import (
+    MAX_DEPTH,
+    Quantized,
+    holds_wide_sums,
+    integer_convolution,
+    integer_matmul,
+)
 from tilewright.graph.operators.transposed import convolve_transposed
 from tilewright.importers.onnx.blocked import dequantized_weights
 from tilewright.importers.onnx.call import Call, define, operator
@@ -68,18 +75,23 @@ def rescaled(sums: Tensor, a_scale: Tensor, b_scale: Tensor) -> Tensor:
     return elementwise(lambda total, factor: total.astype(factor.dtype) * factor, sums, scale, name="rescale")
 
 
-def _operands(call: Call, depth: int) -> tuple[Quantized, Quantized] | None:
+def _operands(call: Call, depth: int, summed: Sequence[int] = ()) -> tuple[Quantized, Quantized] | None:
+    """If int32 holds their sums. Data may have 16 bits if `summed` gives the weights' dimensions to sum over."""
     a, b = call.quantized(0), call.quantized(1)
-    if a and b and a.stored.dtype.bytes == b.stored.dtype.bytes == 1 and room_for(depth) <= MAX_DEPTH:
-        return a, b
-    return None
+    if not (a and b and b.stored.dtype.bytes == 1):
+        return None
+    if a.stored.dtype.bytes == 1:
+        return (a, b) if room_for(depth) <= MAX_DEPTH else None
+    weights = call.builder.data(b.stored)
+    is_possible = summed and a.stored.dtype.bytes == 2 and b.zero is None
+    return (a.as_int16(), b) if is_possible and weights is not None and holds_wide_sums(weights, summed) else None
 
 
 @operator("Conv")
 def _conv(call: Call) -> Tensor:
     x, weights, groups = call[0], call[1], call.integer("group", 1)
     windows = convolution_windows(call, x, weights)
-    match _operands(call, prod(weights.shape[1:])):
+    match _operands(call, prod(weights.shape[1:]), range(1, weights.rank)):
         case (a, b) if a.varies_only_along() and b.varies_only_along(-weights.rank):
             sums = integer_convolution(a.stored, a.zero, b.stored, b.zero, windows, groups)
             sums = rescaled(sums, reshape(a.scale, ()), per_channel(b.scale, x.rank))
@@ -146,7 +158,7 @@ def _product(call: Call, transpose_a: bool = False, transpose_b: bool = False) -
     """The product of the first two inputs, in at least 32 bits."""
     rows, columns = -1 if transpose_a else -2, -2 if transpose_b else -1
     if min(call[0].rank, call[1].rank) >= 2:
-        match _operands(call, call[0].shape[-2 if transpose_a else -1]):
+        match _operands(call, call[0].shape[-2 if transpose_a else -1], [-1 if transpose_b else -2]):
             case (a, b) if a.varies_only_along(rows) and b.varies_only_along(columns):
                 return quantized_product(a, b, transpose_a, transpose_b)
     sums = matmul(call[0], call[1], transpose_a=transpose_a, transpose_b=transpose_b)
