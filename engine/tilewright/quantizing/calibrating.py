@@ -11,11 +11,12 @@ from tilewright.quantizing.network import Network
 from tilewright.quantizing.observing import Report, by_channel, observe, tensors_over
 from tilewright.quantizing.placing import Placing, Style
 from tilewright.quantizing.samples import Samples
-from tilewright.quantizing.weights import Rounded, corrected_bias, rounded
+from tilewright.quantizing.weights import corrected_bias, rounded
 from tilewright.tensor import Array
 
-NARROW_LIMIT, FULL_LIMIT = 64, 127
 _DRIFT_SAMPLES = 32
+_ROOM = 1.5
+"""Over the root of the number of samples, the share by which a range is widened for the data that was not seen."""
 _OUTPUT_ROOM = 1.15
 """Of an output, or of a softmax's input, where the largest values matter most and other data may pass them."""
 _BOUNDED = {"Softmax": (0.0, 255 / 256), "Sigmoid": (0.0, 255 / 256), "Tanh": (-1.0, 127 / 128)}
@@ -30,6 +31,7 @@ class Integers:
     bias: Array
     bias_scales: Array
     noise: float
+    full_noise: float
 
 
 def spread_over(samples: Samples, count: int) -> Samples:
@@ -70,28 +72,24 @@ class Calibration:
 
     def noise_shares(self, layer: Layer, first: Level) -> dict[Level, float]:
         """How much of the noise that the layer makes at its first level is left at each."""
-        inputs, weights = (0.0, 1.0) if layer.is_table else (1.0, 0.0)
+        inputs, weights, full = (0.0, 1.0, 1.0) if layer.is_table else (1.0, 0.0, 0.0)
         if layer.bias:
             inputs = float((self._importance(layer) * self._drifts[layer.name][1]).sum())
-            weights = self.integers(layer, first).noise
-        total, full = (inputs + weights) or 1.0, weights * ((NARROW_LIMIT / FULL_LIMIT) ** 2 if not first else 1)
+            weights, full = self.integers(layer, first).noise, self.integers(layer, first).full_noise
         left = (inputs + weights, inputs + full, inputs / 1e4 + full, 0.0)
-        return {level: left[level] / total for level in Level}
+        return {level: left[level] / (left[0] or 1) for level in Level}
 
     def _made(self, layer: Layer, level: Level) -> Integers:
         weights, bias = (self.network.constants[str(name)] for name in (layer.weights, layer.bias))
-        filters, seen, scale = (
-            layer.filters(weights),
-            self._observed.of(layer),
-            self.grid(layer.operands[0], level.bits).scale,
-        )
-        limit = NARROW_LIMIT if level is Level.NARROW else FULL_LIMIT
-        result: Rounded = rounded(filters, bias, seen, limit, scale, level.bits)
+        filters, seen = layer.filters(weights), self._observed.of(layer)
+        scale = self.grid(layer.operands[0], level.bits).scale
+        result = rounded(filters, bias, seen, scale, level.bits, narrow=level is Level.NARROW)
         drift = self._drifts[layer.name][0] * (level.bits == 8)
         bias_scales = result.scales * np.float32(scale)
         steps = corrected_bias(filters, bias, result, seen.mean, drift, layer.overlap) / bias_scales
         whole = np.rint(steps).clip(-(2**31 - 1), 2**31 - 1).astype(np.int32)
-        return Integers(layer.stored(result.filters, weights.shape), result.scales, whole, bias_scales, result.noise)
+        stored = layer.stored(result.filters, weights.shape)
+        return Integers(stored, result.scales, whole, bias_scales, result.noise, result.full_noise)
 
     def _importance(self, layer: Layer) -> Array:
         """How much an error in each input channel adds to the variance of the outputs."""
@@ -118,7 +116,11 @@ class Calibration:
         for tensors in tensors_over(network, histograms, samples, report, "Choosing ranges"):
             for name, histogram in histograms.items():
                 histogram.add(tensors[name])
-        return ranges | {name: histogram.best_range() for name, histogram in histograms.items()}
+        for name, histogram in histograms.items():
+            room = 1 if self._observed.is_bounded(name) else 1 + _ROOM / max(len(samples), 12) ** 0.5
+            low, high = histogram.best_range()
+            ranges[name] = low * room, high * room
+        return ranges
 
     def _measured_drifts(self, samples: Samples, report: Report) -> dict[str, tuple[Array, Array]]:
         """For each layer, the mean and the mean square of what rounding to 8 bits does to each input channel."""

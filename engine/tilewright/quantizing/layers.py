@@ -20,7 +20,7 @@ class Level(IntEnum):
     """From the fastest to the most exact."""
 
     NARROW = 0
-    """int8, with weights from -64 to 64."""
+    """int8, with weights so small that sums of a few products fit 16 bits."""
     INT8 = 1
     INT16 = 2
     """Activations in 16 bits, and weights in 8."""

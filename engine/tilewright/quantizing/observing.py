@@ -52,6 +52,8 @@ class Channels:
         self.axis, self._correlating = axis, correlating
         self.low: Array = np.zeros(1)
         self.high: Array = np.zeros(1)
+        self.recurring: Array = np.zeros(1)
+        """The largest magnitude that two samples have reached."""
         self._count = self.rows = 0
         self._sum: Array = np.zeros(1)
         self._squares: Array = np.zeros(1)
@@ -66,6 +68,7 @@ class Channels:
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             self.add(np.nan_to_num(array, nan=0, posinf=0, neginf=0))
             return False
+        self.recurring = np.maximum(self.recurring, np.minimum(np.maximum(high, -low), np.maximum(self.high, -self.low)))
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         if self.axis is not None:
             self._count += x.shape[0] * x.shape[2]
@@ -108,8 +111,15 @@ class Observed:
 
     def extremes(self, name: str) -> tuple[float, float]:
         """They include zero."""
-        found = next(x for axis in (None, 1, -1) if (x := self.channels.get((name, axis))))
-        return float(found.low.min()), float(found.high.max())
+        return float(self._any(name).low.min()), float(self._any(name).high.max())
+
+    def is_bounded(self, name: str) -> bool:
+        """Whether several samples reach the same extreme, as they do with pixels or after a Clip."""
+        low, high = self.extremes(name)
+        return bool(self._any(name).recurring.max() >= 0.999 * max(high, -low))
+
+    def _any(self, name: str) -> Channels:
+        return next(x for axis in (None, 1, -1) if (x := self.channels.get((name, axis))))
 
 
 def observe(

@@ -26,7 +26,7 @@ class Style:
     everywhere: bool
     integer_ports: bool
     narrow_weights: bool
-    """Whether weights from -64 to 64 get a faster instruction."""
+    """Whether narrow weights get a faster instruction."""
 
     @staticmethod
     def of(target: Target) -> "Style":

@@ -35,10 +35,8 @@ def self_contained(file: ModelFile) -> ModelProto:
     for sparse in model.graph.sparse_initializer:
         model.graph.initializer.append(numpy_helper.from_array(file.array(sparse), sparse.values.name))
     del model.graph.sparse_initializer[:]
-    taken: set[str] = set()
-    for number, node in enumerate(every_node(model.graph)):
-        node.name = f"{node_name(node)}#{number}" if node_name(node) in taken else node_name(node)
-        taken.add(node.name)
+    _name_apart(model)
+    for node in every_node(model.graph):
         if node.op_type != "DequantizeLinear" and any(part in node.op_type for part in _INTEGER_OPERATORS):
             raise UserError(
                 f"it is already quantised (node '{node.name}' is a {node.op_type}); "
@@ -76,7 +74,7 @@ def prepared(original: ModelProto) -> Network:
     del model.graph.input[:]
     model.graph.input.extend(inputs)
     model.ir_version = min(max(model.ir_version, 7), max(helper.find_min_ir_version_for(model.opset_import, True), 10))
-    network = Network.of(folded(model))
+    network = Network.of(_name_apart(folded(model)))
     header = ModelProto(metadata_props=model.metadata_props, doc_string=model.doc_string)
     header.ir_version, header.producer_name = model.ir_version, "tilewright"
     header.opset_import.extend(x for x in model.opset_import if x.domain != MICROSOFT)
@@ -129,6 +127,14 @@ def _with_halves(network: Network, halves: Mapping[str, int]) -> Network:
             outputs[name] = retyped(outputs[name], halves[name])
     constants = {inner.get(name, name): array for name, array in network.constants.items()}
     return Network(network.header, [*network.renamed(inner).nodes, *casts], constants, inputs, outputs)
+
+
+def _name_apart(model: ModelProto) -> ModelProto:
+    taken: set[str] = set()
+    for number, node in enumerate(every_node(model.graph)):
+        node.name = f"{node_name(node)}#{number}" if node_name(node) in taken else node_name(node)
+        taken.add(node.name)
+    return model
 
 
 def _opset(model: ModelProto) -> int:

@@ -12,7 +12,7 @@ from tilewright.errors import UserError
 from tilewright.importers.onnx.structure import every_node, subgraphs
 from tilewright.quantizing.accuracy import Accuracy, compared, default_budget
 from tilewright.quantizing.budget import Option, Stop, estimates, first_within, path_through
-from tilewright.quantizing.calibrating import FULL_LIMIT, NARROW_LIMIT, Calibration, spread_over
+from tilewright.quantizing.calibrating import Calibration, spread_over
 from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
 from tilewright.quantizing.network import Network
 from tilewright.quantizing.observing import Report, observe, tensors_over
@@ -31,7 +31,7 @@ _SMOOTHING_SAMPLES = 64
 _HELD_OUT, _HELD_OUT_WORK, _HELD_OUT_BYTES = (8, 256), 2e11, 64 << 20
 _PROBES, _PROBE_WORK, _PROBE_BYTES = (2, 32), 1e12, 128 << 20
 """The least and the most samples for a job, and the operations and memory that it may take beyond the least."""
-_FULL_WEIGHTS_TIME = 4 / 3
+_FULL_WEIGHTS_TIME = 1.5
 """Over that of narrow ones."""
 _LEAST_GAIN = 0.05
 """Of a layer's time. One that gains nothing itself still spares its neighbours wider tensors."""
@@ -83,8 +83,7 @@ class Quantizer:
         self._calibrating = len(calibrating)
 
         observed = observe(network, layers, (), spread_over(calibrating, _SMOOTHING_SAMPLES), report, fully=False)
-        limit = NARROW_LIMIT if self._style.narrow_weights else FULL_LIMIT
-        network, self._layers = smoothed(network, layers, observed, limit, adding_nodes=not self._style.everywhere)
+        network, self._layers = smoothed(network, layers, observed, adding_nodes=not self._style.everywhere)
         shapes = _float_shapes(network, samples, report)
         self._calibration = Calibration(network, self._layers, set(shapes), self._style, calibrating, report)
         self._errors = self._probed(shapes, calibrating, report)

@@ -26,7 +26,7 @@ _HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalA
 
 
 def smoothed(
-    network: Network, layers: Sequence[Layer], observed: Observed, weight_limit: int, *, adding_nodes: bool
+    network: Network, layers: Sequence[Layer], observed: Observed, *, adding_nodes: bool
 ) -> tuple[Network, list[Layer]]:
     names, constants, makers = Names(network), dict(network.constants), {x.output: x for x in layers if x.bias}
     nodes, result = {node.name: [node] for node in network.nodes}, {layer.name: layer for layer in layers}
@@ -37,7 +37,7 @@ def smoothed(
         others = [node for node in network.readers[name] if node.name not in {x.name for x in readers}]
         maker = None if others or name in network.outputs else _maker(network, makers, name, readers[0].channel_axis)
         filters = [layer.filters(constants[str(layer.weights)]) for layer in readers]
-        factors = _factors(observed.of(readers[0]), filters, weight_limit) if maker or adding_nodes else None
+        factors = _factors(observed.of(readers[0]), filters) if maker or adding_nodes else None
         if factors is None:
             continue
         for layer, own in zip(readers, filters, strict=True):
@@ -81,9 +81,12 @@ def _divide_outputs(layer: Layer, factors: Array, constants: dict[str, Array]) -
     constants[str(layer.bias)] = constants[str(layer.bias)] / factors
 
 
-def _factors(channels: Channels, filters: Sequence[Array], weight_limit: int) -> Array | None:
-    """Those that leave the least rounding noise in the readers' outputs. None if they would gain little."""
-    ranges, peaks = np.maximum(channels.high, -channels.low), [np.abs(own).max(3) for own in filters]
+def _factors(channels: Channels, filters: Sequence[Array]) -> Array | None:
+    """Those that leave the least rounding noise in the readers' outputs. None if they would gain little.
+
+    They are made without each channel's largest sample, so the tensor's range has room for what other data brings.
+    """
+    ranges, peaks = channels.recurring, [np.abs(own).max(3) for own in filters]
     largest = np.max([own.max(1).ravel() for own in peaks], axis=0).astype(np.float64)
     if len(ranges) < 2 or not (ranges.any() and largest.any()):
         return None
@@ -95,7 +98,7 @@ def _factors(channels: Channels, filters: Sequence[Array], weight_limit: int) ->
         step = ((channels.high / factors).max() - (channels.low / factors).min()) / 255
         total = sum(step**2 * float(power @ factors**2) for power in powers)
         for own, peak in zip(filters, peaks, strict=True):
-            steps = (peak * factors.reshape(len(own), 1, -1).astype(np.float32)).max(2) / weight_limit
+            steps = (peak * factors.reshape(len(own), 1, -1).astype(np.float32)).max(2) / 127
             variances = (channels.variance / factors**2).reshape(len(own), -1).sum(1)
             total += own.shape[3] * float((steps.astype(np.float64) ** 2).sum(1) @ variances)
         return float(total)
