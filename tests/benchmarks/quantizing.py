@@ -6,12 +6,13 @@ minilm    Xenova/all-MiniLM-L6-v2. Embeddings of other sentences have a cosine o
           it is 1.8 times as fast as the float library.
 mobile    MobileNetV3 and EfficientNet, which ONNX Runtime's quantiser harms, stay within their budgets on the others.
 
-The photographs are any 30 or more, such as those of scikit-image and of Debian's opencv-doc. MiniLM needs `tokenizers`.
+The photographs are any 30 or more, such as those of scikit-image and of Debian's opencv-doc.
 Errors are those of ONNX Runtime with its optimisations off, where its sums cannot saturate.
 """
 
 import argparse
 import json
+import re
 import statistics
 import subprocess
 import sys
@@ -46,13 +47,19 @@ def photographs(folder):
 
 
 def sentences():
-    from tokenizers import Tokenizer
+    """Those to quantise with, the others, and 128 tokens to race on."""
+    document = json.loads(Path(download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")).read_bytes())
+    numbers, lines = document["model"]["vocab"], Path(__file__).with_name("sentences.txt").read_text().splitlines()
 
-    tokenizer = Tokenizer.from_file(str(download("Xenova/all-MiniLM-L6-v2", "tokenizer.json")))
-    tokenizer.no_padding()
-    lines = Path(__file__).with_name("sentences.txt").read_text("utf-8").splitlines()
-    samples = [tokens(tokenizer.encode(line).ids) for line in lines]
-    return samples[:SENTENCES], samples[SENTENCES:], tokens(tokenizer.encode(" ".join(lines)).ids[:128])
+    def pieces(word, prefix=""):
+        end = next(end for end in range(len(word), 0, -1) if prefix + word[:end] in numbers)
+        return [numbers[prefix + word[:end]], *(pieces(word[end:], "##") if word[end:] else ())]
+
+    def encoded(text):
+        ids = [piece for word in re.findall(r"\w+|\S", text.lower()) for piece in pieces(word)]
+        return tokens([numbers["[CLS]"], *ids[:126], numbers["[SEP]"]])
+
+    return list(map(encoded, lines[:SENTENCES])), list(map(encoded, lines[SENTENCES:])), encoded(" ".join(lines))
 
 
 def tokens(ids):
@@ -159,9 +166,8 @@ def minilm(options):
     yield min(cosines) >= COSINE, f"a cosine of MiniLM's is under {COSINE}"
     if options.race:
         found, leads = raced({OURS: library(ours, long, options), "float": library(path, long, options)}, long, options)
-        print(
-            f"  cosine of the libraries there: {(cosine := embedding(found[OURS][0]) @ embedding(found['float'][0])):.4f}"
-        )
+        cosine = embedding(found[OURS][0]) @ embedding(found["float"][0])
+        print(f"  cosine of the libraries there: {cosine:.4f}")
         yield cosine >= COSINE, "MiniLM's library is wrong"
         if any(map(load_target(options.target).has, ("avx512vnni", "avxvnni"))):
             yield leads["float"] >= OVER_FLOAT, f"MiniLM is not {OVER_FLOAT} times as fast as in float"

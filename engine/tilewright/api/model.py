@@ -13,7 +13,7 @@ from tilewright.api.flags import shape_text
 from tilewright.api.history import History
 from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
-from tilewright.api.precision import added_error, warn_of_idle_precision
+from tilewright.api.precision import added_error, refuse_idle_precision, warn_of_idle_precision
 from tilewright.api.running import Runner
 from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
@@ -214,6 +214,7 @@ def open_models(
             faults.append(f"{places[number]}: {error}" if places else str(error))
     if faults:
         raise UserError("\n".join(dict.fromkeys(faults)))
+    refuse_idle_precision(graphs, machine.precision)
     recalling = not (tuning or (emulating and target_of(machine).system == "none"))
     context = session.context(machine, graphs[0].name, recalling=recalling, afresh=tuning)
     return [OpenModel(graph, context, machine, source) for graph, source in zip(graphs, sources, strict=True)]

@@ -15,6 +15,8 @@ from tilewright.graph import Graph, evaluate_graph
 from tilewright.graph.operators.packed import INT8, has_packed_product
 from tilewright.tensor import Array, DType
 
+HOW_TO_QUANTIZE = "make an int8 model with: tilewright quantize MODEL --samples SAMPLES --output OUT.onnx"
+
 _EVALUATED_FLOPS_PER_SECOND = 4e9
 _LINKING_SECONDS = 1.0
 _OVERFLOW = float(np.finfo(np.float32).max)
@@ -39,7 +41,14 @@ def precision_name(graph: Graph, precision: str) -> str:
 def warn_of_idle_precision(graph: Graph, precision: str) -> None:
     if precision == INT8 and not any(has_packed_product(node.dag) for node in graph.nodes):
         cause = f"precision int8 changes nothing in '{graph.name}', which has no weights that are quantised by block"
-        warnings.warn(f"{cause}; quantise the model first", stacklevel=2)
+        warnings.warn(f"{cause}; {HOW_TO_QUANTIZE}", stacklevel=2)
+
+
+def refuse_idle_precision(graphs: Sequence[Graph], precision: str | None) -> None:
+    """Whoever asks for int8 must not get floats alone."""
+    is_packed = (has_packed_product(node.dag) for graph in graphs for node in graph.nodes)
+    if precision == INT8 and not any(is_packed) and all(precision_name(x, "float32") == "float32" for x in graphs):
+        raise UserError(f"'{graphs[0].name}' is a float model, and int8 needs samples of its inputs; {HOW_TO_QUANTIZE}")
 
 
 def added_error(graph: Graph, contents: Contents, cc: str | None, inputs: Sequence[Array]) -> float | None:

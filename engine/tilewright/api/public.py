@@ -26,6 +26,7 @@ from tilewright.api.legend import explained, legend_of
 from tilewright.api.model import OpenModel, export_models, go_back
 from tilewright.api.options import Machine, Source
 from tilewright.api.overview import Overview, survey
+from tilewright.api.precision import refuse_idle_precision
 from tilewright.api.profile import Profile, profile
 from tilewright.api.running import Runner
 from tilewright.api.search import Search
@@ -93,6 +94,7 @@ class Model(AbstractContextManager["Model"]):
     """Made by `load` or `from_tensors`. It holds worker processes until it is closed or collected."""
 
     def __init__(self, graph: Graph, machine: Machine, db: Path | str | None, source: Source | None = None) -> None:
+        refuse_idle_precision([graph], machine.precision)
         self._session = Session(db)
         self._loaded: list[Runner | BoardRunner] = []
         self._close = weakref.finalize(self, _release, self._session, self._loaded)

@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tilewright.api.options import Machine
+from tilewright.api.precision import HOW_TO_QUANTIZE
 from tilewright.devices.catalogue import remote_cores
 from tilewright.devices.gpu.driver import NAMES
 from tilewright.devices.gpu.local import fitted_target
@@ -98,6 +99,8 @@ def target_of(machine: Machine) -> Target:
     target = machine.target if isinstance(machine.target, Target) else load(machine.target)
     precision = machine.precision or target.precision
     if precision not in (offered := precisions(target)):
+        if precision == INT8:
+            raise UserError(f"on target '{target.name}', int8 comes from the model's file; {HOW_TO_QUANTIZE}")
         raise UserError(f"target '{target.name}' has no instructions for {precision}; use {' or '.join(offered)}")
     return replace(target, precision=precision)
 

@@ -1,20 +1,25 @@
-"""How far a network's outputs lie from the float ones, over some samples."""
+"""How far a network's outputs lie from the float ones, and which tensors can be compared at all."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from tilewright.importers.onnx.structure import reads
+from tilewright.quantizing.network import Network
 from tilewright.tensor import Array
 
 Outputs = Mapping[str, Any]
 
 USUAL_BUDGET = 0.1
 _SHARE_OF_SPREAD, _LEAST_BUDGET = 0.5, 0.005
+_LEAST_SCATTER = 0.5
+"""Of a sample's squared error, over its mean. A few samples may be alike by chance."""
 _RUIN = 1e3
 """The error of an output that has lost its finite values."""
+_SELECTING = ("NonMaxSuppression", "TopK", "NonZero", "Compress", "Unique")
 
 
 @dataclass(frozen=True)
@@ -28,60 +33,53 @@ class Accuracy:
     top1: float | None
 
 
+def after_selection(network: Network) -> set[str]:
+    """The tensors whose order or length a near tie can change, so that they cannot be compared element by element."""
+    varying = network.downstream(network.inputs)
+    selecting = (node for node in network.nodes if node.op_type in _SELECTING and node.input[0] in varying)
+    rounded = network.downstream(x.output[0] for x in network.nodes if x.op_type in ("Conv", "Gemm", "MatMul"))
+    return network.downstream(name for x in selecting if not rounded.isdisjoint(x.input) for name in x.output)
+
+
+def judged_tensors(network: Network, floats: Collection[str]) -> list[str]:
+    """The outputs. For those after a selection, the floats that go into it and into all that follows."""
+    late = after_selection(network)
+    feeding = (name for node in network.nodes if not late.isdisjoint(node.output) for name in reads(node))
+    names = [*network.outputs, *(name for name in feeding if name in floats and name not in network.inputs)]
+    return [name for name in dict.fromkeys(names) if name not in late] or list(network.outputs)
+
+
 def compared(found: Iterable[Outputs], expected: Sequence[Outputs]) -> Accuracy:
-    names, scores = _judged(expected[0]), _scores(expected[0])
-    sums, agreeing = [], []
+    sums: dict[str, list[tuple[float, float, float, float]]] = {name: [] for name in _counting(expected[0])}
+    shares: dict[str, list[float]] = {}
     for own, exact in zip(found, expected, strict=True):
-        sums.append([output_sums(_flat(own[name]), _flat(exact[name])) for name in names])
-        if scores and (share := top1_share(own[scores], exact[scores])) is not None:
-            agreeing.append(share)
-    noise, signal, gaps, peaks = np.array(sums).transpose(2, 0, 1)
-    total, count = np.where(signal.any(0), signal.sum(0), 1), len(sums)
-    power = noise.sum(0) / total
-    doubt = np.sqrt(((noise - power * signal) ** 2).sum(0) * count / (count - 1)) / total if count > 1 else power / 2
-    largest = gaps.max(0) / np.where(peaks.any(0), peaks.max(0), 1)
-    top1 = float(np.mean(agreeing)) if agreeing else None
-    return Accuracy(math.sqrt(power.max()), math.sqrt((power + 2 * doubt).max()), float(largest.max()), top1)
+        for name in sums:
+            ours, theirs = _array(own[name]), _array(exact[name])
+            sums[name].append(output_sums(ours.ravel(), theirs.ravel()))
+            if (share := top1_share(ours, theirs)) is not None:
+                shares.setdefault(name, []).append(share)
+    error, bound, largest = np.max([_figures(*np.array(own).T) for own in sums.values()], axis=0).tolist()
+    return Accuracy(error, bound, largest, min((float(np.mean(own)) for own in shares.values()), default=None))
 
 
 def default_budget(expected: Sequence[Outputs]) -> float:
     """Outputs that differ little between samples, as a detector's scores do, would drown in the usual error."""
     budget = USUAL_BUDGET
-    for name in _judged(expected[0]):
-        arrays = [_flat(outputs[name]) for outputs in expected]
-        if len(arrays) > 1 and len({x.shape for x in arrays}) == 1 and arrays[0].dtype.kind == "f" and arrays[0].size:
-            values = np.nan_to_num(np.array(arrays, np.float64), posinf=0, neginf=0)
-            if spread := values.var(0, ddof=1).mean():
-                budget = min(budget, _SHARE_OF_SPREAD * math.sqrt(spread / (values**2).mean()))
+    for name in _counting(expected[0]):
+        arrays = [_array(outputs[name]) for outputs in expected]
+        if len(arrays) > 1 and len({x.shape for x in arrays}) == 1 and arrays[0].dtype.kind == "f":
+            mean = sum(map(_finite, arrays)) / len(arrays)
+            if spread := sum(np.square(_finite(x) - mean).sum() for x in arrays) / (len(arrays) - 1):
+                budget = min(budget, _SHARE_OF_SPREAD * math.sqrt(spread / (spread + np.square(mean).sum())))
     return float(f"{max(budget, _LEAST_BUDGET):.2g}")
-
-
-def _flat(output: Any) -> Array:
-    """Of a tensor, a sequence of them, or a sequence of maps."""
-    if isinstance(output, np.ndarray):
-        return output.ravel()
-    parts = [np.array(list(x.values())) if isinstance(x, dict) else np.ravel(x) for x in output or ()]
-    return np.concatenate(parts) if parts else np.zeros(0)
-
-
-def _judged(outputs: Outputs) -> list[str]:
-    """Where there are floats, only they count: an index that changes at a tie has no size."""
-    return [name for name, output in outputs.items() if _flat(output).dtype.kind == "f"] or list(outputs)
-
-
-def _scores(outputs: Outputs) -> str | None:
-    """The first output that is one row of scores for each item of the batch."""
-    for name, x in outputs.items():
-        if isinstance(x, np.ndarray) and x.dtype.kind == "f" and x.ndim and math.prod(x.shape[2:]) == 1:
-            return name if x.shape[min(1, x.ndim - 1)] > 1 else None
-    return None
 
 
 def top1_share(found: Array, exact: Array) -> float | None:
     """Of the rows of scores, those whose largest has the same place. None for any other output."""
-    if not (_scores({"output": exact}) and np.shape(found) == exact.shape and exact.size):
+    rows = np.atleast_2d(exact)
+    if exact.dtype.kind != "f" or found.shape != exact.shape or not 1 < rows.shape[1] == rows.size / (len(rows) or 1):
         return None
-    return float(np.mean(np.atleast_2d(found).argmax(1) == np.atleast_2d(exact).argmax(1)))
+    return float(np.mean(np.atleast_2d(found).argmax(1) == rows.argmax(1)))
 
 
 def output_sums(found: Array, exact: Array) -> tuple[float, float, float, float]:
@@ -100,3 +98,29 @@ def output_sums(found: Array, exact: Array) -> tuple[float, float, float, float]
     if not np.isfinite(gaps).all():
         return _RUIN**2 * (signal or 1), signal, _RUIN * (peak or 1), peak
     return float(gaps @ gaps), signal, float(gaps.max(initial=0)), peak
+
+
+def _figures(noise: Array, signal: Array, gaps: Array, peaks: Array) -> tuple[float, float, float]:
+    """The error, its bound and the largest difference, from each sample's `output_sums`."""
+    count, total = len(noise), signal.sum() or 1
+    power = noise.sum() / total
+    scatter = math.sqrt(np.square(noise - power * signal).sum() * count / max(count - 1, 1)) / total
+    doubt = max(scatter, power * _LEAST_SCATTER / math.sqrt(count))
+    return math.sqrt(power), math.sqrt(power + 2 * doubt), gaps.max() / (peaks.max() or 1)
+
+
+def _array(output: Any) -> Array:
+    """Of a tensor, a sequence of them, or a sequence of maps."""
+    if not isinstance(output, np.ndarray):
+        parts = [np.array(list(x.values())) if isinstance(x, dict) else np.ravel(x) for x in output or ()]
+        output = np.concatenate(parts) if parts else np.zeros(0)
+    return np.asarray(output)
+
+
+def _counting(outputs: Outputs) -> list[str]:
+    """Where there are floats, only they count: an index that changes at a tie has no size."""
+    return [name for name, output in outputs.items() if _array(output).dtype.kind == "f"] or list(outputs)
+
+
+def _finite(array: Array) -> Array:
+    return np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)

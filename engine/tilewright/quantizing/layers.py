@@ -54,6 +54,8 @@ class Layer:
     groups: int = 1
     overlap: float = 1.0
     """The share of its taps that meet at one output."""
+    is_shared: bool = False
+    """Other layers have the same weights, which must stay the same to be stored once."""
 
     @property
     def is_table(self) -> bool:
@@ -127,7 +129,8 @@ def _weighted(
     own, own_bias = names(f"{node.input[1]}_weights"), names(f"{node.name}_bias")
     constants[own], constants[own_bias] = weights if alpha == 1 else weights * np.float32(alpha), bias
     overlap = 1 / prod(attribute(node, "strides", [1])) if op_type == "ConvTranspose" else 1.0
-    layer = Layer(node.name, op_type, (node.input[0],), output, own, own_bias, None, axis, groups, overlap)
+    is_shared = sum(reader.op_type in PRODUCTS for reader in network.readers[node.input[1]]) > 1
+    layer = Layer(node.name, op_type, (node.input[0],), output, own, own_bias, None, axis, groups, overlap, is_shared)
     inputs = [node.input[0], own, own_bias]
     if not is_matrix:
         return layer, [rewired(node, inputs)]

@@ -68,7 +68,9 @@ class Channels:
         if not (np.isfinite(low).all() and np.isfinite(high).all()):
             self.add(np.nan_to_num(array, nan=0, posinf=0, neginf=0))
             return False
-        self.recurring = np.maximum(self.recurring, np.minimum(np.maximum(high, -low), np.maximum(self.high, -self.low)))
+        self.recurring = np.maximum(
+            self.recurring, np.minimum(np.maximum(high, -low), np.maximum(self.high, -self.low))
+        )
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         if self.axis is not None:
             self._count += x.shape[0] * x.shape[2]
@@ -127,8 +129,8 @@ def observe(
 ) -> Observed:
     """The operands of layers by channel, and other tensors as wholes. `fully` adds the covariance of the channels."""
     channels: dict[tuple[str, int | None], Channels] = {}
-    for layer in sorted((layer for layer in layers if layer.bias), key=lambda layer: -layer.groups):
-        correlating = fully and layer.groups == 1
+    for layer in sorted((layer for layer in layers if layer.bias), key=lambda layer: (layer.is_shared, -layer.groups)):
+        correlating = fully and layer.groups == 1 and not layer.is_shared
         channels[layer.operands[0], layer.channel_axis] = Channels(layer.channel_axis, correlating=correlating)
     operands = {name for name, _ in channels}
     channels |= {(name, None): Channels(None) for name in others if name not in operands}

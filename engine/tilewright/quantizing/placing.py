@@ -15,6 +15,8 @@ from tilewright.variants.dots import multiplies_only_words, saturates_bytes
 _KEEPING = ("MaxPool", "GlobalMaxPool", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Identity")
 """Rounding their input or their output gives the same."""
 _SELECTING = ("Slice", "Split", "Gather", "Expand", "Tile", "Pad", "DepthToSpace", "SpaceToDepth", "ReduceMax")
+_CLAMPS = ("Relu", "Clip")
+_POINTWISE = (*_CLAMPS, "Add", "Sub", "Mul", "Div", "Pow", "Neg", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Softplus")
 
 
 @dataclass(frozen=True)
@@ -41,9 +43,7 @@ class Placing:
         self._network, self._style, self._floats = network, style, floats
         self._layers, self._readers = {layer.name: layer for layer in layers}, by_operand(layers)
         self._shortcuts = {} if style.everywhere else self._found_shortcuts()
-        inner = {network.producers[x.output].input[0] for x in layers if x.adder} | set(
-            filter(self._is_clamped, floats)
-        )
+        inner = {network.producers[x.output].input[0] for x in layers if x.adder} | self._inside_activations()
         every = floats - inner if style.everywhere else {*self._readers, *self._shortcuts} & floats
         self.tensors = [name for name in (*network.inputs, *network.producers) if name in every]
         """Those that may need a grid."""
@@ -64,9 +64,24 @@ class Placing:
             needs[name] = min(needs.get(name, 8), 16)
         return {name: bits for name in self.tensors if (bits := needs.get(name, 32)) < 32}
 
-    def _is_clamped(self, name: str) -> bool:
-        reader = self._network.sole_reader(name)
-        return bool(reader and reader.op_type in ("Relu", "Clip") and name not in self._network.inputs)
+    def _inside_activations(self) -> set[str]:
+        """What a Relu or a Clip alone reads, and the steps of a function of one tensor, such as x * sigmoid(x)."""
+        network, origins, found = self._network, dict[str, str](), set()
+        for node in network.nodes:
+            sources = {origins.get(name, name) for name in node.input if name and name not in network.constants}
+            is_uniform = all(network.constants[name].size == 1 for name in node.input if name in network.constants)
+            if node.op_type in _POINTWISE and len(sources) == 1 and is_uniform:
+                origins[node.output[0]] = sources.pop()
+        for name in self._floats - {*network.inputs, *network.outputs}:
+            readers, maker = network.readers[name], network.producers[name]
+            is_clamped = len(readers) == 1 and readers[0].op_type in _CLAMPS
+            is_step = name in origins and all(origins.get(node.output[0]) == origins[name] for node in readers)
+            is_first_clamp = (
+                maker.op_type in _CLAMPS and maker.input[0] not in origins and network.sole_reader(maker.input[0])
+            )
+            if is_clamped or (is_step and not is_first_clamp):
+                found.add(name)
+        return found
 
     def _found_shortcuts(self) -> dict[str, Layer]:
         """Where two convolutions are added, only the later can do it in its own kernel. These are the earlier."""

@@ -1,5 +1,6 @@
 """From an ONNX file as people have it to a float32 network of a recent opset, and back to a file."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -90,7 +91,7 @@ def half_ports(model: ModelProto) -> dict[str, int]:
 
 def finished(network: Network, halves: Mapping[str, int]) -> ModelProto:
     """A standard file, whose float inputs and outputs have the types that they came with."""
-    model = _with_halves(network, halves).proto()
+    model = _stored_once(_with_halves(network, halves)).proto()
     wide = {x.name for x in model.graph.node if x.domain == MICROSOFT and x.op_type.lower().endswith("quantizelinear")}
     if wide and _opset(model) < _WIDE_OPSET:
         with suppress(UserError):
@@ -110,6 +111,17 @@ def retyped(port: ValueInfoProto, number: int) -> ValueInfoProto:
     copy: ValueInfoProto = copied(port)
     copy.type.tensor_type.elem_type = number
     return copy
+
+
+def _stored_once(network: Network) -> Network:
+    """Equal matrices become one."""
+    first: dict[object, str] = {}
+    twins = {
+        name: first.setdefault((x.dtype, x.shape, hashlib.sha256(np.ascontiguousarray(x)).digest()), name)
+        for name, x in network.constants.items()
+        if x.ndim > 1 and x.dtype.kind in "fi" and x.size and network.readers[name] and name not in network.outputs
+    }
+    return network.renamed(twins)
 
 
 def _with_halves(network: Network, halves: Mapping[str, int]) -> Network:

@@ -10,7 +10,7 @@ from onnx import ModelProto
 
 from tilewright.errors import UserError
 from tilewright.importers.onnx.structure import every_node, subgraphs
-from tilewright.quantizing.accuracy import Accuracy, compared, default_budget
+from tilewright.quantizing.accuracy import Accuracy, after_selection, compared, default_budget, judged_tensors
 from tilewright.quantizing.budget import Option, Stop, estimates, first_within, path_through
 from tilewright.quantizing.calibrating import Calibration, spread_over
 from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
@@ -28,8 +28,8 @@ from tilewright.tensor import Shape
 
 LEAST_SAMPLES, ENOUGH_SAMPLES = 4, 16
 _SMOOTHING_SAMPLES = 64
-_HELD_OUT, _HELD_OUT_WORK, _HELD_OUT_BYTES = (8, 256), 2e11, 64 << 20
-_PROBES, _PROBE_WORK, _PROBE_BYTES = (2, 32), 1e12, 128 << 20
+_HELD_OUT, _HELD_OUT_WORK, _HELD_OUT_BYTES = (8, 256), 2e11, 16 << 20
+_PROBES, _PROBE_WORK, _PROBE_BYTES = (2, 32), 1e12, 64 << 20
 """The least and the most samples for a job, and the operations and memory that it may take beyond the least."""
 _FULL_WEIGHTS_TIME = 1.5
 """Over that of narrow ones."""
@@ -73,13 +73,18 @@ class Quantizer:
         self._halves, self._bytes, self._float = half_ports(model), model.ByteSize(), timer(model, report)
         report("Folding constants", 0, 0)
         plain = prepared(model)
-        network, layers = with_layers(plain, _float_shapes(plain, samples, report))
-        self._left_out = _left_in_float(network)
+        shapes, late = _float_shapes(plain, samples, report), after_selection(plain)
+        network, layers = with_layers(plain, {name: shape for name, shape in shapes.items() if name not in late})
+        self._judged, self._left_out = judged_tensors(plain, shapes), _left_in_float(network)
+        if late & set(plain.outputs):
+            self._left_out.append(
+                "the error is that of the scores before they are selected, and later layers stay in float"
+            )
         if not layers:
             where = "".join(f" ({remark})" for remark in self._left_out)
             raise UserError(f"it has no float32 convolution or matrix product to quantise{where}; use it as it is")
         calibrating, self._held_out = self._split(plain, samples, report)
-        self._expected = list(tensors_over(plain, plain.outputs, self._held_out, report, "Running the float model"))
+        self._expected = list(tensors_over(plain, self._judged, self._held_out, report, "Running the float model"))
         self._calibrating = len(calibrating)
 
         observed = observe(network, layers, (), spread_over(calibrating, _SMOOTHING_SAMPLES), report, fully=False)
@@ -136,7 +141,7 @@ class Quantizer:
 
     def _split(self, network: Network, samples: Samples, report: Report) -> tuple[Samples, Samples]:
         """Those that calibrate, and those that judge."""
-        outputs = next(tensors_over(network, network.outputs, samples, report, "Running the float model"))
+        outputs = next(tensors_over(network, self._judged, samples, report, "Running the float model"))
         size = sum(getattr(output, "nbytes", 0) for output in outputs.values())
         count = min(
             len(samples) // 4, _affordable(_HELD_OUT, _HELD_OUT_WORK / self._work, _HELD_OUT_BYTES / (size or 1))
@@ -154,17 +159,17 @@ class Quantizer:
         kept = {x for layer in self._layers for x in layer.operands} | {
             x for x in shapes if len(network.readers[x]) > 1
         }
-        names = list(dict.fromkeys([*network.inputs, *network.outputs, *(x for x in shapes if x in kept)]))
+        names = list(dict.fromkeys([*network.inputs, *self._judged, *(x for x in shapes if x in kept)]))
         size = sum(4 * math.prod(shapes.get(name, ())) for name in names)
         count = _affordable(_PROBES, _PROBE_WORK / (self._work * len(self._layers)), _PROBE_BYTES / size)
         probes = list(tensors_over(network, names, spread_over(samples, count), report, "Running the float model"))
-        expected = [{name: probe[name] for name in network.outputs} for probe in probes]
+        expected = [{name: probe[name] for name in self._judged} for probe in probes]
         for number, layer in enumerate(self._layers):
             report("Probing layers", number, len(self._layers))
             levels = {x.name: Level.FLOAT for x in self._layers} | {layer.name: self._first_level(layer)}
             written = Written(self._calibration, levels, whole=False)
-            changed = written.rounded_tensors | set(network.outputs)
-            run = Runner(written.network.part(network.outputs, {x: probes[0][x] for x in names if x not in changed}))
+            changed = written.rounded_tensors | set(self._judged)
+            run = Runner(written.network.part(self._judged, {x: probes[0][x] for x in names if x not in changed}))
             errors[layer.name] = compared(map(run, probes), expected).error
         return errors
 
@@ -208,7 +213,7 @@ class Quantizer:
     def _accuracy(self, levels: Mapping[str, Level], report: Report) -> Accuracy:
         if (key := tuple(levels.values())) not in self._accuracies:
             network = Written(self._calibration, levels).network
-            found = tensors_over(network, network.outputs, self._held_out, report, "Measuring the error")
+            found = tensors_over(network, self._judged, self._held_out, report, "Measuring the error")
             self._accuracies[key] = compared(found, self._expected)
         return self._accuracies[key]
 

@@ -18,7 +18,7 @@ from tilewright.tensor import Array
 
 _LEAST_GAIN = 1.5
 """In the power of the noise. Less is not worth the risk that other data fills other channels."""
-_LEAST_SHARE = 0.25
+_LEAST_SHARE = 0.05
 """Of the median channel's range. One that the samples hardly woke may be far larger on other data."""
 _STRENGTHS = ((0.25, 0.0), (0.5, 0.0), (0.75, 0.0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25))
 """The powers of a channel's range and of its largest weight."""
@@ -28,11 +28,15 @@ _HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalA
 def smoothed(
     network: Network, layers: Sequence[Layer], observed: Observed, *, adding_nodes: bool
 ) -> tuple[Network, list[Layer]]:
-    names, constants, makers = Names(network), dict(network.constants), {x.output: x for x in layers if x.bias}
+    names, constants, makers = (
+        Names(network),
+        dict(network.constants),
+        {x.output: x for x in layers if x.bias and not x.is_shared},
+    )
     nodes, result = {node.name: [node] for node in network.nodes}, {layer.name: layer for layer in layers}
     first: list[NodeProto] = []
     for name, readers in by_operand(layers).items():
-        if not all(x.bias and x.channel_axis == readers[0].channel_axis for x in readers):
+        if not all(x.bias and not x.is_shared and x.channel_axis == readers[0].channel_axis for x in readers):
             continue
         others = [node for node in network.readers[name] if node.name not in {x.name for x in readers}]
         maker = None if others or name in network.outputs else _maker(network, makers, name, readers[0].channel_axis)

@@ -79,7 +79,7 @@ def _triangle(seen: Channels) -> Array | None:
 def _with_feedback(columns: Array, factor: Array, limit: int, size: int) -> tuple[Array, Array]:
     """Rounds one input's weights at a time, so as to cancel the errors of the inputs that move with it.
 
-    This is GPTQ's rounding. With a `size`, groups of it stay light. Also gives the variance that is left, for each column.
+    This is GPTQ's rounding. With a `size`, groups of it stay light. Also gives each column's variance.
     """
     pivots = np.diag(factor)
     feedback = np.ascontiguousarray((factor / pivots).T)

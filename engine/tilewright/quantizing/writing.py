@@ -79,6 +79,7 @@ class Written:
         sources |= {name: self._biases[name] for name in node.input if name in self._biases}
         if self._calibration.style.everywhere and widths and not is_layer and node.op_type in _WITH_INTEGER_CONSTANTS:
             constants = [x for x in node.input if x in self._constants and np.isfinite(self._constants[x]).all()]
+            constants = [x for x in constants if self._constants[x].size > 1 or node.op_type == "Concat"]
             sources |= {name: self._copy(name, max(widths))[1] for name in constants}
         self._nodes.append(renamed(node, sources) if sources else node)
 

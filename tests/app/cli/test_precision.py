@@ -84,5 +84,6 @@ def test_int8_rounds_the_rows_of_packed_weights_and_reports_the_error(tilewright
     assert result["added_error"] == pytest.approx(np.abs(rounded - exact).max() / np.abs(exact).max(), rel=0.01)
 
 
-def test_int8_says_when_it_has_nothing_to_round(tilewright, dense):
-    assert "precision int8 changes nothing in 'dense'" in tilewright("inspect", dense, "--precision", "int8").stderr
+@pytest.mark.parametrize("target", ["host", "cortex-m4"])
+def test_int8_on_a_float_model_points_to_the_quantiser(tilewright, dense, target):
+    assert "tilewright quantize" in tilewright.refusal("inspect", dense, "--precision", "int8", "--target", target)
