@@ -117,7 +117,7 @@ def _stored_once(network: Network) -> Network:
     """Equal matrices become one."""
     first: dict[object, str] = {}
     twins = {
-        name: first.setdefault((x.dtype, x.shape, hashlib.sha256(np.ascontiguousarray(x)).digest()), name)
+        name: first.setdefault((x.dtype, x.shape, hashlib.sha256(x.tobytes()).digest()), name)
         for name, x in network.constants.items()
         if x.ndim > 1 and x.dtype.kind in "fi" and x.size and network.readers[name] and name not in network.outputs
     }
