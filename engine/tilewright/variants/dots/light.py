@@ -20,7 +20,8 @@ from tilewright.variants.dots.retyping import TOP_BIT, without_offsets
 SIZES = (4, 2)
 HEAVIEST = 128
 LARGEST = 126
-"""Weights that fill their type are seldom light, and only by luck, which should not decide what their workload is."""
+_FILLING = (63, 64, 127, 128)
+"""Weights that fill seven or eight bits are light only by luck, which should not decide what their workload is."""
 
 
 def heft(weights: Array, axis: int, size: int) -> Array:
@@ -34,7 +35,7 @@ def heft(weights: Array, axis: int, size: int) -> Array:
 def stated_light(product: Contraction, data: Array, sizes: Sequence[int]) -> Tensor | None:
     """The product's weights, which are an input with this data, in the largest groups that are light."""
     source, axis = product.weights.tensor, _channels(product)
-    if axis is None or data.min() < -LARGEST or data.max() > LARGEST:
+    if axis is None or max(-int(data.min()), int(data.max())) in _FILLING:
         return None
     d, data = product.weights.indices.index(axis), data.reshape(source.shape)
     light = (size for size in sizes if axis.extent % (2 * size) == 0 and heft(data, d, size).max() <= HEAVIEST)

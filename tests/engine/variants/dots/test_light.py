@@ -56,6 +56,7 @@ def test_the_heaviest_light_weights_are_exact_on_the_largest_data(layer, size, i
         ({0: 100, 1: 29}, set()),
         ({0: -65, 1: -64}, set()),
         ({0: 127}, set()),
+        ({0: 64}, set()),
     ],
 )
 def test_a_model_is_offered_only_the_groups_that_cannot_overflow(given, offered):

@@ -43,7 +43,7 @@ def test_the_first_schedule_multiplies_bytes_and_is_exact(layer, cpu):
 
 @pytest.mark.parametrize(("low", "high", "offered"), [(-64, 64, True), (-65, 64, False), (-64, 65, False)])
 def test_a_model_is_offered_it_only_if_no_weight_could_saturate(low, high, offered):
-    weights = np.full((64, 32), 40, np.int8)
+    weights = np.zeros((64, 32), np.int8)
     weights[5, 7], weights[63, 31] = low, high
     (kernel,) = partition(one_node("MatMulInteger", np.zeros((32, 64), np.uint8), Constant(weights)).graph()).kernels
     assert ("dot u8s7" in variant_names(kernel.workload, CPUS["avx2"])) is offered
