@@ -54,6 +54,8 @@ def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
     for model in manifest["models"]:
         say(f"  {model['name']}_run" + _ranges(model))
         show_error(manifest["target"]["precision"], model.get("added_error"))
+        for floats in model.get("soft_floats", ()):
+            note(floats["text"])
 
 
 def _ranges(model: Mapping[str, Any]) -> str:

@@ -10,6 +10,7 @@ from tilewright.api.figures import KernelFigures, ModelFigures
 from tilewright.api.layers import COPIES, kind_of
 from tilewright.api.model import OpenModel
 from tilewright.api.session import precisions
+from tilewright.graph.integers import float_causes, floats_text
 from tilewright.measure.subjects import moving_bytes
 from tilewright.planning.plan import Plan
 from tilewright.schedule.steps import Annotate
@@ -207,8 +208,9 @@ def _precision(facts: _Facts) -> Iterator[Finding]:
         for name in precisions(target, facts.model.graph)[1:]:
             text = "Products of floats could take half as long, and be less exact. Choosing it reports the added error."
             yield Finding("precision", f"This target has {name} arithmetic", text, spent / 2, "precision", name)
-    if target.backend.in_order and not target.has_fpu and not target.source:
+    if target.has_soft_floats:
         text = "This core has no floating-point unit, so each operation is a call. An int8 model needs none."
+        text += "".join(f" {floats_text(*item)}" for item in float_causes(facts.model.graph).items())
         yield Finding("soft_floats", "Floats are computed in software", text, spent)
 
 

@@ -21,6 +21,7 @@ from tilewright.build.contents import Contents
 from tilewright.build.package import load_library
 from tilewright.errors import UserError
 from tilewright.graph import Graph, Node, evaluate_values
+from tilewright.graph.integers import ROUNDED
 from tilewright.graph.trial_sizes import Choice, named, sizes_across, sizes_text, usual_inputs
 from tilewright.targets import Target
 from tilewright.tensor import Array, DType, Expr, Tensor, at_sizes, operations, size_at
@@ -291,9 +292,11 @@ def _written(contents: Contents, cc: str | None, inputs: Sequence[Array]) -> dic
 
 def usual_tolerance(graph: Graph, target: Target) -> float:
     dtypes = {value.dtype for value in graph.values.values() if value.data is None}
-    if not any(dtype.is_float for dtype in dtypes) and all(n.op_type not in _ROUNDED_OTHERWISE for n in graph.nodes):
+    is_fixed = any(ROUNDED in node.attributes for node in graph.nodes)
+    rounds_otherwise = is_fixed or any(node.op_type in _ROUNDED_OTHERWISE for node in graph.nodes)
+    if not any(dtype.is_float for dtype in dtypes) and not rounds_otherwise:
         return 0.0
-    if any(tensor.dtype.is_integer and tensor.dtype.bytes <= 2 for tensor in _rounded(graph)):
+    if is_fixed or any(tensor.dtype.is_integer and tensor.dtype.bytes <= 2 for tensor in _rounded(graph)):
         return QUANTISED_TOLERANCE
     if DType.BFLOAT16 in dtypes or target.precision != "float32":
         return 0.05

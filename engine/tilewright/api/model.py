@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tilewright.api.comparison import Comparison, compare, compare_over_range, random_inputs
+from tilewright.api.comparison import Comparison, compare, compare_outputs, compare_over_range, random_inputs
 from tilewright.api.figures import ModelFigures, figures_of
 from tilewright.api.flags import shape_text
 from tilewright.api.history import History
@@ -56,6 +57,7 @@ __all__ = [
 
 class OpenModel:
     def __init__(self, graph: Graph, context: Context, machine: Machine, source: Source | None = None) -> None:
+        graph = context.adapted(graph)
         self.graph, self.context, self.machine, self.source = graph, context, machine, source
         self.planner, self.target, self.key = Planner(context, graph), context.target, context.key
         self.history = History(self.planner, machine)
@@ -107,6 +109,11 @@ class OpenModel:
     ) -> Callable[[], Comparison]:
         """A call that another process can make, which compares the model with the runtime that reads its file."""
         assert self.source is not None
+        if self.runs_on_a_board:
+            arrays = random_inputs(self.graph) if inputs is None else inputs
+            with closing(self.runner(report)) as runner:
+                results = runner.run(arrays)
+            return partial(compare_outputs, self.source, self.graph, self.target, arrays, results, tolerance)
         self._require_runnable()
         parts = self.source, self.graph, self._contents(report), self.machine.cc
         if inputs is None:
@@ -132,7 +139,7 @@ class OpenModel:
         if target.gpu:
             find_device(None, target)
         elif reason := obstacle(target):
-            way_out = "export it, use --target host, or give run or bench a --device that runs it"
+            way_out = "export it, use --target host, or give run, check or bench a --device that runs it"
             raise UserError(f"target '{target.name}' cannot run here: {reason}; {way_out}")
 
     def pin(self, workload: Workload, schedule: Schedule | None, *, seed: bool = False) -> None:

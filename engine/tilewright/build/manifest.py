@@ -8,6 +8,7 @@ from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_features
 from tilewright.codegen.link import Toolset
 from tilewright.graph import Graph
+from tilewright.graph.integers import float_causes, floats_text
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Program
@@ -49,7 +50,10 @@ def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
         **({"gpu": target.gpu.api} if target.gpu else {}),
         "cpu_features": needed_features(target),
         "max_threads": layout.threads,
-        "models": [_model(program, layout) for program in layout.programs],
+        "models": [
+            _model(program, layout) | _soft_floats(kernels.graph, target)
+            for program, kernels in zip(layout.programs, contents.graphs, strict=True)
+        ],
         "pools": [_pool(usage) | {"member": member} for usage, member in zip(supplied, pool_members, strict=True)],
         "owned_pools": [_owned_pool(usage, layout.plan) for usage in layout.plan.pools if usage.pool.is_owned],
     }
@@ -92,6 +96,13 @@ def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
         **({"random": True} if layout.seed_of(program) else {}),
         "steps": [step.name for step in program.steps],
     }
+
+
+def _soft_floats(graph: Graph, target: Target) -> dict[str, Any]:
+    if not target.has_soft_floats:
+        return {}
+    causes = float_causes(graph).items()
+    return {"soft_floats": [{"cause": x, "nodes": nodes, "text": floats_text(x, nodes)} for x, nodes in causes]}
 
 
 def _sizes(graph: Graph) -> dict[str, Any]:

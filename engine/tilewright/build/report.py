@@ -88,7 +88,15 @@ def report_text(
         peak = plan.steps[usage.peak_step].name if pool.kind == "workspace" and usage.bytes else ""
         sizes = ("none" if size is None else f"{size:,}" for size in (usage.bytes, usage.lower_bound, pool.limit))
         lines.append(_row(pool.name, pool.kind, "the library" if pool.is_owned else "the caller", *sizes, peak))
-    return "\n".join([*lines, *_check_lines(checks)]) + "\n"
+    return "\n".join([*lines, *_float_lines(manifest), *_check_lines(checks)]) + "\n"
+
+
+def _float_lines(manifest: Manifest) -> list[str]:
+    if not (models := [model for model in manifest["models"] if "soft_floats" in model]):
+        return []
+    rows = [_row(x["name"], own["cause"], ", ".join(own["nodes"])) for x in models for own in x["soft_floats"]]
+    table = ["These nodes call floating-point routines.", "", "| Model | Cause | Nodes |", "|---|---|---|", *rows]
+    return ["", "## Floats", "", *(table if rows else ["No floating-point routine is called."])]
 
 
 def _size_lines(manifest: Manifest) -> list[str]:

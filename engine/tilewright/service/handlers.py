@@ -79,6 +79,8 @@ class Service:
         self._session.workers.warm()
         context = self._session.context(command.machine, graph.name)
         model = opened.model = OpenModel(graph, context, command.machine, source)
+        if model.graph is not graph:
+            job.emit(events.GraphLoaded, model.graph)
         model.follow(command.held)
         model.history.resume()
         job.emit(events.Returned, model.history.in_use())

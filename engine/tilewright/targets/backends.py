@@ -28,6 +28,8 @@ class Backend:
     """Arithmetic is on wide vectors that shuffle cheaply, so it pays to rearrange data for them."""
     in_order: bool = False
     """Instructions run one by one, from few registers, so each one counts."""
+    fixed_point: bool = False
+    """Floats are slow or absent, so what lies between quantised values is computed on integers."""
     has_caches: bool = True
     """What was just written is cheaper to read, so chains of kernels gain from being interleaved."""
     scarce_code: bool = False
@@ -52,6 +54,7 @@ SMALL_CORE = Backend(
     rule="tilewright.rules.small_cores:RULE",
     prices="tilewright.cost.small_core:prices",
     in_order=True,
+    fixed_point=True,
     has_caches=False,
     scarce_code=True,
     scarce_memory=True,

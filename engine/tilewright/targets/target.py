@@ -102,6 +102,11 @@ class Target:
         listed = (x == "+f" or x.startswith(("+vfp", "+fp-armv8", "+mve.fp")) for x in self.features)
         return self.triple.endswith("hf") or any(listed)
 
+    @property
+    def has_soft_floats(self) -> bool:
+        """Whether each operation on floats is a call."""
+        return self.backend.in_order and not self.has_fpu and not self.source
+
     def lanes(self, dtype_bytes: int) -> int:
         """Elements of this width in one vector register; 1 without vectors."""
         return max(1, self.vector_bits // (8 * dtype_bytes))

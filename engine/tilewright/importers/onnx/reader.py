@@ -5,6 +5,7 @@ A library takes only tensors, so a sequence `x` among a model's inputs becomes t
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import count
 
 import onnx
@@ -14,13 +15,14 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
 from tilewright.graph.found import with_bounds
 from tilewright.graph.lookups import with_lookups
+from tilewright.importers.onnx.ends import with_ends_described
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, Shapes, fixed_shapes, input_shapes
-from tilewright.tensor import DType, Size, bounds_of
+from tilewright.tensor import Array, DType, Size, Tensor, bounds_of
 
 Declarations = dict[str, DeclaredInput | str]
 """For each input, what the file says of it, or why it cannot be one."""
@@ -89,8 +91,14 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     if not results or len(results) < sum(map(len, groups.values())):
         raise UnsupportedModel("its outputs hold no tensor, or two of one name; cut the model at other tensors")
     finished = translator.branches.avoided_in(with_lookups(builder.finish(results)))
+    finished = with_ends_described(finished, graph.node, partial(_constant, translator, scope))
     places = dict(zip(results, finished.outputs, strict=True))
     return replace(finished, outputs=tuple(places[label] for name in names for label in groups[name]))
+
+
+def _constant(translator: Translator, scope: Scope, name: str) -> Array | None:
+    """The data of a constant that has been read."""
+    return translator.builder.data(held) if isinstance(held := scope.bindings.get(name), Tensor) else None
 
 
 def _own_inputs(file: ModelFile) -> Declarations:
