@@ -18,7 +18,8 @@ from tilewright.api.samples import GivenSamples, ImageSettings, Samples
 from tilewright.api.session import Session, target_of
 from tilewright.api.sources import declared_inputs, read_graph
 from tilewright.errors import UserError
-from tilewright.graph import SizeWishes
+from tilewright.graph import Graph, SizeWishes
+from tilewright.graph.integers import float_causes, floats_text
 from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.load import Format, files_beside, model_format
 from tilewright.importers.onnx.file import ModelFile, open_model
@@ -90,13 +91,15 @@ class Calibrated:
     ) -> None:
         require_runtime()
         self.source, target = source, target_of(replace(machine, precision="float32"))
-        model, numbers = _float_model(source)
+        model, numbers, self._remarks = _float_model(source)
         inputs = onnx_inputs(ModelFile(model))
         shapes = {name: shape for name, shape in source.shapes.items() if name in {item.name for item in inputs}}
         self.samples = Samples(samples, inputs, images, shapes if source.cut_inputs else source.shapes)
         context = session.context(replace(machine, precision="float32"), source.path.stem, recalling=True)
         wishes = SizeWishes(source.typical, {"": USUAL_BOUND, **source.max_sizes})
-        timer = partial(_timing, context, _shapes_to_time(inputs, shapes, self.samples), wishes)
+        reading = context, _shapes_to_time(inputs, shapes, self.samples), wishes
+        timer = partial(_timing, *reading)
+        self._graph = partial(_graph_of, *reading) if target.has_soft_floats else None
         with _naming(source.path, self.samples.name):
             self._quantizer = Quantizer(model, numbers, self.samples, target, timer, report)
 
@@ -106,7 +109,11 @@ class Calibrated:
         """`layers` pins some, by name, to "int8", "int16" or "float". None is the default budget."""
         with _naming(self.source.path, self.samples.name):
             result, model = self._quantizer.choose(max_error, layers, report)
-        return QuantizedModel(result, self.source, model)
+        # Layers that the budget leaves in float have a warning of their own.
+        is_whole = all(layer.precision != "float" for layer in result.layers)
+        causes = float_causes(self._graph(model)) if self._graph and is_whole else {}
+        remarks = (*result.warnings, *self._remarks, *(floats_text(*item) for item in causes.items()))
+        return QuantizedModel(replace(result, warnings=remarks), self.source, model)
 
 
 def quantize(
@@ -157,17 +164,21 @@ def require_new_file(output: Path, source: Source, samples: Path | None = None) 
             raise UserError(f"'{output}' is read to make the quantised model, and would be lost; name another file")
 
 
-def _float_model(source: Source) -> tuple[ModelProto, dict[str, int]]:
-    """The part that was asked for, and the number that each node has in its file."""
+def _float_model(source: Source) -> tuple[ModelProto, dict[str, int], list[str]]:
+    """The part that was asked for, the number that each node has in its file, and what the user must be told."""
     declared_inputs(source.path, source.signature)
+    if model_format(source.path) is Format.TFLITE:
+        from tilewright.quantizing.tflite import onnx_of_tflite  # Its bindings take a tenth of a second to load.
+
+        return onnx_of_tflite(source.path, source.shapes, source.cut_inputs, source.cut_outputs, source.signature)
     with _naming(source.path):
         if model_format(source.path) is not Format.ONNX:
-            raise UserError("only ONNX files can be quantised")
+            raise UserError("only ONNX and TFLite files can be quantised")
         model = self_contained(open_model(source.path))
     numbers = {node.name: number for number, node in enumerate(every_node(model.graph))}
     if source.cut_inputs or source.cut_outputs:
         cut(model, _cut_inputs(source) if source.cut_inputs else onnx_inputs(ModelFile(model)), source.cut_outputs)
-    return model, numbers
+    return model, numbers, []
 
 
 def _cut_inputs(source: Source) -> list[DeclaredInput]:
@@ -187,10 +198,14 @@ def _shapes_to_time(inputs: Sequence[DeclaredInput], given: Shapes, samples: Sam
         return sorted(map(some.shapes_of, range(len(some))), key=lambda shapes: list(shapes.values()))[len(some) // 2]
 
 
+def _graph_of(context: Context, shapes: Shapes, wishes: SizeWishes, model: ModelProto) -> Graph:
+    return context.adapted(read_in_agreement(partial(read_onnx, ModelFile(model), shapes, (), ()), wishes))
+
+
 def _timing(context: Context, shapes: Shapes, wishes: SizeWishes, model: ModelProto, report: Report) -> Timing:
     """Each kernel's time is its record on the device, or else the cost model's."""
     report("Timing the layers", 0, 0)
-    graph = read_in_agreement(partial(read_onnx, ModelFile(model), shapes, (), ()), wishes)
+    graph = _graph_of(context, shapes, wishes, model)
     plan = assemble(context, graph, partial(report, "Timing the layers"))
     names, costs = [node.name for node in every_node(model.graph)], costs_of(context, plan)
     nodes, times = {node.name: node for node in (*graph.nodes, *plan.kernels.graph.nodes)}, dict[str, float]()
