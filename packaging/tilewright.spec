@@ -19,7 +19,7 @@ analysis = Analysis(
         *collect_data_files("xgboost", includes=["VERSION"]),
         *copy_metadata("tilewright"),
     ],
-    excludes=["tkinter"],
+    excludes=["tkinter", "torch", "onnxscript", "onnx_ir", "sympy"],
 )
 program = EXE(PYZ(analysis.pure), analysis.scripts, name="tilewright", exclude_binaries=True)
 # Zig is copied as it is: its thousands of files are not Python's to analyse.

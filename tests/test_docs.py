@@ -23,6 +23,7 @@ import tilewright
 from tests import processes
 from tests.engine.build import tools
 from tests.processes import ROOT
+from tests.pytorch_files import convert_in_process
 from tests.readers_files import INPUT, write_one_node, write_readers_files
 from tilewright.api.session import precisions
 from tilewright.devices.cpu import obstacle
@@ -220,9 +221,11 @@ def reader(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run_in_order(page, reader):
+def test_the_examples_run_in_order(page, reader, monkeypatch):
     text = page.read_text("utf-8")
     assert 2 * len(list(blocks(text))) == len(re.findall(r"^ *```", text, re.MULTILINE))
+    if "import torch" in text:
+        convert_in_process(monkeypatch)
     if "--device qemu" in text:
         tools.run("qemu-system-arm", "--version")
     reader.follow(text)

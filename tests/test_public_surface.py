@@ -164,7 +164,10 @@ def test_the_public_python_names_are_those_listed():
 
 @pytest.mark.parametrize(("name", "parameters"), CALLS.items())
 def test_a_public_call_keeps_its_parameters(name, parameters):
-    assert list(inspect.signature(public(name)).parameters)[: len(parameters.split())] == parameters.split()
+    own = inspect.signature(public(name)).parameters
+    kept = [key for key in own if key in parameters.split()]
+    by_place = [key for key in kept if own[key].kind is not inspect.Parameter.KEYWORD_ONLY]
+    assert kept == parameters.split() and list(own)[: len(by_place)] == by_place
 
 
 def test_the_commands_and_flags_are_those_listed():

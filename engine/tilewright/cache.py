@@ -9,12 +9,14 @@ import hashlib
 import os
 import pickle
 import re
+import shutil
 import struct
 import sys
+import time
 import uuid
 import weakref
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -24,6 +26,7 @@ from numpy.typing import NDArray
 
 from tilewright.compiler_digest import compiler_digest
 from tilewright.limits import most_open_files
+from tilewright.temporary import lasting_folder, removed_afterwards, temporary_name
 
 FOLDER_VARIABLE = "TILEWRIGHT_CACHE"
 MOST_BYTES = 2 << 30
@@ -37,6 +40,8 @@ _LARGE_BYTES = 4 << 20
 """A larger entry is mapped and not read. That keeps a file open, so only a quarter of `ulimit -n` are at once."""
 _mapped: weakref.WeakSet[object] = weakref.WeakSet()
 _SEAL_BYTES = 44
+_IN_USE_SECONDS = 3600
+"""A folder that was used so lately stays, however large it is."""
 _OWN_FILE = re.compile(r"[0-9a-f]{64}(\.[0-9a-f]{32})?")
 
 Arguments = ParamSpec("Arguments")
@@ -133,6 +138,63 @@ def remember_bytes(key: str, data: memoryview) -> None:
     # Keys are as good as random, so this sweeps at a steady rate with no count for the processes to share.
     if int(key, 16) % (MOST_BYTES // _SWEEPS) < data.nbytes + _BLOCK_BYTES:
         _sweep(folder)
+
+
+def kept_folder(key: str, fill: Callable[[Path], None]) -> Path:
+    """An entry of files, which other programs can open. If the cache cannot be written, it lasts for this process."""
+    home = _folder().with_name("models")
+    if _is_sound(folder := home / key):
+        return folder
+    with contextlib.suppress(OSError):
+        home.mkdir(0o700, parents=True, exist_ok=True)
+        with _one_at_a_time(home), removed_afterwards(partial := home / temporary_name()):
+            if not _is_sound(folder):
+                partial.mkdir()
+                fill(partial)
+                (partial / "seal").write_bytes(_folder_seal(partial))
+                shutil.rmtree(folder, ignore_errors=True)
+                partial.rename(folder)
+                _sweep_folders(home)
+        return folder
+    fill(folder := lasting_folder())
+    return folder
+
+
+def _is_sound(folder: Path) -> bool:
+    try:
+        is_sound = (folder / "seal").read_bytes() == _folder_seal(folder)
+    except (OSError, ValueError):
+        return False
+    with contextlib.suppress(OSError):
+        os.utime(folder)
+    return is_sound
+
+
+def _folder_seal(folder: Path) -> bytes:
+    files = sorted(path for path in folder.iterdir() if path.name != "seal")
+    return b"".join(_seal(path.name.encode().hex(), np.memmap(path, np.uint8, "r").data) for path in files)
+
+
+@contextlib.contextmanager
+def _one_at_a_time(folder: Path) -> Iterator[None]:
+    """It only saves work, so it need not hold where there are no such locks."""
+    with contextlib.ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+
+
+def _sweep_folders(home: Path) -> None:
+    with contextlib.suppress(OSError):
+        room, folders = MOST_BYTES, [(x.stat().st_mtime, x) for x in home.iterdir() if _OWN_FILE.fullmatch(x.name)]
+        for used, folder in sorted(folders, reverse=True):
+            room -= sum(path.stat().st_size for path in folder.iterdir())
+            if room < 0 and time.time() - used > _IN_USE_SECONDS:
+                shutil.rmtree(folder, ignore_errors=True)
 
 
 def _folder() -> Path:

@@ -1,7 +1,8 @@
-"""Checks that transformers exported from PyTorch compile and agree with ONNX Runtime.
+"""Checks that trained models from PyTorch compile: as ONNX files against ONNX Runtime, and as programs against PyTorch.
 
-python tests/benchmarks/pytorch_exports.py export DIR   # needs torch, transformers and onnxscript
-python tests/benchmarks/pytorch_exports.py check DIR    # needs Tilewright and onnxruntime
+python -m tests.benchmarks.pytorch_exports export DIR              # needs torch, transformers and onnxscript
+python -m tests.benchmarks.pytorch_exports check DIR               # needs Tilewright and onnxruntime
+python -m tests.benchmarks.pytorch_exports programs DIR [NAME...]  # needs transformers and the extra torch
 """
 
 import argparse
@@ -10,6 +11,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+from tests.benchmarks.hub_models import classifier
 
 TOLERANCE = 1e-4
 
@@ -74,9 +77,58 @@ def check(folder):
     return 0 if errors and all(error <= TOLERANCE for error in errors) else 1
 
 
+def resnet50():
+    """The module, its dynamic shapes, and the inputs of some calls. It is exported on the first."""
+    import torch
+
+    return classifier("microsoft_resnet50"), None, [{"input": torch.randn(1, 3, 224, 224)}]
+
+
+def text_model(source, **fixed):
+    import torch
+    import transformers
+
+    def tokens(batch, length):
+        mask = torch.arange(length) <= torch.randint(length, (batch, 1))
+        return {"input_ids": torch.randint(20_000, (batch, length)), "attention_mask": mask.long()}
+
+    sizes = {0: torch.export.Dim("batch", max=4), 1: torch.export.Dim("tokens", max=128)}
+    calls = [tokens(*shape) for shape in ((2, 9), (1, 1), (4, 128), (3, 17))]
+    return transformers.AutoModel.from_pretrained(source, **fixed).eval(), dict.fromkeys(calls[0], sizes), calls
+
+
+PROGRAMS = {
+    "resnet50": resnet50,
+    "minilm": lambda: text_model("sentence-transformers/all-MiniLM-L6-v2"),
+    "distilgpt2": lambda: text_model("distilbert/distilgpt2", use_cache=False),
+}
+
+
+def programs(folder, *names):
+    import torch
+
+    import tilewright
+
+    torch.manual_seed(0)
+    folder.mkdir(parents=True, exist_ok=True)
+    errors = []
+    for name in names or PROGRAMS:
+        (module, sizes, calls), path, apart = PROGRAMS[name](), folder / f"{name}.pt2", []
+        torch.export.save(torch.export.export(module, (), calls[0], dynamic_shapes=sizes), path)
+        with tilewright.load(path, db=folder / "records.db") as model, torch.no_grad():
+            for inputs in calls:
+                actual, expected = model.run(**inputs), module(**inputs)
+                apart += [np.abs(actual[key] - x.numpy()).max() / x.abs().max().item() for key, x in expected.items()]
+        errors.append(np.max(apart))
+        print(f"{path.name}: differs from PyTorch by {errors[-1]:.1e} of the largest output in {len(calls)} calls")
+    return 0 if all(error <= TOLERANCE for error in errors) else 1
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("action", choices=["export", "check"])
+    parser.add_argument("action", choices=["export", "check", "programs"])
     parser.add_argument("folder", type=Path)
+    parser.add_argument("names", nargs="*")
     arguments = parser.parse_args()
-    sys.exit({"export": export, "check": check}[arguments.action](arguments.folder))
+    actions = {"export": export, "check": check, "programs": programs}
+    sys.exit(actions[arguments.action](arguments.folder, *arguments.names))

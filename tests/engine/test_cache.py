@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from tilewright import cache
-from tilewright.cache import cache_key, recall, recall_bytes, remember, remember_bytes
+from tilewright.cache import cache_key, kept_folder, recall, recall_bytes, remember, remember_bytes
 
 
 @pytest.fixture(autouse=True)
@@ -91,3 +91,35 @@ def test_the_size_is_bounded_and_what_is_in_use_stays(folder, monkeypatch):
         assert recall(used) == "kept"
         assert sum(path.stat().st_size for path in folder.iterdir()) <= cache.MOST_BYTES
     assert (folder / "notes.txt").exists() and recall(key) and not recall(cache_key("filler", 0))
+
+
+def filling(calls, size=8):
+    def fill(folder):
+        calls.append(folder)
+        (folder / "model").write_bytes(bytes(range(size)))
+
+    return fill
+
+
+def test_a_folder_is_filled_once_and_again_when_it_is_damaged():
+    calls, key = [], cache_key("model")
+    with ThreadPoolExecutor(4) as pool:
+        (kept,) = set(pool.map(lambda _: kept_folder(key, filling(calls)), range(4)))
+    assert len(calls) == 1
+    for damage in (b"", bytes(8)):
+        (kept / "model").write_bytes(damage)
+        assert (kept_folder(key, filling(calls)) / "model").read_bytes() == bytes(range(8))
+    assert len(calls) == 3
+
+
+def test_a_folder_over_the_limit_stays_only_while_it_is_in_use(monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 100)
+    old, recent = (kept_folder(cache_key(name), filling([], 200)) for name in ("old", "recent"))
+    os.utime(old, (0, 0))
+    new = kept_folder(cache_key("new"), filling([], 200))
+    assert [x.exists() for x in (old, recent, new)] == [False, True, True]
+
+
+def test_a_folder_is_made_elsewhere_if_the_cache_cannot_be_written(folder):
+    folder.with_name("models").write_text("in the way")
+    assert (kept_folder(cache_key("model"), filling([])) / "model").is_file()

@@ -77,7 +77,7 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
 @click.version_option(package_name="tilewright")
 def tilewright() -> None:
-    """Turns ONNX and TFLite models into small, fast libraries.
+    """Turns ONNX, TFLite and PyTorch models into small, fast libraries.
 
     Wherever a MODEL is wanted, example:cnn, example:mobile and example:transformer name the bundled ones.
     """

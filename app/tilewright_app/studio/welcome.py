@@ -55,7 +55,7 @@ class Welcome(QScrollArea):
         zone = QFrame()
         zone.setObjectName("drop")
         lines = (
-            label("Drop an ONNX or TFLite model here", scale=1.35),
+            label("Drop an ONNX, TFLite or PyTorch model here", scale=1.35),
             button("Open a model…", self.browse_asked.emit, "folder-open-outline", primary=True),
             label("Projects, records files and target profiles can be dropped too.", "muted"),
         )

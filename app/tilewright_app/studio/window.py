@@ -103,7 +103,7 @@ class Window(QMainWindow):
         self.warn(message, {"Copy the details": copy})
 
     def browse(self) -> None:
-        kinds = f"Models and projects (*.onnx *.tflite *{SUFFIX});;Records and profiles (*.json *.db *.toml)"
+        kinds = f"Models and projects (*.onnx *.tflite *.pt2 *{SUFFIX});;Records and profiles (*.json *.db *.toml)"
         ask_to_open(self, "Open", kinds, self.open_path)
 
     def open_example(self, name: str) -> None:

@@ -4,12 +4,12 @@ import math
 import warnings
 import weakref
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -31,7 +31,7 @@ from tilewright.api.profile import Profile, profile
 from tilewright.api.running import Runner
 from tilewright.api.search import Search
 from tilewright.api.session import Session
-from tilewright.api.sources import further_graphs, read_graph
+from tilewright.api.sources import file_of, further_graphs, read_graph
 from tilewright.devices.boards.library import BoardRunner
 from tilewright.errors import UserError
 from tilewright.graph import Graph
@@ -45,12 +45,17 @@ from tilewright.tensor import Array, Tensor, bounds_of
 from tilewright.tuning.events import Notice
 from tilewright.tuning.hand_edits import measure
 
+if TYPE_CHECKING:
+    import torch
+
 Described = dict[str, tuple[tuple[Any, ...], np.dtype[Any]]]
 
 
 def load(
-    path: Path | str,
+    path: "Path | str | torch.nn.Module | torch.export.ExportedProgram",
+    example_inputs: Any = None,
     *,
+    dynamic_shapes: Any = None,
     shapes: Mapping[str, Sequence[int | range]] | None = None,
     cut_inputs: Sequence[str] = (),
     cut_outputs: Sequence[str] = (),
@@ -63,15 +68,23 @@ def load(
     typical: Mapping[str, Sequence[int]] | None = None,
     max_size: int | Mapping[str, int] | None = None,
 ) -> "Model":
-    """An ONNX or TFLite model. The options are those of the command line. A `range` in `shapes` is a range of sizes."""
+    """An ONNX, TFLite or .pt2 file, a PyTorch module with example inputs, or an ExportedProgram.
+
+    The options are those of the command line, and a `range` in `shapes` is a range of sizes. `dynamic_shapes` is
+    `torch.export.export`'s.
+    """
     fixed = {name: tuple(shape) for name, shape in (shapes or {}).items()}
-    source = Source(model_path(path), fixed, tuple(cut_inputs), tuple(cut_outputs), signature=signature)
     bounds = dict(max_size) if isinstance(max_size, Mapping) else {} if max_size is None else {"": max_size}
     for bound in (bound for bound in bounds.values() if not isinstance(bound, Integral) or bound < 1):
         raise UserError(f"max_size takes whole numbers above 0, not {bound!r}")
     usual = {name: tuple(shape) for name, shape in (typical or {}).items()}
-    source = replace(source, typical=usual, max_sizes={node: int(bound) for node, bound in bounds.items()})
-    return Model(read_graph(source), Machine(str(target), device, threads, precision), db, source)
+    with ExitStack() as files:
+        file = files.enter_context(file_of(path, example_inputs, dynamic_shapes, fixed))
+        source = Source(file, fixed, tuple(cut_inputs), tuple(cut_outputs), signature=signature)
+        source = replace(source, typical=usual, max_sizes={node: int(bound) for node, bound in bounds.items()})
+        model = Model(read_graph(source), Machine(str(target), device, threads, precision), db, source)
+        model._files.push(files.pop_all())
+    return model
 
 
 def from_tensors(
@@ -97,7 +110,8 @@ class Model(AbstractContextManager["Model"]):
         refuse_idle_precision([graph], machine.precision)
         self._session = Session(db)
         self._loaded: list[Runner | BoardRunner] = []
-        self._close = weakref.finalize(self, _release, self._session, self._loaded)
+        self._files = ExitStack()
+        self._close = weakref.finalize(self, _release, self._session, self._loaded, self._files)
         self._model = OpenModel(graph, self._session.context(machine, graph.name), machine, source)
 
     def __exit__(self, *_: object) -> None:
@@ -298,6 +312,7 @@ def _unload(runners: list[Runner | BoardRunner]) -> None:
         runners.pop().close()
 
 
-def _release(session: Session, runners: list[Runner | BoardRunner]) -> None:
-    _unload(runners)
-    session.close()
+def _release(session: Session, runners: list[Runner | BoardRunner], files: ExitStack) -> None:
+    with files:
+        _unload(runners)
+        session.close()

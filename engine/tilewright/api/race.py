@@ -22,6 +22,7 @@ from tilewright.extras import how_to_install
 from tilewright.graph import Value
 from tilewright.graph.trial_sizes import Choice, named
 from tilewright.importers.load import Format, model_format
+from tilewright.importers.onnx.file import onnx_path
 from tilewright.importers.references import cut_onnx, litert_call
 from tilewright.planning.pipeline import Report, silent
 from tilewright.targets import usable_processors
@@ -67,14 +68,12 @@ class SizeTimings:
 def _onnxruntime(source: Source, inputs: dict[str, Array], outputs: dict[str, Value], threads: int) -> Call:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
-    options, model = runtime.SessionOptions(), str(source.path)
+    options, model = runtime.SessionOptions(), onnx_path(source.path)
     options.intra_op_num_threads, options.log_severity_level = threads, 4
     if is_cut := source.cut_inputs or source.cut_outputs:
-        options.add_session_config_entry(
-            "session.model_external_initializers_file_folder_path", str(source.path.parent)
-        )
+        options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(model.parent))
     session = runtime.InferenceSession(
-        cut_onnx(source.path, inputs, outputs).SerializeToString() if is_cut else model,
+        cut_onnx(source.path, inputs, outputs).SerializeToString() if is_cut else str(model),
         options,
         providers=["CPUExecutionProvider"],
     )

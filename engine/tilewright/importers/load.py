@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from enum import Enum
 from functools import partial
 from pathlib import Path
@@ -12,18 +13,17 @@ from tilewright.importers import tflite
 from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.description import Description
 from tilewright.importers.onnx.description import describe_onnx, onnx_weights
-from tilewright.importers.onnx.file import open_model
+from tilewright.importers.onnx.file import onnx_path, open_model
 from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
+from tilewright.importers.other_files import other_kind
+from tilewright.importers.pytorch.archive import is_program
 from tilewright.importers.shapes import DeclaredInput, Shapes
 from tilewright.importers.statistics import Statistics, statistics_of
-
-_PYTORCH = "export it with torch.onnx.export(model, example_inputs, 'model.onnx')"
-_KERAS = "export it with model.export('model.onnx', format='onnx'), or convert it with tf.lite.TFLiteConverter"
-_DOWNLOAD = "download the raw file again"
 
 
 class Format(Enum):
     ONNX = "onnx"
+    """Also a PyTorch program, which is read as the ONNX model that it converts to."""
     TFLITE = "tflite"
 
 
@@ -45,6 +45,20 @@ def load_graph(
         if signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
         return read_in_agreement(partial(read_onnx, open_model(path), shapes or {}, inputs, outputs), wishes)
+
+
+def needs_converting(path: Path) -> bool:
+    """Whether reading it may first take PyTorch many seconds."""
+    try:
+        return is_program(path)
+    except OSError:
+        return False
+
+
+def convert(path: Path) -> None:
+    """Does that ahead of the reading."""
+    with _naming(path):
+        onnx_path(path)
 
 
 def signatures_of(path: Path | str) -> list[str]:
@@ -77,7 +91,8 @@ def describe_file(path: Path, signature: str | None = None) -> Description:
             return tflite.description.describe_tflite(path.read_bytes(), signature)
         if signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
-        return describe_onnx(open_model(path))
+        description = describe_onnx(open_model(path))
+        return replace(description, format="PyTorch") if is_program(path) else description
 
 
 def weight_statistics(path: Path, tensor: int) -> Statistics:
@@ -94,7 +109,7 @@ def weight_statistics(path: Path, tensor: int) -> Statistics:
 def files_beside(path: Path) -> list[Path]:
     """Those that hold an ONNX model's external data. Any other file has none."""
     try:
-        file = open_model(path) if model_format(path) is Format.ONNX else None
+        file = open_model(path) if model_format(path) is Format.ONNX and not is_program(path) else None
     except UserError:
         return []
     with _naming(path):
@@ -124,37 +139,8 @@ def model_format(path: Path) -> Format:
         head = file.read(1024)
     if head[4:8] == b"TFL3":
         return Format.TFLITE
-    if cause := _other_kind(head, path.suffix.lower()):
+    if is_program(path):
+        return Format.ONNX
+    if cause := other_kind(head, path):
         raise UserError(cause)
     return Format.TFLITE if path.suffix.lower() == ".tflite" and not head.startswith(b"\x08") else Format.ONNX
-
-
-def _other_kind(head: bytes, suffix: str) -> str | None:
-    text = head.removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    archive = head.startswith(b"PK\x03\x04")
-    if not head:
-        return f"the file is empty; {_DOWNLOAD}"
-    if suffix == ".tilewright":
-        return "this is a project, not a model; give it to `tilewright build`, or name one of its models"
-    if text.startswith(b"version https://git-lfs"):
-        return "this is a Git LFS pointer, not the model; fetch the model with 'git lfs pull'"
-    if text.startswith((b"<!doctype", b"<html", b"<?xml", b"<head", b"<!--")):
-        return f"this is a saved web page (HTML), not a model; {_DOWNLOAD}"
-    if head.startswith(b"\x89HDF") or (archive and (suffix == ".keras" or b"metadata.json" in head)):
-        return f"this is a Keras model; {_KERAS}"
-    pickled = head[:1] == b"\x80" and head[1:2] in (b"\x02", b"\x03", b"\x04", b"\x05")
-    if pickled or (archive and (b"data.pkl" in head or b"/data/" in head or suffix in (".pt", ".pth", ".pt2"))):
-        return f"this is a PyTorch or other pickled file; {_PYTORCH}"
-    if head[8:10] == b'{"' and head[4:8] == bytes(4):
-        return f"this is a safetensors file, which holds weights but no graph; load it in PyTorch and {_PYTORCH}"
-    if head.lstrip(b"\0").startswith(b"PK\x03\x04") and suffix == ".task":
-        return "this is a MediaPipe task, a zip archive of models; unpack it and open a .tflite file inside"
-    if archive or head.startswith(b"\x1f\x8b"):
-        return "this is a compressed archive; unpack it and open the .onnx or .tflite file inside"
-    if suffix == ".pb" and (head.startswith(b"\n") or head.startswith(b"\x08\x01\x12")):
-        return "this is a TensorFlow graph; convert it with tf.lite.TFLiteConverter or tf2onnx"
-    if head[4:8] == b"ORTM":
-        return "this is ONNX Runtime's own format; open the .onnx file that it was made from"
-    if head.startswith(b"GGUF"):
-        return "this is a GGUF file, which holds weights but no graph; export the original model to ONNX"
-    return None

@@ -18,7 +18,7 @@ from tilewright.extras import how_to_install
 from tilewright.graph import Value
 from tilewright.importers import tflite
 from tilewright.importers.load import Format, model_format
-from tilewright.importers.onnx.file import open_model
+from tilewright.importers.onnx.file import onnx_path, open_model
 from tilewright.importers.onnx.reader import with_members
 from tilewright.importers.onnx.structure import needed_nodes
 from tilewright.importers.onnx.translation import member_name
@@ -59,7 +59,8 @@ def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, V
     options = runtime.SessionOptions()
     options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level = 4
-    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(path.parent))
+    folder = onnx_path(path).parent
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
     model = cut_onnx(path, inputs, wanted)
     session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
     names = [item.name for item in model.graph.output]

@@ -3,7 +3,7 @@
 import math
 import operator
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilewright.errors import UserError
 from tilewright.graph import GraphBuilder
@@ -15,6 +15,8 @@ Extents = tuple[int | range, ...]
 Shapes = Mapping[str, Sequence[int | range]]
 UNNAMED = "?"
 """A dynamic dimension that has no name."""
+UNBOUNDED = 2**31 - 1
+"""The end of a file's range that has none."""
 
 
 @dataclass(frozen=True)
@@ -23,9 +25,16 @@ class DeclaredInput:
     dtype: DType
     dimensions: tuple[int | str, ...] | None
     """A dynamic dimension is its name. None if the model does not even state the rank."""
+    ranges: tuple[tuple[str, range], ...] = ()
+    """What the file allows those dimensions for which it says so."""
+
+    def within(self, ranges: Mapping[str, range]) -> "DeclaredInput":
+        return replace(self, ranges=tuple(pair for pair in ranges.items() if pair[0] in (self.dimensions or ())))
 
     def describe(self) -> str:
-        return "(any rank)" if self.dimensions is None else f"({', '.join(map(str, self.dimensions))})"
+        ends = {label: f"{label}={x.start}..{x[-1] if x.stop < UNBOUNDED else ''}" for label, x in self.ranges}
+        words = [ends.get(str(d), str(d)) for d in self.dimensions or ()]
+        return "(any rank)" if self.dimensions is None else f"({', '.join(words)})"
 
 
 class MissingShapes(UserError):
@@ -43,7 +52,7 @@ def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Ex
         if name not in declared:
             raise UserError(f"there is no input '{name}'; the inputs are {', '.join(map(repr, declared)) or 'none'}")
         _check(declared[name], shape)
-    sizes = stated_sizes(inputs, given)
+    sizes = _own_ranges(inputs) | stated_sizes(inputs, given)
     shapes = {name: tuple(map(_plain, shape)) for name, shape in given.items()}
     for item in inputs:
         if item.dimensions is not None and all(isinstance(d, int) or d in sizes for d in item.dimensions):
@@ -53,6 +62,15 @@ def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Ex
         usual, ranges = proposed_shapes(inputs, given), proposed_ranges(inputs, given)
         raise MissingShapes("\n".join(_request(item, usual[item.name], ranges[item.name]) for item in missing), missing)
     return shapes
+
+
+def _own_ranges(inputs: Sequence[DeclaredInput]) -> dict[int | str, int | range]:
+    return {label: _plain(x) for item in inputs for label, x in item.ranges if x.stop < UNBOUNDED}
+
+
+def sizes_by_name(inputs: Sequence[DeclaredInput], shapes: Mapping[str, Shape]) -> dict[str, int]:
+    pairs = (pair for item in inputs for pair in zip(item.dimensions or (), shapes[item.name], strict=False))
+    return {label: size for label, size in pairs if isinstance(label, str)}
 
 
 def stated_sizes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[int | str, int | range]:
@@ -130,15 +148,24 @@ def proposed_shapes(inputs: Sequence[DeclaredInput], shapes: Shapes) -> dict[str
     """Usual ones, which agree with each other and with those that are given."""
     given = {name: [x[-1] if isinstance(x, range) else x for x in shape] for name, shape in shapes.items()}
     declared = {item.name: item.dimensions for item in inputs if item.dimensions is not None}
-    return {item.name: tuple(given.get(item.name, (1, 128))) for item in inputs} | usual_shapes(declared, given)
+    usual = {item.name: tuple(given.get(item.name, (1, 128))) for item in inputs} | usual_shapes(declared, given)
+    for item in (item for item in inputs if item.ranges and item.name not in given):
+        limits = [dict(item.ranges).get(str(d), range(UNBOUNDED)) for d in item.dimensions or ()]
+        usual[item.name] = tuple(min(max(n, x[0]), x[-1]) for x, n in zip(limits, usual[item.name], strict=True))
+    return usual
 
 
 def proposed_ranges(inputs: Sequence[DeclaredInput], shapes: Shapes, *, batches: bool = True) -> dict[str, Extents]:
     """As `proposed_shapes`, with a usual range for each dimension of a kind that varies from call to call."""
     declared = {item.name: item.dimensions for item in inputs if item.dimensions is not None}
-    usual, stated = proposed_shapes(inputs, shapes), stated_sizes(inputs, shapes)
+    usual, stated = proposed_shapes(inputs, shapes), _own_ranges(inputs) | stated_sizes(inputs, shapes)
+    least: dict[int | str, int] = {label: _lowest(x.start) for item in inputs for label, x in item.ranges}
+
+    def extent(label: int | str, sizes: range | None, size: int) -> int | range:
+        return stated.get(label, (sizes and range(max(sizes.start, least.get(label, 0)), sizes.stop)) or size)
+
     ranges: dict[str, Extents] = {
-        name: tuple(stated.get(d, x or n) for d, x, n in zip(declared[name], own, usual[name], strict=True))
+        name: tuple(map(extent, declared[name], own, usual[name]))
         for name, own in usual_ranges(declared, batches=batches).items()
     }
     return {**usual, **ranges, **{name: tuple(shape) for name, shape in shapes.items() if name in usual}}
@@ -151,9 +178,17 @@ def _check(item: DeclaredInput, extents: Sequence[int | range]) -> None:
     fits = wanted is None or (
         len(wanted) == len(shape) and all(isinstance(d, str) or d == n for d, n in zip(wanted, shape, strict=True))
     )
+    for label, extent in zip(wanted or (), shape, strict=False):
+        allowed, sizes = dict(item.ranges).get(str(label)), extent if isinstance(extent, range) else [extent]
+        fits = fits and (allowed is None or _lowest(allowed.start) <= sizes[0] <= sizes[-1] < allowed.stop)
     if not fits or any((x[0] if isinstance(x, range) else x) < 0 for x in shape):
         text = extents_text(shape) if any(isinstance(x, range) for x in shape) else shape
         raise UserError(f"input '{item.name}' has shape {item.describe()}, so it cannot be {text}")
+
+
+def _lowest(least: int) -> int:
+    """PyTorch starts a range at 2 unless it is told otherwise, and runs smaller sizes all the same."""
+    return least if least > 2 else 0
 
 
 def _request(item: DeclaredInput, usual: Shape, ranges: Extents) -> str:

@@ -23,7 +23,7 @@ from tilewright.api.profile import profile
 from tilewright.api.quantizing_process import QuantizingProcess
 from tilewright.api.search import Search
 from tilewright.api.session import Session
-from tilewright.api.sources import read_graph
+from tilewright.api.sources import convert, needs_converting, read_graph
 from tilewright.errors import UserError
 from tilewright.graph import Graph
 from tilewright.planning.fitting import tradeoffs
@@ -72,6 +72,9 @@ class Service:
     def _open(self, command: commands.Open, job: Job) -> None:
         source, earlier = command.source, self._forget(command.model)
         origin = _origin(source)
+        if needs_converting(source.path) and not (earlier and earlier.origin == origin):
+            job.report("Converting from PyTorch")
+            _apart(job, partial(convert, source.path), _CHECK_SECONDS)
         graph = earlier.graph if earlier and earlier.origin == origin else read_graph(source)
         opened = self._models[command.model] = _Opened(origin, graph)
         job.emit(events.GraphLoaded, graph)

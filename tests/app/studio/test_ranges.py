@@ -3,7 +3,9 @@
 import numpy as np
 
 from tests.app.studio.driver import click, type_into, wait_until
+from tests.pytorch_files import convert_in_process, pytorch, saved
 from tests.small_models import COUNTING, assert_is_dense_of, dense_input, write_dense, write_text
+from tilewright.api.sources import convert
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_resources.loader import Library
 
@@ -83,3 +85,18 @@ def test_a_model_that_needs_a_bound_offers_to_take_one(studio, tmp_path):
         click(dialog.confirm)
     studio.settle()
     assert workspace.document.graph.values["y"].largest_shape == (30,) and not workspace.notice.isVisible()
+
+
+def test_a_dropped_pytorch_program_asks_only_for_its_unbounded_size(studio, tmp_path, monkeypatch):
+    convert_in_process(monkeypatch)
+    torch = pytorch()
+    sizes = ({0: torch.export.Dim("batch", max=4), 1: torch.export.Dim("length", min=3)},)
+    convert(path := saved(tmp_path / "tanh.pt2", torch.nn.Tanh(), torch.ones(2, 5), dynamic_shapes=sizes))
+    workspace = studio.drop(path)
+    dialog = studio.dialog(ShapesDialog)
+    wait_until(lambda: not dialog.status.isVisible())
+    assert texts(dialog.shapes) == ["1..4x3..512"]
+    type_into(dialog.shapes["input"], "1x3")
+    click(dialog.confirm)
+    studio.settle()
+    assert workspace.document.graph.values["output"].shape == (1, 3)

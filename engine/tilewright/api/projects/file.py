@@ -87,7 +87,7 @@ class Project:
         path = tidy_path(path)
         if not path.is_file():
             raise UserError(f"{path}: there is no such project file; check the path")
-        if path.suffix.lower() in (".onnx", ".tflite"):
+        if path.suffix.lower() in (".onnx", ".tflite", ".pt2"):
             raise UserError(f"{path}: this is a model, not a project; export it, or save it as a project in the studio")
         return Project(path, *files_of(path))
 

@@ -12,6 +12,8 @@ from onnx import ModelProto, SparseTensorProto, TensorProto, numpy_helper
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import MAX_FOLDED_BYTES
+from tilewright.importers.pytorch.archive import is_program
+from tilewright.importers.terms import Terms
 from tilewright.tensor import Array, DType
 
 DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype.numpy): dtype for dtype in DType}
@@ -35,6 +37,11 @@ class ModelFile:
     model: ModelProto
     path: Path | None = None
     """None for a model that exists only in memory."""
+    name: str = "model"
+
+    @property
+    def terms(self) -> Terms:
+        return Terms.of({entry.key: entry.value for entry in self.model.metadata_props})
 
     def array(self, tensor: TensorProto | SparseTensorProto) -> Array:
         """A stored tensor. Types narrower than a byte, and 8-bit floats, come as `ml_dtypes` has them."""
@@ -109,7 +116,18 @@ class DamagedModel(UserError):
     """A fault of the file as a whole, after which nothing more of it is worth reading."""
 
 
+def onnx_path(path: Path) -> Path:
+    """The file itself or, for a PyTorch program, what that converts to."""
+    if not is_program(path):
+        return path
+    from tilewright.importers.pytorch.conversion import converted  # Only its own files should pay for loading it.
+
+    return converted(path)
+
+
 def open_model(path: Path) -> ModelFile:
+    """An ONNX file, or a PyTorch program as one."""
+    name, path = path.stem, onnx_path(path)
     if path.stat().st_size > _MAX_FILE_BYTES:
         raise UserError("an ONNX file cannot be larger than 2 GiB; save the model with external data")
     try:
@@ -122,7 +140,7 @@ def open_model(path: Path) -> ModelFile:
         raise DamagedModel(
             "this is not an ONNX or TFLite model, or it is truncated or damaged; download or export it again"
         )
-    return ModelFile(model, path)
+    return ModelFile(model, path, name)
 
 
 def tensors_within(message: Message) -> Iterator[TensorProto]:

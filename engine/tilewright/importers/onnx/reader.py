@@ -15,13 +15,22 @@ from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
 from tilewright.graph.found import with_bounds
 from tilewright.graph.lookups import with_lookups
+from tilewright.importers.onnx.buffers import held_buffers, update_buffers
 from tilewright.importers.onnx.ends import with_ends_described
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
-from tilewright.importers.shapes import UNNAMED, DeclaredInput, MissingShapes, Shapes, fixed_shapes, input_shapes
+from tilewright.importers.shapes import (
+    UNNAMED,
+    DeclaredInput,
+    MissingShapes,
+    Shapes,
+    fixed_shapes,
+    input_shapes,
+    sizes_by_name,
+)
 from tilewright.tensor import Array, DType, Size, Tensor, bounds_of
 
 Declarations = dict[str, DeclaredInput | str]
@@ -30,7 +39,7 @@ Declarations = dict[str, DeclaredInput | str]
 
 def onnx_inputs(file: ModelFile, given: Collection[str] = ()) -> list[DeclaredInput]:
     """The inputs that are tensors of a supported type. Sequences have the members whose names are `given`."""
-    return [item for item in map(_declared, true_inputs(with_members(file, given))) if isinstance(item, DeclaredInput)]
+    return [item for item in _own_inputs(with_members(file, given)).values() if isinstance(item, DeclaredInput)]
 
 
 def true_inputs(file: ModelFile) -> list[ValueInfoProto]:
@@ -47,8 +56,8 @@ def read_onnx(
     outputs: Sequence[str] = (),
     wishes: SizeWishes = NO_WISHES,
 ) -> Graph:
-    file, name = with_members(file, shapes), file.path.stem if file.path else "model"
-    return with_bounds(lambda own: translate(Translator(file, name, wishes=own), shapes, inputs, outputs), wishes)
+    file = with_members(file, shapes)
+    return with_bounds(lambda own: translate(Translator(file, file.name, wishes=own), shapes, inputs, outputs), wishes)
 
 
 def check_supported(file: ModelFile) -> None:
@@ -65,7 +74,9 @@ def onnx_tensor_names(file: ModelFile) -> list[str]:
 def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = (), outputs: Sequence[str] = ()) -> Graph:
     file, builder, graph = translator.file, translator.builder, translator.file.model.graph
     _check_names(file, [*inputs, *outputs])
-    names = list(outputs or [item.name for item in graph.output])
+    terms = file.terms
+    names = list(outputs or [item.name for item in graph.output if item.name not in terms.states.values()])
+    states = {} if inputs or outputs else terms.states
     declared = own = _own_inputs(file)
     if inputs or outputs:
         used = {*names, *inputs, *(n for node in needed_nodes(graph.node, names, set(inputs)) for n in reads(node))}
@@ -82,12 +93,16 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     scope = _start(translator, declared)
     for item in tensors:
         scope.bindings[item.name] = builder.read(builder.input(item.name, fixed[item.name], item.dtype))
-    translator.run(graph.node, scope, names)
+    with builder.operator("inputs"):
+        terms.require(sizes_by_name(tensors, fixed))
+    buffers = held_buffers(translator, scope, states)
+    translator.run(graph.node, scope, [*names, *states.values()])
     groups = {name: _output(translator, scope, name) for name in names}
     results = {label: value for group in groups.values() for label, value in group.items()}
     translator.refusals.cut_at(n for n in names if any(v.data is None for v in groups[n].values()))
     translator.refusals.add_unbounded(builder)
     translator.refusals.check()
+    update_buffers(translator, scope, buffers)
     if not results or len(results) < sum(map(len, groups.values())):
         raise UnsupportedModel("its outputs hold no tensor, or two of one name; cut the model at other tensors")
     finished = translator.branches.avoided_in(with_lookups(builder.finish(results)))
@@ -102,7 +117,8 @@ def _constant(translator: Translator, scope: Scope, name: str) -> Array | None:
 
 
 def _own_inputs(file: ModelFile) -> Declarations:
-    return {item.name: _declared(item) for item in true_inputs(file)}
+    ranges, found = file.terms.ranges, {item.name: _declared(item) for item in true_inputs(file)}
+    return {name: item.within(ranges) if isinstance(item, DeclaredInput) else item for name, item in found.items()}
 
 
 def _start(translator: Translator, inputs: Declarations) -> Scope:
