@@ -30,6 +30,7 @@ CALLS = {
     "Model.overview": "self inputs budget",
     "Model.profile": "self inputs budget",
     "Model.reset": "self",
+    "Model.rewind": "self length",
     "Model.export": "self folder name",
     "Model.history": "self",
     "Model.compare": "self first second",
@@ -74,7 +75,8 @@ NAMES = """
 """
 
 OF_A_MODEL = (
-    "--shape --typical --max-size --cut-input --cut-output --signature --target --device --threads --precision --db"
+    "--shape --typical --max-size --context --state --cut-input --cut-output --signature "
+    "--target --device --threads --precision --db"
 )
 OF_IMAGES = "--resize --channels --normalize --mean --std"
 FILTERS = "--model --workload --status --run"

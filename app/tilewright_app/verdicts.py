@@ -4,8 +4,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tilewright.api.footprint import Usage
+from tilewright.api.generation import CacheSize, Generation
 from tilewright.api.overview import LEVEL, Overview
-from tilewright_app.units import cost, percent, size
+from tilewright_app.units import cost, figure, percent, size
 
 _BRIEF_SECONDS = 100e-6
 """In a shorter run, what it costs to call either runtime is a fair part of the time."""
@@ -65,6 +66,8 @@ def speed(overview: Overview) -> Verdict:
 def agreement(overview: Overview) -> Verdict:
     if (found := overview.comparison) is None:
         return Verdict("Not compared", overview.no_comparison)
+    if found.divergence:
+        return Verdict("Agree", found.verdict, "good") if found.agrees else Verdict("Differ", found.verdict, "bad")
     worst = max((output.error for output in found.outputs), default=0)
     if not found.agrees:
         detail = f"Off {found.reference}'s by {worst:.2g} of their largest value, where {found.tolerance:g} is allowed."
@@ -75,6 +78,26 @@ def agreement(overview: Overview) -> Verdict:
     return Verdict(
         "Agree", f"{within} {found.reference}'s{', as a share of their largest value' * bool(worst)}.", "good"
     )
+
+
+def token_rates(generation: Generation, rival: str) -> Verdict:
+    (prompt, *their_prompt), (decoding, *theirs) = generation.prompt.values(), generation.decoding.values()
+    detail = f"A prompt of {generation.prompt_tokens} is read at {figure(prompt)}."
+    detail += "".join(f" {rival}: {figure(a)} and {figure(b)}." for a, b in zip(theirs, their_prompt, strict=True))
+    return Verdict(f"{figure(decoding)} tokens a second", f"{detail} {bandwidth_text(generation)}")
+
+
+def bandwidth_text(generation: Generation) -> str:
+    text = f"Decoding a token moves {size(generation.bytes_per_token)}."
+    if (limit := generation.memory_limit) is None or (share := generation.share_of_bandwidth) is None:
+        return text
+    return f"{text} That is {percent(share)} of the memory's bandwidth, which would allow {figure(limit)} a second."
+
+
+def cache_text(cache: CacheSize) -> str:
+    fixed = f", beside {size(cache.fixed_bytes)} for the encoder's keys and values" * bool(cache.fixed_bytes)
+    whole = f"{size(cache.bytes_at(cache.positions))} for the context of {cache.positions:,}"
+    return f"The cache takes {size(cache.bytes_per_position)} a position{fixed}: {whole}."
 
 
 def memory(usage: Usage) -> Verdict:

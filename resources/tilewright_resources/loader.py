@@ -10,6 +10,7 @@ import _ctypes
 import ctypes
 import json
 import math
+import operator
 import os
 import sys
 import weakref
@@ -32,6 +33,7 @@ _CAUSES = {
     13: "the GPU's driver reported an error",
     14: "its tensors do not fit together at these sizes",
     15: "a size that depends on its data has passed its bound",
+    16: "its context has no room for these tokens; rewind or reset it, or compile it with a larger --context",
 }
 _OVER_BOUND = 15
 _REMEMBERED_SHAPES = 4096
@@ -109,6 +111,7 @@ class Model:
     """`inputs` and `outputs` are the manifest's entries. Arrays are given by name, or in the order of `inputs`.
 
     Where sizes vary, `sizes` is the manifest's entry for them, and arrays may have any that are in range.
+    A decoder's `context` is the manifest's entry too.
     """
 
     def __init__(self, library: Library, entry: dict[str, Any]) -> None:
@@ -116,6 +119,7 @@ class Model:
         self.inputs: list[dict[str, Any]] = entry["inputs"]
         self.outputs: list[dict[str, Any]] = entry["outputs"]
         self.sizes: dict[str, Any] = entry.get("sizes", {})
+        self.context: dict[str, Any] = entry.get("context", {})
         self._is_random = "random" in entry
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._rooms: dict[int, Any] = {}
@@ -128,6 +132,22 @@ class Model:
     def reset(self) -> None:
         """Return a stateful model to its first state."""
         self._call(self._library._function(f"{self.name}_reset"), self._pool_pointers)
+
+    @property
+    def length(self) -> int:
+        """The number of positions that a decoder has filled."""
+        if not self.context:
+            raise ValueError(f"model '{self.name}' has no context; compile it with --context")
+        return int(self._library._call(self._library._function(f"{self.name}_length"), self._pool_pointers))
+
+    def rewind(self, length: int) -> None:
+        """Have a decoder keep only its first `length` positions."""
+        filled, length = self.length, operator.index(length)
+        if not self.context["rewinds"]:
+            raise ValueError(f"model '{self.name}' has a state beside its caches, so it can only be reset")
+        if not 0 <= length <= filled:
+            raise ValueError(f"model '{self.name}' has filled {filled} positions, so it cannot keep {length}")
+        self._call(self._library._function(f"{self.name}_rewind"), self._pool_pointers, length)
 
     def seed(self, seed: int) -> None:
         """Start its random numbers again from this seed, if it draws any. A reset sets the seed to 0."""

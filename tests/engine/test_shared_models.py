@@ -54,6 +54,14 @@ def test_every_model_whose_sizes_depend_on_data_needs_no_option(shared, subtests
             check_compiled(path)
 
 
+def test_attention_with_grouped_heads_takes_sinks_biases_and_roomy_caches(shared, subtests):
+    cases = sorted((shared / "decoders").glob("gqa_*.onnx"))
+    assert len(cases) >= 3
+    for path in cases:
+        with subtests.test(path.stem):
+            check_compiled(path)
+
+
 def test_an_exported_library_gives_the_same(shared, tmp_path):
     path = shared / "models" / "tflm_mnist_lstm_float.tflite"
     with tilewright.load(path, threads=1) as model:

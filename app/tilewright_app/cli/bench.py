@@ -12,7 +12,15 @@ from tilewright.api.sizes import named, sizes_across, sizes_text
 from tilewright_app.cli import options
 from tilewright_app.cli.output import say, show_json, show_table
 from tilewright_app.cli.request import Request
-from tilewright_app.cli.summaries import machine_json, machine_text, over_range_json, show_error, show_over_range
+from tilewright_app.cli.summaries import (
+    decoder_json,
+    machine_json,
+    machine_text,
+    over_range_json,
+    show_decoder,
+    show_error,
+    show_over_range,
+)
 from tilewright_app.units import cost
 
 
@@ -27,8 +35,8 @@ from tilewright_app.units import cost
 def command(path: str, against: str | None, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
     """Time whole inferences of the library that an export would hold. Random inputs go over any ranges."""
     with Request(**given).fed(path, inputs) as (model, arrays, progress):
-        others = sizes_across(model.graph) if model.graph.given and not inputs else []
-        timings, points = race(model, arrays, budget, against, progress, others)
+        others = sizes_across(model.graph) if model.graph.given and not inputs and not model.graph.caches else []
+        timings, points, generation = race(model, arrays, budget, against, progress, others)
         error = model.error_meter(arrays, progress)() if model.is_rounded else None
     speedup = timings[against].median / timings[OURS].median if against else None
     unit = model.unit if model.runs_on_a_board else "seconds"
@@ -38,7 +46,7 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
             "timings": {name: asdict(timing) for name, timing in timings.items()},
             "speedup": speedup,
         }
-        result |= ({"sizes": sizes} if sizes else {}) | over_range_json(points)
+        result |= ({"sizes": sizes} if sizes else {}) | over_range_json(points) | decoder_json(model.graph, generation)
         show_json({"model": model.graph.name} | machine_json(model) | result | {"unit": unit, "added_error": error})
         return
     say(f"{model.graph.name} on {machine_text(model)}" + f", with {sizes_text(sizes)}" * bool(sizes))
@@ -48,5 +56,6 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
     )
     if against:
         say(f"Tilewright is {speedup:.2f}× as fast as {against}.")
+    show_decoder(model.graph, generation)
     show_over_range(points, unit, against)
     show_error(model.target.precision, error, inputs)

@@ -29,7 +29,12 @@ DIFFERS = 1
 @click.option(
     "--inputs", type=options.PATH, metavar="IN.npz", help="Arrays to run on; with --against, samples. [default: random]"
 )
-@click.option("--tolerance", type=click.FloatRange(0), metavar="SHARE", help="The largest error that still agrees.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    metavar="SHARE",
+    help="The largest error that still agrees; of a decoder, the mean KL divergence.",
+)
 @options.images
 @options.model
 @options.compiler

@@ -11,9 +11,11 @@ from tilewright_app.cli import file_parts, options
 from tilewright_app.cli.output import say, show_json, show_table, warn
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import (
+    decoder_json,
     figures_json,
     machine_json,
     machine_text,
+    show_decoder,
     show_kernels,
     show_pools,
     show_sizes,
@@ -65,10 +67,10 @@ def _show_model(request: Request, source: Source, *, loops: bool, as_json: bool)
     if as_json:
         ends = {"inputs": tensors_json(inputs), "outputs": tensors_json(outputs), "nodes": len(graph.nodes)}
         pools = {"fits": memory.fits, "pools": memory.to_json()["pools"]}
-        found = figures_json(figures)
+        found, sizes = figures_json(figures), sizes_json(graph) | decoder_json(graph)
         for entry, legend in zip(found["kernels"], legends.values(), strict=False):
             entry["loops"] = loops_json(legend)
-        show_json({"model": graph.name} | machine_json(model) | ends | sizes_json(graph) | found | pools)
+        show_json({"model": graph.name} | machine_json(model) | ends | sizes | found | pools)
         return
     calls, work = counted(len(plan.kernels.kernels), "kernel"), f"{figure(figures.flops / 1e6)} MFLOP"
     say(f"{graph.name}: {counted(len(graph.nodes), 'node')} in {calls}, {work}")
@@ -78,6 +80,7 @@ def _show_model(request: Request, source: Source, *, loops: bool, as_json: bool)
     show_table(["Tensor", "Name", "Type", "Shape"], ([r, v.name, v.dtype, shape_text(v.shape)] for r, v in roles))
     say()
     show_sizes(graph)
+    show_decoder(graph)
     show_kernels(figures)
     say()
     show_pools(memory)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.api.figures import KernelFigures, ModelFigures
+from tilewright.api.generation import CacheSize, Generation
 from tilewright.api.layers import Layer
 from tilewright.api.model import OpenModel
 from tilewright.api.precision import error_text, precision_name
@@ -15,6 +16,7 @@ from tilewright.graph.model import Graph, Value
 from tilewright.memory.plan import MemoryPlan
 from tilewright_app.cli.output import say, show_table
 from tilewright_app.units import cost, counted, figure, percent, size
+from tilewright_app.verdicts import bandwidth_text, cache_text
 
 
 def machine_json(model: OpenModel) -> dict[str, Any]:
@@ -65,6 +67,25 @@ def show_sizes(graph: Graph) -> None:
         for text in dict.fromkeys(condition.text for condition in graph.conditions):
             say(text[:1].upper() + text[1:])
         say(sizes_note(graph) + "\n")
+
+
+def decoder_json(graph: Graph, generation: Generation | None = None) -> dict[str, Any]:
+    found = {"cache": asdict(cache)} if (cache := CacheSize.of(graph)) else {}
+    if generation:
+        found["tokens_per_second"] = asdict(generation) | {"share_of_bandwidth": generation.share_of_bandwidth}
+    return found
+
+
+def show_decoder(graph: Graph, generation: Generation | None = None) -> None:
+    if generation:
+        say()
+        show_table(
+            ["Tokens a second", f">Prompt of {generation.prompt_tokens}", ">Decoding"],
+            ([name, figure(rate), figure(generation.decoding[name])] for name, rate in generation.prompt.items()),
+        )
+        say(bandwidth_text(generation))
+    if cache := CacheSize.of(graph):
+        say(cache_text(cache))
 
 
 def over_range_json(points: Sequence[SizeTimings]) -> dict[str, Any]:

@@ -12,9 +12,9 @@ from tilewright.api.advice import Finding
 from tilewright.api.options import Machine
 from tilewright.api.proposals import needs_bound
 from tilewright.api.samples import are_samples
-from tilewright.api.sources import declared_inputs
+from tilewright.api.sources import given_inputs
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.importers.shapes import DeclaredInput, MissingShapes
+from tilewright.importers.shapes import DeclaredInput, MissingShapes, NeedsContext
 from tilewright.memory.plan import DoesNotFit
 from tilewright.service import commands, events
 from tilewright_app.studio.consent import Consent
@@ -25,6 +25,7 @@ from tilewright_app.studio.dialogs.limits import LimitsDialog, has_one_pool_of_e
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog
+from tilewright_app.studio.dialogs.state import StateDialog
 from tilewright_app.studio.docks import Docks
 from tilewright_app.studio.document import Document
 from tilewright_app.studio.editing import Editing
@@ -173,6 +174,7 @@ class Workspace(QWidget):
         menu.addActions([self.tune, self.stop, self.export, action(menu, "Quantise to int8…", self.show_quantize)])
         menu.addSeparator()
         menu.addAction(action(menu, "Input shapes…", self._ask_for_shapes))
+        menu.addAction(action(menu, "Context and state…", self.ask_what_to_keep))
         menu.addAction(action(menu, "Cut the graph…", self.ask_where_to_cut))
         menu.addAction(self.reload)
         menu.addSeparator()
@@ -220,6 +222,9 @@ class Workspace(QWidget):
 
     def ask_for_rule(self) -> None:
         RuleDialog(self, self.document).open()
+
+    def ask_what_to_keep(self, *, is_decoder: bool = False) -> None:
+        StateDialog(self, self.document, is_decoder=is_decoder).open()
 
     def ask_where_to_cut(self, suggested: Sequence[str] = ()) -> None:
         CutDialog(self, self.document, suggested).open()
@@ -333,7 +338,7 @@ class Workspace(QWidget):
                 self.notice.tell("This model's file fixes the shapes of all its inputs.")
 
         source = self.document.source
-        declared = partial(declared_inputs, source.path, source.signature, source.shapes)
+        declared = partial(given_inputs, source, source.shapes)
         self.document.client.background.run(self, "inputs", declared, ask)
 
     def _records_imported(self) -> None:
@@ -379,7 +384,10 @@ class Workspace(QWidget):
         if isinstance(event.command, commands.Open) and not self.document.is_open:
             self._pages.setCurrentWidget(self._closed_page)
             self._show_file()
-        if isinstance(event.error, MissingShapes):
+        if isinstance(event.error, NeedsContext):
+            self.notice.tell(f"{self.document.source.path.name} is a decoder.", self._ways_out(event))
+            self.ask_what_to_keep(is_decoder=True)
+        elif isinstance(event.error, MissingShapes):
             message = f"{self.document.source.path.name} leaves some of its inputs' sizes open."
             self.notice.tell(message, self._ways_out(event))
             ShapesDialog(self, self.document, event.error.inputs).open()
@@ -393,7 +401,9 @@ class Workspace(QWidget):
             ways["Give a bound…"] = partial(self._ask_for_shapes, for_a_bound=True)
         match event.error, event.command:
             case MissingShapes(inputs=inputs), _:
-                return {"Give shapes…": lambda: ShapesDialog(self, document, inputs).open()}
+                if isinstance(event.error, NeedsContext):
+                    ways["Give a context…"] = partial(self.ask_what_to_keep, is_decoder=True)
+                return ways | {"Give shapes…": lambda: ShapesDialog(self, document, inputs).open()}
             case UnsupportedModel() as error, _:
                 if self.inspecting.can_cut:
                     ways["Cut before the marked nodes"] = self.inspecting.cut
@@ -418,5 +428,7 @@ class Workspace(QWidget):
                 ways["Use this computer"] = partial(document.open, machine=Machine())
             if source.shapes and (source.has_ranges or not {"Go back", "Use this computer"} & ways.keys()):
                 ways["Change shapes…"] = self._ask_for_shapes
+            if source.positions or source.states:
+                ways["Change the state…"] = self.ask_what_to_keep
             ways |= {"Try again": document.open, "Open another…": self.open_asked.emit}
         return ways

@@ -9,10 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from tilewright.api.options import Source
+from tilewright.api.sources import given_inputs
 from tilewright.errors import UserError
 from tilewright.graph import Graph, Value, given_sizes
 from tilewright.importers.array_files import by_name, dense, read_arrays
-from tilewright.importers.load import declared_inputs
+from tilewright.importers.onnx.decoder import tokens_input, with_any_tokens
 from tilewright.importers.shapes import Extents, stated_sizes
 from tilewright.tensor import Array, Shape, Symbol
 from tilewright.whole_file import whole_file
@@ -26,7 +27,7 @@ class InputFile:
 
     def shaping(self, source: Source) -> Source:
         """The source with its dynamic shapes fixed by the arrays. For a graph that is cut, only names can do that."""
-        declared = {item.name: item for item in declared_inputs(source.path, source.signature, self._arrays)}
+        declared = {item.name: item for item in given_inputs(source, self._arrays)}
         names, stated = list(declared), stated_sizes(list(declared.values()), source.shapes)
         if source.cut_inputs or source.cut_outputs:
             named = {name: self._arrays[name] for name in (*names, *source.cut_inputs) if name in self._arrays}
@@ -42,11 +43,16 @@ class InputFile:
                 return shape
             return tuple(x if isinstance(x, range) else n for x, n in zip(ranges, shape, strict=True))
 
-        return replace(source, shapes={name: extents(name, x.shape) for name, x in named.items()} | dict(source.shapes))
+        shapes = {name: extents(name, x.shape) for name, x in named.items()}
+        if source.positions and declared and (tokens := tokens_input(list(declared.values()))).name in shapes:
+            shapes[tokens.name] = with_any_tokens(tokens, shapes[tokens.name], source.positions)
+            stated |= stated_sizes([tokens], {tokens.name: source.shapes.get(tokens.name, shapes[tokens.name])})
+            shapes |= {name: extents(name, x.shape) for name, x in named.items() if name != tokens.name}
+        return replace(source, shapes=shapes | dict(source.shapes))
 
     def samples(self, source: Source) -> dict[str, Array] | None:
         """By input, if it holds them all. A wrong type is put right here, and refused when the model runs."""
-        declared = {item.name: item.dtype for item in declared_inputs(source.path, source.signature, self._arrays)}
+        declared = {item.name: item.dtype for item in given_inputs(source, self._arrays)}
         try:
             given = by_name(self._arrays, [*declared, *(x for x in source.cut_inputs if x not in declared)])
             return {

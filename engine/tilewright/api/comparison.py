@@ -17,10 +17,12 @@ from tilewright.api.arrays import sizes_of
 from tilewright.api.draws import reference_with_draws
 from tilewright.api.options import Source
 from tilewright.api.running import PastBound, Runner, run_once
+from tilewright.api.sequences import EXACT_DIVERGENCE, ROUNDED_DIVERGENCE, Divergence, Pair, decoded, repeated
+from tilewright.api.streams import Stream
 from tilewright.build.contents import Contents
 from tilewright.build.package import load_library
 from tilewright.errors import UserError
-from tilewright.graph import Graph, Node, evaluate_values
+from tilewright.graph import RANDOM_STATE, Graph, Node, evaluate_values
 from tilewright.graph.integers import ROUNDED
 from tilewright.graph.trial_sizes import Choice, named, sizes_across, sizes_text, usual_inputs
 from tilewright.targets import Target
@@ -31,6 +33,9 @@ QUANTISED_TOLERANCE = 0.1
 
 _NOISE = 1e-6
 """Float differences below this never count, since a result near zero may be the rest of much larger terms."""
+_FLOAT32 = 1e-4
+_DRIFT = 10
+"""Over a series of calls, a state may carry rounding errors on until they are so many tolerances."""
 _SMALL = 100
 """Float64 decides a difference of up to so many tolerances."""
 _SPREAD = 8
@@ -76,6 +81,8 @@ class Comparison:
     """Where the model has ranges, those that `outputs` and `nodes` are of."""
     over_range: tuple[SizeVerdict, ...] = ()
     """If the inputs were made up, each choice of sizes that was tried."""
+    divergence: Divergence | None = None
+    """Of a decoder's logits."""
 
     @property
     def agrees(self) -> bool:
@@ -89,6 +96,10 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
+        if self.divergence:
+            others = (x for x in self.outputs if not x.agrees and self.divergence.agrees)
+            rest = "".join(f" '{x.tensor}' differs by {x.error:.2g} of its largest value." for x in others)
+            return f"{'Agrees with' if self.agrees else 'Differs from'} {self.reference}: {self.divergence}.{rest}"
         if self.first is None and (failed := next((row for row in self.over_range if not row.agrees), None)):
             return f"Differs from {self.reference} with {sizes_text(failed.sizes)}: {failed.remark}"
         compared = [row.error for row in self.over_range if row.error is not None]
@@ -129,12 +140,19 @@ class Comparison:
 
 
 def random_inputs(graph: Graph, seed: int = 0, sizes: Choice | None = None) -> list[Array]:
-    """By default at the typical sizes. Integers of 32 bits or more are 0 or 1, which any index or mask may be."""
+    """By default at the typical sizes. Integers of 32 bits or more are 0 or 1, which any index or mask may be.
+
+    A decoder's tokens are any of its vocabulary.
+    """
     rng, arrays = np.random.default_rng(seed), []
     for value in usual_inputs(graph, sizes or graph.valid_sizes()):
         dtype = value.dtype
         low, high = (0, 1) if dtype.bytes > 2 or dtype.is_float else (int(dtype.lowest), int(dtype.highest))
         drawn = rng.standard_normal(value.shape) if dtype.is_float else rng.integers(low, high + 1, value.shape)
+        if (context := graph.context) and context.logits and value.name == context.tokens and dtype.is_integer:
+            drawn = rng.integers(
+                0, min(graph.values[context.logits].largest_shape[-1], int(dtype.highest)), value.shape
+            )
         arrays.append(
             np.asarray(drawn if value.usual is None else np.full(value.shape, value.usual)).astype(dtype.numpy)
         )
@@ -145,15 +163,51 @@ def compare(
     source: Source, graph: Graph, contents: Contents, cc: str | None, inputs: Sequence[Array], tolerance: float | None
 ) -> Comparison:
     """`graph` is the one that was read from `source`, before partitioning."""
+    if graph.context:
+        with closing(Runner(load_library(contents, cc))) as runner:
+            return compare_decoder(source, graph, contents.target, runner, inputs, tolerance)
     run, written = partial(run_once, contents, cc, inputs), partial(_written, contents, cc, inputs)
-    return _compared(source, graph, contents.target, inputs, tolerance, run, written)
+    found = _compared(source, graph, contents.target, inputs, tolerance, run, written)
+    if not source.states or not found.agrees or RANDOM_STATE in graph.values:
+        return found
+    with closing(Runner(load_library(contents, cc))) as runner:
+        later = _over_calls(graph, list(repeated(source, graph, runner, inputs)), _DRIFT * found.tolerance)
+    return replace(found, outputs=later)
+
+
+def compare_decoder(
+    source: Source, graph: Graph, target: Target, runner: Runner, inputs: Sequence[Array], tolerance: float | None
+) -> Comparison:
+    """Over a sequence. The tolerance is the mean KL divergence that is allowed."""
+    assert graph.context is not None
+    stream, logits, share = Stream(source, graph), graph.context.logits, usual_tolerance(graph, target)
+    calls, is_rounded = list(decoded(stream, graph, runner, inputs)), share > _DRIFT * _FLOAT32
+    rows = _over_calls(graph, calls, _DRIFT * share if tolerance is None or logits else tolerance)
+    if logits is None:
+        return Comparison(stream.name, share, rows, ())
+    allowed = (ROUNDED_DIVERGENCE if is_rounded else EXACT_DIVERGENCE) if tolerance is None else tolerance
+    found = Divergence.of([ours[logits] for ours, _ in calls], [theirs[logits] for _, theirs in calls], allowed)
+    is_decisive = is_rounded or tolerance is not None
+    rows = tuple(
+        replace(x, agrees=found.agrees and (x.agrees or is_decisive)) if x.tensor == logits else x for x in rows
+    )
+    return Comparison(stream.name, allowed, rows, (), divergence=found)
+
+
+def _over_calls(graph: Graph, calls: Sequence[Pair], tolerance: float) -> tuple[Difference, ...]:
+    """Each output, with all its calls taken together."""
+    makers, rows = {name: node for node in graph.nodes for name in node.outputs}, []
+    for name in (name for name in graph.outputs if name in calls[0][1]):
+        ours, theirs = (np.concatenate([x[side][name].ravel() for x in calls if name in x[0]]) for side in (0, 1))
+        rows.append(_difference(makers.get(name), name, ours, theirs, tolerance))
+    return tuple(rows)
 
 
 def compare_over_range(
     source: Source, graph: Graph, contents: Contents, cc: str | None, tolerance: float | None
 ) -> Comparison:
     """On made-up inputs. Node by node at the typical sizes, or else at the least at which the outputs differ."""
-    if not graph.given:
+    if not graph.given or graph.context:
         return compare(source, graph, contents, cc, random_inputs(graph), tolerance)
     choices = sizes_across(graph)
     with closing(Runner(load_library(contents, cc))) as runner:
@@ -300,7 +354,7 @@ def usual_tolerance(graph: Graph, target: Target) -> float:
         return QUANTISED_TOLERANCE
     if DType.BFLOAT16 in dtypes or target.precision != "float32":
         return 0.05
-    return 0.01 if DType.FLOAT16 in dtypes else 1e-4
+    return 0.01 if DType.FLOAT16 in dtypes else _FLOAT32
 
 
 def _rounded(graph: Graph) -> list[Tensor]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tilewright.api.options import Source
+from tilewright.api.streams import file_inputs
 from tilewright.errors import UserError
 from tilewright.graph import RANDOM_STATE, Graph, Value, evaluate_values, pruned
 from tilewright.importers.load import Format, model_format, tensor_names
@@ -15,6 +16,7 @@ def reference_with_draws(
     source: Source, graph: Graph, inputs: Mapping[str, Array], wanted: Mapping[str, Value]
 ) -> Reference:
     """For a first call. It lacks what follows from draws that cannot be cut out, in a subgraph or in a TFLite file."""
+    inputs = file_inputs(source, graph, inputs)
     origins = {node.origin for node in graph.nodes if RANDOM_STATE in node.inputs}
     if not origins:
         return reference_for(source.path, inputs, wanted, source.signature)

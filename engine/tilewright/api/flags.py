@@ -149,6 +149,8 @@ _ALL = (
     Flag("shape", "shapes", "INPUT=1x128", "Sizes or ranges of an input.", "model", "pairs", parse_shapes, shapes_text),
     Flag("typical", "typical", "INPUT=1x40", "The shape to tune for.", "model", "pairs", parse_shape, shape_text),
     Flag("max-size", "max_sizes", "[NODE=]N", "The bound of a size that depends on data.", "model", "pairs", count),
+    Flag("context", "positions", "N", "Keep a decoder's keys and values, for N positions.", "model", parse=count),
+    Flag("state", "states", "OUTPUT=INPUT", "Keep an output as the next call's input.", "model", "pairs"),
     Flag("cut-input", "cut_inputs", "TENSOR", "Start the graph at this tensor.", "model", "list"),
     Flag("cut-output", "cut_outputs", "TENSOR", "End the graph at this tensor.", "model", "list"),
     Flag("signature", "signatures", "KEY", "Take only this signature of a TFLite file.", "model", "list"),

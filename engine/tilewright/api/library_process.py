@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 
-from tilewright.api.comparison import Comparison, compare_outputs
+from tilewright.api.comparison import Comparison, compare_decoder, compare_outputs
 from tilewright.api.footprint import Linked, linked_sizes
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
@@ -94,6 +94,9 @@ class LibraryProcess(AbstractContextManager["LibraryProcess"]):
     def times(self, seconds: float) -> list[float]:
         return self._worker.call(_times, seconds, timeout=seconds + _LONGEST_SECONDS)
 
+    def decoding_times(self, prompt: Sequence[Array], step: Sequence[Array], seconds: float) -> list[float]:
+        return self._worker.call(_decoding_times, prompt, step, seconds, timeout=seconds + _LONGEST_SECONDS)
+
     def step_times(self, seconds: float) -> tuple[list[float], int]:
         """The median time of each step within whole inferences, and how many of those there were."""
         return self._worker.call(_step_times, seconds, timeout=seconds + _LONGEST_SECONDS)
@@ -137,6 +140,8 @@ def _run(inputs: Sequence[Array], emulator: Device | None) -> None:
         assert isinstance(bench, BoardBench)
         held.runner = BoardRunner(bench, held.contents, Toolset(held.contents.target, held.cc))
     assert held.runner is not None
+    if held.graph.context:
+        held.runner.reset()
     held.inputs, held.outputs = inputs, held.runner.run(inputs)
 
 
@@ -144,6 +149,12 @@ def _times(seconds: float) -> list[float]:
     (held,) = _held
     assert held.runner is not None
     return held.runner.times(held.inputs, seconds)
+
+
+def _decoding_times(prompt: Sequence[Array], step: Sequence[Array], seconds: float) -> list[float]:
+    (held,) = _held
+    assert isinstance(held.runner, Runner)
+    return held.runner.times(step, seconds, prompt)
 
 
 def _step_times(seconds: float) -> tuple[list[float], int]:
@@ -157,4 +168,6 @@ def _step_times(seconds: float) -> tuple[list[float], int]:
 
 def _compare(source: Source) -> Comparison:
     (held,) = _held
+    if held.graph.context and isinstance(held.runner, Runner):
+        return compare_decoder(source, held.graph, held.contents.target, held.runner, held.inputs, None)
     return compare_outputs(source, held.graph, held.contents.target, held.inputs, held.outputs)

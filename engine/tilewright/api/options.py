@@ -29,6 +29,10 @@ class Source:
     """The shapes to tune for, of inputs that have ranges."""
     max_sizes: Mapping[str, int] = field(default_factory=dict)
     """The bound of each size that depends on data, by its node's name. The empty name stands for every other."""
+    positions: int | None = None
+    """The context, for which the library keeps a decoder's keys and values."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """For each output that the library keeps, the input that it is in the next call."""
 
     @property
     def has_ranges(self) -> bool:

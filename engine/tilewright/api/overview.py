@@ -3,15 +3,28 @@
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from tilewright.api.comparison import Comparison, random_inputs
 from tilewright.api.figures import ModelFigures
 from tilewright.api.footprint import Footprint, footprint_of
+from tilewright.api.generation import Generation, generation_of, prompt_and_step, tokens_in
 from tilewright.api.layers import Layer, by_kind
 from tilewright.api.library_process import LibraryProcess, emulator_of, why_not_here
 from tilewright.api.model import OpenModel
-from tilewright.api.race import OURS, Peer, SizeTimings, Timer, in_turns, open_peer, peer_of, quiet, timed_across
+from tilewright.api.race import (
+    OURS,
+    Peer,
+    SizeTimings,
+    Timer,
+    in_turns,
+    medians,
+    open_peer,
+    peer_of,
+    quiet,
+    timed_across,
+)
 from tilewright.api.running import Timing
 from tilewright.errors import UserError
 from tilewright.extras import install_command
@@ -64,6 +77,8 @@ class Overview:
     no_comparison: str = ""
     over_range: tuple[SizeTimings, ...] = ()
     """Where the model has ranges, its times from the least sizes up. `latency` is for the typical ones."""
+    generation: Generation | None = None
+    """Of a decoder, whose `latency` is that of a prompt."""
 
     @property
     def unit(self) -> str:
@@ -159,7 +174,7 @@ def survey(
                 yield (found := replace(found, comparison=library.compare(model.source)))
             except (UserError, WorkerLost) as error:
                 yield (found := replace(found, no_comparison=_cause(error)))
-        if model.graph.given and inputs is None and not emulator_of(model):
+        if model.graph.given and not model.graph.context and inputs is None and not emulator_of(model):
             yield from _over_range(found, model, library, workers, seconds, report)
 
 
@@ -190,7 +205,7 @@ def _timed(
     seconds: float,
     report: Report,
 ) -> Overview:
-    timers = {}
+    timers: dict[str, Timer] = {}
     with closing(workers.extra()) as worker:
         if peer:
             report(f"Loading {peer.title}", 0, 0)
@@ -199,6 +214,12 @@ def _timed(
             except UserError as error:
                 found = replace(found, no_rival=str(error))
         timings = in_turns(model, {OURS: library.times, **timers}, seconds, report, _PATIENCE * seconds)
+        if calls := prompt_and_step(model.graph, inputs):
+            past = tokens_in(model.graph, calls[0])
+            timers = {peer.name: open_peer(worker, peer, model, calls[1], past)} if peer and timers else {}
+            timers = {OURS: partial(library.decoding_times, *calls), **timers}
+            tokens = in_turns(model, timers, seconds, report, _PATIENCE * seconds)
+            found = replace(found, generation=generation_of(model, inputs, medians(timings), medians(tokens)))
     disturbed = any(t.median > _DISTURBED * t.fastest + _JITTER_SECONDS for t in timings.values())
     with quiet(model):
         times, _ = library.step_times(_PROFILE_SHARE * seconds)

@@ -67,6 +67,8 @@ def load(
     signature: str | None = None,
     typical: Mapping[str, Sequence[int]] | None = None,
     max_size: int | Mapping[str, int] | None = None,
+    context: int | None = None,
+    state: Mapping[str, str] | None = None,
 ) -> "Model":
     """An ONNX, TFLite or .pt2 file, a PyTorch module with example inputs, or an ExportedProgram.
 
@@ -78,10 +80,15 @@ def load(
     for bound in (bound for bound in bounds.values() if not isinstance(bound, Integral) or bound < 1):
         raise UserError(f"max_size takes whole numbers above 0, not {bound!r}")
     usual = {name: tuple(shape) for name, shape in (typical or {}).items()}
+    if context is not None and (not isinstance(context, Integral) or context < 1):
+        raise UserError(f"context takes a whole number above 0, not {context!r}")
+    if state is not None and not isinstance(state, Mapping):
+        raise UserError(f"state takes the name of an input for each of some outputs, as {{'hn': 'h'}}, not {state!r}")
     with ExitStack() as files:
         file = files.enter_context(file_of(path, example_inputs, dynamic_shapes, fixed))
         source = Source(file, fixed, tuple(cut_inputs), tuple(cut_outputs), signature=signature)
         source = replace(source, typical=usual, max_sizes={node: int(bound) for node, bound in bounds.items()})
+        source = replace(source, positions=context and int(context), states=dict(state or {}))
         model = Model(read_graph(source), Machine(str(target), device, threads, precision), db, source)
         model._files.push(files.pop_all())
     return model
@@ -205,6 +212,10 @@ class Model(AbstractContextManager["Model"]):
         """Puts a stateful model back as it was before its first `run`."""
         for runner in self._loaded:
             runner.reset()
+
+    def rewind(self, length: int) -> None:
+        """Has a decoder keep only its first `length` positions."""
+        self._runner().rewind(length)
 
     def export(self, folder: Path | str, name: str | None = None) -> dict[str, Any]:
         """Writes a standalone library, and returns its manifest."""

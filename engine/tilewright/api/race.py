@@ -14,9 +14,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from tilewright.api.comparison import random_inputs
+from tilewright.api.generation import Generation, generation_of, prompt_and_step, tokens_in
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
-from tilewright.api.running import Timing, times_of
+from tilewright.api.running import Runner, Timing, times_of
+from tilewright.api.streams import file_inputs
 from tilewright.errors import UserError
 from tilewright.extras import how_to_install
 from tilewright.graph import Value
@@ -119,8 +121,10 @@ def peer_of(source: Source) -> Peer:
 
 def race(
     model: OpenModel, inputs: Sequence[Array], seconds: float, peer: str | None, report: Report, sizes: Sequence[Choice]
-) -> tuple[dict[str, Timing], list[SizeTimings]]:
-    """Each runtime's timing by its name, on the inputs; and in as long again, on made-up ones at these sizes."""
+) -> tuple[dict[str, Timing], list[SizeTimings], Generation | None]:
+    """Each runtime's timing by its name, on the inputs; and in as long again, on made-up ones at these sizes, or on
+    the token that follows a decoder's prompt.
+    """
     if model.runs_on_a_board and peer:
         raise UserError(f"{peer} runs on this computer and not on {model.machine.device}; leave out --against")
     with closing(model.context.workers.extra()) as worker:
@@ -132,7 +136,17 @@ def race(
                 return {OURS: partial(runner.times, arrays), **other}
 
             first = in_turns(model, {OURS: partial(runner.times, inputs), **theirs}, seconds, report)
-            return first, list(timed_across(model, sizes, timers, seconds, report))
+            if isinstance(runner, Runner) and (calls := prompt_and_step(model.graph, inputs)):
+                prompt, step = calls
+                past = tokens_in(model.graph, prompt)
+                theirs = {peer: open_peer(worker, PEERS[peer], model, step, past)} if peer else {}
+                steps = in_turns(model, {OURS: partial(runner.times, step, prompt=prompt), **theirs}, seconds, report)
+                return first, [], generation_of(model, inputs, medians(first), medians(steps))
+            return first, list(timed_across(model, sizes, timers, seconds, report)), None
+
+
+def medians(timings: Mapping[str, Timing]) -> dict[str, float]:
+    return {name: timing.median for name, timing in timings.items()}
 
 
 def timed_across(
@@ -179,11 +193,12 @@ def quiet(model: OpenModel) -> Iterator[None]:
         yield
 
 
-def open_peer(worker: Worker, peer: Peer, model: OpenModel, inputs: Sequence[Array]) -> Timer:
-    """Has the worker load the model, or the same cut of it, into that runtime."""
+def open_peer(worker: Worker, peer: Peer, model: OpenModel, inputs: Sequence[Array], past: int = 0) -> Timer:
+    """Has the worker load the model, or the same cut of it, into that runtime. A decoder has `past` positions."""
     source, graph = model.source, model.graph
     assert source is not None
     given, outputs = dict(zip(graph.inputs, inputs, strict=True)), {name: graph.values[name] for name in graph.outputs}
+    given = file_inputs(source, graph, given, past)
     threads = min(model.context.threads, len(usable_processors()))  # as the library has it
     try:
         worker.call(_open, peer, source, given, outputs, threads, timeout=_OPENING_SECONDS)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from tilewright.build.contents import Contents
 from tilewright.build.package import load_library
@@ -14,6 +15,7 @@ from tilewright.tensor import Array
 from tilewright_resources.loader import Library, RunError
 
 _LEAST_RUNS = 2
+_CONTEXT_FULL = 16
 
 
 class PastBound(UserError):
@@ -43,13 +45,34 @@ class Runner:
         with self._calling():
             self._model.seed(seed)
 
-    def times(self, inputs: Sequence[Array], seconds: float) -> list[float]:
+    def rewind(self, length: int) -> None:
         with self._calling():
-            return times_of(self._model.bind(inputs), seconds)
+            try:
+                self._model.rewind(length)
+            except (ValueError, TypeError) as error:
+                raise UserError(str(error)) from error
+
+    def times(self, inputs: Sequence[Array], seconds: float, prompt: Sequence[Array] | None = None) -> list[float]:
+        """A decoder starts each run on an empty context, or on one that holds the prompt."""
+        model = self._model
+
+        def start() -> None:
+            model.reset()
+            if prompt is not None:
+                model.run(prompt)
+
+        with self._calling():
+            if not model.context:
+                return times_of(model.bind(inputs), seconds)
+            start()
+            undo = partial(model.rewind, model.length) if model.context["rewinds"] else start
+            return times_of(model.bind(inputs), seconds, undo)
 
     def step_times(self, inputs: Sequence[Array]) -> list[float]:
         """Of one inference."""
         with self._calling():
+            if self._model.context:
+                self._model.reset()
             return [seconds for _, seconds in self._model.profile(inputs)]
 
     @contextmanager
@@ -58,7 +81,7 @@ class Runner:
             with self._turn:
                 yield
         except RunError as error:
-            advice = "" if error.detail else "; check its inputs"
+            advice = "" if error.detail or error.status == _CONTEXT_FULL else "; check its inputs"
             raise {1: IndexOutOfRange, 15: PastBound}.get(error.status, UserError)(f"{error}{advice}") from error
 
 
@@ -81,11 +104,14 @@ class Timing:
         return Timing(statistics.median(times), min(times), max(times), len(times))
 
 
-def times_of(call: Callable[[], object], seconds: float) -> list[float]:
-    """Each of as many calls as fit, after one that warms the caches and wakes the threads."""
+def times_of(call: Callable[[], object], seconds: float, undo: Callable[[], object] | None = None) -> list[float]:
+    """Each of as many calls as fit, after one that warms the caches and wakes the threads. `undo` is not timed."""
     end, times = time.perf_counter() + seconds, list[float]()
     call()
-    while (start := time.perf_counter()) < end or len(times) < _LEAST_RUNS:
+    while time.perf_counter() < end or len(times) < _LEAST_RUNS:
+        if undo:
+            undo()
+        start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
     return times

@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.api.flags import FLAGS, Settings
 from tilewright.api.options import Machine, Recipe, Source
-from tilewright.api.sources import declared_inputs, further_graphs, signatures_of
+from tilewright.api.sources import declared_inputs, decoder_inputs, further_graphs, signatures_of
 from tilewright.errors import UserError
 from tilewright.importers.shapes import Extents
 from tilewright.quantizing.images import ImageSettings
@@ -44,7 +44,7 @@ def functions_of(models: Sequence[tuple[Path, Settings]], shared: Settings, warn
 
     Without `warn` no file is read for further signatures.
     """
-    signed = [_signatures(path, own, shared, len(models) == 1, warn) for path, own in models]
+    signed = [_signatures(path, own, shared, len(models) == 1, warn) for path, own in _with_own_states(models, shared)]
     every = [source for sources in signed for source in sources]
     if any("signatures" not in own for _, own in models):
         for key in set(shared.get("signatures", ())) - {source.signature for source in every}:
@@ -64,6 +64,25 @@ def functions_of(models: Sequence[tuple[Path, Settings]], shared: Settings, warn
 
 def _given(kind: Any, settings: Settings) -> dict[str, Any]:
     return {field.name: settings[field.name] for field in fields(kind) if settings.get(field.name) is not None}
+
+
+def _with_own_states(models: Sequence[tuple[Path, Settings]], shared: Settings) -> Sequence[tuple[Path, Settings]]:
+    """A shared context holds for the decoders, and a shared state for the models that have its input.
+
+    What suits none holds for all, so that they refuse it.
+    """
+    context, states = shared.get("positions"), shared.get("states") or {}
+    if len(models) == 1 or not (context or states):
+        return models
+    decoders = {path for path, _ in models if context and decoder_inputs(path)}
+    inputs = {path: {item.name for item in declared_inputs(path)} for path, _ in models}
+    known = set[str]().union(*inputs.values())
+
+    def suited(path: Path) -> Settings:
+        own = {output: name for output, name in states.items() if name in inputs[path] or name not in known}
+        return {"positions": context if path in decoders or not decoders else None, "states": own}
+
+    return [(path, {**suited(path), **own}) for path, own in models]
 
 
 def _signatures(path: Path, own: Settings, shared: Settings, is_alone: bool, warn: Warn | None) -> list[Source]:

@@ -48,13 +48,21 @@ def model_functions(layout: MemoryLayout, definitions: Sequence[str]) -> str:
     for number, (program, text) in enumerate(zip(layout.programs, definitions, strict=True)):
         counts = {"inputs": len(program.inputs), "outputs": len(program.outputs), "pools": len(layout.supplied_pools)}
         texts.append(rendered("model.c", name=program.model.name, number=number, programs=text, **counts))
-        if seed := layout.seed_of(program):
+        for template, (pool, offset) in state_functions(layout, program).items():
             supplied, owned = ([usage.pool for usage in own] for own in (layout.supplied_pools, layout.owned_pools))
-            pool = f"(void *)pool{owned.index(seed[0])}" if seed[0].is_owned else ""
-            pool = pool or f"pools ? ((void *const *)pools)[{supplied.index(seed[0])}] : NULL"
-            parts = {"name": program.model.name, "pools": "void", "pool": pool, "offset": seed[1]}
-            texts.append(rendered("seed.c", exported="EXPORTED ", **parts))
+            base = f"(void *)pool{owned.index(pool)}" if pool.is_owned else ""
+            base = base or f"pools ? ((void *const *)pools)[{supplied.index(pool)}] : NULL"
+            parts = {"name": program.model.name, "pools": "void", "pool": base, "offset": offset}
+            texts.append(rendered(template, exported="EXPORTED ", **parts))
     return "\n".join(texts)
+
+
+def state_functions(layout: MemoryLayout, program: Program) -> dict[str, tuple[Pool, int]]:
+    """The templates of the model's functions that work on a word of its state, each with that word's place."""
+    length, context = layout.length_of(program), program.model.graph.graph.context
+    rewinds = context and context.rewinds
+    places = {"seed.c": layout.seed_of(program), "length.c": length, "rewind.c": length if rewinds else None}
+    return {template: place for template, place in places.items() if place}
 
 
 def registry(models: Sequence[str], prefix: str = "") -> dict[str, str]:

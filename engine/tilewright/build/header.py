@@ -18,6 +18,15 @@ _SEED = """
 /* Starts the model's random numbers again from this seed. Each run draws new ones. A reset sets the seed to 0. */
 int32_t {0}_seed(const {0}_pools *pools, uint64_t seed);
 """
+_LENGTH = """
+/* A run appends its tokens to a context of {1} positions, or returns TW_CONTEXT_FULL and changes nothing.
+   This gives the number of positions that are filled, or -1 if the state pool is missing. */
+int32_t {0}_length(const {0}_pools *pools);
+"""
+_REWIND = """
+/* Keeps only the first `length` positions. Returns TW_BAD_SIZE if there are fewer. */
+int32_t {0}_rewind(const {0}_pools *pools, int32_t length);
+"""
 _RUN_DEVICE = """\
 int32_t {0}_run_device(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     void *stream);
@@ -84,6 +93,8 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
     sizes = {
         elements_macro(model, side, t): math.prod(t["shape"]) for side in ("inputs", "outputs") for t in model[side]
     }
+    context, positions = model.get("context", {}), f"{model['name'].upper()}_CONTEXT"
+    sizes |= {positions: context["positions"]} if context else {}
     return rendered(
         "model.h",
         name=model["name"],
@@ -95,7 +106,9 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
         if model["stateful"]
         else "Does nothing, as this model keeps no state.",
         profile=_PROFILE.format(model["name"], len(model["steps"]) or "") * hosted
-        + _SEED.format(model["name"]) * ("random" in model),
+        + _SEED.format(model["name"]) * ("random" in model)
+        + _LENGTH.format(model["name"], positions) * bool(context)
+        + _REWIND.format(model["name"]) * context.get("rewinds", False),
     )
 
 

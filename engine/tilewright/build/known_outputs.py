@@ -52,7 +52,8 @@ def expectation(kernels: KernelGraph, target: Target) -> Expectation:
     graph, tolerance = kernels.graph, tolerance_of(kernels.graph, target)
     found: Expectation | None = recall(key := cache_key("self-test", outline(kernels), tolerance))
     if not found:
-        remember(key, found := [_case(graph, sizes, tolerance) for sizes in small_sizes(graph)])
+        choices = small_sizes(graph)[: 2 if graph.context else None]  # A whole prompt would take the evaluator long.
+        remember(key, found := [_case(graph, sizes, tolerance) for sizes in choices])
     return found
 
 

@@ -7,7 +7,8 @@ from tilewright.build.c_text import members
 from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_features
 from tilewright.codegen.link import Toolset
-from tilewright.graph import Graph
+from tilewright.graph import Context, Graph
+from tilewright.graph.caches import bytes_per_position
 from tilewright.graph.integers import float_causes, floats_text
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import MemoryPlan, PoolUsage
@@ -94,6 +95,7 @@ def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
         **({"sizes": _sizes(graph)} if graph.given or graph.bounded else {}),
         "stateful": bool(program.states),
         **({"random": True} if layout.seed_of(program) else {}),
+        **({"context": _context(graph, graph.context)} if graph.context else {}),
         "steps": [step.name for step in program.steps],
     }
 
@@ -103,6 +105,16 @@ def _soft_floats(graph: Graph, target: Target) -> dict[str, Any]:
         return {}
     causes = float_causes(graph).items()
     return {"soft_floats": [{"cause": x, "nodes": nodes, "text": floats_text(x, nodes)} for x, nodes in causes]}
+
+
+def _context(graph: Graph, context: Context) -> dict[str, Any]:
+    return {
+        "positions": context.filled.most,
+        "bytes_per_position": bytes_per_position(graph),
+        "tokens": context.tokens,
+        "logits": context.logits,
+        "rewinds": context.rewinds,
+    }
 
 
 def _sizes(graph: Graph) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from tilewright.build.c_text import prefixes, rendered
 from tilewright.build.contents import Contents
 from tilewright.build.folder import MANIFEST, publish, require_free, staging_area
+from tilewright.build.generating import generating_sources
 from tilewright.build.header import header_source
 from tilewright.build.known_outputs import Expectation, expectation
 from tilewright.build.library import build_library, packaging_of
@@ -57,6 +58,7 @@ def export_package(
         }
         if hosted:
             texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
+            texts |= generating_sources(manifest)
         if kernel_sources := packaging_of(target).kernel_sources:
             texts |= kernel_sources(contents)
         for file, text in texts.items():

@@ -41,21 +41,33 @@ def self_test_source(manifest: Manifest, expected: Sequence[Expectation]) -> str
     return _program("selftest.c", manifest, tests)
 
 
-def _program(template: str, manifest: Manifest, models: list[str]) -> str:
+def pool_definitions(manifest: Manifest) -> str:
     pools = []
     for pool in manifest["pools"]:
         macro = pool_macro(manifest, pool)
         size = f"{macro}_BYTES" if pool["bytes"] else 1
         in_place = f"static _Alignas({macro}_ALIGNMENT) unsigned char pool_{pool['member']}[{size}];\n"
         pools.append(rendered("huge_pool.c", member=pool["member"], macro=macro) if _is_huge(pool) else in_place)
-    static = manifest["library"] == manifest["static_library"]
+    return "".join(pools)
+
+
+def pool_pointers(manifest: Manifest) -> str:
+    """What a struct of pools is initialised with."""
+    return ", ".join(f"pool_{pool['member']}{'()' * _is_huge(pool)}" for pool in manifest["pools"]) or "NULL"
+
+
+def link_words(manifest: Manifest) -> str:
+    return str(manifest["library"]) + (" -lm" if manifest["library"] == manifest["static_library"] else " -Wl,-rpath,.")
+
+
+def _program(template: str, manifest: Manifest, models: list[str]) -> str:
     return rendered(
         template,
         name=manifest["name"],
         NAME=manifest["name"].upper(),
         header=manifest["header"],
-        link=f"{manifest['library']} -lm" if static else f"{manifest['library']} -Wl,-rpath,.",
-        pools="".join(pools),
+        link=link_words(manifest),
+        pools=pool_definitions(manifest),
         models="\n".join(models),
         calls="\n".join(f"    failed |= tw_try_{model['name']}();" for model in manifest["models"]),
     )
@@ -85,9 +97,8 @@ def _declarations(manifest: Manifest, model: dict[str, Any]) -> dict[str, str]:
     if sizes_of(model, "outputs"):
         tensors.append(f"    {name}_found found = {{0}};")
         lists["outputs"].append("&found")
-    lists["pools"] = [f"pool_{pool['member']}{'()' * _is_huge(pool)}" for pool in manifest["pools"]]
     members = {group: ", ".join(names) or "NULL" for group, names in lists.items()}
-    return {"name": name, "tensors": "\n".join(tensors), **members}
+    return {"name": name, "tensors": "\n".join(tensors), "pools": pool_pointers(manifest), **members}
 
 
 def _shape_prints(model: dict[str, Any]) -> list[str]:

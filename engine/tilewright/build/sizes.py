@@ -7,7 +7,7 @@ from tilewright.graph import Graph, Value
 from tilewright.tensor import Size, Symbol, bounds_of, symbols_in
 from tilewright.tensor.sizes import size_from_json, size_to_json
 
-STATUSES = {"size": "TW_BAD_SIZE", "bound": "TW_OVER_BOUND"}
+STATUSES = {"size": "TW_BAD_SIZE", "bound": "TW_OVER_BOUND", "context": "TW_CONTEXT_FULL"}
 """By a kernel's `failure`. It returns TW_INDEX_OUT_OF_RANGE whatever is wrong."""
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilewright.build.c_text import comment, rendered
 from tilewright.build.contents import Contents
-from tilewright.build.entry import registry
+from tilewright.build.entry import registry, state_functions
 from tilewright.build.manifest import Manifest, describe, struct_members
 from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.build.weights import Weights, crc_source
@@ -68,29 +68,24 @@ class _Calls:
     def source(self) -> str:
         program = self.program
         inputs, tensors, pools = len(program.inputs), len(program.inputs) + len(program.outputs), len(self.pools)
-        return (
-            rendered(
-                "source_model.c",
-                name=program.model.name,
-                number=self.number,
-                run=self._body(program.steps),
-                reset=self._body(program.reset),
-                count=tensors + pools,
-                inputs=_arguments(0, inputs),
-                outputs=_arguments(inputs, tensors),
-                pools=_arguments(tensors, tensors + pools),
-                pool_count=pools,
-                pools_alone=_arguments(0, pools),
-            )
-            + self._seed()
-        )
+        return rendered(
+            "source_model.c",
+            name=program.model.name,
+            number=self.number,
+            run=self._body(program.steps),
+            reset=self._body(program.reset),
+            count=tensors + pools,
+            inputs=_arguments(0, inputs),
+            outputs=_arguments(inputs, tensors),
+            pools=_arguments(tensors, tensors + pools),
+            pool_count=pools,
+            pools_alone=_arguments(0, pools),
+        ) + "".join(self._state_function(x, *at) for x, at in state_functions(self.layout, program).items())
 
-    def _seed(self) -> str:
-        if (seed := self.layout.seed_of(self.program)) is None:
-            return ""
-        name, base = self.program.model.name, self.bases[seed[0]]
-        pool = f"(void *){base}" if seed[0].is_owned else f"pools ? {base} : NULL"
-        return rendered("seed.c", exported="", name=name, pools=f"{name}_pools", pool=pool, offset=seed[1])
+    def _state_function(self, template: str, pool: Pool, offset: int) -> str:
+        name, base = self.program.model.name, self.bases[pool]
+        base = f"(void *){base}" if pool.is_owned else f"pools ? {base} : NULL"
+        return rendered(template, exported="", name=name, pools=f"{name}_pools", pool=base, offset=offset)
 
     def _body(self, steps: Sequence[Step]) -> str:
         checks = [self._check(*need) for need in self.layout.needs(self.program, steps).items()]

@@ -116,12 +116,14 @@ class GraphBuilder:
         """A size that the caller gives with each call. Only an input's dimension may be one."""
         if least == most:
             return least
-        symbol = self.sizes.add(name, least, most, typical)
+        symbol = self.sizes.add(name, least, most, typical, is_often_least=name == self.wishes.often_least)
         self.sizes.given.append(symbol)
         self._reserve(symbol, None)
         return Size.of(symbol)
 
-    def size_from_data(self, name: str, count: Tensor, most: int, typical: int | None = None, least: int = 0) -> int:
+    def size_from_data(
+        self, name: str, count: Tensor, most: int, typical: int | None = None, least: int = 0, over: Failure = "bound"
+    ) -> int:
         """The one integer that a tensor holds, as a size. In a branch that is not taken, it is `least`.
 
         A call in which it is not in `least..most` ends with a status.
@@ -140,7 +142,7 @@ class GraphBuilder:
         held = te.checked(te.maximum(number, least - 1) - (least - 1), most - least + 2) + (least - 1)
         held = te.select(self.guard[[0] * self.guard.rank], held, least) if self.guard else held
         with self.guarded(None), self.operator(name):
-            tested = self.tested(f"{name}:count", held, "bound")
+            tested = self.tested(f"{name}:count", held, over)
         symbol = self.sizes.add(size_name(name), least, most, typical)
         self._reserve(symbol, self.source(tested))
         return Size.of(symbol)
@@ -237,9 +239,13 @@ class GraphBuilder:
         """A value that lives between calls. Pass its last contents to `update`."""
         return self._value(name, initial.shape, DType.of(initial))
 
-    def update(self, current: Value, updated: Value, initial: Array) -> None:
-        """Makes `updated` the contents of the state `current` in the next call."""
-        self._states.append(StateVariable(current.name, updated.name, initial))
+    def stand_in(self, name: str, shape: Sequence[int], dtype: DType) -> Tensor:
+        """The placeholder of a value that nothing computes."""
+        return self.read(self._value(name, shape, dtype))
+
+    def update(self, current: Value, updated: Value, initial: Array, axis: int | None = None) -> None:
+        """Makes `updated` the contents of the state `current` in the next call. A cache has an `axis`."""
+        self._states.append(StateVariable(current.name, updated.name, initial, axis))
 
     def read(self, value: Value) -> Tensor:
         """The placeholder through which expressions read a value."""
@@ -301,7 +307,7 @@ class GraphBuilder:
         """
         outer, self._is_standing_in = self._is_standing_in, True
         try:
-            yield [self.read(self._value(name, *form)) for form in forms]
+            yield [self.stand_in(name, *form) for form in forms]
         finally:
             self._is_standing_in = outer
 

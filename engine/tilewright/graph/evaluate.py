@@ -34,7 +34,7 @@ def given_sizes(graph: Graph, shapes: Mapping[str, Shape]) -> dict[Symbol, int]:
 def evaluate_values(graph: Graph, given: Mapping[str, Array], **options: bool) -> dict[str, Array]:
     """Every value, from the inputs and any states. Those of nodes whose guard is false are zeros."""
     arrays = {name: value.data for name, value in graph.values.items() if value.data is not None}
-    arrays |= {state.current: state.initial for state in graph.states}
+    arrays |= {x.current: np.broadcast_to(x.initial, graph.values[x.current].shape) for x in graph.states}
     arrays |= given
     if graph.given and GIVEN_SIZES not in arrays:
         sizes = given_sizes(graph, {name: np.shape(arrays[name]) for name in graph.inputs})
@@ -43,6 +43,8 @@ def evaluate_values(graph: Graph, given: Mapping[str, Array], **options: bool) -
         dag = at_sizes(node.dag, {symbol: arrays[holder_of(symbol)].item() for symbol in node.dag.symbols})
         if node.guard is None or arrays[node.guard].item():
             results = evaluate(dag, [arrays[name] for name in node.inputs], **options)
+        elif node.overwrites:
+            results = [arrays[node.overwrites]]
         else:
             results = [np.zeros([max(n, 0) for n in tensor.shape], tensor.dtype.numpy) for tensor in dag.outputs]
         arrays.update(zip(node.outputs, results, strict=True))

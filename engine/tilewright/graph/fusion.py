@@ -4,6 +4,7 @@ Element-wise work joins the reduction that feeds it, and copies join whatever re
 that do little work for each byte passed between them are chained, so that a schedule can keep those bytes in cache.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
@@ -24,7 +25,7 @@ class _Kind(Enum):
     MAP = auto()
     LIGHT = auto()  # a reduction that reads each element once
     HEAVY = auto()  # a sum of products, or a sliding window
-    OPAQUE = auto()  # a scan, a scatter, or several outputs
+    OPAQUE = auto()  # a scan, a scatter, several outputs, or a whole attention
 
 
 @dataclass(eq=False)
@@ -45,7 +46,8 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
         for name in node.inputs:
             readers.setdefault(name, []).append(node)
     kept = {*graph.results, *(state.updated for state in graph.states), *(x for n in graph.nodes for x in n.controls)}
-    kinds = {node: _kind(node) for node in graph.nodes}
+    caches = {state.updated for state in graph.caches}
+    kinds = {node: _kind(node, caches) for node in graph.nodes}
     makers = {name: node for node in graph.nodes for name in node.outputs}
     groups: dict[Node, _Group] = {}
     before_heavy: set[Node] = set()
@@ -86,7 +88,9 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
     ends = [node for node in graph.nodes if chains and groups[node].nodes[0] is node and groups[node].heavy]
     for node in sorted(ends, key=lambda node: -node.dag.outputs[0].usual_bytes):
         producer, consumer = groups[node], only_group(node)
-        if consumer is not None and _worth_chaining(producer, consumer, node.dag.outputs[0]):
+        if consumer is not None and (
+            _worth_chaining(producer, consumer, node.dag.outputs[0]) or _attends(producer, consumer, caches)
+        ):
             consumer.nodes += producer.nodes
             consumer.heavy += producer.heavy
             groups.update(dict.fromkeys(producer.nodes, consumer))
@@ -94,6 +98,11 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
     for node in graph.nodes:
         members[groups[node]].append(node)
     return list(members.values())
+
+
+def _attends(producer: _Group, consumer: _Group, caches: Set[str]) -> bool:
+    """Whether both are products with a cache, between which pass scores: one for each token and each position."""
+    return all(len(x.heavy) == 1 and not caches.isdisjoint(x.heavy[0].inputs) for x in (producer, consumer))
 
 
 def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
@@ -110,10 +119,11 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
     return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.usual_bytes
 
 
-def _kind(node: Node) -> _Kind:
+def _kind(node: Node, caches: Set[str]) -> _Kind:
     stages = node.dag.stages
     if (
         len(node.outputs) > 1
+        or sum(name in caches for name in node.inputs) > 1
         or node.failure != "index"
         or not all(isinstance(stage.body, Expr | Reduce) for stage in stages)
     ):

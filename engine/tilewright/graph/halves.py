@@ -55,7 +55,8 @@ def widened_dag(dag: Dag, dtypes: Sequence[DType]) -> Dag:
         return dag
     given = dict(zip(dag.inputs, dtypes, strict=True))
     operations = (node for stage in dag.stages for node in walk(stage.expressions()) if isinstance(node, Op))
-    if any(node.code is Opcode.BITCAST and node.args[0].dtype.is_half for node in operations):
+    needs_bits = any(node.code is Opcode.BITCAST and node.args[0].dtype.is_half for node in operations)
+    if needs_bits or dag.outputs[0].is_in_place:
         inputs = tuple(replace(tensor, dtypes=(dtype,)) for tensor, dtype in given.items())
         return Dag(inputs, dag.called_on([cast(new, old.dtype) for new, old in zip(inputs, given, strict=True)]))
     rule = partial(_widened, [tensor for tensor in dag.inputs if not tensor.dtype.is_half])

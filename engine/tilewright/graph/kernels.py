@@ -18,11 +18,14 @@ class Kernel:
     outputs: tuple[str, ...]
     guard: str | None = None
     failure: Failure = "index"
+    overwrites: str | None = None
+    """The state in whose memory it makes its one output, by storing only what is new."""
 
 
 @dataclass(frozen=True, eq=False)
 class KernelGraph:
-    """`graph.values` describes every value that a kernel names. Inputs, outputs and states are row-major."""
+    """`graph.values` describes every value that a kernel names. Inputs, outputs and states are row-major, but for
+    caches."""
 
     graph: Graph
     kernels: tuple[Kernel, ...]

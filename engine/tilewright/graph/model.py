@@ -19,8 +19,12 @@ GIVEN_SIZES, FOUND_SIZES = "sizes:given", "sizes:found"
 RANDOM_STATE = "random:state"
 """The state of a model that draws random numbers: a 64-bit seed and a 64-bit count of calls, little-endian."""
 
-Failure = Literal["index", "size", "bound"]
-"""What is wrong when a node's check fails: an index from data, a size, or a result that has outgrown its bound."""
+CONTEXT_LENGTH = "context:length"
+"""The state of a decoder that counts the filled positions of its caches: one int32."""
+
+Failure = Literal["index", "size", "bound", "context"]
+"""What is wrong when a node's check fails: an index from data, a size, a result that has outgrown its bound, or
+tokens for which the context has no room."""
 
 
 def holder_of(symbol: Symbol) -> str:
@@ -93,6 +97,12 @@ class Node:
         return tuple(dict.fromkeys((*self.dag.symbols, *symbols_in(self.margins))))
 
     @property
+    def overwrites(self) -> str | None:
+        """The input in whose memory its one output is made."""
+        result = self.dag.outputs[0]
+        return self.inputs[self.dag.inputs.index(result.loads()[0].tensor)] if result.is_in_place else None
+
+    @property
     def controls(self) -> tuple[str, ...]:
         """The values that it needs beside its inputs: its guard, and those that hold its sizes."""
         return (*filter(None, [self.guard]), *map(holder_of, self.symbols))
@@ -105,6 +115,25 @@ class StateVariable:
     current: str
     updated: str
     initial: Array
+    axis: int | None = None
+    """Of a cache, along which its positions lie. A cache is updated in place, and only what has been stored in it is
+    read, so it needs no first contents."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What makes a model a decoder: each call appends tokens to its caches."""
+
+    filled: Symbol
+    """The positions that are filled once a call's tokens are in. Its bound is the size of the context."""
+    tokens: str
+    """The input whose second dimension counts the new tokens."""
+    logits: str | None
+    """The output that is given for the last position only."""
+    caches: tuple[str, ...]
+    """The states that grow by a position with each token. Any other cache is filled by the first call."""
+    rewinds: bool = True
+    """Whether it keeps nothing else of its tokens, so that it can forget the last of them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +154,7 @@ class Graph:
     """What the given sizes must meet, beyond their ranges."""
     counted: tuple[Symbol, ...] = ()
     """The sizes that its kernels may find. One may be in no shape, as the length of a loop is not."""
+    context: Context | None = None
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -135,6 +165,10 @@ class Graph:
     def results(self) -> tuple[str, ...]:
         """What a call writes for its caller."""
         return (*self.outputs, *[FOUND_SIZES] * bool(self.found))
+
+    @property
+    def caches(self) -> tuple[StateVariable, ...]:
+        return tuple(state for state in self.states if state.axis is not None)
 
     def typical_sizes(self) -> dict[Symbol, int]:
         """Of every symbol, those that depend on data too: the nearest at which all nodes are defined."""

@@ -26,7 +26,7 @@ def outline(kernels: KernelGraph) -> KernelGraph:
         new = [owner for owner in held if owner not in _digests]
         _digests.update(zip(new, threads.map(digest_of, [held[owner] for owner in new]), strict=True))
     values = {name: replace(v, data=None, digest=_digests[v]) if v in held else v for name, v in graph.values.items()}
-    for state in graph.states:
+    for state in (state for state in graph.states if state in held):
         values[initial_name(state)] = replace(values[state.current], data=None, digest=_digests[state])
     states = tuple(replace(state, initial=np.zeros(0)) for state in graph.states)
     return replace(kernels, graph=replace(graph, name="", values=values, nodes=(), states=states), whole=None)
@@ -47,4 +47,5 @@ def digest_of(array: Array) -> str:
 
 def _constants(graph: Graph) -> dict[Value | StateVariable, Array]:
     held: dict[Value | StateVariable, Array] = {v: v.data for v in graph.values.values() if v.data is not None}
-    return held | {state: np.broadcast_to(state.initial, graph.values[state.current].shape) for state in graph.states}
+    states = (state for state in graph.states if state.axis is None)
+    return held | {state: np.broadcast_to(state.initial, graph.values[state.current].shape) for state in states}

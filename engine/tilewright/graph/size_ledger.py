@@ -51,6 +51,10 @@ class SizeWishes:
     """Whether the samples bound the other such sizes too."""
     implied: Mapping[str, int] = field(default_factory=dict)
     """As `most`, from the conditions that an earlier reading of the model met."""
+    context: int | None = None
+    """The positions that a decoder's caches have room for."""
+    often_least: str = ""
+    """The name of a size that is at its least in many calls."""
 
 
 NO_WISHES = SizeWishes()
@@ -81,11 +85,11 @@ class SizeLedger:
         self.places: dict[Hashable, Tensor] = {}
         """Likewise, the places of the true elements of tensors."""
 
-    def add(self, name: str, least: int, most: int, typical: int | None) -> Symbol:
+    def add(self, name: str, least: int, most: int, typical: int | None, *, is_often_least: bool = False) -> Symbol:
         taken = {symbol.name for symbol in self.symbols}
         name = next(x for x in chain([name], (f"{name}_{n}" for n in count(2))) if x not in taken)
         typical = usual_size(max(least, min(most, 0)), most) if typical is None else min(max(typical, least), most)
-        self.symbols.append(Symbol(name, least, most, typical))
+        self.symbols.append(Symbol(name, least, most, typical, is_often_least))
         return self.symbols[-1]
 
     def implied_bounds(self) -> dict[str, int]:

@@ -1,6 +1,6 @@
 """From a model file of any format to a graph."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from enum import Enum
@@ -9,11 +9,14 @@ from pathlib import Path
 
 from tilewright.errors import UserError
 from tilewright.graph import NO_WISHES, Graph, SizeWishes
+from tilewright.graph.feedback import with_outputs_fed_back
 from tilewright.importers import tflite
 from tilewright.importers.agreement import read_in_agreement
 from tilewright.importers.description import Description
+from tilewright.importers.onnx.decoder import inputs_kept_by
 from tilewright.importers.onnx.description import describe_onnx, onnx_weights
 from tilewright.importers.onnx.file import onnx_path, open_model
+from tilewright.importers.onnx.pasts import find_pasts
 from tilewright.importers.onnx.reader import onnx_inputs, onnx_tensor_names, read_onnx
 from tilewright.importers.other_files import other_kind
 from tilewright.importers.pytorch.archive import is_program
@@ -35,16 +38,30 @@ def load_graph(
     outputs: Sequence[str] = (),
     signature: str | None = None,
     wishes: SizeWishes = NO_WISHES,
+    states: Mapping[str, str] | None = None,
 ) -> Graph:
-    """The model at `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read."""
+    """The model at `shapes`. Tensors named in `inputs` and `outputs` cut it: only what lies between is read.
+
+    `states` names the input that each of some outputs becomes in the next call.
+    """
     with _naming(path := Path(path)):
         if model_format(path) is Format.TFLITE:
-            return read_in_agreement(
-                partial(tflite.reader.read_tflite, path, shapes or {}, inputs, outputs, signature), wishes
-            )
-        if signature is not None:
+            if wishes.context is not None:
+                raise UserError("--context takes an ONNX decoder; pair a TFLite model's states with --state")
+            read = partial(tflite.reader.read_tflite, path, shapes or {}, inputs, outputs, signature)
+        elif signature is not None:
             raise UserError(f"there is no signature '{signature}'; only TFLite files have signatures")
-        return read_in_agreement(partial(read_onnx, open_model(path), shapes or {}, inputs, outputs), wishes)
+        else:
+            read = partial(read_onnx, open_model(path), shapes or {}, inputs, outputs)
+        graph = read_in_agreement(read, wishes)
+        return with_outputs_fed_back(graph, states) if states else graph
+
+
+def decoder_inputs(path: Path | str) -> set[str]:
+    """The names of the inputs that `--context` would take over. A model that is no decoder has none."""
+    with _naming(path := Path(path)):
+        pasts = None if model_format(path) is Format.TFLITE else find_pasts(open_model(path).model.graph)
+        return inputs_kept_by(pasts) if pasts and pasts.growing else set()
 
 
 def needs_converting(path: Path) -> bool:

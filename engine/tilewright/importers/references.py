@@ -3,7 +3,8 @@
 import importlib
 import importlib.metadata
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count, takewhile
@@ -40,8 +41,33 @@ def reference_for(
         if model_format(path) is Format.TFLITE
         else (_onnxruntime, "ONNX Runtime", "onnxruntime", "onnxruntime")
     )
-    try:
+    with _explained(path, name, extra):
         tensors = run(path, inputs, wanted)
+    return Reference(f"{name} {importlib.metadata.version(package)}", tensors)
+
+
+class OnnxSession:
+    """The whole of a file in ONNX Runtime, for many calls. It gives the file's outputs, and any others asked for."""
+
+    def __init__(self, path: Path, outputs: Sequence[str]) -> None:
+        self._path, model = path, open_model(path).model
+        own = {item.name for item in model.graph.output}
+        model.graph.output.extend(helper.make_empty_tensor_value_info(name) for name in outputs if name not in own)
+        self._outputs = [item.name for item in model.graph.output]
+        with _explained(path, "ONNX Runtime", "onnxruntime"):
+            self._session = _exact_session(path, model)
+        self.name = f"ONNX Runtime {importlib.metadata.version('onnxruntime')}"
+
+    def run(self, inputs: Mapping[str, Array]) -> Reference:
+        with _explained(self._path, "ONNX Runtime", "onnxruntime"):
+            tensors = self._session.run(self._outputs, dict(inputs))
+        return Reference(self.name, dict(zip(self._outputs, tensors, strict=True)))
+
+
+@contextmanager
+def _explained(path: Path, name: str, extra: str) -> Iterator[None]:
+    try:
+        yield
     except ImportError as error:
         raise UserError(f"checking this model needs {name}; {how_to_install(extra)}") from error
     except UserError:
@@ -50,10 +76,9 @@ def reference_for(
         raise UserError(
             f"{path}: {name} cannot run this model, so there is nothing to compare with: {error}"
         ) from error
-    return Reference(f"{name} {importlib.metadata.version(package)}", tensors)
 
 
-def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> dict[str, Array]:
+def _exact_session(path: Path, model: ModelProto) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     runtime = importlib.import_module("onnxruntime")
     options = runtime.SessionOptions()
@@ -61,8 +86,11 @@ def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, V
     options.log_severity_level = 4
     folder = onnx_path(path).parent
     options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(folder))
-    model = cut_onnx(path, inputs, wanted)
-    session = runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return runtime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+
+
+def _onnxruntime(path: Path, inputs: Mapping[str, Array], wanted: Mapping[str, Value]) -> dict[str, Array]:
+    session = _exact_session(path, model := cut_onnx(path, inputs, wanted))
     names = [item.name for item in model.graph.output]
     return dict(zip(names, session.run(names, dict(inputs)), strict=True))
 

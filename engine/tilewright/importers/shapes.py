@@ -45,6 +45,10 @@ class MissingShapes(UserError):
         self.inputs = tuple(inputs)
 
 
+class NeedsContext(MissingShapes):
+    """Some of those inputs are a decoder's past, which the library could keep."""
+
+
 def fixed_shapes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Extents]:
     """Each input's shape. A size given for a named dimension holds wherever that name appears."""
     declared = {item.name: item for item in inputs}
@@ -82,7 +86,7 @@ def stated_sizes(inputs: Sequence[DeclaredInput], given: Shapes) -> dict[int | s
 
 def input_shapes(builder: GraphBuilder, inputs: Sequence[DeclaredInput], given: Shapes) -> dict[str, Shape]:
     """From `fixed_shapes`, with a size of the builder's for each range. Dimensions of one name and range share it."""
-    places = {item.name: _labels(item, len(given[item.name])) for item in inputs}
+    places = {item.name: size_names(item, len(given[item.name])) for item in inputs}
     extents = {name: list(shape) for name, shape in given.items()}
     for label in dict.fromkeys(builder.wishes.joined.values()):
         group = [place for place, own in builder.wishes.joined.items() if own == label]
@@ -113,7 +117,7 @@ def _shared(extents: Sequence[int | range], label: str) -> int | range:
     return _plain(range(first, last + 1, step))
 
 
-def _labels(item: DeclaredInput, rank: int) -> list[str]:
+def size_names(item: DeclaredInput, rank: int) -> list[str]:
     named = enumerate(item.dimensions or [UNNAMED] * rank)
     return [d if isinstance(d, str) and d not in (UNNAMED, "None") else f"{item.name}_{k}" for k, d in named]
 

@@ -150,7 +150,8 @@ class Flattening:
 
 
 def _argument(tensor: Tensor, role: Role) -> Buffer:
-    return Buffer(tensor.name, tensor.dtype, tensor.size, role, length=tensor.count if tensor.varies else None)
+    length = tensor.count if tensor.varies else None
+    return Buffer(tensor.name, tensor.dtype, tensor.size, role, length=length, is_in_place=tensor.is_in_place)
 
 
 def _index(affine: Affine) -> Expr:

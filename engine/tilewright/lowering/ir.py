@@ -31,6 +31,8 @@ class Buffer:
     scope: Scope = Scope.LOCAL
     length: int | None = None
     """Of an argument whose size varies: the elements that exist in a call. The caller may own no more than those."""
+    is_in_place: bool = False
+    """Whether it is an output of which the kernel writes only a part."""
 
     @property
     def bytes(self) -> int:

@@ -62,6 +62,8 @@ class _Nesting:
         values = self.flat.expressions(nest, nest.body.expressions)
         if isinstance(tensor.body, Reduce):
             block = _Reduction(self, nest, tensor.body, values).into(elements)
+        elif tensor.is_in_place:
+            block = ()
         else:
             store = Store(elements, values[: len(elements)], tensor.name)
             block = self.loops(nest, nest.loops, (store,), working=True)

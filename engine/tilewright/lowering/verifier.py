@@ -74,7 +74,7 @@ def _checked_lives(
     for access in itertools.chain(*lives.values()):
         _check_bounds(access)
     for life in lives.values():
-        if (buffer := life[0].place.buffer).role not in ("input", "constant"):
+        if (buffer := life[0].place.buffer).role not in ("input", "constant") and not buffer.is_in_place:
             outer = [x for x in _around(life) if not (buffer in shared and x.annotation.is_thread)]
             _check_order(buffer, life, outer, careless)
     for buffer in parameters:

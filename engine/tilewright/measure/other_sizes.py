@@ -27,6 +27,8 @@ def timed_sizes(dag: Dag, typical: Sizes) -> list[Sizes]:
 
 def smaller_sizes(dag: Dag, typical: Sizes) -> Sizes:
     below = _each(dag, lambda x: round(math.sqrt(max(x.least, 1) * typical[x])) | 1)
+    if any(symbol.is_often_least for symbol in dag.symbols):
+        below = _each(dag, lambda x: x.least if x.is_often_least else typical[x])
     return next(_distinct(dag, [below], typical), typical)
 
 

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from tilewright.graph import RANDOM_STATE
+from tilewright.graph import CONTEXT_LENGTH, RANDOM_STATE
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Nesting, Program, Step
 from tilewright.targets import Pool
@@ -50,7 +50,14 @@ class MemoryLayout:
 
     def seed_of(self, program: Program) -> tuple[Pool, int] | None:
         """Where a model that draws random numbers keeps their state."""
-        for datum in (datum for datum in program.states if datum.name == RANDOM_STATE):
+        return self._state_of(program, RANDOM_STATE)
+
+    def length_of(self, program: Program) -> tuple[Pool, int] | None:
+        """Where a decoder counts its filled positions."""
+        return self._state_of(program, CONTEXT_LENGTH)
+
+    def _state_of(self, program: Program, name: str) -> tuple[Pool, int] | None:
+        for datum in (datum for datum in program.states if datum.name == name):
             pool, offset = self.address(datum)
             assert isinstance(pool, Pool)
             return pool, offset

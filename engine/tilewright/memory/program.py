@@ -205,6 +205,8 @@ class Program:
         reads += [self._constants.intern(name, constant) for name, constant in named]
         size = built.function.scratch_for(self._threads) if built else 0
         writes = tuple(map(self._value, kernel.outputs))
+        if kernel.overwrites:
+            self.views.put(writes[0], self._value(kernel.overwrites))
         scratch = Datum(f"{kernel.name}:scratch", "scratch", size)
         self.steps.append(
             Step(kernel.name, tuple(reads), writes, scratch, self._guard(kernel), kernel, built, kernel.nodes)
@@ -257,6 +259,8 @@ class Program:
         """A state's next value may be another's present one, so those are set aside before any is replaced."""
         updates = []
         for state, datum in zip(self.model.graph.graph.states, self.states, strict=True):
+            if state.axis is not None:
+                continue
             first = self._value(initial_name(state))
             self.reset += [Step(f"reset {datum.name}", (first,), (datum,))] if datum.bytes else []
             source = self._value(state.updated)

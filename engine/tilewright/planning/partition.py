@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tilewright.errors import UserError
 from tilewright.graph import LAYOUTS, Graph, Kernel, KernelGraph, Node, holder_of, is_reshape, output_layout
+from tilewright.graph.caches import cache_layouts, without_base
 from tilewright.graph.fusion import fuse
 from tilewright.graph.operators.packed import INT8, with_rows_rounded
 from tilewright.graph.reciprocals import with_reciprocals
@@ -24,13 +25,17 @@ def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True, ro
         raise UserError(f"'{layout}' is not a layout policy; choose one of {', '.join(LAYOUTS)}")
     row_major = {*graph.results, *(state.updated for state in graph.states)}
     layouts: dict[str, Layout | None] = {}
+    caches = cache_layouts(graph)
     kernels, views = [], dict[str, str]()
     workloads: dict[Workload, Workload] = {}
     for nodes in fuse(with_sensitive_sums_marked(graph), chains=chains):
         last = nodes[-1]
         dag, inputs = _composed(graph, nodes)
+        if last.overwrites:
+            dag, inputs = without_base(dag), tuple(name for name in inputs if name != last.overwrites)
         # What is copied to the caller has a length that is fixed, so an output that varies needs its kernel.
         may_be_view = len(inputs) == 1 and not (dag.symbols and last.outputs[0] in row_major)
+        may_be_view = may_be_view and inputs[0] not in caches and not last.overwrites
         if may_be_view and layouts.get(inputs[0]) is None and not dag.inputs[0].constant and _is_view(dag):
             views[last.outputs[0]] = views.get(inputs[0], inputs[0])
             continue
@@ -38,14 +43,17 @@ def partition(graph: Graph, layout: str = LAYOUTS[0], *, chains: bool = True, ro
             layouts[last.outputs[0]] = output_layout(dag, [layouts.get(name) for name in inputs], layout)
         dag = with_rows_rounded(dag) if rounded else dag
         dag = with_reciprocals(with_ranges_stated(dag, [graph.values[name].data for name in inputs]))
-        stored = dict(zip((*dag.inputs, *dag.outputs), map(layouts.get, (*inputs, *last.outputs)), strict=True))
+        named = zip((*dag.inputs, *dag.outputs), (*inputs, *last.outputs), strict=True)
+        stored = {tensor: caches.get(name) or layouts.get(name) for tensor, name in named}
         held = _size_inputs(nodes)
         dag, inputs = _with_layouts(dag, stored), (*inputs, *(holder_of(x.symbol) for x in held if x.symbol))
         workload = Workload.of(Dag((*dag.inputs, *held), dag.outputs) if held else dag)
         main = max(nodes, key=lambda node: (any(map(is_heavy, node.dag.stages)), node.dag.flops))
         names = tuple(node.name for node in nodes)
         workload = workloads.setdefault(workload, workload)
-        kernels.append(Kernel(main.name, names, workload, inputs, last.outputs, last.guard, last.failure))
+        kernels.append(
+            Kernel(main.name, names, workload, inputs, last.outputs, last.guard, last.failure, last.overwrites)
+        )
     return KernelGraph(graph, tuple(kernels), views, layout)
 
 

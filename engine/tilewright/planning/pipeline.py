@@ -14,6 +14,7 @@ from tilewright.build.manifest import Manifest
 from tilewright.build.package import export_package
 from tilewright.build.report import Remarks
 from tilewright.build.weights import Weights
+from tilewright.errors import UserError
 from tilewright.graph import Graph
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.planning import NO_PINS
@@ -39,6 +40,10 @@ class Planner:
     """Makes a model's plan once, and again only after the records or the pins have changed. Any thread may ask."""
 
     def __init__(self, context: Context, graph: Graph) -> None:
+        if graph.context and context.target.backend.launches:
+            raise UserError(
+                f"target '{context.target.name}' cannot keep a decoder's caches; use a CPU, or leave out --context"
+            )
         self.context, self.graph, self.identity = context, graph, model_identity(graph)
         self._fusions = context.fusions(graph)
         self._grounds: object = None

@@ -77,7 +77,8 @@ class Dag:
     def usual_points(self, stage: Tensor) -> int:
         """How often the stage's innermost statement runs in a call at the typical sizes."""
         own, over = (math.prod(map(usual, part)) for part in (stage.shape, stage.lengths[stage.rank :]))
-        count, scan = own + over if isinstance(stage.body, Scatter) else own * over, self.within_scan.get(stage)
+        count = over if stage.is_in_place else own + over if isinstance(stage.body, Scatter) else own * over
+        scan = self.within_scan.get(stage)
         while scan is not None:
             count, scan = count * usual(scan.shape[0]), self.within_scan.get(scan)
         return count
@@ -90,7 +91,8 @@ class Dag:
             for load in stage.loads():
                 if load.tensor in reads:
                     reads[load.tensor] += self.usual_points(stage) * load.dtype.bytes
-        return sum(min(t.usual_bytes, n) for t, n in reads.items()) + sum(tensor.usual_bytes for tensor in self.outputs)
+        written = (self.usual_points(t) * t.dtype.bytes if t.is_in_place else t.usual_bytes for t in self.outputs)
+        return sum(min(t.usual_bytes, n) for t, n in reads.items()) + sum(written)
 
     def rebuilt(self, change: Callable[[Tensor, Tensor], Tensor]) -> "Dag":
         """Each tensor replaced by `change(original, updated)`, where `updated` already reads the replacements."""
@@ -132,7 +134,7 @@ def redirected(tensor: Tensor, new: Mapping[Tensor, Tensor]) -> Tensor:
 def points(stage: Tensor) -> int:
     """How often the stage's innermost statement runs."""
     if isinstance(stage.body, Scatter):
-        return stage.size + math.prod(axis.extent for axis in stage.body.axes)
+        return stage.size * (not stage.is_in_place) + math.prod(axis.extent for axis in stage.body.axes)
     return stage.size * depth_of(stage)
 
 

@@ -229,6 +229,8 @@ class Scatter:
     indices: tuple[Expr, ...]
     value: Expr
     combine: Expr
+    in_place: bool = False
+    """Whether the result's memory holds `base` already, so that only the points are stored."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -329,6 +331,10 @@ class Tensor:
     @property
     def is_computed(self) -> bool:
         return self.body is not None and not isinstance(self.body, Earlier)
+
+    @property
+    def is_in_place(self) -> bool:
+        return isinstance(self.body, Scatter) and self.body.in_place
 
     @property
     def reduce_axes(self) -> tuple[Axis, ...]:

@@ -43,6 +43,8 @@ class Symbol:
     most: int
     typical: int
     """What to tune for."""
+    is_often_least: bool = False
+    """Whether to tune for the least too, as for a decoder's one token."""
 
     def __str__(self) -> str:
         return self.name

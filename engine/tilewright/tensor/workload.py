@@ -70,6 +70,7 @@ class _Writer:
         entry: dict[str, Any] = {"shape": list(map(self._size, tensor.shape)), "dtypes": tensor.dtypes}
         if symbol := tensor.symbol:
             entry["range"] = [symbol.least, symbol.typical, symbol.most]
+            entry |= {"often_least": True} if symbol.is_often_least else {}
             entry["margins"] = sorted(map(self._size, tensor.margins), key=str)
         if tensor.constant:
             entry["constant"] = True
@@ -88,6 +89,7 @@ class _Writer:
                 roots, axes = (*roots, *identity, *combine), (*axes, *over)
             case expr.Scatter(axes=over, combine=merge):
                 entry |= {"kind": "scatter", "over": [self._size(axis.length) for axis in over]}
+                entry |= {"in_place": True} if tensor.is_in_place else {}
                 roots, axes = (*roots, merge), (*axes, *over)
             case expr.Scan(earlier=earlier):
                 entry |= {"kind": "scan", "earlier": self.numbers[earlier]}
@@ -149,7 +151,9 @@ class _Reader:
         for number, entry in enumerate(document["tensors"]):
             if "range" in entry:
                 least, typical, most = map(int, entry["range"])
-                self.symbols[_size_name(number)] = Symbol(_size_name(number), least, most, typical)
+                self.symbols[_size_name(number)] = Symbol(
+                    _size_name(number), least, most, typical, "often_least" in entry
+                )
         self.axes = [self._named_axes(entry["shape"]) for entry in document["tensors"]]
         for number, entry in enumerate(document["tensors"]):
             if entry.get("kind") == "scan":
@@ -191,7 +195,7 @@ class _Reader:
                 identity = tuple(root for root in roots[fields : 2 * fields] if isinstance(root, expr.Const))
                 return expr.Reduce(over, roots[:fields], identity, roots[2 * fields :])
             case "scatter":
-                return expr.Scatter(roots[0], over, roots[2:-1], roots[1], roots[-1])
+                return expr.Scatter(roots[0], over, roots[2:-1], roots[1], roots[-1], "in_place" in entry)
             case "scan":
                 return expr.Scan(roots, self.tensors[entry["earlier"]])
         value: expr.Expr = roots[0]

@@ -18,7 +18,8 @@ enum {
     TW_NO_GPU = 12,            /* the library is for a GPU, and there is no driver or no device */
     TW_GPU_FAILED = 13,        /* a call of the GPU's driver failed */
     TW_BAD_SIZE = 14,          /* a size is out of its range, or the model's tensors do not fit together at it */
-    TW_OVER_BOUND = 15         /* a size that depends on data has passed its bound; the outputs are unspecified */
+    TW_OVER_BOUND = 15,        /* a size that depends on data has passed its bound; the outputs are unspecified */
+    TW_CONTEXT_FULL = 16       /* a decoder's context has no room for these tokens; its state is as it was */
 };
 
 #endif

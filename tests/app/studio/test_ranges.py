@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from tests import tiny_decoders
 from tests.app.studio.driver import click, type_into, wait_until
 from tests.pytorch_files import convert_in_process, pytorch, saved
 from tests.small_models import COUNTING, assert_is_dense_of, dense_input, write_dense, write_text
 from tilewright.api.sources import convert
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
+from tilewright_app.studio.dialogs.state import StateDialog
 from tilewright_resources.loader import Library
 
 ENCODER = """(float[batch, length, 4] x, float[batch, length, 4] mask) => (float[batch, length, 4] y)
@@ -47,6 +49,23 @@ def test_the_proposed_ranges_keep_within_the_models_table_and_follow_an_edit(stu
     click(dialog.confirm)
     studio.settle()
     assert workspace.document.graph.values["y"].shape == (1, 9, 4)
+
+
+def test_a_decoder_asks_for_a_context_and_shows_its_tokens_and_its_cache(studio, tmp_path):
+    workspace = studio.drop(tiny_decoders.with_grouped_queries(tmp_path / "talk.onnx"))
+    type_into((dialog := studio.dialog(StateDialog)).positions, "many")
+    click(dialog.confirm)
+    assert "not a whole number" in dialog.problem.text()
+    type_into(dialog.positions, "12")
+    click(dialog.confirm)
+    studio.settle()
+    assert workspace.document.graph.inputs == ("input_ids",)
+    for panel in workspace.panels:
+        studio.show(panel)
+    click(studio.show(overview := workspace.overview).again)
+    studio.settle()
+    assert (overview.cache.value.text(), overview.outputs.value.text()) == ("3.00 KiB", "✓ Agree")
+    assert overview.tokens.value.text().endswith("tokens a second") and "ONNX Runtime" in overview.tokens.detail.text()
 
 
 def test_every_view_works_on_a_model_that_was_opened_as_proposed(studio, tmp_path):

@@ -86,7 +86,7 @@ def test_a_file_as_people_save_it_gives_its_functions_from_any_folder(path, enco
 
 def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
     texts = {"shape": "x=1x2,3x4", "threads": "3", "budget": "90", "target": "cortex-m4", "device": "qemu"}
-    texts |= {"typical": "x=1x2", "max-size": "a b=7"}
+    texts |= {"typical": "x=1x2", "max-size": "a b=7", "context": "64", "state": "a b=c"}
     texts |= dict.fromkeys(("pin", "schedule-rule"), "a b=c")
     texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db", "samples")}
     texts |= {"resize": "crop:0.875", "channels": "bgr", "normalize": "-1..1", "mean": "1,2.5,3", "std": "2"}
@@ -98,7 +98,8 @@ def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
         words = [word for key in keys for word in (f"--{key}", texts.get(key, "some-text"))]
         parsed = command.make_context("", ["m.onnx", *words]).params
         flagged = {FLAGS[key].field: parsed[FLAGS[key].field] for key in keys}
-        assert read_keys({key: texts.get(key, "some-text") for key in keys} | {"threads": 3}, tmp_path) == flagged
+        numbers = {key: int(texts[key]) for key in ("threads", "context") if key in keys}
+        assert read_keys({key: texts.get(key, "some-text") for key in keys} | numbers, tmp_path) == flagged
         assert read_keys(write_keys(flagged, tmp_path), tmp_path) == flagged
         assert command.make_context("", ["m.onnx", *arguments(flagged)]).params == parsed
         seen |= {flag[2:] for option in command.params for flag in option.opts if flag.startswith("--")}

@@ -7,6 +7,7 @@ from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QCheckBox, QFrame, QLineEdit
 
 from tilewright.api.footprint import Usage
+from tilewright.api.generation import CacheSize
 from tilewright.api.overview import Overview
 from tilewright.api.race import SizeTimings
 from tilewright.api.sizes import sizes_note, sizes_text
@@ -98,6 +99,8 @@ class OverviewPanel(Panel):
         self.copy = button("Copy", lambda: QGuiApplication.clipboard().setText(self.command.text()), "content-copy")
         self.install = holding(row(self.command, self.copy))
         self.outputs, self.flash, self.ram = Card("Outputs, on random inputs"), Card("Library"), Card("RAM")
+        self.tokens, self.cache = Card("Decoding"), Card("Cache")
+        self.decoder = holding(row(self.tokens, self.cache, spacing=10))
         self.layers_title, self.layers = label(role="muted"), Stack("Time by kind of layer", 12)
         self.plot = Plot("Latency against size", "{:,.0f}".format, self.document.brief_time, logarithmic=True)
         self.plot.setMinimumHeight(230)
@@ -119,7 +122,8 @@ class OverviewPanel(Panel):
                 layout.setStretch(number, share)
         self.tools.insertWidget(self.tools.actions()[1], self.limits)
         self._limits_place = self.tools.actions()[1]
-        layout = column(top, cards, self.plot, column(self.layers_title, self.layers, spacing=5), None, spacing=16)
+        layers = column(self.layers_title, self.layers, spacing=5)
+        layout = column(top, self.decoder, cards, self.plot, layers, None, spacing=16)
         layout.setContentsMargins(18, 8, 18, 10)
         self.sheet = holding(layout)
         self.set_body(scrolling(self.sheet), self.again, {"overview": self.sheet})
@@ -167,6 +171,7 @@ class OverviewPanel(Panel):
             self.flash.name.setText(f"{'Flash' if is_bare else 'Library'}, without its code")
         self.flash.show_usage(footprint.flash)
         self.ram.show_usage(footprint.ram)
+        self._draw_decoder(overview)
         self._draw_range(overview)
         self._draw_layers(overview)
         step, reason = self._next_step(overview)
@@ -199,6 +204,13 @@ class OverviewPanel(Panel):
         self.command.setText(overview.install)
         self.command.setCursorPosition(0)
         self.install.setVisible(bool(overview.install))
+
+    def _draw_decoder(self, overview: Overview) -> None:
+        cache, rates = CacheSize.of(self.document.graph) if self.document.graph else None, overview.generation
+        self.decoder.setVisible(cache is not None)
+        if cache:
+            self.tokens.say(verdicts.token_rates(rates, overview.rival) if rates else Verdict("Not timed", ""))
+            self.cache.say(Verdict(size(cache.bytes_at(cache.positions)), verdicts.cache_text(cache)))
 
     def _draw_range(self, overview: Overview) -> None:
         points, time = [point for point in overview.over_range if point.ours and point.extent], self.document.time

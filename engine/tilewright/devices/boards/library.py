@@ -70,6 +70,8 @@ class BoardRunner:
         places_by_pool = dict(zip((x.pool for x in contents.layout.supplied_pools), places[len(sizes) :], strict=True))
         pool, offset = contents.layout.seed_of(contents.layout.programs[0]) or (None, 0)
         self._seed = (places_by_pool[pool] - greeting.arena_address, offset) if pool in places_by_pool else None
+        pool, offset = contents.layout.length_of(contents.layout.programs[0]) or (None, 0)
+        self._length = (places_by_pool[pool] - greeting.arena_address, offset) if pool in places_by_pool else None
         self.reset()
 
     def close(self) -> None:
@@ -85,6 +87,15 @@ class BoardRunner:
             at, offset = self._seed
             words = (seed % 2**64).to_bytes(16, "little")
             self._state[at] = self._state[at][:offset] + words + self._state[at][offset + len(words) :]
+
+    def rewind(self, length: int) -> None:
+        if not (self._length and self._graph.context and self._graph.context.rewinds):
+            raise UserError(f"model '{self._name}' cannot be rewound; that needs --context, and no --state")
+        at, offset = self._length
+        before, word, after = self._state[at][:offset], self._state[at][offset:][:4], self._state[at][offset + 4 :]
+        if not 0 <= length <= (filled := int.from_bytes(word, "little")):
+            raise UserError(f"model '{self._name}' has filled {filled} positions, so it cannot keep {length}")
+        self._state[at] = before + int(length).to_bytes(len(word), "little") + after
 
     def run(self, inputs: Sequence[Array]) -> dict[str, Array]:
         def work(monitor: Monitor) -> tuple[dict[str, Array], dict[int, bytes]]:
@@ -108,6 +119,9 @@ class BoardRunner:
         def work(monitor: Monitor) -> list[float]:
             end, costs = time.monotonic() + seconds, [self._call(monitor)]
             while monitor.greeting.unit == "seconds" and (time.monotonic() < end or len(costs) < 3):
+                if self._length:  # or a decoder's context would fill up
+                    at, offset = self._length
+                    monitor.fill(at + offset, 4, 0)
                 costs.append(self._call(monitor))
             return costs[1:] or costs
 

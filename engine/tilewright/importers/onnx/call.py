@@ -13,7 +13,7 @@ import onnx
 from onnx import AttributeProto, GraphProto, NodeProto
 
 from tilewright.errors import UserError
-from tilewright.graph.operators import Quantized
+from tilewright.graph.operators import Quantized, concatenate
 from tilewright.importers.call import NodeCall
 from tilewright.importers.onnx.translation import Held, Members, Nothing, Origin, Scope, Translation, as_tensor
 from tilewright.tensor import Array, Tensor, whole
@@ -99,6 +99,12 @@ class Call(NodeCall):
         """The integers from which an input was dequantised, if it was."""
         origin = self.translation.origins.get(self[position])
         return origin if isinstance(origin, Quantized) else None
+
+    def joined(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        """Their concatenation. If the first is a decoder's past, the second is appended to its cache."""
+        if (caches := self.translation.caches) and len(parts) == 2 and caches.name_of(parts[0]):
+            return caches.appended(parts[0], parts[1], axis)
+        return concatenate(parts, axis)
 
     def check_room(self, count: int) -> None:
         """Comes before NumPy is asked for a table of this many 64-bit numbers."""

@@ -16,8 +16,10 @@ from tilewright.graph import NO_WISHES, Graph, SizeWishes, Value
 from tilewright.graph.found import with_bounds
 from tilewright.graph.lookups import with_lookups
 from tilewright.importers.onnx.buffers import held_buffers, update_buffers
+from tilewright.importers.onnx.decoder import Decoder
 from tilewright.importers.onnx.ends import with_ends_described
 from tilewright.importers.onnx.file import DamagedModel, ModelFile, dtype_of
+from tilewright.importers.onnx.pasts import find_pasts
 from tilewright.importers.onnx.structure import check_size, needed_nodes, reads
 from tilewright.importers.onnx.translation import Scope, member_name, named_tensors
 from tilewright.importers.onnx.translator import Translator
@@ -26,6 +28,7 @@ from tilewright.importers.shapes import (
     UNNAMED,
     DeclaredInput,
     MissingShapes,
+    NeedsContext,
     Shapes,
     fixed_shapes,
     input_shapes,
@@ -35,6 +38,9 @@ from tilewright.tensor import Array, DType, Size, Tensor, bounds_of
 
 Declarations = dict[str, DeclaredInput | str]
 """For each input, what the file says of it, or why it cannot be one."""
+
+
+_A_DECODER = "it is a decoder; give --context N, and the library keeps its keys and values. Or else fix every input:\n"
 
 
 def onnx_inputs(file: ModelFile, given: Collection[str] = ()) -> list[DeclaredInput]:
@@ -85,10 +91,15 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
         declared, shapes = declared | cuts, {**ranges, **shapes}
         shapes = {name: shape for name, shape in shapes.items() if name in declared or name not in own}
     tensors = [item for item in declared.values() if isinstance(item, DeclaredInput)]
+    if decoder := None if (positions := builder.wishes.context) is None else Decoder(translator, positions, tensors):
+        tensors, shapes = decoder.given, decoder.shapes(shapes)
+        names = [name for name in names if name not in decoder.pasts.presents]
     try:
         fixed = input_shapes(builder, tensors, fixed_shapes(tensors, shapes))
-    except MissingShapes:
+    except MissingShapes as missing:
         _survey(translator, declared, names)  # shapes are not worth asking for if none would do
+        if not decoder and find_pasts(graph).growing.keys() & {item.name for item in missing.inputs}:
+            raise NeedsContext(_A_DECODER + "\n".join(str(missing).splitlines()[:4]), missing.inputs) from None
         raise
     scope = _start(translator, declared)
     for item in tensors:
@@ -96,6 +107,8 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     with builder.operator("inputs"):
         terms.require(sizes_by_name(tensors, fixed))
     buffers = held_buffers(translator, scope, states)
+    if decoder:
+        decoder.bind(scope, fixed)
     translator.run(graph.node, scope, [*names, *states.values()])
     groups = {name: _output(translator, scope, name) for name in names}
     results = {label: value for group in groups.values() for label, value in group.items()}
@@ -108,7 +121,8 @@ def translate(translator: Translator, shapes: Shapes, inputs: Sequence[str] = ()
     finished = translator.branches.avoided_in(with_lookups(builder.finish(results)))
     finished = with_ends_described(finished, graph.node, partial(_constant, translator, scope))
     places = dict(zip(results, finished.outputs, strict=True))
-    return replace(finished, outputs=tuple(places[label] for name in names for label in groups[name]))
+    finished = replace(finished, outputs=tuple(places[label] for name in names for label in groups[name]))
+    return decoder.finished(finished) if decoder else finished
 
 
 def _constant(translator: Translator, scope: Scope, name: str) -> Array | None:

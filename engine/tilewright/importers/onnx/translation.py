@@ -23,6 +23,7 @@ from tilewright.graph import (
     Value,
     pruned,
 )
+from tilewright.graph.caches import Caches
 from tilewright.graph.operators import Quantized
 from tilewright.importers.branches import Branches
 from tilewright.importers.onnx.file import DTYPES, ModelFile
@@ -141,6 +142,8 @@ class Translation:
         self.narrow: dict[Tensor, int] = {}
         """The true ONNX type of tensors that are held in another."""
         self.translated = 0
+        self.caches: Caches | None = None
+        """Of a model that is read as a decoder."""
 
     def known(self, tensor: Tensor) -> Array:
         """Where sizes vary, it may be an array of objects, which are numbers and sizes."""

@@ -73,10 +73,13 @@ class Translator(Translation):
                 scope.bindings.maps[0].setdefault(name, result)
         self.builder.origin = caller
 
-    def _subgraph(self, graph: GraphProto, outer: Scope, label: str, arguments: Sequence[Held]) -> list[Held]:
+    def inner_scope(self, graph: GraphProto, outer: Scope, label: str, arguments: Sequence[Held] = ()) -> Scope:
         given = {item.name: tensor for item, tensor in zip(graph.input, arguments, strict=False)}
         bindings = outer.bindings.new_child({**_stored(graph), **given})
-        scope = replace(outer, bindings=bindings, prefix=f"{label}/", results={}, depth=outer.depth + 1)
+        return replace(outer, bindings=bindings, prefix=f"{label}/", results={}, depth=outer.depth + 1)
+
+    def _subgraph(self, graph: GraphProto, outer: Scope, label: str, arguments: Sequence[Held]) -> list[Held]:
+        scope = self.inner_scope(graph, outer, label, arguments)
         self.run(graph.node, scope, [item.name for item in graph.output])
         return [held for item in graph.output if (held := self.read(scope, item.name)) is not None]
 

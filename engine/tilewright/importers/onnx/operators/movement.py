@@ -198,5 +198,5 @@ def _reverse_sequence(call: Call) -> Tensor:
 define(
     Expand=lambda call: movement.expand(call[0], call.sizes(1)),
     Tile=lambda call: movement.tile(call[0], call.sizes(1)),
-    Concat=lambda call: movement.concatenate(call.tensors, call.integer("axis")),
+    Concat=lambda call: call.joined(call.tensors, call.integer("axis")),
 )

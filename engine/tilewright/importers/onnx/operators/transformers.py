@@ -6,24 +6,19 @@ from collections.abc import Callable, Collection, Sequence
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.operators import Quantized, broadcast_load, broadcast_shape, matmul, softmax, total
-from tilewright.graph.operators.elementwise import cast, elementwise, widened
+from tilewright.graph.operators.elementwise import cast, elementwise
 from tilewright.graph.operators.gather import gather
-from tilewright.graph.operators.indexing import put
 from tilewright.graph.operators.movement import Run, concatenate, filled, reshape, split, stack, take_along, transpose
 from tilewright.importers.onnx.call import Call, operator
 from tilewright.importers.onnx.operators.microsoft import plus
 from tilewright.importers.onnx.operators.normalization import layer_normalization
 from tilewright.importers.onnx.operators.quantization import MICROSOFT, real_product, zero_point
 from tilewright.tensor import (
-    INDEX,
     DType,
     Expr,
     Tensor,
-    greatest_of,
-    least_of,
     require_equal,
     require_same,
-    room_for,
     te,
 )
 
@@ -33,7 +28,7 @@ Scoring = Callable[[Expr, Expr, Expr, Expr], Expr]
 _MASKED = ("num_heads", "scale", "mask_filter_value", "unidirectional")
 
 
-def _check_form(call: Call, inputs: int, attributes: Collection[str]) -> None:
+def check_form(call: Call, inputs: int, attributes: Collection[str]) -> None:
     """These operators gain options without a new version, so any that is in use and not known here is refused."""
     others = [f"input {k}" for k in range(inputs, len(call.inputs)) if call.optional(k)]
     for name, item in call.attributes.items():
@@ -43,7 +38,7 @@ def _check_form(call: Call, inputs: int, attributes: Collection[str]) -> None:
         raise UnsupportedModel(f"it is not supported with its {' and '.join(others)}; export the model unoptimised")
 
 
-def _heads(x: Tensor, count: int) -> Tensor:
+def in_heads(x: Tensor, count: int) -> Tensor:
     """(batch, head, token, feature), from that or from (batch, token, hidden)."""
     if x.rank == 4 and require_equal(x.shape[1], count):
         return x
@@ -52,7 +47,7 @@ def _heads(x: Tensor, count: int) -> Tensor:
     return transpose(reshape(x, (*x.shape[:2], count, -1)), [0, 2, 1, 3])
 
 
-def _merged(x: Tensor) -> Tensor:
+def merged_heads(x: Tensor) -> Tensor:
     return reshape(transpose(x, [0, 2, 1, 3]), (x.shape[0], x.shape[2], x.shape[1] * x.shape[3]))
 
 
@@ -72,7 +67,7 @@ def _attended(call: Call, operands: Sequence[Tensor], bias: Tensor | None, scori
 
     shares = call.emit(softmax(call.emit(te.compute(shape, score, "score"), "scores"), [3]), "shares")
     sums = call.emit(cast(matmul(reshape(shares, (batch, groups, -1, length)), values), values.dtype), "sums")
-    return _merged(reshape(sums, (batch, heads, tokens, -1)))
+    return merged_heads(reshape(sums, (batch, heads, tokens, -1)))
 
 
 def _masking(call: Call, mask: Tensor | None, queries: Tensor, keys: Tensor) -> Scoring:
@@ -97,7 +92,7 @@ def _self_attention(
 ) -> list[Tensor]:
     projected = call.emit(products, "projected")
     sizes = call.integers("qkv_hidden_sizes", ()) or [projected.shape[-1] // 3] * 3
-    queries, *cache = (_heads(part, call.integer("num_heads")) for part in split(projected, -1, sizes))
+    queries, *cache = (in_heads(part, call.integer("num_heads")) for part in split(projected, -1, sizes))
     if past:
         earlier = [reshape(part, past.shape[1:]) for part in split(past, 0, [1, 1])]
         cache = [concatenate(pair, 2) for pair in zip(earlier, cache, strict=True)]
@@ -108,14 +103,14 @@ def _self_attention(
 
 @operator("Attention", domain=MICROSOFT)
 def _attention(call: Call) -> list[Tensor]:
-    _check_form(call, 6, (*_MASKED, "qkv_hidden_sizes"))
+    check_form(call, 6, (*_MASKED, "qkv_hidden_sizes"))
     products = cast(plus(matmul(call[0], call[1]), call.optional(2)), call[0].dtype)
     return _self_attention(call, products, call.optional(3), call.optional(4), call.optional(5))
 
 
 @operator("QAttention", domain=MICROSOFT)
 def _quantized_attention(call: Call) -> list[Tensor]:
-    _check_form(call, 9, _MASKED)
+    check_form(call, 9, _MASKED)
     x, weights = (Quantized(call[k], call[k + 3], zero_point(call, k + 6)) for k in (0, 1))
     products = cast(plus(real_product(x, weights), call[2]), call[2].dtype)
     return _self_attention(call, products, call.optional(5), call.optional(8), None)
@@ -123,7 +118,7 @@ def _quantized_attention(call: Call) -> list[Tensor]:
 
 @operator("MultiHeadAttention", domain=MICROSOFT)
 def _multi_head_attention(call: Call) -> list[Tensor]:
-    _check_form(call, 8, _MASKED)
+    check_form(call, 8, _MASKED)
     if call.optional(2) is None:
         raise UnsupportedModel("it is not supported with packed keys and values; export the model unoptimised")
     parts = [call[k] for k in range(3)]
@@ -131,104 +126,17 @@ def _multi_head_attention(call: Call) -> list[Tensor]:
         sizes = [x.shape[-1] * (x.shape[1] if x.rank == 4 else 1) for x in parts]
         pairs = zip(parts, split(call[3], 0, sizes), strict=True)
         parts = [cast(plus(x, bias if x.rank == 3 else None), x.dtype) for x, bias in pairs]
-    queries, *cache = (_heads(part, call.integer("num_heads")) for part in parts)
+    queries, *cache = (in_heads(part, call.integer("num_heads")) for part in parts)
     if call.optional(6):
-        cache = [concatenate([call[6 + k], part], 2) for k, part in enumerate(cache)]
+        cache = [call.joined([call[6 + k], part], 2) for k, part in enumerate(cache)]
     keys, values = (call.emit(part, "cache") for part in cache)
     scoring = _masking(call, call.optional(4), queries, keys)
     return [_attended(call, (queries, keys, values), call.optional(5), scoring), keys, values]
 
 
-def _rotated(x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, half: int, *, interleaved: bool) -> Tensor:
-    """Heads whose first `half` pairs of features are turned by the angles of their tokens' positions."""
-    fits = require_same(positions.shape, (x.shape[0], x.shape[2])) and require_same(cos.shape, sin.shape)
-    if not fits or half > cos.shape[1]:
-        raise UserError(f"its positions or its tables do not fit heads of shape {list(x.shape)}")
-    cos, sin = (gather(table, positions, 0) for table in (cos, sin))
-    turning, kept = split(x, 3, [2 * half, x.shape[3] - 2 * half])
-    order = -1 if interleaved else 1
-    pairs = reshape(turning, (*x.shape[:3], *(2, half)[::order]))
-
-    def value(b: Expr, head: Expr, token: Expr, *rest: Expr) -> Expr:
-        side, pair = rest[::order]
-        first, second = (widened(pairs[b, head, token, *(k, pair)[::order]]) for k in (0, 1))
-        c, s = cos[b, token, pair], sin[b, token, pair]
-        return te.select(side < 1, first * c - second * s, second * c + first * s).astype(x.dtype)
-
-    return concatenate([reshape(te.compute(pairs.shape, value, "rotate"), turning.shape), kept], 3)
-
-
-@operator("RotaryEmbedding", domain=MICROSOFT)
-def _rotary_embedding(call: Call) -> Tensor:
-    _check_form(call, 4, ("num_heads", "rotary_embedding_dim", "interleaved", "scale"))
-    x, positions, half = call[0], call[1], call.integer("rotary_embedding_dim", 0) // 2 or call[2].shape[1]
-    heads = _heads(x, x.shape[1] if x.rank == 4 else call.integer("num_heads", 0) or x.shape[2] // (2 * half))
-    if positions.size == 1:
-        shape = (heads.shape[0], heads.shape[2])
-        positions = te.compute(shape, lambda _, token: call.scalar(1) + token.astype(call[1].dtype), "position")
-    turned = _rotated(heads, positions, call[2], call[3], half, interleaved=call.flag("interleaved"))
-    return turned if x.rank == 4 else _merged(turned)
-
-
-def _appended(past: Tensor | None, new: Tensor, starts: Tensor, length: int) -> Tensor:
-    """A cache that holds each sequence's past up to its start, then the new tokens, then zeros."""
-    if past and (past.rank != 4 or not require_same(put(past.shape, 2), put(new.shape, 2))):
-        raise UserError(f"a cache of shape {list(past.shape)} does not fit heads of shape {list(new.shape)}")
-    shape = (*new.shape[:2], length, new.shape[3])
-
-    def kept(b: Expr, head: Expr, token: Expr, k: Expr) -> Expr:
-        assert past is not None
-        return te.select((token < past.shape[2]) & (token < starts[b]), past[b, head, token, k], 0)
-
-    def store(b: Expr, head: Expr, token: Expr, k: Expr) -> tuple[tuple[Expr, ...], Expr]:
-        return (b, head, te.checked(starts[b] + token, length), k), new[b, head, token, k]
-
-    base = te.compute(shape, kept, "past") if past and past.size else filled(shape, 0, new.dtype)
-    return te.scatter(base, new.shape, store)
-
-
-@operator("GroupQueryAttention", domain=MICROSOFT)
-def _group_query_attention(call: Call) -> list[Tensor]:
-    known = ("num_heads", "kv_num_heads", "scale", "softcap", "local_window_size", "do_rotary", "rotary_interleaved")
-    _check_form(call, 9, (*known, "causal"))
-    if not call.integer("causal", 1):
-        raise UnsupportedModel("it is supported only where it is causal; export the model unoptimised")
-    counts = [call.integer("num_heads"), *[call.integer("kv_num_heads")] * 2]
-    if call.optional(1):
-        queries, keys, values = (_heads(call[k], count) for k, count in enumerate(counts))
-    else:
-        queries, keys, values = split(_heads(call[0], sum(counts)), 1, counts)
-    (batch, _, tokens, _), longest = queries.shape, call.number(6)
-    lasts = reshape(call[5], [batch])
-    follows = least_of(abs(longest - tokens), 1)  # a first prompt starts at 0, however it is padded
-
-    def start(last: Expr) -> Expr:
-        return last + (1 - tokens) if follows == 1 else (last + (1 - tokens)) * follows
-
-    starts = filled([batch], 0, INDEX) if follows == 0 else elementwise(start, lasts)
-    starts = call.emit(cast(starts, INDEX), "starts")
-    if call.flag("do_rotary"):
-        positions = te.compute((batch, tokens), lambda b, token: starts[b] + token, "position")
-        half, interleaved = call[7].shape[1], call.flag("rotary_interleaved")
-        queries, keys = (
-            call.emit(_rotated(x, positions, call[7], call[8], half, interleaved=interleaved), "rotated")
-            for x in (queries, keys)
-        )
-    length = greatest_of(longest, call[3].shape[2] if call.optional(3) else 0)
-    cache = [call.emit(_appended(call.optional(k), x, starts, length), "cache") for k, x in ((3, keys), (4, values))]
-    cap, window = call.real("softcap", 0), call.integer("local_window_size", -1)
-
-    def scoring(score: Expr, b: Expr, query: Expr, key: Expr) -> Expr:
-        age = starts[b] + query - key
-        seen = (age >= 0) & (age < window) if 0 <= window < room_for(length) else age >= 0
-        return te.select(seen, cap * te.tanh(score / cap) if cap > 0 else score, -math.inf)
-
-    return [_attended(call, (queries, *(take_along(x, 2, Run(longest)) for x in cache)), None, scoring), *cache]
-
-
 @operator("EmbedLayerNormalization", domain=MICROSOFT)
 def _embed_layer_normalization(call: Call) -> list[Tensor]:
-    _check_form(call, 9, ("epsilon", "mask_index_type"))
+    check_form(call, 9, ("epsilon", "mask_index_type"))
     (batch, tokens), dtype = call[0].shape, call[2].dtype
     places = gather(call[3], call[8], 0) if call.optional(8) else take_along(call[3], 0, Run(tokens))
     segments = gather(call[4], call[1], 0) if call.optional(1) else None
