@@ -27,6 +27,11 @@ _INTEGER_OPERATORS = ("QuantizeLinear", "QLinear", "Integer", "DynamicQuantize",
 
 def self_contained(file: ModelFile) -> ModelProto:
     """A copy with its external data inside, and a name of its own for each node."""
+    if states := file.terms.states:
+        raise UserError(
+            f"a call changes its buffer '{next(iter(states))}', which a quantised model would hold fixed; "
+            "make the buffer an input and an output of the module"
+        )
     model: ModelProto = copied(file.model)
     external = [tensor for tensor in tensors_within(model) if tensor.data_location == TensorProto.EXTERNAL]
     if sum(file.place(tensor)[2] for tensor in external) > _MOST_BYTES:

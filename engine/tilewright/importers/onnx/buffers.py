@@ -20,7 +20,9 @@ class Buffer(NamedTuple):
 
 def held_buffers(translator: Translator, scope: Scope, successors: Mapping[str, str]) -> list[Buffer]:
     stored, buffers = {tensor.name: tensor for tensor in translator.file.model.graph.initializer}, []
-    for name in (name for name in successors if name in stored):
+    for name in successors:
+        if name not in stored:
+            raise UserError(f"its metadata names the state '{name}', which it does not store; convert the model again")
         initial = translator.file.array(stored[name])
         buffers.append(Buffer(state := translator.builder.state(name, initial), initial, successors[name]))
         scope.bindings[name] = translator.builder.read(state)

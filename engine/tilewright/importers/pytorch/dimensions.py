@@ -28,11 +28,24 @@ def mend_sizes(program: Any) -> None:
                 known.add_backed_var_to_val(root, value)
 
 
+def _is_general_case(guard: Any) -> bool:
+    """Operators ask whether a size is 1, or equals another, for strides and short cuts. The long way holds anyway."""
+    if isinstance(guard, sympy.Or):
+        return any(map(_is_general_case, guard.args))
+    if isinstance(guard, sympy.And):
+        return all(map(_is_general_case, guard.args))
+    is_strict = isinstance(guard, sympy.Lt | sympy.Gt)
+    is_above_one = isinstance(guard, sympy.Le | sympy.Ge | sympy.Lt | sympy.Gt) and guard.lts == 2 - is_strict
+    return isinstance(guard, sympy.Ne) or (is_above_one and guard.gts.is_Symbol)
+
+
 class Dimensions:
     def __init__(self, program: Any, names: Names) -> None:
         self._program, self._names = program, names
         user_inputs = set(filter(lambda x: isinstance(x, str), program.graph_signature.user_inputs))
         values = [node.meta["val"] for node in program.graph.find_nodes(op="placeholder") if node.name in user_inputs]
+        self._known: Any = None
+        """PyTorch's table of symbols."""
         self.labels: dict[Any, str] = {}
         """By the formula of each dimension that varies."""
         self.shapes: dict[str, list[int | str]] = {
@@ -44,6 +57,7 @@ class Dimensions:
         if isinstance(size, int) or size.node.expr.is_number:
             return int(size)
         formula, known = size.node.expr, size.node.shape_env
+        self._known = known
         if formula not in self.labels:
             # A program that has been saved no longer knows what the user called its dimensions.
             called = (known.source_name_to_debug_name.get(x.name, "") for x in known.var_to_sources.get(formula, ()))
@@ -76,12 +90,16 @@ class Dimensions:
                     yield f"{label} % {step} == {start % step}"
 
     def _asserted(self) -> Iterator[str]:
-        """The exporter drops the graph's own assertions."""
+        """The exporter drops the graph's own assertions, and may assume more: a pool's windows divide its input."""
         labels = {x: sympy.Symbol(label, integer=True) for x, label in self.labels.items() if x.is_Symbol}
-        for node in self._program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default):
-            claim = node.args[0].meta["val"] if isinstance(node.args[0], torch.fx.Node) else None
-            if isinstance(claim, torch.SymBool) and set() < claim.node.expr.free_symbols <= labels.keys():
-                yield PythonPrinter().doprint(claim.node.expr.xreplace(labels))
+        nodes = self._program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
+        values = (node.args[0].meta["val"] for node in nodes if isinstance(node.args[0], torch.fx.Node))
+        claims = [value.node.expr for value in values if isinstance(value, torch.SymBool)]
+        if self._known:
+            claims += [self._known.replace(x.expr) for x in self._known.guards if not _is_general_case(x.expr)]
+        for claim in claims:
+            if set() < claim.free_symbols <= labels.keys():
+                yield ast.unparse(ast.parse(PythonPrinter().doprint(claim.xreplace(labels))))
 
     def _guards(self) -> Iterator[str]:
         """Such as the test of an `if` on a size, of which the graph has only one branch."""

@@ -30,13 +30,13 @@ def written(model: Any, example_inputs: Any, dynamic_shapes: Any, shapes: Shapes
         raise UserError(f"a {name} cannot be exported; give the nn.Module itself, or an ExportedProgram")
     if example_inputs is None:
         raise UserError(f"{name} needs example inputs, as in tilewright.load(module, (torch.randn(1, 3, 224, 224),))")
-    positional, named = pytree.tree_map_only(np.ndarray, torch.tensor, _arguments(example_inputs))
+    # PyTorch takes a tensor that is given twice for one input.
+    given = pytree.tree_map_only(torch.Tensor, lambda x: x.detach().clone(), _arguments(example_inputs))
+    positional, named = pytree.tree_map_only(np.ndarray, torch.tensor, given)
     with _evaluating(model):
         with explained(f"PyTorch cannot export {name}"):
             varying = _varying(model, positional, named, shapes) if dynamic_shapes is None else dynamic_shapes
-            # Otherwise a dimension whose example is 1 is taken to be 1 always.
-            with torch.fx.experimental._config.patch(backed_size_oblivious=True):
-                program = torch.export.export(model, positional, named, dynamic_shapes=varying, strict=False)
+            program = torch.export.export(model, positional, named, dynamic_shapes=varying, strict=False)
         write_onnx(program, _names(program), path := folder / (re.sub(r"\W", "_", name) + ".onnx"))
     return path
 
@@ -62,11 +62,14 @@ def _evaluating(model: Any) -> Iterator[None]:
 
 
 def _varying(model: Any, positional: tuple[Any, ...], named: dict[str, Any], shapes: Shapes) -> Any:
-    """What must equal a dimension that was asked for has to vary with it, and only tracing can tell which that is."""
+    """What must equal a dimension that was asked for has to vary with it, and only tracing can tell which that is.
+
+    The examples are changed in place.
+    """
     arguments = inspect.signature(model.forward).bind(*positional, **named).arguments
     leaves = [(_words(path), x) for path, x in pytree.tree_leaves_with_path(arguments) if isinstance(x, torch.Tensor)]
     asked = {
-        (id(tensor), axis): size
+        (id(tensor), axis): (axis, size)
         for words, tensor in leaves
         for axis, (size, wish) in enumerate(zip(tensor.shape, _shape_for(words, shapes), strict=False))
         if wish != size
@@ -74,13 +77,16 @@ def _varying(model: Any, positional: tuple[Any, ...], named: dict[str, Any], sha
     if not asked:
         return None
     collection, dim = torch.export.ShapesCollection(), torch.export.Dim
+    alike = {*asked.values(), *((None, size) for _, size in asked.values() if size > 1)}
     for words, tensor in leaves:
         is_free = not _shape_for(words, shapes)
-        collection[tensor] = {
+        collection[tensor] = varying = {
             axis: dim.DYNAMIC if (id(tensor), axis) in asked else dim.AUTO
             for axis, size in enumerate(tensor.shape)
-            if (id(tensor), axis) in asked or (is_free and size in asked.values())
+            if (id(tensor), axis) in asked or (is_free and alike & {(axis, size), (None, size)})
         }
+        # A dimension whose example is 1 would be taken to be 1 always.
+        tensor.data = tensor.repeat([1 + (axis in varying and size == 1) for axis, size in enumerate(tensor.shape)])
     return collection
 
 

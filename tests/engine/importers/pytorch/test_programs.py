@@ -26,8 +26,9 @@ from tests.pytorch_files import (
 )
 from tilewright.errors import UserError
 from tilewright.importers.load import load_graph
-from tilewright.importers.onnx.file import onnx_path
+from tilewright.importers.onnx.file import onnx_path, open_model
 from tilewright.importers.shapes import MissingShapes
+from tilewright.quantizing.preparing import self_contained
 
 
 @pytest.fixture(scope="module")
@@ -125,6 +126,8 @@ def test_buffers_are_state_and_sizes_keep_to_the_branch_that_was_traced(in_proce
         for inputs, result in zip(calls, expected, strict=True):
             (actual,) = model.run(*inputs).values()
             assert_close(actual, result)
+        with pytest.raises(UserError, match="a call changes its buffer"):
+            self_contained(open_model(path))
         model.reset()
         assert_close(model.run(*calls[0])["output"], expected[0])
         for wrong in ((4, 3, 4), (5, 3, 3), (4, 4, 3)):
@@ -188,6 +191,13 @@ def test_a_program_in_memory_keeps_the_names_of_its_dimensions_and_warns_of_drop
     asked = r"^model: input 'input' has dynamic shape \(batch=1..3, tokens=1..\)"
     with pytest.warns(UserWarning, match="dropout is random"), pytest.raises(MissingShapes, match=asked):
         tilewright.load(program)
+
+
+def test_what_the_exporter_assumes_of_sizes_is_a_condition():
+    """It fixes an adaptive pool's windows at the example's."""
+    torch = pytorch()
+    with pytest.raises(UserError, match="exported for sizes where input_2"):
+        tilewright.load(torch.nn.AdaptiveAvgPool2d(2), torch.ones(1, 1, 8, 8), shapes={"input": (1, 1, 6, 8)})
 
 
 def test_what_cannot_be_exported_is_explained():
