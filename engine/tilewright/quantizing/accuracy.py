@@ -31,6 +31,8 @@ class Accuracy:
     """With two standard errors added, since other samples will differ."""
     largest: float
     top1: float | None
+    worst_first: tuple[int, ...]
+    """The samples' numbers."""
 
 
 def after_selection(network: Network) -> set[str]:
@@ -59,7 +61,9 @@ def compared(found: Iterable[Outputs], expected: Sequence[Outputs]) -> Accuracy:
             if (share := top1_share(ours, theirs)) is not None:
                 shares.setdefault(name, []).append(share)
     error, bound, largest = np.max([_figures(*np.array(own).T) for own in sums.values()], axis=0).tolist()
-    return Accuracy(error, bound, largest, min((float(np.mean(own)) for own in shares.values()), default=None))
+    blame = np.max([[x[0] / (sum(y[1] for y in own) or 1) for x in own] for own in sums.values()], axis=0)
+    top1 = min((float(np.mean(own)) for own in shares.values()), default=None)
+    return Accuracy(error, bound, largest, top1, tuple(np.argsort(-blame).tolist()))
 
 
 def default_budget(expected: Sequence[Outputs]) -> float:

@@ -55,5 +55,5 @@ class Tally:
     @property
     def agreement(self) -> Agreement:
         error, top1 = math.sqrt(self._noise / (self._signal or 1)), self._hits / self._scored if self._scored else None
-        cosines = (self._cosines / self._count, self._least_cosine) if self._is_measure else (None, None)
-        return Agreement(self._name, error, *cosines, top1, self._worst[1])
+        mean, least = (self._cosines / self._count, self._least_cosine) if self._is_measure else (None, None)
+        return Agreement(self._name, error, mean, least, top1, self._worst[1])

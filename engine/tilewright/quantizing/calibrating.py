@@ -1,5 +1,6 @@
 """All that the samples say about a network: each tensor's range, and from that each layer's integers."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -11,9 +12,11 @@ from tilewright.quantizing.network import Network
 from tilewright.quantizing.observing import Report, by_channel, observe, tensors_over
 from tilewright.quantizing.placing import Placing, Style
 from tilewright.quantizing.samples import Samples
-from tilewright.quantizing.weights import corrected_bias, rounded
+from tilewright.quantizing.weights import Rounded, corrected_bias, rounded
 from tilewright.tensor import Array
 
+CLIPPING_COSTS = (64.0, 3.0)
+"""Rounding errors cancel in the next sum, and those of clipping do not. How much that matters depends on the model."""
 _DRIFT_SAMPLES = 32
 _ROOM = 1.5
 """Over the root of the number of samples, the share by which a range is widened for the data that was not seen."""
@@ -53,9 +56,16 @@ class Calibration:
         self.placing = Placing(network, layers, floats, style)
         owners = list(dict.fromkeys(map(self.placing.owner, self.placing.tensors)))
         self._observed = observe(network, layers, owners, samples, report, fully=True)
-        self._ranges = self._chosen_ranges(owners, samples, report)
-        self._drifts = self._measured_drifts(spread_over(samples, _DRIFT_SAMPLES), report)
-        self._integers: dict[tuple[str, Level], Integers] = {}
+        self._histograms = self._counted(owners, samples, report)
+        self._owners, self._samples = owners, samples
+        self._rounded: dict[tuple[str, Level], Rounded] = {}
+        self._choose_ranges(CLIPPING_COSTS[0], report)
+
+    def with_clipping_cost(self, cost: float, report: Report) -> "Calibration":
+        """Another, which shares the weights."""
+        other = copy.copy(self)
+        other._choose_ranges(cost, report)
+        return other
 
     def grid(self, name: str, bits: int) -> Grid:
         dtype = self.style.dtype if bits == 8 else "int16"
@@ -83,7 +93,9 @@ class Calibration:
         weights, bias = (self.network.constants[str(name)] for name in (layer.weights, layer.bias))
         filters, seen = layer.filters(weights), self._observed.of(layer)
         scale = self.grid(layer.operands[0], level.bits).scale
-        result = rounded(filters, bias, seen, scale, level.bits, narrow=level is Level.NARROW)
+        if (result := self._rounded.get((layer.name, level))) is None:
+            result = rounded(filters, bias, seen, scale, level.bits, narrow=level is Level.NARROW)
+            self._rounded[layer.name, level] = result
         drift = self._drifts[layer.name][0] * (level.bits == 8)
         bias_scales = result.scales * np.float32(scale)
         steps = corrected_bias(filters, bias, result, seen.mean, drift, layer.overlap) / bias_scales
@@ -96,31 +108,38 @@ class Calibration:
         filters = layer.filters(self.network.constants[str(layer.weights)])
         return np.einsum("goct,goct->gc", filters, filters).ravel().astype(np.float64)  # type: ignore[no-any-return]
 
-    def _chosen_ranges(self, owners: Sequence[str], samples: Samples, report: Report) -> dict[str, tuple[float, float]]:
-        network, readers, ranges, histograms = self.network, by_operand(self.layers), {}, {}
-        for name in owners:
-            low, high = self._observed.extremes(name)
-            own, maker = readers.get(name, []), network.producers.get(name)
-            is_logits = any(node.op_type in ("Softmax", "LogSoftmax", "ArgMax") for node in network.readers[name])
-            if maker and maker.op_type in _BOUNDED and high > 0.5:
-                ranges[name] = _BOUNDED[maker.op_type]
-            elif name in network.outputs or is_logits:
-                ranges[name] = low * _OUTPUT_ROOM, high * _OUTPUT_ROOM
-            elif len(own) == len(network.readers[name]) and all(
-                x.bias and x.channel_axis == own[0].channel_axis for x in own
-            ):
-                importance = np.sum([self._importance(layer) for layer in own], axis=0)
-                histograms[name] = Histogram(low, high, own[0].channel_axis, importance)
+    def _counted(self, owners: Sequence[str], samples: Samples, report: Report) -> dict[str, Histogram]:
+        """Of the tensors that may be clipped."""
+        network, readers, histograms = self.network, by_operand(self.layers), {}
+        for name in (name for name in owners if not self._whole_range(name)):
+            extremes, own = self._observed.extremes(name), readers.get(name, [])
+            axes = {layer.channel_axis if layer.bias else None for layer in own}
+            if len(own) == len(network.readers[name]) and axes in ({1}, {-1}):
+                histograms[name] = Histogram(*extremes, axes.pop(), np.sum(list(map(self._importance, own)), axis=0))
             else:
-                histograms[name] = Histogram(low, high)
+                histograms[name] = Histogram(*extremes)
         for tensors in tensors_over(network, histograms, samples, report, "Choosing ranges"):
             for name, histogram in histograms.items():
                 histogram.add(tensors[name])
-        for name, histogram in histograms.items():
-            room = 1 if self._observed.is_bounded(name) else 1 + _ROOM / max(len(samples), 12) ** 0.5
-            low, high = histogram.best_range()
-            ranges[name] = low * room, high * room
-        return ranges
+        return histograms
+
+    def _whole_range(self, name: str) -> tuple[float, float] | None:
+        """Of a tensor that must not be clipped."""
+        network, (low, high) = self.network, self._observed.extremes(name)
+        if (maker := network.producers.get(name)) and maker.op_type in _BOUNDED and high > 0.5:
+            return _BOUNDED[maker.op_type]
+        is_logits = any(node.op_type in ("Softmax", "LogSoftmax", "ArgMax") for node in network.readers[name])
+        return (low * _OUTPUT_ROOM, high * _OUTPUT_ROOM) if name in network.outputs or is_logits else None
+
+    def _choose_ranges(self, clipping_cost: float, report: Report) -> None:
+        def chosen(name: str) -> tuple[float, float]:
+            room = 1 if self._observed.is_bounded(name) else 1 + _ROOM / max(len(self._samples), 12) ** 0.5
+            low, high = self._histograms[name].best_range(clipping_cost)
+            return low * room, high * room
+
+        self._ranges = {name: self._whole_range(name) or chosen(name) for name in self._owners}
+        self._drifts = self._measured_drifts(spread_over(self._samples, _DRIFT_SAMPLES), report)
+        self._integers: dict[tuple[str, Level], Integers] = {}
 
     def _measured_drifts(self, samples: Samples, report: Report) -> dict[str, tuple[Array, Array]]:
         """For each layer, the mean and the mean square of what rounding to 8 bits does to each input channel."""

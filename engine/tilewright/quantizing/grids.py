@@ -8,8 +8,6 @@ from tilewright.quantizing.observing import by_channel
 from tilewright.tensor import Array
 
 _BINS, _CANDIDATES = 2048, 96
-_CLIPPING_COST = 8.0
-"""Rounding errors cancel in the next sum. Those of clipping have one sign, lie together, and grow on other data."""
 _WIDE_ROOM = 2.0
 """16 bits have steps to spare for values beyond those that were seen."""
 _LEAST_RANGE = 1e-12
@@ -56,7 +54,8 @@ class Histogram:
         weights = (x != 0) * self._importance[:, None]
         self._counts += np.bincount(bins.clip(0, _BINS - 1, out=bins).ravel(), weights.ravel(), _BINS)
 
-    def best_range(self) -> tuple[float, float]:
+    def best_range(self, clipping_cost: float) -> tuple[float, float]:
+        """Errors of clipping count that many times those of rounding."""
         if not self._counts.any():
             return self._low, self._high
         values = self._low + (np.arange(_BINS) + 0.5) * (self._high - self._low) / _BINS
@@ -65,7 +64,5 @@ class Histogram:
         below = np.maximum(lows[:, None] - values, 0) ** 2 @ self._counts
         above = np.maximum(values - highs[:, None], 0) ** 2 @ self._counts
         rounding = ((highs - lows[:, None]) / 255) ** 2 / 12 * self._counts.sum()
-        first, second = np.unravel_index(
-            np.argmin(rounding + _CLIPPING_COST * (below[:, None] + above)), rounding.shape
-        )
+        first, second = np.unravel_index(np.argmin(rounding + clipping_cost * (below[:, None] + above)), rounding.shape)
         return float(lows[first]), float(highs[second])

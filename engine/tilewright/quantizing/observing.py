@@ -54,7 +54,7 @@ class Channels:
         self.high: Array = np.zeros(1)
         self.recurring: Array = np.zeros(1)
         """The largest magnitude that two samples have reached."""
-        self._count = self.rows = 0
+        self.count = self.rows = 0
         self._sum: Array = np.zeros(1)
         self._squares: Array = np.zeros(1)
         self._products: Array | None = None
@@ -73,7 +73,7 @@ class Channels:
         )
         self.low, self.high = np.minimum(self.low, low), np.maximum(self.high, high)
         if self.axis is not None:
-            self._count += x.shape[0] * x.shape[2]
+            self.count += x.shape[0] * x.shape[2]
             self._sum = self._sum + x.sum((0, 2), np.float64)
             self._squares = self._squares + np.einsum("ijk,ijk->j", x, x, dtype=np.float64)
         if self._correlating and x.shape[1] <= _MOST_CHANNELS:
@@ -84,7 +84,7 @@ class Channels:
         """About the running mean, which keeps float32 from cancelling."""
         if self.rows >= _ROWS_A_CHANNEL * max(x.shape[1], _ROWS_A_SAMPLE):
             return
-        places = np.random.default_rng(self._count).permutation(x.shape[0] * x.shape[2])[:_ROWS_A_SAMPLE]
+        places = np.random.default_rng(self.count).permutation(x.shape[0] * x.shape[2])[:_ROWS_A_SAMPLE]
         rows = x[places // x.shape[2], :, places % x.shape[2]] - self.mean.astype(np.float32)
         with np.errstate(over="ignore", invalid="ignore"):
             self._products = rows.T @ rows + (0 if self._products is None else self._products)
@@ -92,11 +92,11 @@ class Channels:
 
     @property
     def mean(self) -> Array:
-        return self._sum / max(self._count, 1)
+        return self._sum / max(self.count, 1)
 
     @property
     def variance(self) -> Array:
-        return np.asarray(np.maximum(self._squares / max(self._count, 1) - self.mean**2, 0))
+        return np.asarray(np.maximum(self._squares / max(self.count, 1) - self.mean**2, 0))
 
     @property
     def covariance(self) -> Array | None:
@@ -118,7 +118,7 @@ class Observed:
     def is_bounded(self, name: str) -> bool:
         """Whether several samples reach the same extreme, as they do with pixels or after a Clip."""
         low, high = self.extremes(name)
-        return bool(self._any(name).recurring.max() >= 0.999 * max(high, -low))
+        return bool(self._any(name).recurring.max() >= 0.99999 * max(high, -low))
 
     def _any(self, name: str) -> Channels:
         return next(x for axis in (None, 1, -1) if (x := self.channels.get((name, axis))))

@@ -12,7 +12,7 @@ from tilewright.errors import UserError
 from tilewright.importers.onnx.structure import every_node, subgraphs
 from tilewright.quantizing.accuracy import Accuracy, after_selection, compared, default_budget, judged_tensors
 from tilewright.quantizing.budget import Option, Stop, estimates, first_within, path_through
-from tilewright.quantizing.calibrating import Calibration, spread_over
+from tilewright.quantizing.calibrating import CLIPPING_COSTS, Calibration, spread_over
 from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
 from tilewright.quantizing.network import Network
 from tilewright.quantizing.observing import Report, observe, tensors_over
@@ -91,9 +91,13 @@ class Quantizer:
         network, self._layers = smoothed(network, layers, observed, adding_nodes=not self._style.everywhere)
         shapes = _float_shapes(network, samples, report)
         self._calibration = Calibration(network, self._layers, set(shapes), self._style, calibrating, report)
-        self._errors = self._probed(shapes, calibrating, report)
-        self._accuracies: dict[tuple[Level, ...], Accuracy] = {}
+        others = [self._calibration.with_clipping_cost(cost, report) for cost in CLIPPING_COSTS[1:]]
+        fastest = self._all_at(Level.NARROW)
+        trials = [(self._measured(own, fastest, report), own) for own in (self._calibration, *others)]
+        accuracy, self._calibration = min(trials, key=lambda trial: trial[0].bound)
+        self._accuracies = {tuple(fastest.values()): accuracy}
         self._timings: dict[tuple[Level, ...], Timing] = {}
+        self._errors = self._probed(shapes, calibrating, report)
 
     def choose(
         self, max_error: float | None, pins: Mapping[str, str], report: Report
@@ -154,7 +158,10 @@ class Quantizer:
         return max(self._float.work, 1)
 
     def _probed(self, shapes: Mapping[str, Shape], samples: Samples, report: Report) -> dict[str, float]:
-        """Each layer's error, when it alone is rounded. What comes before it is computed only once."""
+        """Each layer's error, when it alone is rounded. What comes before it is computed only once.
+
+        Half of the probes are the held-out samples that suffer most, since only new data shows a range to be too small.
+        """
         network, errors = self._calibration.network, {}
         kept = {x for layer in self._layers for x in layer.operands} | {
             x for x in shapes if len(network.readers[x]) > 1
@@ -162,7 +169,9 @@ class Quantizer:
         names = list(dict.fromkeys([*network.inputs, *self._judged, *(x for x in shapes if x in kept)]))
         size = sum(4 * math.prod(shapes.get(name, ())) for name in names)
         count = _affordable(_PROBES, _PROBE_WORK / (self._work * len(self._layers)), _PROBE_BYTES / size)
-        probes = list(tensors_over(network, names, spread_over(samples, count), report, "Running the float model"))
+        worst = sorted(self._accuracy(self._all_at(Level.NARROW), report).worst_first[: count // 2])
+        chosen = self._held_out.subset(worst), spread_over(samples, count - len(worst))
+        probes = [x for some in chosen for x in tensors_over(network, names, some, report, "Running the float model")]
         expected = [{name: probe[name] for name in self._judged} for probe in probes]
         for number, layer in enumerate(self._layers):
             report("Probing layers", number, len(self._layers))
@@ -212,10 +221,14 @@ class Quantizer:
 
     def _accuracy(self, levels: Mapping[str, Level], report: Report) -> Accuracy:
         if (key := tuple(levels.values())) not in self._accuracies:
-            network = Written(self._calibration, levels).network
-            found = tensors_over(network, self._judged, self._held_out, report, "Measuring the error")
-            self._accuracies[key] = compared(found, self._expected)
+            self._accuracies[key] = self._measured(self._calibration, levels, report)
         return self._accuracies[key]
+
+    def _measured(self, calibration: Calibration, levels: Mapping[str, Level], report: Report) -> Accuracy:
+        network = Written(calibration, levels).network
+        return compared(
+            tensors_over(network, self._judged, self._held_out, report, "Measuring the error"), self._expected
+        )
 
     def _timing(self, levels: Mapping[str, Level], report: Report) -> Timing:
         if (key := tuple(levels.values())) not in self._timings:

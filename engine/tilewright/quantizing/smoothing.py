@@ -18,8 +18,9 @@ from tilewright.tensor import Array
 
 _LEAST_GAIN = 1.5
 """In the power of the noise. Less is not worth the risk that other data fills other channels."""
-_LEAST_SHARE = 0.05
-"""Of the median channel's range. One that the samples hardly woke may be far larger on other data."""
+_LEAST_SHARE, _DOUBT = 0.05, 8.0
+"""A channel that the samples hardly woke may be far larger on other data. It counts as a share of the median channel:
+the doubt over the root of the values that were seen of it."""
 _STRENGTHS = ((0.25, 0.0), (0.5, 0.0), (0.75, 0.0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25))
 """The powers of a channel's range and of its largest weight."""
 _HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
@@ -94,7 +95,8 @@ def _factors(channels: Channels, filters: Sequence[Array]) -> Array | None:
     largest = np.max([own.max(1).ravel() for own in peaks], axis=0).astype(np.float64)
     if len(ranges) < 2 or not (ranges.any() and largest.any()):
         return None
-    ranges = np.maximum(ranges, _LEAST_SHARE * np.median(ranges[ranges > 1e-4 * ranges.max()]))
+    is_live, share = ranges > 1e-4 * ranges.max(), min(max(_DOUBT / channels.count**0.5, _LEAST_SHARE), 1)
+    ranges = np.maximum(ranges, np.where(is_live, share, 1) * np.median(ranges[is_live]))
     largest = np.maximum(largest, _LEAST_SHARE * np.median(largest[largest > 1e-4 * largest.max()]))
     powers = [np.einsum("goct,goct->gc", own, own).ravel() for own in filters]
 
