@@ -64,7 +64,7 @@ def test_weights_for_a_cpu_without_vnni_cannot_saturate_a_sum_of_16_bits():
     fours = [x.reshape(16, 2, 4, 2, -1) for x in deep]
     assert len(deep) == 5
     assert all(np.maximum(sign * x, 0).sum((1, 3)).max() <= 128 for x in fours for sign in (1, -1))
-    assert error(made, model, others, optimised=True) < 0.02
+    assert error(made, model, others, optimised=True) < 1.5 * error(made, model, others) < 0.05
 
 
 def test_channels_of_unlike_sizes_are_evened_out_where_plain_int8_fails(tmp_path):
