@@ -138,7 +138,8 @@ def describe(state: State) -> dict[str, Work]:
         stage = state[name]
         item, own = stage.tensor.dtype.bytes, not stage.is_placeholder and not state.is_output(name)
         resident = storage.size * item * own
-        buffers[name] = Buffer(name, storage, item, resident, stage.tensor.constant, stage.packed, stage.prefetched)
+        prefetched = stage.prefetched or stage.streamed
+        buffers[name] = Buffer(name, storage, item, resident, stage.tensor.constant, stage.packed, prefetched)
     return {
         name: _work(nest, tuple(buffers[access.tensor] for access in nest.accesses), buffers[name])
         for name, nest in bound.stages.items()

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tilewright.targets import Target
 from tilewright.tensor import Contraction, DType, axes_in, depth_of, stage_text, te
-from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor
+from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Partial, Reduce, Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +36,6 @@ class Intrinsic:
     """How they are rounded for a warp's instruction, if not by a cast."""
     by_warp: bool = False
     """Whether the threads of a GPU's warp compute it together."""
-    in_steps: bool = False
-    """Whether the spelling takes each input in pieces, `%a0`, `%a1` and so on, along the first reducing axis."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -87,7 +85,9 @@ class Intrinsic:
         `loops` names the tensor's axes that each of the tile's first loops runs over.
         """
         mine, theirs = self.pattern.body, tensor.body
-        if not (isinstance(mine, Reduce) and isinstance(theirs, Reduce) and mine.code is theirs.code):
+        if not (isinstance(mine, Reduce) and isinstance(theirs, Reduce) and len(theirs.combine) == 1):
+            return False
+        if next(_pairings(mine.combine[0], theirs.combine[0]), None) is None:
             return False
 
         def moving(node: Expr) -> list[int]:
@@ -113,8 +113,10 @@ def _pairings(pattern: Expr, node: Expr) -> Iterator[list[tuple[str, Expr]]]:
         return
     if isinstance(pattern, Load):
         yield [(pattern.tensor.name, node)]
-    elif isinstance(pattern, Const) and isinstance(node, Const) and node.value == pattern.value:
-        yield []
+    elif isinstance(pattern, Const) and isinstance(node, Const):
+        yield from [[]] * (node.value == pattern.value)
+    elif isinstance(pattern, Partial) and isinstance(node, Partial):
+        yield from [[]] * (node.side == pattern.side)
     elif isinstance(pattern, Op) and isinstance(node, Op) and pattern.code is node.code:
         for args in [node.args, node.args[::-1]] if node.code in (Opcode.ADD, Opcode.MUL) else [node.args]:
             for parts in itertools.product(*map(_pairings, pattern.args, args)):

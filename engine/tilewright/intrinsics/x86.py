@@ -9,12 +9,6 @@ from tilewright.tensor import DType, Expr, Tensor, te
 
 _BYTES = (4, DType.UINT8, DType.INT8)
 _WORDS = (2, DType.INT16, DType.INT16)
-NIBBLE = 0xF
-_MULTIPLY_ADDS = {
-    "avx512": ("avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
-    "avx2": ("avx2.pmadd.ub.sw", "avx2.pmadd.wd"),
-}
-"""LLVM's names of `pmaddubsw` and `pmaddwd`."""
 
 
 def _bfloat_pace(target: Target) -> float:
@@ -50,27 +44,6 @@ def _saturating(lanes: int, of_bytes: str, of_words: str) -> str:
     """ + _added(of_words, "$a %pairs", "$a splat (i16 1)")
 
 
-def _nibbles(family: str, feature: str, lanes: int, steps: int, cycles: float) -> Intrinsic:
-    """With four bits in one operand, 16 bits hold the sum of eight `pmaddubsw`s, so only that needs widening."""
-    a, b = (te.placeholder((steps, lanes, 4), dtype, name) for dtype, name in zip(_BYTES[1:], "ab", strict=True))
-    over = s, r = te.axis(steps, "s"), te.axis(4)
-    pattern = te.compute(
-        (lanes,), lambda i: te.sum((a[s, i, r] & NIBBLE).astype(DType.INT32) * b[s, i, r].astype(DType.INT32), over)
-    )
-    of_bytes, of_words = _MULTIPLY_ADDS[family]
-    pairs = f"<{2 * lanes} x i16>"
-    spelling = "".join(
-        f"""
-        %low{n} = and $a{n} %a{n}, splat (i8 {NIBBLE})
-        %pairs{n} = call {pairs} @llvm.x86.{of_bytes}($a{n} %low{n}, $b{n} %b{n})
-        %so_far{n} = add {pairs} %pairs{n}, {f"%so_far{n - 1}" if n else "zeroinitializer"}
-        """
-        for n in range(steps)
-    )
-    spelling += _added(of_words, f"{pairs} %so_far{steps - 1}", f"{pairs} splat (i16 1)")
-    return Intrinsic(f"{family}.pmaddubsw.x{steps}", (feature,), pattern, spelling, cycles * (steps + 1), in_steps=True)
-
-
 def _vnni(family: str, instruction: str, features: tuple[str, ...], lanes: int) -> Intrinsic:
     pattern = dot_product(lanes, *(_BYTES if instruction == "vpdpbusd" else _WORDS))
     spelling = accumulating(f"llvm.x86.avx512.{instruction}.{32 * lanes}")
@@ -83,8 +56,13 @@ FAMILY = (
     _vnni("avx512", "vpdpbusd", ("avx512vnni", "avx512bw"), 16),
     _vnni("avx512", "vpdpwssd", ("avx512vnni", "avx512bw"), 16),
     Intrinsic("avx512.pmaddwd", ("avx512bw",), dot_product(16, *_WORDS), _added("avx512.pmaddw.d.512"), 1.2),
-    Intrinsic("avx512.pmaddubsw", ("avx512bw",), saturated_pairs(16), _saturating(16, *_MULTIPLY_ADDS["avx512"]), 1.8),
-    *(_nibbles("avx512", "avx512bw", 16, steps, 1.0) for steps in (8, 4, 2)),
+    Intrinsic(
+        "avx512.pmaddubsw",
+        ("avx512bw",),
+        saturated_pairs(16),
+        _saturating(16, "avx512.pmaddubs.w.512", "avx512.pmaddw.d.512"),
+        1.8,
+    ),
     Intrinsic(
         "avx512.vdpbf16ps",
         ("avx512bf16", "avx512bw"),
@@ -98,7 +76,6 @@ FAMILY = (
     _vnni("avxvnni", "vpdpbusd", ("avxvnni",), 8),
     _vnni("avxvnni", "vpdpwssd", ("avxvnni",), 8),
     Intrinsic("avx2.pmaddwd", ("avx2",), dot_product(8, *_WORDS), _added("avx2.pmadd.wd"), 0.65),
-    Intrinsic("avx2.pmaddubsw", ("avx2",), saturated_pairs(8), _saturating(8, *_MULTIPLY_ADDS["avx2"]), 1),
-    *(_nibbles("avx2", "avx2", 8, steps, 0.6) for steps in (8, 4, 2)),
+    Intrinsic("avx2.pmaddubsw", ("avx2",), saturated_pairs(8), _saturating(8, "avx2.pmadd.ub.sw", "avx2.pmadd.wd"), 1),
     Intrinsic("sse2.pmaddwd", ("sse2",), dot_product(4, *_WORDS), _added("sse2.pmadd.wd"), 0.65),
 )

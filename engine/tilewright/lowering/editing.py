@@ -1,14 +1,14 @@
 """Finding and changing the stores, reads, indices and operands of a block."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.intrinsics import Intrinsic
 from tilewright.lowering import ir
 from tilewright.lowering.arithmetic import expand_arithmetic, fold_conditions, holds
 from tilewright.schedule import Affine
-from tilewright.tensor import Axis, Expr, rewrite, walk
+from tilewright.tensor import Axis, Expr, Partial, Reduce, rewrite, walk
 
 
 def written(block: Sequence[ir.Statement]) -> set[ir.Buffer]:
@@ -98,9 +98,19 @@ def operands_of(store: ir.Store, intrinsic: Intrinsic, loops: Sequence[Axis]) ->
         used = axes_used([node])
         return [place for place, var in enumerate(loops) if var in used]
 
-    found = intrinsic.operands(_lowered(intrinsic), store.values[0].children()[1], moving)
+    assert isinstance(intrinsic.pattern.body, Reduce)
+    term = next(_terms_in(store.values[0], intrinsic.pattern.body.combine[0]))
+    found = intrinsic.operands(_lowered(intrinsic), term, moving)
     assert found is not None, f"lowering has changed the arithmetic of {store.stage}"
     return found
+
+
+def _terms_in(value: Expr, combine: Expr) -> Iterator[Expr]:
+    """What the value has where the combiner has its right side."""
+    if isinstance(combine, Partial) and combine.side:
+        yield value
+    for part, own in zip(value.children(), combine.children(), strict=False):
+        yield from _terms_in(part, own)
 
 
 @functools.cache

@@ -20,7 +20,9 @@ def with_limits(block: Block) -> Block:
     static = {loop.var for loop in every(For, block) if loop.annotation.is_static}
 
     def limited(loop: For) -> For:
-        while loop.annotation in (Annotation.NONE, Annotation.PARALLEL) and (found := _only_guard(loop.body)):
+        while loop.annotation in (Annotation.NONE, Annotation.PARALLEL) and (
+            found := _only_guard(loop.body) or (None if loop.limits else _last_remainder(loop.body))
+        ):
             condition, inside = found
             step = -condition.terms.get(loop.var, 0)
             rest = condition + Affine({loop.var: step})
@@ -46,4 +48,14 @@ def _only_guard(block: Block) -> tuple[Affine, Block] | None:
             return condition * -1 - 1, otherwise
         case (Allocate(buffers, body),) if found := _only_guard(body):
             return found[0], (Allocate(buffers, found[1]),)
+    return None
+
+
+def _last_remainder(block: Block) -> tuple[Affine, Block] | None:
+    """As `_only_guard`, for a chain of versions whose every condition implies the next."""
+    match block:
+        case (If(condition, _, otherwise) as branch,):
+            found = _only_guard(otherwise) or _last_remainder(otherwise)
+            if found and (found[0] - condition).bounds[0] >= 0:
+                return found[0], (replace(branch, otherwise=found[1]),)
     return None

@@ -69,16 +69,18 @@ class _Nesting:
             block = self.loops(nest, nest.loops, (store,), working=True)
         if isinstance(tensor.body, Scatter):
             block += self._updates(nest, tensor.body, values[1])
+        if not _running(nest.loops):
+            block = (*self._streams(nest), *block)
         own = {loop.var for loop in nest.loops}
         return guarded([guard for guard in reversed(self.flat.guards(nest)) if guard.axes.isdisjoint(own)], block)
 
     def loops(self, nest: Nest, loops: Sequence[NestLoop], body: Block, *, working: bool = False) -> Block:
         """`body` in these loops, under the guards that they decide. Only `working` loops host other stages."""
-        running = [loop for loop in nest.loops if not loop.annotation.is_static and loop.extent > 1]
+        running = _running(nest.loops)
         guards = self.flat.guards(nest)[::-1]
         for loop in reversed(loops):
             if working and running and loop is running[-1]:
-                body = (*self._prefetches(nest), *body)
+                body = (*self._prefetches(nest), *self._streams(nest), *body)
             if working and not loop.over_blocks:
                 body = self.stages(self.bound.state.attached.get(Site(loop.stage, loop.name), ()), body)
             later = {x.var for x in nest.loops[nest.loops.index(loop) + 1 :]}
@@ -93,10 +95,16 @@ class _Nesting:
         for (stage, load), read in self.flat.packed.items():
             if stage == nest.stage.name and self.bound.state[load.tensor.name].prefetched:
                 hints += _panel_hints(read, (*nest.outer, *nest.loops), self.target.cache_line)
-        # A tile that a size leaves empty must not run its loops for the hints alone.
-        first = {loop.var: Affine() for loop in nest.loops if loop.annotation.is_static}
-        ends = (x for x in nest.guards if parameters_in(x.axes) and all(x.terms.get(var, 0) <= 0 for var in first))
-        return guarded([x.substituted(first) for x in ends], hints)
+        return _unless_empty(nest, hints)
+
+    def _streams(self, nest: Nest) -> Block:
+        hints: Block = ()
+        for access in nest.accesses:
+            stage = self.bound.state[access.tensor]
+            if stage.streamed and not stage.packed and None not in access.indices and stage.tensor.size:
+                read = Read.at(self.flat.buffers[stage.name][0], self.bound.storage[stage.name].offset(access.indices))
+                hints += _stream_hints(read, (*nest.outer, *nest.loops), self.target.cache_line)
+        return _unless_empty(nest, hints)
 
     def _updates(self, nest: Nest, body: Scatter, value: Expr) -> Block:
         tensor = nest.stage.tensor
@@ -194,12 +202,37 @@ def _first_held_loop(loops: Sequence[NestLoop]) -> int:
     return held
 
 
+def _unless_empty(nest: Nest, hints: Block) -> Block:
+    """A tile that a size leaves empty must not run its loops for the hints alone."""
+    first = {loop.var: Affine() for loop in nest.loops if loop.annotation.is_static}
+    ends = (x for x in nest.guards if parameters_in(x.axes) and all(x.terms.get(var, 0) <= 0 for var in first))
+    return guarded([x.substituted(first) for x in ends if not x.axes.isdisjoint(first)], hints)
+
+
+def _running(loops: Sequence[NestLoop]) -> list[NestLoop]:
+    return [loop for loop in loops if not loop.annotation.is_static and loop.extent > 1]
+
+
+def _stream_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
+    """Hints that pass evenly through a constant, a trip of its outermost loop ahead, however often a panel is reused.
+
+    A core that computes between its loads does not run far enough ahead to keep memory busy by itself.
+    """
+    moving = [loop for loop in _running(loops) if loop.var in read.offset.axes]
+    if not moving:
+        return ()
+    extents = [loop.extent for loop in moving]
+    step = -(-read.buffer.bytes // math.prod(extents))
+    ahead = joined([Affine.of(loop.var) for loop in moving], extents) * step + step * math.prod(extents[1:])
+    return tuple(Prefetch(read.buffer, ahead + n * line_bytes) for n in range(min(-(-step // line_bytes), _MOST_HINTS)))
+
+
 def _panel_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
     """Hints that fetch the next panel of a packed constant, a little in each trip of the innermost loop that runs.
 
     Without them, the first pass over each panel waits for memory and the later passes leave memory idle.
     """
-    running = [loop for loop in loops if not loop.annotation.is_static and loop.extent > 1]
+    running = _running(loops)
     reuses = [loop.var not in read.offset.axes and loop.annotation is Annotation.NONE for loop in running]
     if not any(reuses):
         return ()

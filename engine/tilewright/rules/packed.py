@@ -15,15 +15,15 @@ from tilewright.intrinsics import INTRINSICS, Intrinsic, intrinsics_of
 from tilewright.rules.draft import Draft, tile_sizes
 from tilewright.rules.groups import Group, groups_of
 from tilewright.schedule import Annotation, Site, State
-from tilewright.schedule.steps import ComputeInline, Tensorize
-from tilewright.tensor import Axis, DType, Reduce, Tensor, points, producers, usual
+from tilewright.schedule.steps import ComputeInline, Pragma, Tensorize
+from tilewright.tensor import Axis, Const, Dag, DType, Op, Opcode, Reduce, Tensor, points, producers, usual, walk
 
 _PARALLEL_POINTS = 20_000
 _MANY_ROWS = 24
 """So many share the cost of storing a panel of floats, and of reading it again."""
 _LEAST_BLOCK_OF_ROWS = 128
-_MOST_STEPS = 8
-"""Of a block's dot products, that are written out."""
+_ROWS_OF_A_TASK, _VECTORS_OF_A_MAP = 8, 4
+_LEAST_STREAMED_BYTES = 16 << 10
 
 
 def packed_operands(state: State) -> dict[str, str]:
@@ -52,9 +52,49 @@ def tile_packed_products(draft: Draft, threads: int, left_alone: frozenset[str])
     operands, done = packed_operands(draft.state), set[str]()
     for group in groups_of(draft.state, draft.target.lanes(4), left_alone, frozenset()) if operands else ():
         if (operand := operands.get(group.work.name)) and operand not in left_alone:
-            _Product(draft, group, draft.state[operand].tensor).tile(threads)
-            done |= {group.head.name, group.work.name, operand}
-    return done
+            product = _Product(draft, group, draft.state[operand].tensor)
+            product.tile(threads)
+            rounding = [x for x in _rounding_stages(draft.state, group.work, operand) if x.name not in left_alone]
+            for stage in rounding:
+                _tile_rounding(draft, stage, [axis.name for axis in product.rows], threads)
+            done |= {group.head.name, group.work.name, operand, *(stage.name for stage in rounding)}
+    return {stage.name for stage in draft.state.stages if stage.origin in done}
+
+
+def _rounding_stages(state: State, work: Tensor, operand: str) -> list[Tensor]:
+    """Those from the search for each block's peak up to the product."""
+    found: list[Tensor] = []
+    for stage in Dag(state.origin.inputs, (work,)).stages[:-1]:
+        is_peak = isinstance(stage.body, Reduce) and stage.body.code is Opcode.MAX
+        if stage.shape[: work.rank - 1] == work.shape[:-1] and (is_peak or set(found) & set(producers(stage))):
+            found.append(stage)
+    return [stage for stage in found if state[stage.name].has_loops and stage.name != operand]
+
+
+def _tile_rounding(draft: Draft, stage: Tensor, rows: Sequence[str], threads: int) -> None:
+    """Row by row, with vectors along the row, so that one row costs no more than its share."""
+    name, lanes, partial = stage.name, draft.target.lanes(4), ""
+    if stage.reduce_axes:
+        (along,) = stage.reduce_axes
+        partial = draft.rfactor(name, draft.split(name, along.name, lanes)[1])
+        draft.attach([partial], Site(name, stage.axes[-1].name))
+        tensor = draft.state[partial].tensor
+        draft.write_out(partial, [], [tensor.reduce_axes[0].name, tensor.axes[-1].name], vectorize_last=True)
+        vector = draft.state[name].loops[-1].name
+    else:
+        vector = draft.split(name, stage.axes[-1].name, min(stage.bounds[-1], _VECTORS_OF_A_MAP * lanes))[1]
+    draft.annotate(name, vector, Annotation.VECTORIZE)
+    if threads > 1 and rows and points(stage) >= _PARALLEL_POINTS:
+        draft.annotate(name, draft.split(name, rows[-1], _ROWS_OF_A_TASK)[0], Annotation.PARALLEL)
+
+
+def _steps_of_word(dots: Tensor) -> int:
+    """How many steps in a row shift one word of weights."""
+    for node in walk(dots.expressions()):
+        match node:
+            case Op(Opcode.FLOORMOD, (step, Const(count))) if step is dots.reduce_axes[0]:
+                return int(count)
+    return 1
 
 
 class _Product:
@@ -76,14 +116,13 @@ class _Product:
         return self.draft.choose.flag((self.name, name), favourite)
 
     def _intrinsic(self) -> Intrinsic | None:
-        steps, group = (axis.extent for axis in self.operand.reduce_axes)
+        group = self.operand.reduce_axes[1].extent
         fitting = [
             x
             for x in intrinsics_of(self.draft.target)
-            if x.pattern.rank == 1 and x.axes[-1].extent == group and steps * group % x.depth == 0
-            if x.matches(self.operand)
+            if x.pattern.rank == 1 and x.depth == group and x.matches(self.operand)
         ]
-        fitting.sort(key=lambda x: x.cycles_on(self.draft.target) / x.depth / x.columns)
+        fitting.sort(key=lambda x: x.cycles_on(self.draft.target) / x.columns)
         return INTRINSICS.get(self.draft.choose((self.name, "intrinsic"), [x.name for x in fitting] or [""]))
 
     def _register_tile(self) -> tuple[int, int]:
@@ -94,11 +133,9 @@ class _Product:
         if self.weights:
             sums = registers - (4 if self.is_stored else 6)
             tiles = [(sums // width, width) for width in ((2, 1, 4) if self.is_stored else (1, 2, 4))]
-        elif self.intrinsic and self.intrinsic.in_steps:  # A vector's unpacked words all stay in registers.
-            tiles = [(4, 1), (6, 1), (8, 1), (3, 1), (2, 2), (3, 2), (4, 2), (6, 2)]
-        else:  # Each result has an integer sum and a float one.
-            sums = (registers - 4) // 2
-            tiles = [(sums // 2, 2), (sums, 1), (sums // 3, 3), (sums // 4, 4), (sums * 2 // 3, 2), (sums - 2, 1)]
+        else:  # The integer sums stay in registers. The float ones are touched once a block, so they need not.
+            sums = registers // 2
+            tiles = [(sums // 2, 2), (sums // 2 + 1, 2), (sums // 2 - 1, 2), (sums, 1), (sums // 3, 3), (sums // 4, 4)]
         if most_rows == 1:
             tiles = [(1, width) for width in (2, 4, 1, 3)]
         fitted = ((max(min(height, most_rows), 1), min(width, most_vectors)) for height, width in tiles)
@@ -133,13 +170,21 @@ class _Product:
             self._sum_floats(self.weights, tile, Site(head, panels[-1]) if panels and self.is_stored else None)
         else:
             self._sum_blocks(tile)
+        self._stream_weights()
+
+    def _stream_weights(self) -> None:
+        """Where the rows vary it is no choice: the search times several rows, and only one row waits for memory."""
+        constants = [x for stage in (self.operand, self.group.work) for x in producers(stage) if x.constant]
+        varies = any(axis.size is not None for axis in self.rows)
+        if sum(x.bytes for x in constants) >= _LEAST_STREAMED_BYTES and (varies or self._flag("streamed", True)):
+            self.draft.apply(*(Pragma(x.name, "stream") for x in constants))
 
     def _tiles_down(self, row: Axis, height: int) -> int:
         """The rows of a block are read again for each panel, so they should stay in the second cache."""
         caches, work = self.draft.target.caches, self.group.work
         depth = math.prod(x.extent for x in (*work.reduce_axes, *self.operand.reduce_axes))
         fitting = caches[:2][-1].bytes // 2 // (depth * (4 if self.weights else 1)) if caches else row.extent
-        most = -(-max(fitting, _LEAST_BLOCK_OF_ROWS) // height)
+        most = -(-max(min(fitting, row.extent), _LEAST_BLOCK_OF_ROWS) // height)
         sizes = tile_sizes(-(-row.extent // height), most) if row.size is None else [most, most * 2, -(-most // 2)]
         return self.draft.choose((self.name, "down"), sizes[:4])
 
@@ -166,10 +211,9 @@ class _Product:
             return
         vectors, lanes = draft.split(dots.name, self.column.name, intrinsic.columns)
         once, parts = draft.split(dots.name, part.name, part.extent)
-        deep = intrinsic.depth // part.extent
-        around, steps, inner = draft.split(dots.name, step.name, min(step.extent, _MOST_STEPS) // deep, deep)
-        instruction = [lanes, inner, parts] if intrinsic.in_steps else [lanes, parts]
-        written = [steps, vectors, *rows] if intrinsic.in_steps else [steps, inner, *rows, vectors]
-        draft.reorder(dots.name, [once, around, *written, *instruction])
-        draft.unroll(dots.name, written)
+        # Given much more than one word of weights at a time, LLVM reorders the sums and spills them.
+        counts = [n for n in (max(_steps_of_word(dots), 2), 4, 8, 2, 1) if step.extent % n == 0]
+        around, steps = draft.split(dots.name, step.name, draft.choose((self.name, "unroll"), counts))
+        draft.reorder(dots.name, [once, around, steps, *rows, vectors, lanes, parts])
+        draft.unroll(dots.name, [steps, *rows, vectors])
         draft.apply(Tensorize(dots.name, lanes, intrinsic.name))

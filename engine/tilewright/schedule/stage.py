@@ -180,6 +180,7 @@ class Stage(NamedTuple):
     intrinsic: str | None = None
     packed: bool = False
     prefetched: bool = False
+    streamed: bool = False
     role: Role = Role.ORIGINAL
     parents: tuple[str, ...] = ()
     """For a stage that a step has added: the one that it was made from, then that one's, back to the DAG."""

@@ -9,18 +9,23 @@ Step `s` takes a word of weights, shifted and masked so that each of its bytes o
 are stored in the order in which that meets them.
 """
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
+from math import gcd
 
 from tilewright.graph.operators.packed import PANEL, WORD_BITS, PackedWeights, RoundedRows, weights_of
 from tilewright.intrinsics import Intrinsic, intrinsics_of
-from tilewright.intrinsics.x86 import NIBBLE
+from tilewright.intrinsics.x86_halves import both_halves, sum_in_halves
 from tilewright.targets import Target, rounded_up
-from tilewright.tensor import Contraction, Dag, DType, Expr, Reduce, Tensor, substitute, te
+from tilewright.tensor import Axis, Contraction, Dag, DType, Expr, Operand, Reduce, Tensor, depth_of, substitute, te
 from tilewright.tensor.contraction import products, with_products_rewritten
 
 PACKED = "packed"
+
+_BITS_IN_HALVES, _RUN_IN_HALVES = 4, 32
+"""Each half then sums 16 products, and 16 * 15 * 128 < 2**15."""
 
 
 @dataclass(frozen=True)
@@ -29,27 +34,33 @@ class _Form:
 
     code: DType
     step: DType
-    nibbles: bool = False
-    """Whether the term shows that a code has four bits, so that 16 bits can hold several sums."""
+    in_halves: bool = False
+    """Whether a word holds two sums of 16 bits, which only small codes allow."""
 
     @property
     def group(self) -> int:
         """The products of one word."""
         return WORD_BITS // self.code.bits
 
-    def term(self, code: Expr, step: Expr) -> Expr:
-        return (code & NIBBLE if self.nibbles else code).astype(DType.INT32) * step.astype(DType.INT32)
+    def dot(self, word: Expr, step: Callable[[Operand], Expr], s: Axis) -> Reduce:
+        """The products of each part of the word with the step of that number, summed over the parts and over `s`."""
+        if self.in_halves:
+            parts = (step(n).bitcast(DType.UINT8).astype(DType.INT32) << 8 * n for n in range(self.group))
+            return sum_in_halves(word, reduce(operator.or_, parts), [s, te.axis(1)])
+        r = te.axis(self.group)
+        code = (word >> r * self.code.bits).astype(self.code)
+        return te.sum(code.astype(DType.INT32) * step(r).astype(DType.INT32), [s, r])
 
     def is_computed_by(self, intrinsic: Intrinsic) -> bool:
-        codes, steps, r = te.placeholder([1], self.code), te.placeholder([1], self.step), te.axis(1)
-        takes_words = intrinsic.pattern.rank == 1 and intrinsic.axes[-1].extent == self.group
-        return takes_words and intrinsic.matches(te.compute((), lambda: te.sum(self.term(codes[r], steps[r]), r)))
+        word, steps = te.placeholder([], DType.INT32), te.placeholder([self.group], self.step)
+        dot = te.compute((), lambda: self.dot(word[()], steps.__getitem__, te.axis(1)))
+        return intrinsic.pattern.rank == 1 and intrinsic.depth == depth_of(dot) and intrinsic.matches(dot)
 
 
 _FORMS = {
     f"{PACKED} s8": _Form(DType.INT8, DType.INT8),
     f"{PACKED} u8s8": _Form(DType.UINT8, DType.INT8),
-    f"{PACKED} u4s8": _Form(DType.UINT8, DType.INT8, nibbles=True),
+    f"{PACKED} u4s8": _Form(DType.UINT8, DType.INT8, in_halves=True),
     f"{PACKED} s16": _Form(DType.INT16, DType.INT16),
 }
 """The fastest first."""
@@ -63,7 +74,7 @@ def packed_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[]
     forms = {
         name: partial(with_products_rewritten, dag, partial(_by_blocks, form))
         for name, form in _FORMS.items()
-        if rounded and not (form.nibbles and any(weights.bits > NIBBLE.bit_length() for weights in rounded))
+        if rounded and not (form.in_halves and any(weights.bits > _BITS_IN_HALVES for weights in rounded))
         if any(map(form.is_computed_by, intrinsics_of(target)))
     }
     in_floats = {PACKED: partial(replace, dag)}
@@ -84,44 +95,38 @@ def _by_blocks(form: _Form, product: Contraction) -> Tensor | None:
     weights, rows = weights_of(product), RoundedRows.of(product.data.tensor)
     if weights is None or rows is None or not _blocks_agree(weights, rows):
         return None
-    *outer, blocks = rows.scales.shape
-    shifts, words = weights.per_word // form.group, rows.block // weights.per_word
-    within = weights.block // rows.block
+    run = gcd(rows.block, _RUN_IN_HALVES) if form.in_halves else rows.block  # what is summed as integers
+    shifts, in_rows, in_weights = weights.per_word // form.group, rows.block // run, weights.block // run
+    shape = (*rows.scales.shape[:-1], rows.scales.shape[-1] * in_rows)
     flip = 0x80 if form.code is DType.INT8 and weights.bits == 8 else 0
 
     def in_order(*i: Expr) -> Expr:
-        s, r = i[-1] // form.group, i[-1] % form.group
-        place = (*i[:-1], s // shifts * weights.per_word + r * shifts + s % shifts)
-        return substitute(rows.steps.expressions(), dict(zip(rows.steps.axes, place, strict=True)))[0].astype(form.step)
-
-    def block_sum(*i: Expr) -> Reduce:
-        return te.sum(steps[*i, (r := te.axis(rows.block))].astype(DType.INT32), r)
+        *row, g, place = i
+        s, r = place // form.group, place % form.group
+        place = g % in_rows * run + s // shifts * weights.per_word + r * shifts + s % shifts
+        index = dict(zip(rows.steps.axes, (*row, g // in_rows, place), strict=True))
+        return substitute(rows.steps.expressions(), index)[0].astype(form.step)
 
     def dot(*i: Expr) -> Reduce:
-        (*row, n, g), s, r = i, te.axis(words * shifts), te.axis(form.group)
-        word = weights.word(g // within, g % within * words + s // shifts, n) >> s % shifts * weights.bits
-        if shifts > 1 and not (form.nibbles and weights.bits == NIBBLE.bit_length()):
-            word &= _in_each_part(2**weights.bits - 1, form.code)
+        (*row, n, g), s = i, te.axis(run // form.group)
+        word = weights.word(g // in_weights, g % in_weights * (run // weights.per_word) + s // shifts, n)
+        if shifts > 1:
+            word = (word >> s % shifts * weights.bits) & _in_each_part(2**weights.bits - 1, form.code)
         word = word ^ _in_each_part(flip, form.code) if flip else word
-        return te.sum(
-            form.term((word >> r * form.code.bits).astype(form.code), steps[*row, g, s * form.group + r]), [s, r]
-        )
+        return form.dot(word, lambda r: steps[*row, g, s * form.group + r], s)
 
-    steps = te.compute(rows.steps.shape, in_order, "steps")
-    sums = te.compute(rows.scales.shape, block_sum, "sums")
-    dots = te.compute((*outer, rounded_up(weights.columns, PANEL), blocks), dot, "dots")
-    zeros = weights.zeros
-    whole_zero = int(zeros) - flip if not isinstance(zeros, Tensor) and zeros in range(2**weights.bits) else None
-    offsets = te.compute(
-        sums.shape, lambda *i: sums[i].astype(DType.FLOAT32) if whole_zero is None else sums[i] * whole_zero, "offsets"
-    )
-    (*row, n), g = product.stage.axes, te.axis(blocks)
-    if whole_zero is None:
-        zero = weights.zero(g // within, n)
-        centred = dots[*row, n, g].astype(DType.FLOAT32) - (zero - flip if flip else zero) * offsets[*row, g]
-    else:
-        centred = (dots[*row, n, g] - offsets[*row, g] if whole_zero else dots[*row, n, g]).astype(DType.FLOAT32)
-    return replace(product.stage, body=te.sum(centred * (rows.scales[*row, g] * weights.scale(g // within, n)), g))
+    steps, k = te.compute((*shape, run), in_order, "steps"), te.axis(run)
+    sums = te.compute(shape, lambda *i: te.sum(steps[*i, k].astype(DType.INT32), k), "sums")
+    dots = te.compute((*shape[:-1], rounded_up(weights.columns, PANEL), shape[-1]), dot, "dots")
+    (*row, n), g = product.stage.axes, te.axis(shape[-1])
+    total = both_halves(dots[*row, n, g]) if form.in_halves else dots[*row, n, g]
+    if isinstance(weights.zeros, Tensor) or weights.zeros not in range(2**weights.bits):
+        zero, real = weights.zero(g // in_weights, n), te.compute(shape, lambda *i: sums[i].astype(DType.FLOAT32))
+        total = total.astype(DType.FLOAT32) - (zero - flip if flip else zero) * real[*row, g]
+    elif whole := int(weights.zeros) - flip:
+        total -= te.compute(shape, lambda *i: sums[i] * whole, "offsets")[*row, g]
+    scale = rows.scales[*row, g // in_rows] * weights.scale(g // in_weights, n)
+    return replace(product.stage, body=te.sum(total.astype(DType.FLOAT32) * scale, g))
 
 
 def _in_each_part(value: int, part: DType) -> int:

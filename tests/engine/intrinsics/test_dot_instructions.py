@@ -15,7 +15,7 @@ from tilewright.tensor.dag import Dag
 from tilewright.tensor.expr import Load, rewrite
 from tilewright.tensor.workload import Workload
 
-ALL = [x for x in INTRINSICS.values() if x.pattern.rank == 1 and len(x.layouts) == 2 and not x.in_steps]
+ALL = [x for x in INTRINSICS.values() if x.pattern.rank == 1 and len(x.layouts) == 2 and x.pattern.body.code]
 SATURATING = [intrinsic for intrinsic in ALL if intrinsic.name.endswith("pmaddubsw")]
 ROWS, DEPTH, COLUMNS = 3, 11, 21
 

@@ -87,6 +87,8 @@ class _Avx(Expressions):
                 return self._quantized(found, node.dtype, mask)
             if node.dtype in (DType.INT32, DType.FLOAT32) and (found := quantization_in(node.args[0])):
                 return self._cast(self._whole(found, self._steps(found, mask)), DType.INT32, node.dtype)
+        if (word := _word_of_halves(node)) is not None and (total := self._both_halves(self._value(word, mask))):
+            return total
         first = _first_of_pair(node) if mask is None else None
         if first is not None and (words := self.memory.load_pairs(first)):
             return words
@@ -96,6 +98,14 @@ class _Avx(Expressions):
                 even, odd = (self._rounded_products(a, b, lanes, shift) for shift in (32, 0))
                 return self.writer.shuffle(even, [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)], odd)
         return super()._compute(node, mask)
+
+    def _both_halves(self, word: Value) -> Value | None:
+        name = {8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512" * self.target.has("avx512bw")}.get(word.lanes)
+        if not name:
+            return None
+        halves = self.writer.convert("bitcast", word, "i16", 2 * word.lanes)
+        ones = self.writer.spread(constant("i16", 1), halves.lanes)
+        return self.writer.call("i32", word.lanes, f"llvm.x86.{name}", halves, ones)
 
     def _steps(self, quantization: Quantization, mask: Value | None) -> Value:
         match quantization.steps:
@@ -183,6 +193,16 @@ class _Helium(_Bare):
                 whole = writer.call("i32", 4, "llvm.arm.mve.vrmulh.v4i32", a, b, constant("i32", 0))
                 return writer.shuffle(whole, range(lanes))
         return super()._compute(node, mask)
+
+
+def _word_of_halves(node: Expr) -> Expr | None:
+    """If the node adds the two signed halves of a word, that word."""
+    match node:
+        case Op(Opcode.ADD, (Op(Opcode.SHR, (low, Const(16))), Op(Opcode.SHR, (word, Const(16)))), DType.INT32):
+            match low:
+                case Op(Opcode.SHL, (same, Const(16))) if same is word:
+                    return word
+    return None
 
 
 def _first_of_pair(node: Expr) -> Read | None:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from tilewright.codegen.llvm.expressions import Expressions
-from tilewright.codegen.llvm.writer import Value, constant, element_type
+from tilewright.codegen.llvm.writer import Value, constant
 from tilewright.intrinsics import INTRINSICS, Intrinsic
 from tilewright.lowering.editing import axes_used, operands_of
 from tilewright.lowering.ir import For, If, Index, Read, Store, every
@@ -29,14 +29,16 @@ class Tile:
         self.guards = [branch.condition for branch in every(If, (loop,))]
         self.spatial = self.loops[: self.intrinsic.pattern.rank]
         self.reducing = {loop.var for loop in self.loops[len(self.spatial) :]}
-        self.steps = self.loops[len(self.spatial)] if self.intrinsic.in_steps else None
         self.count = self.intrinsic.pattern.size
 
     def write(self) -> None:
         writer, (target,) = self.writer, self.store.targets
-        mask = self._mask(self.spatial)
-        if _is_closed(mask) or (operands := self._operands()) is None:
+        inputs = {name: [self.loops[place] for place in layout] for name, layout in self.intrinsic.layouts.items()}
+        masks, mask = {name: self._mask(loops) for name, loops in inputs.items()}, self._mask(self.spatial)
+        if any(x is not None and x.known == (False,) for x in (*masks.values(), mask)):
             return
+        nodes = operands_of(self.store, self.intrinsic, [loop.var for loop in self.loops])
+        operands = {name: self._operand(nodes[name], loops, masks[name]) for name, loops in inputs.items()}
         lanes = [lane for lane in range(self.count) if mask is None or mask.known is None or mask.known[lane]]
         mask = None if mask is None or mask.known is not None else mask
         with self.indices.in_lanes({var: [x[n] for n in lanes] for var, x in _lanes(self.spatial).items()}):
@@ -49,26 +51,8 @@ class Tile:
             total = writer.shuffle(total, lanes) if len(lanes) > 1 else writer.lane(total, lanes[0])
             self.expressions.memory.store(target, None, total, mask)
 
-    def _operands(self) -> dict[str, Value] | None:
-        """By their names in the spelling. None if guards leave nothing of one."""
-        nodes, operands = operands_of(self.store, self.intrinsic, [loop.var for loop in self.loops]), {}
-        inputs = {name: [self.loops[place] for place in layout] for name, layout in self.intrinsic.layouts.items()}
-        if self.steps is None:
-            masks = {name: self._mask(loops) for name, loops in inputs.items()}
-            if any(map(_is_closed, masks.values())):
-                return None
-            return {name: self._operand(nodes[name], loops, masks[name]) for name, loops in inputs.items()}
-        for step in range(self.steps.stop):
-            self.indices.fixed[self.steps.var] = step
-            for name, loops in inputs.items():
-                own = [loop for loop in loops if loop is not self.steps]
-                operands[f"{name}{step}"] = self._operand(nodes[name], own, self._mask(own, self.steps))
-        return operands
-
     def _operand(self, node: Expr, loops: Sequence[For], mask: Value | None) -> Value:
         with self.indices.in_lanes(_lanes(loops)):
-            if _is_closed(mask):
-                return self.writer.spread(constant(element_type(node.dtype), 0), self.indices.lanes)
             value = self._words(node, [loop for loop in loops if loop.var not in self.reducing])
             value = value or self.expressions.values([node], mask)[0]
             if mask is not None and any(guard.axes & self.reducing for guard in self.guards):
@@ -83,24 +67,20 @@ class Tile:
                 shifts, lanes = tuple(range(0, word.dtype.bits, node.dtype.bits)) * count, self.indices.lanes
                 index = amount.args[0] if isinstance(amount, Op) and amount.code is Opcode.CAST else amount
                 in_order = isinstance(index, Index) and self.indices.value(index.affine).known == shifts
-                if in_order and axes_used([word]) & self.reducing <= {self.steps and self.steps.var}:
+                if in_order and axes_used([word]).isdisjoint(self.reducing):
                     with self.indices.in_lanes(_lanes(spatial)):
                         (words,) = self.expressions.values([word], self._mask(spatial))
                     words = self.writer.spread(words, count)
                     return self.writer.convert("bitcast", words, f"i{node.dtype.bits}", lanes)
         return None
 
-    def _mask(self, loops: Sequence[For], fixed: For | None = None) -> Value | None:
+    def _mask(self, loops: Sequence[For]) -> Value | None:
         """That of the guards which need no other loop of the tile; None if they hold in every lane."""
-        others, mask = {loop.var for loop in self.loops if loop not in (*loops, fixed)}, None
+        others, mask = {loop.var for loop in self.loops if loop not in loops}, None
         with self.indices.in_lanes(_lanes(loops)):
             for guard in (guard for guard in self.guards if guard.axes.isdisjoint(others)):
                 mask = self.expressions.both(mask, self.indices.holds(guard))
         return None if mask is None or mask.known == (True,) else mask
-
-
-def _is_closed(mask: Value | None) -> bool:
-    return mask is not None and mask.known == (False,)
 
 
 def _is_plain(word: Expr) -> bool:

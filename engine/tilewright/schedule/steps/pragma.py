@@ -13,6 +13,7 @@ class Pragma:
     - `auto_unroll`: unroll the stage's innermost loops, up to `value` copies of its statement.
     - `pack`: store a constant in the order in which its reader's loops visit it.
     - `prefetch`: while one panel of a packed constant is in use, fetch the next into the cache.
+    - `stream`: the same for a constant that already lies in the order of its panels, and so is not packed.
     """
 
     stage: str
@@ -24,13 +25,15 @@ class Pragma:
             raise IllegalStep(f"the value of a pragma is 0 or more, not {self.value}")
         if self.name == "auto_unroll":
             return state.with_stage(state.computation(self.stage)._replace(auto_unroll=self.value))
-        if self.name not in ("pack", "prefetch"):
-            raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, pack or prefetch")
+        if self.name not in ("pack", "prefetch", "stream"):
+            raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, pack, prefetch or stream")
         stage = state[self.stage]
         if not stage.tensor.constant:
             raise IllegalStep(f"{stage.name} is not known at build time; cache_read repacks a tensor as it runs")
         if self.name == "pack":
             return state.with_stage(stage._replace(packed=self.value > 0))
+        if self.name == "stream":
+            return state.with_stage(stage._replace(streamed=self.value > 0))
         if not stage.packed:
             raise IllegalStep(f"only a packed constant is read in an order that can be prefetched; pack {stage.name}")
         return state.with_stage(stage._replace(prefetched=self.value > 0))
