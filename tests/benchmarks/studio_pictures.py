@@ -113,6 +113,7 @@ def ranges(studio, path):
 
 def quantised(studio, folder=IMAGES):
     """On made-up samples, which suit the example's made-up weights."""
+    studio.empty()
     arrange(studio, SIZES[0], "dark")
     workspace = studio.open(example_path("cnn"))
     (image,) = map(workspace.document.graph.values.get, workspace.document.graph.inputs)

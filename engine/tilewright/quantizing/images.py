@@ -142,7 +142,7 @@ class ImageReader:
     @property
     def summary(self) -> str:
         colours = "grey" if self._channels == 1 else self._order.upper()
-        return f"resize {self._resize}, {colours}, {self._axes}, normalised {self._normalize}"
+        return f"normalised {self._normalize}, {colours}, {self._axes}, resize {self._resize}"
 
     def sample(self, paths: Sequence[Path]) -> Array:
         pixels = [self._pixels(path) for path in paths]

@@ -62,7 +62,7 @@ class QuantizePanel(Panel):
             Column("Gain", self._gain, percent, "The share of the float model's time that int8 saves here"),
             Column(
                 "Type",
-                lambda x: x.precision + ", held" * x.pinned,
+                self._type,
                 whole=True,
                 tint=lambda x: "text" if x.precision == "int8" else "warning",
             ),
@@ -112,7 +112,7 @@ class QuantizePanel(Panel):
         quantizing.images_found.connect(self.ask_about_images)
         quantizing.failed.connect(self._failed)
         self.watch(self._show_state, quantizing.changed, document.figures_changed, document.opening)
-        self.watch(self._draw, document.quantization_changed)
+        self.watch(self._draw, document.quantization_changed, document.recipe_changed)
         self.watch(self._mark, document.selection_changed)
 
     def ask_about_images(self) -> None:
@@ -195,6 +195,15 @@ class QuantizePanel(Panel):
         held = [self.document.recipe.layers.get(layer.name) for layer in self.table.chosen()]
         for precision, tool in self.types.items():
             tool.setEnabled(bool(held) and held != [precision])
+
+    def _type(self, layer: LayerChoice) -> str:
+        """A choice shows at once, though a large model takes a while to follow it."""
+        held = self.document.recipe.layers.get(layer.name)
+        return (
+            f"{layer.precision} → {held}"
+            if held not in (None, layer.precision)
+            else layer.precision + ", held" * bool(held)
+        )
 
     def _gain(self, layer: LayerChoice) -> float | None:
         result = self.document.quantization
