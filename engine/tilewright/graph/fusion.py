@@ -61,6 +61,14 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
         group = found.pop()
         return None if group.sealed or group.nodes[0].guard != node.guard or len(group.nodes) >= _MOST_NODES else group
 
+    def awaits_heavy(node: Node) -> bool:
+        """Whether it alone reads a product's floats, which would be stored if another product took their place."""
+        sources = (makers[name] for name in node.inputs if name in makers and readers[name] == [node])
+        return node in in_step and not _narrows(node) and any(kinds[x] is _Kind.HEAVY for x in sources)
+
+    def is_taken(group: _Group, node: Node) -> bool:
+        return bool(group.heavy) or (node.dag.outputs[0].dtype.is_integer and any(map(awaits_heavy, group.nodes)))
+
     for node in reversed(graph.nodes):
         group, kind = only_group(node), kinds[node]
         own = readers.get(node.outputs[0], [])
@@ -72,7 +80,7 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
             joins = kind is _Kind.COPY and len(node.inputs) == 1
         elif kind is _Kind.HEAVY:
             joins = stepped and not group.heavy
-        elif group.heavy and _narrows(node) and kinds[makers.get(node.inputs[0], node)] is _Kind.HEAVY:
+        elif _narrows(node) and kinds[makers.get(node.inputs[0], node)] is _Kind.HEAVY and is_taken(group, node):
             joins = False  # a group has room for one product, and the other should store the smaller tensor
         else:
             joins = stepped or kind is _Kind.COPY or all(kinds[r] in (_Kind.MAP, _Kind.LIGHT) for r in own)
