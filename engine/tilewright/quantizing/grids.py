@@ -27,7 +27,11 @@ class Grid:
         if dtype == "int16":
             return Grid(float(np.float32(_WIDE_ROOM * max(high, -low) / 32767)), 0, dtype)
         scale = float(np.float32((high - low) / 255))
-        return Grid(scale, np.iinfo(dtype).min + round(-low / scale), dtype)
+        zero = np.iinfo(dtype).min + round(-low / scale)
+        # A zero point of 0 makes other kernels, so no chance of the samples may decide it.
+        if zero == 0 and low < 0:
+            return Grid(float(np.float32(max(scale, high / (np.iinfo(dtype).max - 1)))), 1, dtype)
+        return Grid(scale, zero, dtype)
 
     def stored(self, x: Array) -> Array:
         limits = np.iinfo(self.dtype)

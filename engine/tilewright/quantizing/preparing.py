@@ -119,12 +119,13 @@ def retyped(port: ValueInfoProto, number: int) -> ValueInfoProto:
 
 
 def _stored_once(network: Network) -> Network:
-    """Equal matrices become one."""
+    """Equal matrices become one. Vectors stay apart, since other samples may part them."""
     first: dict[object, str] = {}
     twins = {
         name: first.setdefault((x.dtype, x.shape, hashlib.sha256(x.tobytes()).digest()), name)
         for name, x in network.constants.items()
-        if x.ndim > 1 and x.dtype.kind in "fi" and x.size and network.readers[name] and name not in network.outputs
+        if x.squeeze().ndim > 1 and x.dtype.kind in "fi" and x.size
+        if network.readers[name] and name not in network.outputs
     }
     return network.renamed(twins)
 

@@ -23,6 +23,8 @@ _LEAST_SHARE, _DOUBT = 0.05, 8.0
 the doubt over the root of the values that were seen of it."""
 _STRENGTHS = ((0.25, 0.0), (0.5, 0.0), (0.75, 0.0), (0.25, 0.25), (0.5, 0.5), (0.75, 0.25))
 """The powers of a channel's range and of its largest weight."""
+_ON_BYTES = ("MaxPool", "Concat")
+"""A Mul after one of these keeps its inputs in floats."""
 _HOMOGENEOUS = ("Relu", "LeakyRelu", "PRelu", "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool")
 
 
@@ -43,6 +45,9 @@ def smoothed(
         maker = None if others or name in network.outputs else _maker(network, makers, name, readers[0].channel_axis)
         filters = [layer.filters(constants[str(layer.weights)]) for layer in readers]
         factors = _factors(observed.of(readers[0]), filters) if maker or adding_nodes else None
+        is_free = adding_nodes and not maker and getattr(network.producers.get(name), "op_type", "") not in _ON_BYTES
+        if factors is None and is_free and (channels := len(filters[0]) * filters[0].shape[2]) > 1:
+            factors = np.ones(channels, np.float32)  # Other samples must give the same nodes, to keep their tuning.
         if factors is None:
             continue
         for layer, own in zip(readers, filters, strict=True):

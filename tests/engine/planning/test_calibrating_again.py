@@ -12,15 +12,21 @@ from ai_edge_litert import schema_py_generated as schema
 from onnxruntime import quantization
 
 from tests.engine.importers.onnx.models import Case
+from tests.engine.quantizing.float_models import AVX2, NO_FPU, pictures, quantized, residual_cnn
 from tests.engine.tuning.tuning_kit import Counter, after, on_device, outputs_of, product, tune
 from tilewright import build_project
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Machine
+from tilewright.graph.integers import with_integers_alone
 from tilewright.graph.operators.quantized import quantize
 from tilewright.importers.load import load_graph
+from tilewright.importers.onnx.file import ModelFile
+from tilewright.importers.onnx.reader import read_onnx
 from tilewright.planning.partition import partition
 from tilewright.planning.picks import assemble
 from tilewright.planning.plan import calls
+from tilewright.planning.stored import model_identity
+from tilewright.quantizing.grids import Grid
 from tilewright.records.entries import OK, Trial, TrialFilter
 from tilewright.schedule import Schedule
 from tilewright.tensor import Dag, DType, Workload, te
@@ -114,6 +120,22 @@ def test_a_tflite_model_with_other_scales_and_zero_points_has_the_same_forms(tmp
     old, new = (partition(load_graph(x)).kernels for x in (MODELS / f"{name}.tflite", tmp_path / "again.tflite"))
     assert [x.workload.form for x in new] == [x.workload.form for x in old]
     assert [x.workload for x in new] != [x.workload for x in old]
+
+
+@pytest.mark.parametrize("target", [AVX2, NO_FPU])
+def test_tilewrights_own_quantiser_writes_the_same_forms_from_other_samples(target):
+    made = (quantized(residual_cnn(), pictures(12, seed), target, max_error=1)[1] for seed in (0, 1))
+    graphs = [read_onnx(ModelFile(model), {}) for model in made]
+    old, new = (partition(with_integers_alone(x) if target == NO_FPU else x).kernels for x in graphs)
+    assert model_identity(graphs[0]) == model_identity(graphs[1])
+    assert [x.workload.form for x in new] == [x.workload.form for x in old]
+
+
+@pytest.mark.parametrize(("dtype", "low"), [("int8", -1.004), ("uint8", -0.001)])
+def test_no_range_below_zero_gets_the_zero_point_that_makes_other_kernels(dtype, low):
+    grid, ends = Grid.over(low, 1, dtype), np.float32([low, 0, 1])
+    assert grid.zero
+    assert grid.rounded(ends) == pytest.approx(ends, abs=0.5 * grid.scale)
 
 
 def stage(formula, shape=(4, 4)):

@@ -5,6 +5,7 @@ import pytest
 from onnx import helper
 
 from tests.engine.importers.onnx.models import Case, build
+from tilewright.planning.partition import partition
 from tilewright.tensor import TRANSCENDENTALS, Op, is_heavy, walk
 
 node = helper.make_node
@@ -83,3 +84,20 @@ def test_a_costly_function_of_one_byte_is_looked_up(case, is_looked_up):
     codes = {x.code for stage in stages for x in walk(stage.expressions()) if isinstance(x, Op)}
     assert codes.isdisjoint(TRANSCENDENTALS) is is_looked_up
     case.check(case.compiled())
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_products_that_are_added_the_quantised_one_is_stored(order):
+    rng = np.random.default_rng(2)
+    shortcut = [
+        node("MatMul", ["real", "left"], ["first"]),
+        node("QuantizeLinear", ["first", "step"], ["stored"]),
+        node("DequantizeLinear", ["stored", "step"], ["rounded"]),
+    ]
+    branches = [shortcut, [node("MatMul", ["real", "right"], ["second"])]][::order]
+    pairs = {"x": "real", "v": "left", "w": "right"}
+    nodes = [*(node("DequantizeLinear", [x, "one"], [y]) for x, y in pairs.items()), *branches[0], *branches[1]]
+    constants = {name: rng.integers(-128, 128, (8, 8)).astype("int8") for name in "vw"}
+    inputs, scales = {"x": rng.integers(0, 256, (4, 8)).astype("uint8")}, {"one": np.float32(1), "step": np.float32(99)}
+    case = Case(build([*nodes, node("Add", ["rounded", "second"], ["y"])], inputs, ["y"], constants | scales), inputs)
+    assert [kernel.outputs for kernel in partition(case.graph()).kernels] == [("stored",), ("y",)]
