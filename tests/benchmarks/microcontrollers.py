@@ -1,9 +1,10 @@
 """The four MLPerf Tiny int8 models on emulated cores, against TFLite Micro with CMSIS-NN.
 
-python -m tests.benchmarks.microcontrollers [--budget SECONDS] [--targets T...] [--models M...] [--keep DIR]
+python -m tests.benchmarks.microcontrollers [--budget SECONDS] [--targets T...] [--models M...] [--keep DIR] [--qdq]
 
 Each model is tuned and exported by the command line. The library is linked into a separate firmware, which runs the
 eight inputs of the model's *.tflm.npz from flash. A budget of 0 takes no trial. It exits with 1 if a bar is missed.
+With --qdq, each is its float file instead, quantised from those inputs. Its outputs must then be near ONNX Runtime's.
 """
 
 import argparse
@@ -13,10 +14,13 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnx
 
 from tests.conftest import SHARED
+from tests.engine.graph.quantized import every_tensor
 from tests.firmware import CORES, run_firmware
 from tests.processes import TILEWRIGHT
+from tilewright.importers.load import load_graph
 
 MODELS = ("kws", "vww", "resnet", "ad")
 
@@ -33,6 +37,8 @@ PEER_INSTRUCTIONS = {
 PEER_CODE_BYTES = by_model(54_196, 54_196, 52_000, 27_660)
 LEAST_LEAD = {"cortex-m4": by_model(1.25, 1.25, 1.25, 1.0), "cortex-m55": by_model(1.1, 1.1, 1.1, 1.0)}
 MOST_RAM_BYTES = by_model(18_000, 52_000, 42_000, 4_000)
+QDQ_STEPS = 25
+"""A tenth of the outputs' range, as `check` allows."""
 
 HEADINGS = ("Target", "Model", "Instructions", "Lead", "RAM", "of it, stack", "Code", "Weights", "Equal", "Missed")
 
@@ -44,16 +50,29 @@ def tilewright(*arguments):
     sys.stderr.writelines(line for line in done.stderr.splitlines(keepends=True) if line.startswith("warning"))
 
 
-def measure(target, name, budget, folder):
+def as_qdq(path, inputs, folder):
+    """The float form of an int8 file, quantised with integer inputs and outputs; and ONNX Runtime's results."""
+    (source,) = (graph := load_graph(path)).inputs
+    real, model = graph.values[source].quantization, folder / "model.onnx"
+    np.savez(folder / "samples.npz", (inputs.astype(np.float32) - real.zero_point) * np.float32(real.scale))
+    given = ["--samples", folder / "samples.npz", "--target", "rv32imac", "--max-error", 10, "--output", model]
+    tilewright("quantize", str(path).replace("_int8.tflite", "_float.tflite"), *given)
+    written = onnx.load(model)
+    (x,), (y,) = written.graph.input, written.graph.output
+    return model, [every_tensor(written, {x.name: array}, [y.name])[y.name] for array in inputs]
+
+
+def measure(target, name, budget, folder, qdq):
     path = SHARED / "models" / f"mlperf_{name}_int8.tflite"
+    known = np.load(path.with_suffix(".tflm.npz"))
+    path, outputs = as_qdq(path, known["inputs"], folder) if qdq else (path, known["outputs"])
     options = ["--target", target, "--db", folder / "records.db"]
     if budget:
         tilewright("tune", path, *options, "--device", "qemu", "--budget", budget)
     tilewright("export", path, *options, "--output", folder / "package", "--name", "model")
-    known = np.load(path.with_suffix(".tflm.npz"))
     result = run_firmware(target, folder / "package", [[x] for x in known["inputs"]], folder)
-    pairs = zip(result.outputs, known["outputs"], strict=True)
-    return result, [np.array_equal(found.reshape(-1), expected.reshape(-1)) for (found,), expected in pairs]
+    gaps = (x.ravel().astype(int) - y.ravel() for (x,), y in zip(result.outputs, outputs, strict=True))
+    return result, [np.abs(gap).max() <= QDQ_STEPS * qdq for gap in gaps]
 
 
 def row(target, name, result, equal):
@@ -79,6 +98,7 @@ def main():
     parser.add_argument(
         "--keep", type=Path, help="keeps the records, packages and firmware here, and resumes from them"
     )
+    parser.add_argument("--qdq", action="store_true")
     options, missed = parser.parse_args(), False
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
     with tempfile.TemporaryDirectory() as temporary:
@@ -86,7 +106,7 @@ def main():
             for name in options.models:
                 folder = (options.keep or Path(temporary)).resolve() / f"{target}-{name}"
                 folder.mkdir(parents=True, exist_ok=True)
-                cells = row(target, name, *measure(target, name, options.budget, folder))
+                cells = row(target, name, *measure(target, name, options.budget, folder, options.qdq))
                 missed |= bool(cells[-1])
                 print(f"| {' | '.join(cells)} |", flush=True)
     sys.exit(missed)

@@ -105,14 +105,14 @@ def _as_matrices(intrinsic: Intrinsic | None, product: Contraction) -> Tensor | 
 
 
 def _in_memory_order(product: Contraction) -> list[Axis]:
-    """The reducing axes from the slowest to the fastest, in the tensor that the data is a padded view of."""
-    source = product.data.tensor
-    while source.is_computed and (behind := [x for x in producers(source) if x.rank == source.rank]):
-        source = behind[0]
+    """The reducing axes from the slowest to the fastest, in the tensor that the data is a padded or turned view of."""
+    source, indices = product.data.tensor, product.data.indices
+    while source.is_computed and (behind := [x for x in source.loads() if x.tensor.rank == source.rank]):
+        if set(behind[0].indices) == set(source.axes):  # It may be a transposition.
+            indices = substitute(behind[0].indices, dict(zip(source.axes, indices, strict=True)))
+        source = behind[0].tensor
     places = {
-        axis: place
-        for place, dimension in enumerate(source.storage.order)
-        for axis in axes_in(product.data.indices[dimension])
+        axis: place for place, dimension in enumerate(source.storage.order) for axis in axes_in(indices[dimension])
     }
     return sorted(product.stage.reduce_axes, key=lambda axis: places.get(axis, -1) if axis.extent > 1 else -2)
 

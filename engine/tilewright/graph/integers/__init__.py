@@ -7,14 +7,16 @@ integers of them takes over their arithmetic, and a node that sums or compares t
 A node for which that cannot be done well enough stays as it was, with the nodes that make its floats.
 """
 
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import replace
 
 from tilewright.errors import UserError
 from tilewright.graph.builder import dag_of, pruned
-from tilewright.graph.integers.expressions import Ranges, has_floats
+from tilewright.graph.integers.expressions import has_floats
 from tilewright.graph.integers.floats import FLOAT_CAUSE, float_causes, floats_text, uses_floats
 from tilewright.graph.integers.known import NeedsFloats, Table
+from tilewright.graph.integers.ranges import Ranges
 from tilewright.graph.integers.stages import Stages, as_real, with_softmax_bounded
 from tilewright.graph.model import Graph, Node, Value
 from tilewright.tensor import Dag, Expr, Op, Opcode, Tensor, is_constant, te, walk
@@ -23,6 +25,7 @@ __all__ = ["ROUNDED", "float_causes", "floats_text", "with_integers_alone"]
 
 ROUNDED = "arithmetic"
 """The attribute of a node that now rounds in fixed point."""
+_FIXED = "fixed point"
 _MOST_STAGES = 48
 
 
@@ -33,7 +36,7 @@ def with_integers_alone(graph: Graph) -> Graph:
         conversion = _Conversion(graph, wanted, causes)
         result = conversion.graph()
         # A sum whose floats are needed after all must not run twice.
-        twice = conversion.summed & {node.name for node in result.nodes if graph.values.get(node.outputs[0])}
+        twice = conversion.summed & {node.name for node in result.nodes if node.dag.outputs[0].dtype.is_float}
         if not twice:
             graph = result if conversion.has_changed else graph
             break
@@ -54,6 +57,25 @@ def _between_integers(graph: Graph) -> set[str]:
             wanted.add(node.name)
             needed.update(node.inputs)
     return wanted
+
+
+def _with_sums_rounded(graph: Graph, new: Collection[str]) -> Graph:
+    """Each new sum takes in the node that alone rounds it, as in a TFLite file, so that no fusion can part them."""
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    sums = {node.outputs[0]: node for node in graph.nodes if node.outputs[0] in new and readers[node.outputs[0]] == 1}
+
+    def merged(node: Node) -> Node:
+        first, *others = [name for name in node.inputs if graph.values[name].data is None] or [""]
+        own, (stage, *later) = sums.get(first), node.dag.stages
+        if not own or others or later or own.guard != node.guard or stage.shape != graph.values[first].shape:
+            return node
+        given = dict(zip((*node.inputs, *own.inputs), (*node.dag.inputs, *own.dag.inputs), strict=True))
+        given[first] = own.dag.outputs[0]
+        dag = dag_of(node.dag.called_on([given[name] for name in node.inputs]))
+        inputs, attributes = tuple(x.name for x in dag.inputs), {**own.attributes, ROUNDED: _FIXED}
+        return replace(own, inputs=inputs, outputs=node.outputs, dag=dag, attributes=attributes, margins=node.margins)
+
+    return replace(graph, nodes=tuple(merged(node) if ROUNDED in node.attributes else node for node in graph.nodes))
 
 
 class _Conversion:
@@ -80,7 +102,8 @@ class _Conversion:
             self._nodes.append(node)
 
     def graph(self) -> Graph:
-        return pruned(replace(self._graph, values=self._values, nodes=tuple(self._nodes)))
+        graph = pruned(replace(self._graph, values=self._values, nodes=tuple(self._nodes)))
+        return pruned(_with_sums_rounded(graph, self._values.keys() - self._graph.values.keys()))
 
     def _is_at_hand(self, name: str, reader: Node) -> bool:
         value = self._values[name]
@@ -109,7 +132,7 @@ class _Conversion:
         if len(dag_of(results).stages) > _MOST_STAGES:
             raise NeedsFloats("it comes after too many nodes that are not quantised")
         if not any(tensor.dtype.is_float for tensor in results):
-            marked = {**node.attributes, ROUNDED: "fixed point"} if quantizes else node.attributes
+            marked = {**node.attributes, ROUNDED: _FIXED} if quantizes else node.attributes
             return self._node(replace(whole, attributes=marked), results)
         if all(isinstance(stage.body, Expr) or is_constant(stage) for stage in dag.stages):
             self._reals.update(
@@ -122,6 +145,7 @@ class _Conversion:
         name = self._add(Value(f"{node.outputs[0]}:integers", integers.shape, integers.dtype))
         self._nodes.append(self._node(replace(whole, outputs=(name,)), (integers,)))
         self._ranges.stated[self._placeholder(name)] = x.terms[0].whole
+        self._ranges.stages[self._placeholder(name)] = integers
         self._reals[node.outputs[0]] = as_real(results[0], self._placeholder(name), x), whole
         self.summed.add(node.name)
         return node

@@ -5,6 +5,7 @@ A function of one byte is looked up, and so is exact. Anything else is first rea
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,7 +23,18 @@ from tilewright.graph.integers.known import (
     operands_of,
     replaced,
 )
-from tilewright.graph.integers.linear import WORD, Linear, Whole, chosen, extreme, product, quotient, rounded
+from tilewright.graph.integers.linear import (
+    USUAL_ROOM,
+    WORD,
+    Linear,
+    Whole,
+    chosen,
+    extreme,
+    product,
+    quotient,
+    rounded,
+)
+from tilewright.graph.integers.ranges import Ranges
 from tilewright.tensor import (
     COMPARISONS,
     TRANSCENDENTALS,
@@ -33,17 +45,13 @@ from tilewright.tensor import (
     Load,
     Op,
     Opcode,
-    Reduce,
     Tensor,
     apply,
-    depth_of,
-    is_constant,
     substitute,
     te,
     walk,
 )
 from tilewright.tensor.evaluate import evaluate
-from tilewright.tensor.intervals import Span, spans_of
 
 _CURVED = TRANSCENDENTALS | {Opcode.SQRT}
 _FLOAT32_ERROR = 2.0**-22
@@ -52,44 +60,6 @@ _MOST_CASES = 64
 
 def has_floats(roots: Iterable[Expr]) -> bool:
     return any(node.dtype.is_float for node in walk(roots))
-
-
-class Ranges:
-    """What integer tensors may hold."""
-
-    def __init__(self) -> None:
-        self.stated: dict[Tensor, Whole] = {}
-        """Of those that stand for real numbers."""
-        self.stages: dict[Tensor, Tensor] = {}
-        """What computes each placeholder."""
-        self._spans: dict[Tensor, Span] = {}
-
-    def of(self, value: Expr) -> Whole:
-        if isinstance(value, Load) and (stated := self.stated.get(value.tensor)):
-            return Whole(value, stated.low, stated.high, stated.slack)
-        nodes = list(walk([value]))
-        tables = {x.tensor: self._span(x.tensor) for x in nodes if isinstance(x, Load) and len(x.tensor.dtypes) == 1}
-        with np.errstate(all="ignore"):
-            low, high = spans_of([value], {x: (0.0, x.extent - 1.0) for x in nodes if isinstance(x, Axis)}, tables)[
-                value
-            ]
-        return Whole(value, int(low), int(high))
-
-    def _span(self, tensor: Tensor) -> Span:
-        """Narrow types count whole, so that layers of one shape get one code."""
-        if tensor not in self._spans:
-            stage, span = self.stages.get(tensor, tensor), (tensor.dtype.lowest, tensor.dtype.highest)
-            if tensor.dtype.is_integer and tensor.dtype.bytes > 1:
-                match stage.body:
-                    case None if isinstance(stage, Table) and stage.size:
-                        span = stage.data.min(), stage.data.max()
-                    case Expr() as value if tensor.dtype.bytes > 2 or is_constant(stage):
-                        span = (whole := self.of(value)).low, whole.high
-                    case Reduce(values=(value,), code=Opcode.ADD):
-                        whole, count = self.of(value), depth_of(stage)
-                        span = max(min(whole.low, 0) * count, span[0]), min(max(whole.high, 0) * count, span[1])
-            self._spans[tensor] = float(span[0]), float(span[1])
-        return self._spans[tensor]
 
 
 class Rewriting:
@@ -133,7 +103,10 @@ class Rewriting:
             raise NeedsFloats("it rounds a float without quantising it")
         low, high, inner = _unclamped(real)
         limits = (low, high) if math.isfinite(high - low) else None
-        return rounded((self._curve(inner, limits) or self.real(inner)).clamped(low, high), zero)
+        x = (self._curve(inner, limits) or self.real(inner)).clamped(low, high)
+        if x.room >= USUAL_ROOM:
+            x = replace(x, terms=tuple(term._replace(whole=self.ranges.tightened(term.whole)) for term in x.terms))
+        return rounded(x, zero)
 
     def real(self, node: Expr) -> Linear:
         if node not in self._reals:

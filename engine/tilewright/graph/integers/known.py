@@ -115,6 +115,19 @@ def joined(function: Callable[..., Any], *operands: Known | float) -> Known:
         return Known(np.asarray(function(*map(spread, parts)), np.float64), places)
 
 
+def known_along(numbers: Array, axes: tuple[Axis, ...]) -> Known:
+    """From an array as `Known.along` gives it."""
+    places = [Place(axis, extent) for axis, extent in zip(axes, numbers.shape, strict=True) if extent != 1]
+    return Known(numbers.reshape([place.extent for place in places]), tuple(places))
+
+
+def summed(terms: Known, axes: tuple[Axis, ...], over: tuple[Axis, ...]) -> Known:
+    if terms.axes.isdisjoint(over):
+        return terms * math.prod(axis.extent for axis in over)
+    repeats = math.prod(axis.extent for axis in over if axis not in terms.axes)
+    return known_along(terms.along((*axes, *over)).sum(tuple(range(-len(over), 0))) * repeats, axes)
+
+
 def operands_of(root: Expr) -> list[Expr]:
     """The nodes under an expression, children first, but for those that only make a load's indices."""
     found: dict[Expr, None] = {}

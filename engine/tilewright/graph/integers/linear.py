@@ -22,6 +22,8 @@ MOST_ERROR = 0.25
 """In steps of a result, before it is rounded."""
 _BYTE_FRACTION, _FRACTIONS = 20, (14, 13, 12)
 """Bits below the point. They do not follow the scales, so that a model that is calibrated again has the same code."""
+USUAL_ROOM = 2 ** (30 - _FRACTIONS[0])
+"""In steps. A result that may reach further is rounded from fewer bits, or in 64."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,9 +9,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.graph.integers.expressions import Ranges, Rewriting, has_floats, lone_byte
-from tilewright.graph.integers.known import Known, NeedsFloats, Place, Sharing, joined, number
+from tilewright.graph.integers.expressions import Rewriting, has_floats, lone_byte
+from tilewright.graph.integers.known import Known, NeedsFloats, Sharing, joined, known_along, number, summed
 from tilewright.graph.integers.linear import LONG, WORD, Linear, Whole
+from tilewright.graph.integers.ranges import Ranges
 from tilewright.tensor import (
     COMPARISONS,
     Array,
@@ -135,18 +136,18 @@ class Stages:
             value = whole.value.astype(dtype)
         else:
             factor, weights, rest = _as_integers(factor, stage.axes, body.axes)
-            worst = _summed(joined(np.abs, weights), stage.axes, body.axes).peak
+            worst = summed(joined(np.abs, weights), stage.axes, body.axes).peak
             # The types' own bound keeps layers of one shape alike, but can cost a sum its 32 bits.
             loose = count * 2.0 ** math.ceil(math.log2(max(weights.peak, 128)))
             high = int(whole.reach * (loose if whole.reach * loose < 2**26 else worst))
-            low, slack = -high, whole.slack * worst + _summed(rest, stage.axes, body.axes).peak * whole.reach
+            low, slack = -high, whole.slack * worst + summed(rest, stage.axes, body.axes).peak * whole.reach
             if slack > _MOST_SLACK * high:
                 raise NeedsFloats("its weights or its inputs are not quantised")
             dtype, narrow = WORD if high < 2**31 else LONG, DType.INT8 if _fits_byte(weights) else DType.INT16
             value = whole.value.astype(dtype) * weights.stored(narrow).astype(dtype)
         sums = replace(stage, dtypes=(dtype,), body=te.sum(value, body.axes))
         self.ranges.stated[sums] = Whole(value, low, high, slack)
-        return as_real(stage, sums, Linear.of(whole, factor, _summed(x.offset, stage.axes, body.axes)))
+        return as_real(stage, sums, Linear.of(whole, factor, summed(x.offset, stage.axes, body.axes)))
 
     def _pick(self, stage: Tensor, body: Reduce) -> Tensor:
         """An extreme, and perhaps its position. Integers with a positive factor lie in the same order."""
@@ -184,18 +185,6 @@ def _fits_byte(weights: Known) -> bool:
     return bool(weights.numbers.min() >= -128 and weights.numbers.max() <= 127)
 
 
-def _over(numbers: Array, axes: tuple[Axis, ...]) -> Known:
-    places = [Place(axis, extent) for axis, extent in zip(axes, numbers.shape, strict=True) if extent != 1]
-    return Known(numbers.reshape([place.extent for place in places]), tuple(places))
-
-
-def _summed(terms: Known, axes: tuple[Axis, ...], over: tuple[Axis, ...]) -> Known:
-    if terms.axes.isdisjoint(over):
-        return terms * math.prod(axis.extent for axis in over)
-    repeats = math.prod(axis.extent for axis in over if axis not in terms.axes)
-    return _over(terms.along((*axes, *over)).sum(tuple(range(-len(over), 0))) * repeats, axes)
-
-
 def _as_integers(weights: Known, axes: tuple[Axis, ...], over: tuple[Axis, ...]) -> tuple[Known, Known, Known]:
     """A scale for each sum, the whole numbers that the weights are multiples of it by, and how far they are not.
 
@@ -210,8 +199,8 @@ def _as_integers(weights: Known, axes: tuple[Axis, ...], over: tuple[Axis, ...])
     scales = np.where(is_exact, scales, np.abs(rows).max(axis=1) / 32767)
     steps = rows / np.where(scales > 0, scales, 1)[:, None]
     rest = np.where(is_exact[:, None], 0, np.abs(steps - np.rint(steps)))
-    whole, lost = (_over(x.reshape(numbers.shape), (*axes, *over)) for x in (np.rint(steps), rest))
-    return _over(scales.reshape(outer), axes), whole, lost
+    whole, lost = (known_along(x.reshape(numbers.shape), (*axes, *over)) for x in (np.rint(steps), rest))
+    return known_along(scales.reshape(outer), axes), whole, lost
 
 
 def _scales(rows: Array) -> Array:
