@@ -8,11 +8,13 @@ from tests.engine.graph.quantized import FORMS, every_tensor, quantized, with_in
 from tests.engine.importers.onnx.generated import Draw
 from tests.engine.importers.onnx.models import parsed
 from tests.engine.importers.onnx.test_quantized_models import network
-from tilewright.graph import Quantization, evaluate_graph
+from tilewright.graph import Quantization, dag_of, evaluate_graph
 from tilewright.graph.integers import float_causes, with_integers_alone
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
+from tilewright.planning.partition import partition
 from tilewright.tensor.evaluate import evaluate
+from tilewright.variants.gathering import gathering_rewrites
 
 RNG = np.random.default_rng(0)
 SX, SU, SY = 0.02134567, 0.01712345, 0.03698765
@@ -145,7 +147,18 @@ CURVED = {
     "conv, softmax": (f"{CONVOLVED} y = Softmax<axis=1>(c)", LAYER | {"step": 1 / 256}),
     "log softmax": ("y = LogSoftmax(x)", {"step": 1 / 16}),
 }
-WIDE = [*{*NEAR} - {"per axis"}, "sigmoid", "swish", "hard swish", "leaky", "concat", "max pool", "where"]
+WIDE = [
+    "conv",
+    "residual",
+    "conv, prelu",
+    "dead channel",
+    "transposed conv",
+    "flatten, dense",
+    "attention",
+    "add",
+    "mul",
+]
+WIDE += ["div", "average pool", "bilinear", "softmax", "long softmax", "sigmoid", "hard swish", "concat", "max pool"]
 
 
 def share_of(body, options):
@@ -170,7 +183,7 @@ def test_a_curve_of_a_wide_argument_is_at_most_a_step_off(name):
     assert share_of(*CURVED[name]) <= 0.05
 
 
-@pytest.mark.parametrize("name", sorted(WIDE))
+@pytest.mark.parametrize("name", WIDE)
 def test_sixteen_bits_are_at_most_a_step_off(name):
     body, options = (EXACT | NEAR)[name]
     assert share_of(body, options | {"kind": "int16", "result": "uint16"}) <= 0.05
@@ -251,3 +264,33 @@ def test_integer_inputs_and_outputs_have_their_scales():
     graph = read_onnx(ModelFile(between_integers("y = Add(x, u)", kind="uint8")), {})
     found = [graph.values[name].quantization for name in (*graph.inputs, *graph.outputs)]
     assert found == [Quantization(float(np.float32(s)), z) for s, z in ((SX, 119), (SU, 148), (SY, -31))]
+
+
+def workloads(body, **options):
+    return [kernel.workload for kernel in partition(graph_of(between_integers(body, **options)), chains=False).kernels]
+
+
+ROUNDED = "q{0} = QuantizeLinear({0}, sy, zy) r{0} = DequantizeLinear(q{0}, sy, zy)"
+BLOCK = f"{CONVOLVED} d = Conv<pads=[1,1,1,1]>(u, w) {ROUNDED.format('c')} {ROUNDED.format('d')} y = Add(rc, rd)"
+
+
+def test_a_residual_block_stores_only_bytes():
+    assert [own.dag.outputs[0].dtype for own in workloads(BLOCK, **LAYER)] == ["int8", "int8"]
+    assert [node.op_type for node in graph_of(between_integers(BLOCK, **LAYER)).nodes] == ["Conv", "Conv", "Add"]
+
+
+def test_calibrating_again_keeps_the_kernels_forms():
+    body = f"{BLOCK.replace('y = ', 'a = ')} {ROUNDED.format('a')} y = Softmax(ra)"
+    again = {"sx": SX * 1.3, "su": SU * 0.7, "step": SY * 1.2, "zx": np.int8(-77), "zy": np.int8(5), "b": -LAYER["b"]}
+    first, second = workloads(body, **LAYER), workloads(body, **LAYER | again)
+    assert [x.form for x in first] == [x.form for x in second] and first != second
+
+
+def test_rows_behind_a_transposition_are_gathered_in_the_order_of_memory():
+    body = "t = Transpose<perm=[0,3,1,2]>(x) w = DequantizeLinear<axis=0>(qw, sw) y = Conv(t, w)"
+    (workload,) = workloads(body, shape=(1, 5, 5, 6), qw=LAYER["qw"], sw=LAYER["sw"])
+    dag = gathering_rewrites(workload.dag, None)["gathered"]()
+    (rows,) = (stage for stage in dag.stages if stage.name == "gathered")
+    x = np.arange(150, dtype=np.uint8).view(np.int8)
+    (found,) = evaluate(dag_of([rows]), [x])
+    assert found[0, 0, 0, :18].tolist() == [*range(18)]

@@ -128,13 +128,16 @@ class _Conversion:
         inputs = (self._reals[name][0] if name in self._reals else self._placeholder(name) for name in node.inputs)
         given = dict(zip(dag.inputs, inputs, strict=True))
         results = dag.rebuilt(lambda old, new: given.get(old) or stages.converted(new)).outputs
-        whole = replace(node, margins=margins)
+        # A node that takes over an Add is shown as one.
+        taken = (own.op_type for _, own in reals if own.name not in self.summed and self._reals.keys() & {*own.inputs})
+        is_map = all(isinstance(stage.body, Expr) or is_constant(stage) for stage in dag.stages)
+        whole = replace(node, margins=margins, op_type=next(taken, node.op_type) if is_map else node.op_type)
         if len(dag_of(results).stages) > _MOST_STAGES:
             raise NeedsFloats("it comes after too many nodes that are not quantised")
         if not any(tensor.dtype.is_float for tensor in results):
             marked = {**node.attributes, ROUNDED: _FIXED} if quantizes else node.attributes
             return self._node(replace(whole, attributes=marked), results)
-        if all(isinstance(stage.body, Expr) or is_constant(stage) for stage in dag.stages):
+        if is_map:
             self._reals.update(
                 {name: (x, whole) for name, x in zip(node.outputs, results, strict=True) if x.dtype.is_float}
             )

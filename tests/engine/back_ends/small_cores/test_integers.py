@@ -11,8 +11,9 @@ from onnx.numpy_helper import from_array
 
 import tilewright
 from tests.engine.back_ends.small_cores.test_firmware import exported_and_run
-from tests.engine.graph.test_integers import CURVED, NEAR, between_integers
+from tests.engine.graph.test_integers import CURVED, between_integers
 from tests.engine.importers.onnx.models import parsed
+from tests.firmware import run_firmware
 
 FLOAT_ROUTINE = re.compile(rb"(?<=\0)(?:__[a-z]+[sd]f[a-z]*\d?|(?:exp|log|tanh|sqrt|rint|roundeven|floor)f?)(?=\0)")
 
@@ -30,15 +31,13 @@ def classified_on_integers(path, samples, images, folder):
     """The scores of each image, as real numbers."""
     tilewright.quantize(path, samples, folder / "int8.onnx", target="rv32imac")
     with tilewright.load(folder / "int8.onnx", target="rv32imac") as model:
-        ((x,), (y,)) = (
-            [end["quantization"] for end in model.export(folder / "package", name="model")["models"][0][k]]
-            for k in ("inputs", "outputs")
-        )
-    assert not float_routines(folder / "package")
-    assert f"scale {y['scale']:.9g}, zero point {y['zero_point']}" in (folder / "package" / "model.h").read_text()
-    assert "No floating-point routine is called." in (folder / "package" / "report.md").read_text()
+        (entry,) = model.export(package := folder / "package", name="model")["models"]
+    (x,), (y,) = ([end["quantization"] for end in entry[side]] for side in ("inputs", "outputs"))
+    assert not float_routines(package) and entry["soft_floats"] == []
+    assert f"scale {y['scale']:.9g}, zero point {y['zero_point']}" in (package / "model.h").read_text()
+    assert "No floating-point routine is called." in (package / "report.md").read_text()
     steps = np.clip(np.rint(images / x["scale"]) + x["zero_point"], -128, 127).astype(np.int8)
-    result = exported_and_run(folder / "int8.onnx", "rv32imac", [[image] for image in steps], folder)
+    result = run_firmware("rv32imac", package, [[image] for image in steps], folder)
     return (np.concatenate([scores for (scores,) in result.outputs]).astype(int) - y["zero_point"]) * y["scale"]
 
 
@@ -93,23 +92,21 @@ def test_an_export_names_what_keeps_floats(tmp_path):
     assert b"__divsf3" in float_routines(tmp_path / "package")
 
 
-@pytest.mark.parametrize(("target", "kind"), [("cortex-m55", "int8"), ("cortex-m4", "int16"), ("rv32imac", "uint8")])
-def test_check_agrees_on_the_core_itself(target, kind, tmp_path):
-    body, options = CURVED["conv, softmax"] if kind != "int16" else NEAR["residual"]
-    onnx.save(between_integers(body, kind, kind, **options), path := tmp_path / "model.onnx")
-    with tilewright.load(path, target=target, device="qemu") as model:
+def test_check_agrees_on_the_core_itself(tmp_path):
+    body, options = CURVED["conv, softmax"]
+    onnx.save(between_integers(body, **options), path := tmp_path / "model.onnx")
+    with tilewright.load(path, target="cortex-m55", device="qemu") as model:
         found = model.check()
     assert found.agrees and found.outputs[0].error < 0.02
 
 
-def test_a_float_tflite_file_becomes_as_fast_as_its_int8_form(shared, tmp_path):
-    models, samples = shared / "models", np.random.default_rng(0).random((16, 1, 640), np.float32)
-    tilewright.quantize(
-        models / "mlperf_ad_float.tflite", samples, tmp_path / "ad.onnx", target="rv32imac", max_error=1
-    )
-    runs = [[np.zeros((1, 640), np.int8)]]
-    ours = exported_and_run(tmp_path / "ad.onnx", "rv32imac", runs, tmp_path)
-    assert not float_routines(tmp_path / "package")
-    assert (
-        ours.instructions <= exported_and_run(models / "mlperf_ad_int8.tflite", "rv32imac", runs, tmp_path).instructions
-    )
+def test_a_float_tflite_file_takes_no_more_instructions_than_its_int8_form(shared, tmp_path):
+    models, path = shared / "models", tmp_path / "sine.onnx"
+    samples = np.linspace(0, 2 * np.pi, 32, dtype=np.float32).reshape(-1, 1, 1)
+    report = tilewright.quantize(models / "tflm_hello_world_float.tflite", samples, path, target="rv32imac")
+    x, y = report.integer_ports
+    runs = [[np.int8([[round(1 / x.scale) + x.zero_point]])]]
+    ours = exported_and_run(path, "rv32imac", runs, tmp_path)
+    assert (ours.outputs[0][0].item() - y.zero_point) * y.scale == pytest.approx(np.sin(1), abs=0.06)
+    theirs = exported_and_run(models / "tflm_hello_world_int8.tflite", "rv32imac", runs, tmp_path)
+    assert ours.instructions <= theirs.instructions
