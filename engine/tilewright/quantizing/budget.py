@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tilewright.quantizing.layers import Level
+
+_ROUNDS, _SURPRISE = 4, 4.0
+"""How often the order may be made, and by what factor a step must beat its estimate for it to be made again."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,28 @@ class Stop:
     noise: float
     time: float
     changed: str | None
+
+
+def fitted(
+    options: Mapping[str, Sequence[Option]], error_of: Callable[[Stop], float], budget: float, *, floats_last: bool
+) -> tuple[list[Stop], int]:
+    """A path, and the place on it that fits the budget.
+
+    Where the last step removes far more error than its layer showed alone, the layer is weighed anew.
+    """
+    options, found = dict(options), []
+    for _ in range(_ROUNDS):
+        stops = path_through(options, floats_last=floats_last)
+        place = first_within(stops, error_of, budget)
+        found.append((stops, place))
+        if (name := stops[place].changed) is None:
+            break
+        before, after = stops[place - 1 : place + 1]
+        removed = error_of(before) ** 2 - error_of(after) ** 2
+        if removed < max(_SURPRISE * (before.noise - after.noise), budget**2 / _SURPRISE):
+            break
+        options[name] = [replace(x, noise=x.noise + removed * (x.level < after.levels[name])) for x in options[name]]
+    return min(found, key=lambda own: (error_of(own[0][own[1]]) > budget, own[0][own[1]].time))
 
 
 def path_through(options: Mapping[str, Sequence[Option]], *, floats_last: bool) -> list[Stop]:
@@ -50,14 +75,14 @@ def path_through(options: Mapping[str, Sequence[Option]], *, floats_last: bool) 
     return stops
 
 
-def first_within(stops: Sequence[Stop], error_at: Callable[[int], float], budget: float) -> int:
+def first_within(stops: Sequence[Stop], error_of: Callable[[Stop], float], budget: float) -> int:
     """An early stop whose error fits, or else the last. Guesses from the layers' noise take turns with halving."""
     low, high, known = -1, len(stops), dict[int, float]()
     while high - low > 1:
         guesses = estimates(stops, known)
         fitting = [k for k in range(low + 1, high) if guesses[k] <= budget]
         place = 0 if not known else (low + high) // 2 if len(known) % 3 == 0 else min(fitting, default=high - 1)
-        known[place] = error_at(place)
+        known[place] = error_of(stops[place])
         low, high = (low, place) if known[place] <= budget else (place, high)
     return min(high, len(stops) - 1)
 

@@ -11,7 +11,7 @@ from onnx import ModelProto
 from tilewright.errors import UserError
 from tilewright.importers.onnx.structure import every_node, subgraphs
 from tilewright.quantizing.accuracy import Accuracy, after_selection, compared, default_budget, judged_tensors
-from tilewright.quantizing.budget import Option, Stop, estimates, first_within, path_through
+from tilewright.quantizing.budget import Option, Stop, estimates, fitted
 from tilewright.quantizing.calibrating import CLIPPING_COSTS, Calibration, spread_over
 from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
 from tilewright.quantizing.network import Network
@@ -109,14 +109,16 @@ class Quantizer:
             raise UserError(f"there is no layer '{name}' to pin; layers go by their nodes' names, such as {known}")
         budget = default_budget(self._expected) if max_error is None else float(max_error)
 
-        def path(*, wide: bool) -> list[Stop]:
-            options = {layer.name: self._options(layer, pins.get(layer.name), wide, report) for layer in self._layers}
-            return path_through(options, floats_last=self._style.integer_ports)
+        def options(*, wide: bool) -> dict[str, list[Option]]:
+            return {layer.name: self._options(layer, pins.get(layer.name), wide, report) for layer in self._layers}
 
-        stops = path(wide=self._style.everywhere)
-        if self._accuracy(stops[0].levels, report).bound > budget:
-            stops = path(wide=True)
-        place = first_within(stops, lambda k: self._accuracy(stops[k].levels, report).bound, budget)
+        fastest = {name: own[0].level for name, own in options(wide=False).items()}
+        stops, place = fitted(
+            options(wide=self._style.everywhere or self._accuracy(fastest, report).bound > budget),
+            lambda stop: self._accuracy(stop.levels, report).bound,
+            budget,
+            floats_last=self._style.integer_ports,
+        )
         levels = stops[place].levels
         accuracy, timing, written = (
             self._accuracy(levels, report),
