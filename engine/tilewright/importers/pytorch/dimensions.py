@@ -13,6 +13,7 @@ from torch.utils._sympy.printers import PythonPrinter
 from tilewright.importers.pytorch.naming import Names, free_name
 from tilewright.importers.shapes import UNBOUNDED
 
+_ORDERS = (sympy.Lt, sympy.Le, sympy.Gt, sympy.Ge)
 _SIZE = re.compile(r"L((?:\[[^]]+\]|\.\w+)+?)\.size\(\)\[(\d+)\]")
 
 
@@ -34,9 +35,11 @@ def _is_general_case(guard: Any) -> bool:
         return any(map(_is_general_case, guard.args))
     if isinstance(guard, sympy.And):
         return all(map(_is_general_case, guard.args))
-    is_strict = isinstance(guard, sympy.Lt | sympy.Gt)
-    is_above_one = isinstance(guard, sympy.Le | sympy.Ge | sympy.Lt | sympy.Gt) and guard.lts == 2 - is_strict
-    return isinstance(guard, sympy.Ne) or (is_above_one and guard.gts.is_Symbol)
+    if not isinstance(guard, _ORDERS):
+        return isinstance(guard, sympy.Ne)
+    from_two = {x: sympy.Dummy(integer=True, nonnegative=True) + 2 for x in guard.free_symbols}
+    gap = sympy.expand((guard.gts - guard.lts).xreplace(from_two))
+    return bool(gap.is_positive if isinstance(guard, sympy.Lt | sympy.Gt) else gap.is_nonnegative)
 
 
 class Dimensions:
@@ -95,11 +98,13 @@ class Dimensions:
         nodes = self._program.graph.find_nodes(op="call_function", target=torch.ops.aten._assert_scalar.default)
         values = (node.args[0].meta["val"] for node in nodes if isinstance(node.args[0], torch.fx.Node))
         claims = [value.node.expr for value in values if isinstance(value, torch.SymBool)]
-        if self._known:
-            claims += [self._known.replace(x.expr) for x in self._known.guards if not _is_general_case(x.expr)]
-        for claim in claims:
+        guards = [self._known.replace(x.expr) for x in self._known.guards] if self._known else []
+        # PyTorch orders strides as if no size were below 2, and the result holds for those that are.
+        raised = {x: sympy.Symbol(f"max({label}, 2)", integer=True) for x, label in labels.items()}
+        pairs = [(x, raised if isinstance(x, _ORDERS) else labels) for x in guards if not _is_general_case(x)]
+        for claim, names in (*((x, labels) for x in claims), *pairs):
             if set() < claim.free_symbols <= labels.keys():
-                yield ast.unparse(ast.parse(PythonPrinter().doprint(claim.xreplace(labels))))
+                yield ast.unparse(ast.parse(PythonPrinter().doprint(claim.xreplace(names))))
 
     def _guards(self) -> Iterator[str]:
         """Such as the test of an `if` on a size, of which the graph has only one branch."""
