@@ -109,10 +109,10 @@ def programs(folder, *names):
 
     import tilewright
 
-    torch.manual_seed(0)
     folder.mkdir(parents=True, exist_ok=True)
     errors = []
     for name in names or PROGRAMS:
+        torch.manual_seed(0)
         (module, sizes, calls), path, apart = PROGRAMS[name](), folder / f"{name}.pt2", []
         torch.export.save(torch.export.export(module, (), calls[0], dynamic_shapes=sizes), path)
         with tilewright.load(path, db=folder / "records.db") as model, torch.no_grad():
