@@ -52,7 +52,9 @@ def expectation(kernels: KernelGraph, target: Target) -> Expectation:
     graph, tolerance = kernels.graph, tolerance_of(kernels.graph, target)
     found: Expectation | None = recall(key := cache_key("self-test", outline(kernels), tolerance))
     if not found:
-        choices = small_sizes(graph)[: 2 if graph.context else None]  # A whole prompt would take the evaluator long.
+        choices = small_sizes(graph)
+        if graph.context:  # Each case takes the evaluator through all of a language model's weights.
+            choices = choices[1:2] or choices
         remember(key, found := [_case(graph, sizes, tolerance) for sizes in choices])
     return found
 

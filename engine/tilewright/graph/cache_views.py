@@ -67,7 +67,11 @@ def _reading(node: Node, views: dict[str, _View]) -> Node:
     names = dict(zip(node.dag.inputs, node.inputs, strict=True))
     own = {tensor: views[name] for tensor, name in names.items() if name in views}
 
-    def change(_: Tensor, stage: Tensor) -> Tensor:
+    def change(original: Tensor, stage: Tensor) -> Tensor:
+        if isinstance(stage.body, Load) and stage.body.tensor in own and original not in node.dag.outputs:
+            under = own[stage.body.tensor]
+            own[stage] = under._replace(tensor=replace(stage, body=under.at(stage.body)))
+            return stage
         factors = [own[x.tensor].factor for x in walk(stage.expressions()) if isinstance(x, Load) and x.tensor in own]
         product = Contraction.of(stage)
         outside = factors[0] if len(factors) == 1 and product and product.multiplies else None

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from tilewright.rules.blocks import Setting
 from tilewright.rules.draft import Chooser, Draft, Rule, after
-from tilewright.rules.groups import Group, folded_columns, groups_of
+from tilewright.rules.groups import Group, folded_columns, groups_of, often_single
 from tilewright.rules.inlining import inline_stages
 from tilewright.rules.packed import packed_operands, tile_packed_products
 from tilewright.rules.tiling import Tiling
@@ -35,7 +35,8 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
             if draft.choose.flag((group.work.name, "copies", source), favourite):
                 draft.apply(CacheRead(source, (group.work.name,)))
     state, groups = draft.state, groups_of(draft.state, lanes, left_alone, turned)
-    hosts = _hosts(state, groups, draft.choose)
+    attends = any(map(_holds_scores, groups))
+    hosts = _hosts(state, groups, draft.choose, attends=attends)
     sites: dict[str, Site | None] = {}
     widest = draft.widest_state
     for group in reversed(groups):
@@ -45,7 +46,7 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
         if site is not None and all(state.runs_within(reader, site) for reader in state.readers[name]):
             attached = after(state, *(ComputeAt(stage, site.stage, site.loop) for stage in group.stages))
             stays = state[name].is_cache and _repeats(attached, name) > _MOST_REPEATS
-            if widest is not None and not stays:
+            if widest is not None and not stays and not attends:
                 widest = after(widest, *state.steps[len(widest.steps) :])
                 stays = _is_wasteful(after(widest, *attached.steps[len(state.steps) :]), group)
             state = state if stays else attached
@@ -69,7 +70,7 @@ def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
     """Operands that arrive at run time and are much reused by the columns, and whether they lie badly for that."""
     column = group.names.get(group.vectors[0], "") if group.vectors else ""
     loads, reducing = group.work.loads(), [axis.name for axis in group.work.reduce_axes]
-    if not is_heavy(group.work) or len(loads) != len(group.operands):
+    if not is_heavy(group.work) or len(loads) != len(group.operands) or any(map(often_single, group.work.axes)):
         return []
     return [
         (load.tensor.name, operand.strides[column] > 1 or any(operand.strides.get(x, 0) >= _FAR for x in reducing))
@@ -85,13 +86,16 @@ def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
     ]
 
 
-def _hosts(state: State, groups: Sequence[Group], choose: Chooser) -> dict[str, Group]:
-    """For each group that is not at the root, the group at whose outer band it is computed."""
+def _hosts(state: State, groups: Sequence[Group], choose: Chooser, *, attends: bool) -> dict[str, Group]:
+    """For each group that is not at the root, the group at whose outer band it is computed.
+
+    A decoder's attention has no choice, since all its scores together would fill the memory.
+    """
     owner = {name: group for group in groups for name in group.stages}
     movable = [
         group for group in groups if isinstance(group.head.body, Expr | Reduce) and not state.is_output(group.head.name)
     ]
-    fusion = choose("fusion", ["rows", "none", "columns"] if movable else ["none"])
+    fusion = "rows" if attends else choose("fusion", ["rows", "none", "columns"] if movable else ["none"])
     hosts: dict[str, Group] = {}
 
     def around(group: Group) -> list[Group]:
@@ -114,10 +118,16 @@ def _hosts(state: State, groups: Sequence[Group], choose: Chooser) -> dict[str, 
             favourite = common[0].head.name if by_columns or not is_heavy(common[0].work) else ""
         else:
             favourite = common[-1].head.name if fusion == "rows" else ""
-        host = choose((name, "at"), [favourite, "", *(host.head.name for host in common)])
+        host = favourite if attends else choose((name, "at"), [favourite, "", *(host.head.name for host in common)])
         if host:
             hosts[name] = owner[host]
     return hosts
+
+
+def _holds_scores(group: Group) -> bool:
+    """Whether it is a decoder's product for each new token and each position, which grows with the context squared."""
+    varying = [often_single(axis) for axis in group.head.axes if axis.size is not None]
+    return is_heavy(group.work) and any(varying) and not all(varying)
 
 
 def _splits_by_columns(group: Group) -> bool:

@@ -118,6 +118,11 @@ def groups_of(
     return tuple(groups)
 
 
+def often_single(axis: Axis) -> bool:
+    """Whether it is as short as it can be in many calls, as a decoder's new tokens are."""
+    return axis.size is not None and all(symbol.is_often_least for symbol in axis.size.symbols)
+
+
 def folded_columns(state: State, groups: Sequence[Group]) -> frozenset[tuple[str, str]]:
     """Each product of two values whose columns a light reduction then folds, as a softmax does, and that axis.
 
@@ -127,6 +132,8 @@ def folded_columns(state: State, groups: Sequence[Group]) -> frozenset[tuple[str
     for group in groups:
         name, axes = group.head.name, [axis.name for axis in group.head.axes]
         if not is_heavy(group.work) or group.constants or state.is_output(name) or len({*group.vectors} & {*axes}) < 2:
+            continue
+        if any(map(often_single, group.head.axes)):
             continue
         for nest in (bound.stages[x] for x in state.readers[name] if not is_heavy(state[x].tensor)):
             folding = {loop.var for loop in nest.loops if loop.kind is LoopKind.REDUCE}
@@ -285,6 +292,7 @@ def _ranked(nest: Nest, operands: Sequence[Operand], around: Sequence[Operand], 
         return each * -(-extent // lanes) / extent
 
     spatial = tensor.axes[1:] if isinstance(tensor.body, Scan) else tensor.axes
+    spatial = tuple(axis for axis in spatial if not often_single(axis))
     costs = {a.name: cost(a.name, a.extent, False) for a in spatial[::-1] if a.extent > 1 and a not in picked}
     costs |= {a.name: cost(a.name, a.extent, True) for a in tensor.reduce_axes if a.extent >= lanes > 1}
     ranked = sorted(costs, key=costs.__getitem__)

@@ -11,15 +11,16 @@ Scoring = Callable[[Expr, Expr, Expr, Expr, Expr], Expr]
 
 
 def grouped_attention(queries: Tensor, keys: Tensor, values: Tensor, scoring: Scoring, sinks: Tensor | None) -> Tensor:
-    """Queries and the result are (batch, token, group, head in the group, feature), and the others (batch, group,
-    key, feature). `sinks` has one more score for each head, whose share goes to no value.
+    """Queries are (batch, group, token, head in the group, feature), and the result has its tokens before its groups.
+
+    The others are (batch, group, key, feature). `sinks` has one more score for each head, whose share goes to no value.
     """
-    (batch, tokens, groups, each, depth), length = queries.shape, keys.shape[2]
+    (batch, groups, tokens, each, depth), length = queries.shape, values.shape[2]
     shape = (batch, groups, tokens, each, length)
 
     def product(b: Expr, g: Expr, t: Expr, h: Expr, key: Expr) -> Reduce:
         d = te.axis(depth)
-        return te.sum(widened(queries[b, t, g, h, d]) * widened(keys[b, g, key, d]), d)
+        return te.sum(widened(queries[b, g, t, h, d]) * widened(keys[b, g, key, d]), d)
 
     products = te.compute(shape, product, "products")
     scores = te.compute(shape, lambda b, g, t, h, k: scoring(products[b, g, t, h, k], b, t, g * each + h, k), "scores")
@@ -40,7 +41,7 @@ def grouped_attention(queries: Tensor, keys: Tensor, values: Tensor, scoring: Sc
         return te.sum(powers[b, g, t, h, key] * widened(values[b, g, key, d]), key)
 
     inverses = te.compute(shape[:4], inverse, "inverse")
-    sums = te.compute((*queries.shape[:4], values.shape[3]), weighted, "sums")
+    sums = te.compute((batch, tokens, groups, each, values.shape[3]), weighted, "sums")
     return te.compute(
         sums.shape, lambda b, t, g, h, d: (sums[b, t, g, h, d] * inverses[b, g, t, h]).astype(values.dtype), "attention"
     )

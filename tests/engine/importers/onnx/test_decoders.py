@@ -12,8 +12,9 @@ from tilewright.graph import SizeWishes, evaluate_graph
 from tilewright.importers.load import load_graph
 from tilewright.measure.other_sizes import timed_sizes
 from tilewright.planning.partition import partition
+from tilewright.planning.space import Space
 from tilewright.targets.host import host_target
-from tilewright.tensor import valid_sizes
+from tilewright.tensor import Size, valid_sizes
 from tilewright_resources.loader import RunError
 
 CONTEXT = 40
@@ -112,10 +113,18 @@ def test_caches_that_concat_joins_are_found_by_structure_and_never_copied(tmp_pa
         assert_decodes(lambda ids: model.run([ids])["scores"], tiny.all_logits(path, IDS[:1]))
 
 
-def test_kernels_are_timed_for_one_token_too(decoder):
-    dags = [kernel.workload.dag for kernel in partition(read(decoder[0])).kernels]
-    attention = max(dags, key=lambda dag: len(dag.stages) * len(dag.symbols))
-    assert sorted(timed_sizes(attention, valid_sizes(attention))[0].values()) == [1, CONTEXT]
+@pytest.mark.parametrize("write", [tiny.with_grouped_queries, tiny.with_concat])
+def test_attention_is_timed_for_one_token_too_and_never_holds_all_scores_or_a_copy_of_the_cache(tmp_path, write):
+    graph, rng = read(write(tmp_path / "m.onnx")), random.Random(0)
+    caches = {state.updated for state in graph.caches}
+    (workload,) = [kernel.workload for kernel in partition(graph).kernels if caches <= {*kernel.inputs}]
+    assert sorted(timed_sizes(workload.dag, valid_sizes(workload.dag))[0].values()) == [1, CONTEXT]
+    assert sum(tensor.storage.block > 1 for tensor in workload.dag.inputs) == 1
+    space = Space(workload, host_target(), 2)
+    for candidate in (space.first(), *(space.sample(rng) for _ in range(8))):
+        stages = [stage for stage in candidate.schedule.state(workload).stages if stage.has_loops]
+        assert not any(stage.is_cache for stage in stages)
+        assert all(x.site for x in stages if sum(isinstance(n, Size) for n in x.tensor.shape) > 1)
 
 
 def test_the_head_is_computed_for_one_position(tmp_path):

@@ -189,7 +189,7 @@ def _turned(call: Call, x: Tensor, positions: Tensor | int, cos: Tensor, sin: Te
 
 def _attended(call: Call, seen: _Seen) -> Tensor:
     queries, keys, values, starts = seen
-    (batch, heads, tokens, depth), (_, groups, length, _) = queries.shape, keys.shape
+    (batch, heads, tokens, depth), (_, groups, length, _) = queries.shape, values.shape
     scale, bias, shape = call.real("scale", 0) or 1 / math.sqrt(depth), call.optional(_BIAS), (batch, heads, tokens)
     cap, window, first = call.real("softcap", 0), call.integer("local_window_size", -1), 0
     if bias and not (
@@ -214,7 +214,7 @@ def _attended(call: Call, seen: _Seen) -> Tensor:
     sinks = call.optional(_SINKS) or (
         filled([heads], 0, DType.FLOAT32) if call.integer("smooth_softmax", 0) == 1 else None
     )
-    grouped = call.emit(reshape(transpose(queries, [0, 2, 1, 3]), (batch, tokens, groups, -1, depth)), "queries")
+    grouped = call.emit(transpose(reshape(queries, (batch, groups, -1, tokens, depth)), [0, 1, 3, 2, 4]), "queries")
     result = call.emit(grouped_attention(grouped, keys, values, scoring, sinks and reshape(sinks, [heads])))
     return reshape(result, (batch, tokens, heads * values.shape[3]))
 
