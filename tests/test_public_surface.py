@@ -21,6 +21,7 @@ CALLS = {
     "describe": "path node tensor signature",
     "build_project": "path budget update trust output db",
     "quantize": "path samples output max_error layers target",
+    "quantize_weights": "path output bits block_size keep",
     "register_rule": "name",
     "self_test": "folder target device cc",
     "Model.tune": "self budget schedule_rules",
@@ -83,7 +84,7 @@ FILTERS = "--model --workload --status --run"
 FLAGS = {
     "studio": f"{OF_A_MODEL} --rules --schedule-rule --cc",
     "inspect": f"{OF_A_MODEL} --json --nodes --node --tensor --loops",
-    "quantize": f"{OF_A_MODEL} --samples --output --max-error --layer --json "
+    "quantize": f"{OF_A_MODEL} --samples --output --weights --block-size --max-error --layer --json "
     "--resize --channels --normalize --mean --std",
     "tune": f"{OF_A_MODEL} --budget --export --name --rules --schedule-rule --cc --json",
     "run": f"{OF_A_MODEL} --inputs --outputs --cc --json",

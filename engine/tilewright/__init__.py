@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from tilewright.api.projects.build import build_project
     from tilewright.api.public import Kernel, Model, from_tensors, load
     from tilewright.api.quantizing import quantize
+    from tilewright.api.quantizing_weights import quantize_weights
     from tilewright.rules.custom import register_rule
     from tilewright.schedule.schedule import Schedule
     from tilewright.schedule.state import State
@@ -52,6 +53,7 @@ __all__ = [
     "from_tensors",
     "load",
     "quantize",
+    "quantize_weights",
     "register_rule",
     "self_test",
     "te",
@@ -66,6 +68,7 @@ _HOMES = {
     "Target": "targets.target",
     "describe": "api.describing",
     "quantize": "api.quantizing",
+    "quantize_weights": "api.quantizing_weights",
     "register_rule": "rules.custom",
 }
 """The other public names are steps."""

@@ -7,7 +7,9 @@ from typing import Any
 
 import click
 
+from tilewright.api.options import Recipe, Source
 from tilewright.api.quantizing import Calibrated, Figures, Quantization, require_new_file
+from tilewright.api.quantizing_weights import USUAL_BLOCK, write_in_blocks
 from tilewright.api.session import Session
 from tilewright.api.settings import recipe_of
 from tilewright_app.cli import options
@@ -22,19 +24,30 @@ _LISTED = 8
 @click.command("quantize")
 @click.argument("path", metavar="MODEL")
 @click.option("--output", type=options.PATH, metavar="OUT.onnx", required=True, help="Receives the quantised model.")
+@click.option("--weights", type=int, metavar="4|8", help="Quantise only the weights, to so many bits, with no samples.")
+@click.option("--block-size", type=int, metavar="N", help=f"The weights that share a scale. [default: {USUAL_BLOCK}]")
 @options.quantizing
 @options.model
 @options.as_json
-def command(path: str, output: Path, as_json: bool, **given: Any) -> None:
+def command(path: str, output: Path, weights: int | None, block_size: int | None, as_json: bool, **given: Any) -> None:
     """Make an int8 model of a float one, for a target and within an error budget.
 
     The error is the root mean square of the difference from float, over that of the output, on samples that are kept
     out of calibration. The default budget is 0.1, or less for outputs that vary little between samples.
     """
     request, recipe = Request(**given), recipe_of(given)
+    if weights is not None:
+        _only_weights(
+            request.one(path), output, weights, USUAL_BLOCK if block_size is None else block_size, recipe, as_json
+        )
+        return
+    if block_size is not None:
+        raise click.UsageError("--block-size needs --weights 4 or --weights 8.")
     if recipe.samples is None:
         raise click.MissingParameter(
-            "Give inputs like those that the model will meet.", param_hint="'--samples'", param_type="option"
+            "Give inputs like those that the model will meet, or --weights to quantise only those.",
+            param_hint="'--samples'",
+            param_type="option",
         )
     source = request.one(path)
     require_new_file(output, source, recipe.samples)
@@ -48,6 +61,26 @@ def command(path: str, output: Path, as_json: bool, **given: Any) -> None:
         say(f"Wrote {output} for {quantized.result.target}, from {calibrated.samples.summary}.")
         _show(quantized.result)
     for warning in quantized.result.warnings:
+        warn(warning)
+
+
+def _only_weights(source: Source, output: Path, bits: int, block_size: int, recipe: Recipe, as_json: bool) -> None:
+    if recipe != Recipe(layers=dict.fromkeys(recipe.layers, "float")):
+        raise click.UsageError(
+            "--weights takes no samples and no budget, and of --layer only NODE=float. "
+            "Measure the result with `tilewright check OUT.onnx --against MODEL --inputs SAMPLES`."
+        )
+    result = write_in_blocks(source, output, bits, block_size, list(recipe.layers))
+    if as_json:
+        show_json({"model": source.path.stem, "output": str(output)} | asdict(result))
+    else:
+        say(f"Wrote {output}, with {counted(len(result.layers), 'layer')} in {bits} bits and blocks of {block_size}.")
+        say(f"It takes {size(result.bytes_after)}, and the float model {size(result.bytes_before)}.")
+        say()
+        worst = sorted(result.layers, key=lambda layer: -layer.error)[:_LISTED]
+        rows = ([x.name, x.op_type, f"{x.error:.2g}"] for x in worst)
+        show_table(["Most changed layers", "Operator", ">Error of the weights"], rows)
+    for warning in result.warnings:
         warn(warning)
 
 

@@ -91,7 +91,7 @@ class Calibrated:
     ) -> None:
         require_runtime()
         self.source, target = source, target_of(replace(machine, precision="float32"))
-        model, numbers, self._remarks = _float_model(source)
+        model, numbers, self._remarks = float_model(source)
         inputs = onnx_inputs(ModelFile(model))
         shapes = {name: shape for name, shape in source.shapes.items() if name in {item.name for item in inputs}}
         self.samples = Samples(samples, inputs, images, shapes if source.cut_inputs else source.shapes)
@@ -100,14 +100,14 @@ class Calibrated:
         reading = context, _shapes_to_time(inputs, shapes, self.samples), wishes
         timer = partial(_timing, *reading)
         self._graph = partial(_graph_of, *reading) if target.has_soft_floats else None
-        with _naming(source.path, self.samples.name):
+        with naming(source.path, self.samples.name):
             self._quantizer = Quantizer(model, numbers, self.samples, target, timer, report)
 
     def choose(
         self, max_error: float | None = None, layers: Mapping[str, str] = _NO_PINS, report: Report = silent
     ) -> QuantizedModel:
         """`layers` pins some, by name, to "int8", "int16" or "float". None is the default budget."""
-        with _naming(self.source.path, self.samples.name):
+        with naming(self.source.path, self.samples.name):
             result, model = self._quantizer.choose(max_error, layers, report)
         # Layers that the budget leaves in float have a warning of their own.
         is_whole = all(layer.precision != "float" for layer in result.layers)
@@ -164,14 +164,14 @@ def require_new_file(output: Path, source: Source, samples: Path | None = None) 
             raise UserError(f"'{output}' is read to make the quantised model, and would be lost; name another file")
 
 
-def _float_model(source: Source) -> tuple[ModelProto, dict[str, int], list[str]]:
+def float_model(source: Source) -> tuple[ModelProto, dict[str, int], list[str]]:
     """The part that was asked for, the number that each node has in its file, and what the user must be told."""
     declared_inputs(source.path, source.signature)
     if model_format(source.path) is Format.TFLITE:
         from tilewright.quantizing.tflite import onnx_of_tflite  # Its bindings take a tenth of a second to load.
 
         return onnx_of_tflite(source.path, source.shapes, source.cut_inputs, source.cut_outputs, source.signature)
-    with _naming(source.path):
+    with naming(source.path):
         if model_format(source.path) is not Format.ONNX:
             raise UserError("only ONNX and TFLite files can be quantised")
         model = self_contained(open_model(source.path))
@@ -220,7 +220,7 @@ def _timing(context: Context, shapes: Shapes, wishes: SizeWishes, model: ModelPr
 
 
 @contextmanager
-def _naming(path: Path, samples: str | None = None) -> Iterator[None]:
+def naming(path: Path, samples: str | None = None) -> Iterator[None]:
     """Puts the model's path before any fault that is not the samples'."""
     try:
         yield

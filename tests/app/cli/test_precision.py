@@ -87,3 +87,10 @@ def test_int8_rounds_the_rows_of_packed_weights_and_reports_the_error(tilewright
 @pytest.mark.parametrize("target", ["host", "cortex-m4"])
 def test_int8_on_a_float_model_points_to_the_quantiser(tilewright, dense, target):
     assert "tilewright quantize" in tilewright.refusal("inspect", dense, "--precision", "int8", "--target", target)
+
+
+def test_quantize_writes_only_weights_without_samples(tilewright, dense, tmp_path):
+    options = "--weights", 8, "--output", tmp_path / "small.onnx"
+    assert "--weights takes no samples" in tilewright.refusal("quantize", dense, *options, "--max-error", 0.1)
+    assert "1 layer in 8 bits and blocks of 16" in tilewright("quantize", dense, *options, "--block-size", 16).stdout
+    assert onnx.load(tmp_path / "small.onnx").graph.node[0].op_type == "MatMulNBits"
