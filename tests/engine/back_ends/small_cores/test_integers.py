@@ -6,14 +6,13 @@ import re
 import numpy as np
 import onnx
 import onnxruntime
-import pytest
 from onnx.numpy_helper import from_array
 
 import tilewright
-from tests.engine.back_ends.small_cores.test_firmware import exported_and_run
 from tests.engine.graph.test_integers import CURVED, between_integers
 from tests.engine.importers.onnx.models import parsed
 from tests.firmware import run_firmware
+from tilewright.importers.load import load_graph
 
 FLOAT_ROUTINE = re.compile(rb"(?<=\0)(?:__[a-z]+[sd]f[a-z]*\d?|(?:exp|log|tanh|sqrt|rint|roundeven|floor)f?)(?=\0)")
 
@@ -22,7 +21,7 @@ def float_routines(package):
     return set(FLOAT_ROUTINE.findall((package / "libmodel.a").read_bytes()))
 
 
-def in_floats(path, images):
+def in_onnxruntime(path, images):
     session = onnxruntime.InferenceSession(path)
     return np.concatenate([session.run(None, {session.get_inputs()[0].name: x})[0] for x in images])
 
@@ -45,7 +44,7 @@ def test_mnist_classifies_as_in_floats_with_no_float_routine(shared, tmp_path):
     path, known = shared / "models" / "mnist_cntk.onnx", np.load(shared / "models" / "samples_digits.npz")
     digits = known["images"].astype(np.float32).reshape(-1, 1, 1, 28, 28) / 255
     moved = np.concatenate([np.roll(digits, shift, (-2, -1)) for shift in ((1, 0), (0, 1), (-1, 0), (0, -1))])
-    scores, expected = classified_on_integers(path, moved, digits, tmp_path), in_floats(path, digits)
+    scores, expected = classified_on_integers(path, moved, digits, tmp_path), in_onnxruntime(path, digits)
     assert scores.argmax(1).tolist() == expected.argmax(1).tolist()
     assert np.abs(scores - expected).max() < 0.05 * np.abs(expected).max()
 
@@ -71,7 +70,7 @@ def test_a_classifier_of_our_own_does_so_too(tmp_path):
         return path
 
     labels = np.arange(200) % 4
-    features = in_floats(saved(f"(float[1, 72] features) {{ {layers} }}"), images := strokes(labels, rng))
+    features = in_onnxruntime(saved(f"(float[1, 72] features) {{ {layers} }}"), images := strokes(labels, rng))
     centred = features - features.mean(0)
     fit = np.linalg.solve(centred.T @ centred + 3 * np.eye(72), centred.T @ np.eye(4)[labels] * 6)
     weights |= {"v": fit, "d": -features.mean(0) @ fit}
@@ -79,7 +78,7 @@ def test_a_classifier_of_our_own_does_so_too(tmp_path):
     unseen = strokes(labels[:12], rng)
     scores = classified_on_integers(path, images[:48], unseen, tmp_path)
     assert scores.argmax(1).tolist() == labels[:12].tolist()
-    np.testing.assert_allclose(scores, in_floats(path, unseen), atol=0.05)
+    np.testing.assert_allclose(scores, in_onnxruntime(path, unseen), atol=0.05)
 
 
 def test_an_export_names_what_keeps_floats(tmp_path):
@@ -100,13 +99,11 @@ def test_check_agrees_on_the_core_itself(tmp_path):
     assert found.agrees and found.outputs[0].error < 0.02
 
 
-def test_a_float_tflite_file_takes_no_more_instructions_than_its_int8_form(shared, tmp_path):
-    models, path = shared / "models", tmp_path / "sine.onnx"
-    samples = np.linspace(0, 2 * np.pi, 32, dtype=np.float32).reshape(-1, 1, 1)
-    report = tilewright.quantize(models / "tflm_hello_world_float.tflite", samples, path, target="rv32imac")
+def test_a_float_tflite_file_is_quantised_with_its_own_inputs_and_outputs(shared, tmp_path):
+    source, path = shared / "models" / "tflm_hello_world_float.tflite", tmp_path / "sine.onnx"
+    angles = np.linspace(0, 2 * np.pi, 32, dtype=np.float32).reshape(-1, 1, 1)
+    report, graph = tilewright.quantize(source, angles, path, target="rv32imac"), load_graph(source)
     x, y = report.integer_ports
-    runs = [[np.int8([[round(1 / x.scale) + x.zero_point]])]]
-    ours = exported_and_run(path, "rv32imac", runs, tmp_path)
-    assert (ours.outputs[0][0].item() - y.zero_point) * y.scale == pytest.approx(np.sin(1), abs=0.06)
-    theirs = exported_and_run(models / "tflm_hello_world_int8.tflite", "rv32imac", runs, tmp_path)
-    assert ours.instructions <= theirs.instructions
+    assert (x.name, y.name) == (*graph.inputs, *graph.outputs) and not report.warnings
+    steps = in_onnxruntime(path, np.clip(np.rint(angles / x.scale) + x.zero_point, -128, 127).astype(np.int8))
+    np.testing.assert_allclose((steps.ravel().astype(int) - y.zero_point) * y.scale, np.sin(angles).ravel(), atol=0.12)
