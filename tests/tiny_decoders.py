@@ -64,10 +64,10 @@ class _Writer:
         normal = self("LayerNormalization", x, np.ones(HIDDEN))
         return self("Identity", self.project(normal, VOCABULARY, 99), outputs=[name])
 
-    def save(self, path, inputs, outputs):
+    def save(self, path, inputs, outputs, opset=18):
         results = [self.info(name, None) for name in outputs]
         graph = helper.make_graph(self.nodes, "decoder", inputs, results, self.stored)
-        opsets = [helper.make_opsetid("", 18), helper.make_opsetid("com.microsoft", 1)]
+        opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
         onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=9), path)
         return path
 
@@ -97,7 +97,7 @@ def with_grouped_queries(path, layers=1, dtype=np.float32, sinks=False, **attrib
     return w.save(path, [*_ids(w, "input_ids", "attention_mask"), *inputs], outputs)
 
 
-def with_concat(path, layers=1, causal=True):
+def with_concat(path, layers=1):
     """As PyTorch's exporter writes one, with names that say nothing of the caches."""
     w, inputs, outputs = _Writer(), [], ["scores"]
     x = w("Add", w.embedded("input_ids"), w.embedded("position_ids", POSITIONS))
@@ -107,15 +107,31 @@ def with_concat(path, layers=1, causal=True):
         joined = [
             w("Concat", f"in{k}", w.heads(x, GROUPS, k), axis=-2, outputs=[f"out{k}"]) for k in (2 * n, 2 * n + 1)
         ]
-        x = w.attend(x, *joined, mask if causal else padding, 50 + n)
+        x = w.attend(x, *joined, mask, 50 + n)
         inputs += [w.info(f"in{k}", ["batch", GROUPS, "past", DEPTH]) for k in (2 * n, 2 * n + 1)]
         outputs += joined[::-1]
     w.logits(x, "scores")
     return w.save(path, [*_ids(w, "input_ids", "attention_mask", "position_ids"), *inputs], outputs)
 
 
+def with_attention(path, op_type):
+    """One node appends and attends: ONNX Runtime's MultiHeadAttention, or the standard's Attention."""
+    w, width = _Writer(), GROUPS * DEPTH
+    x, outputs = w.embedded("input_ids"), ["mixed", "keys", "values"]
+    parts = [w.project(x, width, seed) for seed in range(3)]
+    if op_type == "Attention":
+        w(op_type, *parts, "", "k", "v", outputs=outputs, q_num_heads=GROUPS, kv_num_heads=GROUPS, is_causal=1)
+    else:
+        w(op_type, *parts, *[""] * 3, "k", "v", outputs=outputs, domain="com.microsoft", num_heads=2, unidirectional=1)
+    w.logits(w("Concat", "mixed", "mixed", axis=2))
+    pasts = [w.info(name, ["batch", GROUPS, "past", DEPTH]) for name in "kv"]
+    return w.save(path, [*_ids(w, "input_ids"), *pasts], ["logits", *outputs[1:]], 23)
+
+
 def merged_with_encoder(path):
-    """As Optimum merges the two decoders of a model that has an encoder."""
+    """As Optimum merges the two decoders of a model that has an encoder. As in its older exports, the one with a past
+    has no causal mask.
+    """
     kinds = [f"0.{side}.{kind}" for side in ("decoder", "encoder") for kind in ("key", "value")]
 
     def branch(has_past):
@@ -130,7 +146,7 @@ def merged_with_encoder(path):
             given = [w("Identity", np.zeros((0, GROUPS, 1, DEPTH))) for _ in other]
         else:
             other = given = [w.heads("encoder_hidden_states", GROUPS, k) for k in (2, 3)]
-        x = w.attend(w.attend(x, *own, w.causal(positions, total), 4), *other, None, 5)
+        x = w.attend(w.attend(x, *own, None if has_past else w.causal(positions, total), 4), *other, None, 5)
         names = [w.logits(x, f"{w.prefix}_logits"), *own, *given]
         return helper.make_graph(w.nodes, w.prefix, [], [w.info(name, None) for name in names], w.stored)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph.builder import GraphBuilder
-from tilewright.graph.model import CONTEXT_LENGTH, Graph
+from tilewright.graph.model import CONTEXT_LENGTH, Graph, Node
 from tilewright.graph.operators import dimension, put
 from tilewright.graph.size_ledger import passes
 from tilewright.tensor import (
@@ -124,6 +124,23 @@ class Caches:
         updated = builder.emit(f"{name}/append", "Append", replace(stage, body=replace(stage.body, in_place=True)))
         builder.update(builder.source(cache), builder.source(updated), np.zeros((), new.dtype.numpy), axis)
         return updated
+
+    def with_later_keys_hidden(self, graph: Graph) -> Graph:
+        """Each product of new tokens and a cache's positions is minus infinity where the position comes later."""
+        grown = {state.updated for state in graph.caches if state.current in self.grown}
+
+        def hiding(node: Node) -> Node:
+            caches = {tensor for tensor, name in zip(node.dag.inputs, node.inputs, strict=True) if name in grown}
+
+            def change(_: Tensor, stage: Tensor) -> Tensor:
+                is_product = is_heavy(stage) and any(load.tensor in caches for load in stage.loads())
+                if not is_product or stage.shape[-2:] != (self.tokens, self.filled):
+                    return stage
+                return te.compute(stage.shape, lambda *i: te.select(i[-1] <= i[-2] + self.past, stage[i], -math.inf))
+
+            return replace(node, dag=node.dag.rebuilt(change)) if caches else node
+
+        return replace(graph, nodes=tuple(map(hiding, graph.nodes)))
 
     def check_unread(self, graph: Graph) -> None:
         for node in graph.nodes:

@@ -175,6 +175,8 @@ class Decoder:
         assert caches is not None
         caches.check_unread(graph)
         graph = with_caches_read_in_place(graph)
+        if self.pasts.switch:  # Its branch with a past may have been traced for one token, which needs no causal mask.
+            graph = caches.with_later_keys_hidden(graph)
         shapes = {name: graph.values[name].shape for name in graph.outputs}
         suited = [x for x, shape in shapes.items() if x == "logits" or (len(shape) == 3 and shape[1] == caches.tokens)]
         logits = min(suited, key=lambda name: name != "logits", default=None)

@@ -1,18 +1,23 @@
 """Decoders that keep their caches: piece by piece, they give the logits that ONNX Runtime does for the whole text."""
 
 import random
+import subprocess
 
 import numpy as np
 import pytest
 
 from tests import tiny_decoders as tiny
-from tests.engine.sampled import compile_untuned, load_models, sampled_library
+from tests.engine.sampled import compile_untuned, contents_of, load_models, sampled_library
+from tilewright.build.package import export_package
+from tilewright.codegen.kernel import build_kernel
 from tilewright.errors import UserError
 from tilewright.graph import SizeWishes, evaluate_graph
 from tilewright.importers.load import load_graph
 from tilewright.measure.other_sizes import timed_sizes
+from tilewright.memory.program import LoweredModel
 from tilewright.planning.partition import partition
 from tilewright.planning.space import Space
+from tilewright.targets import load_target
 from tilewright.targets.host import host_target
 from tilewright.tensor import Size, valid_sizes
 from tilewright_resources.loader import RunError
@@ -100,6 +105,39 @@ def test_a_half_width_decoder_keeps_half_width_caches(tmp_path):
     assert {graph.values[x.updated].dtype for x in graph.caches} == {"float16"}
     assert sum(kernel.overwrites is not None for kernel in partition(graph).kernels) == 2
     assert_decodes(lambda ids: evaluate_graph(graph, [ids], states)[0], tiny.all_logits(path, IDS[:1]), tolerance=0.01)
+
+
+@pytest.mark.parametrize("op_type", ["Attention", "MultiHeadAttention"])
+def test_an_attention_operator_appends_to_its_own_past(tmp_path, op_type):
+    graph, states = read(path := tiny.with_attention(tmp_path / "m.onnx", op_type)), {}
+    assert len(graph.caches) == 2
+    assert_decodes(lambda ids: evaluate_graph(graph, [ids], states)[0], tiny.all_logits(path, IDS[:1]))
+
+
+def test_a_decoder_in_portable_c_rewinds(tmp_path):
+    path, target = tiny.with_grouped_queries(tmp_path / "m.onnx"), load_target("portable-c")
+    kernels = partition(read(path), chains=False)
+    built = {x.workload: Space(x.workload, target, 1).first().schedule for x in kernels.kernels}
+    model = LoweredModel("m", kernels, {own: build_kernel(own, schedule, target) for own, schedule in built.items()})
+    export_package(contents_of([model], target, 1), tmp_path / "out", "m", expected=[[]])
+    (tmp_path / "main.c").write_text(
+        """#include <stdio.h>
+        #include "out/m.h"
+        static _Alignas(64) char workspace[M_WORKSPACE_BYTES], state[M_STATE_BYTES];
+        int main(void) {
+            int64_t ids[] = {3, 1, 4};
+            float logits[M_OUTPUT_LOGITS_ELEMENTS];
+            m_pools pools = {workspace, state};
+            m_outputs outputs = {logits};
+            if (m_reset(&pools) || m_run(&(m_inputs){ids, &(m_sizes){3}}, &outputs, &pools)) return 1;
+            if (m_rewind(&pools, 4) != TW_BAD_SIZE || m_rewind(&pools, 1)) return 2;
+            if (m_run(&(m_inputs){ids + 2, &(m_sizes){1}}, &outputs, &pools) || m_length(&pools) != 2) return 3;
+            return fwrite(logits, sizeof logits, 1, stdout) != 1;
+        }"""
+    )
+    subprocess.run(["cc", "main.c", "out/libm.c", "-lm", "-o", "main"], cwd=tmp_path, check=True)
+    logits = np.frombuffer(subprocess.run([tmp_path / "main"], check=True, capture_output=True).stdout, np.float32)
+    np.testing.assert_allclose(logits, tiny.all_logits(path, np.array([[3, 4]]))[0, -1], 0, 1e-4)
 
 
 def test_caches_that_concat_joins_are_found_by_structure_and_never_copied(tmp_path):
