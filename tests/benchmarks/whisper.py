@@ -19,8 +19,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from tests.benchmarks.race import OURS, SETTLING_SECONDS, lead
-from tests.benchmarks.ranges import library
+from tests.benchmarks.race import OURS, SETTLING_SECONDS, lead, tilewright
 from tilewright_resources.loader import Library
 
 REPOSITORY = "openai/whisper-tiny"
@@ -28,8 +27,10 @@ SENTENCE = "The weather is fine today, so we will walk to the station and take t
 START, END, MOST_TOKENS = [50258, 50259, 50359, 50363], 50257, 100
 RATE, HEADS, DEPTH = 16_000, 6, 64
 ENCODER, DECODER = "encoder_model.onnx", "decoder_model_merged.onnx"
-FLAGS = ["--context", 448, "--shape", "input_features=1x80x3000", "--shape", "encoder_hidden_states=1x1500x384"]
-FLAGS += ["--typical", "input_ids=1x4"]
+FLAGS = {
+    ENCODER: ["--shape", "input_features=1x80x3000"],
+    DECODER: ["--context", 448, "--shape", "encoder_hidden_states=1x1500x384", "--typical", "input_ids=1x4"],
+}
 
 
 def greedy(step):
@@ -62,6 +63,16 @@ def spoken(path):
             np.savez(path, features=features.numpy(), tokens=greedy(step))
     with np.load(path) as stored:
         return stored["features"], stored["tokens"].tolist()
+
+
+def export(model, budget, threads, folder):
+    """Each graph gets half of the budget."""
+    common = ["--threads", threads, "--db", folder.with_suffix(".db")]
+    for name in FLAGS if budget else ():
+        tilewright("tune", model / name, *FLAGS[name], "--budget", budget / 2, *common)
+    tilewright(
+        "export", model / ENCODER, model / DECODER, *FLAGS[ENCODER], *FLAGS[DECODER], "--output", folder, *common
+    )
 
 
 def ours(folder, threads):
@@ -143,8 +154,8 @@ def main():
             subprocess.run([sys.executable, "-m", "optimum.exporters.onnx", "--model", REPOSITORY, model], check=True)
         features, expected = spoken(keep / "spoken.npz")
         for threads in options.threads:
-            place = keep / f"whisper-{threads}-{options.budget:.0f}"
-            _, folder = library(model / ENCODER, [model / DECODER, *FLAGS], options.budget, threads, place)
+            if not (folder := keep / f"whisper-{threads}-{options.budget:.0f}").exists():
+                export(model, options.budget, threads, folder)
             sources = {OURS: (ours, folder), "onnxruntime": (theirs, model)}
             verdicts.append(contest(sources, features, expected, threads, options.turns))
     return 0 if all(verdicts) else 1
