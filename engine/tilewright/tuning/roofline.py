@@ -6,7 +6,7 @@ from tilewright.devices.device import Peaks
 from tilewright.graph.operators.packed import INT8
 from tilewright.measure.subjects import moving_bytes
 from tilewright.targets import Target
-from tilewright.tensor import Dag, Reduce, Workload
+from tilewright.tensor import Dag, Opcode, Reduce, Tensor, Workload, on_data, walk
 from tilewright.variants.variant import DIRECT, variant
 
 _NARROW_SPEEDUP = 4
@@ -26,10 +26,16 @@ def least_flops(workload: Workload, target: Target, variants: Iterable[str]) -> 
 def _sums(dag: Dag, target: Target) -> list[float]:
     exact = target.precision in ("float32", INT8)
     return [
-        2 * dag.usual_points(stage) / (1 if stage.dtype.is_float and exact else _NARROW_SPEEDUP)
+        2 * dag.usual_points(stage) * _products(stage) / (1 if stage.dtype.is_float and exact else _NARROW_SPEEDUP)
         for stage in dag.stages
         if isinstance(stage.body, Reduce) and len(stage.loads()) > 1
     ]
+
+
+def _products(stage: Tensor) -> int:
+    """At one point. A sum in the halves of a word takes a whole word's."""
+    in_halves = isinstance(stage.body, Reduce) and stage.body.code is None and stage.dtype.is_integer
+    return max(sum(node.code is Opcode.MUL for node in on_data(walk(stage.expressions()))) * in_halves, 1)
 
 
 def floor(workload: Workload, flops: float, footprint: int, peaks: Peaks, target: Target, threads: int) -> float:

@@ -19,7 +19,7 @@ from tilewright.graph.operators.packed import PANEL, WORD_BITS, PackedWeights, R
 from tilewright.intrinsics import Intrinsic, intrinsics_of
 from tilewright.intrinsics.x86_halves import both_halves, sum_in_halves
 from tilewright.targets import Target, rounded_up
-from tilewright.tensor import Axis, Contraction, Dag, DType, Expr, Operand, Reduce, Tensor, depth_of, substitute, te
+from tilewright.tensor import Axis, Contraction, Dag, DType, Expr, Reduce, Tensor, depth_of, substitute, te
 from tilewright.tensor.contraction import products, with_products_rewritten
 
 PACKED = "packed"
@@ -42,14 +42,15 @@ class _Form:
         """The products of one word."""
         return WORD_BITS // self.code.bits
 
-    def dot(self, word: Expr, step: Callable[[Operand], Expr], s: Axis) -> Reduce:
+    def dot(self, word: Expr, step: Callable[[int], Expr], s: Axis) -> Reduce:
         """The products of each part of the word with the step of that number, summed over the parts and over `s`."""
+        bits, r = self.code.bits, te.axis(1 if self.in_halves else self.group)
+        unsigned = (step(n).bitcast(DType(f"uint{bits}")).astype(DType.INT32) for n in range(self.group))
+        steps = reduce(operator.or_, (part << n * bits for n, part in enumerate(unsigned)))  # one load, as a word
         if self.in_halves:
-            parts = (step(n).bitcast(DType.UINT8).astype(DType.INT32) << 8 * n for n in range(self.group))
-            return sum_in_halves(word, reduce(operator.or_, parts), [s, te.axis(1)])
-        r = te.axis(self.group)
-        code = (word >> r * self.code.bits).astype(self.code)
-        return te.sum(code.astype(DType.INT32) * step(r).astype(DType.INT32), [s, r])
+            return sum_in_halves(word, steps, [s, r])
+        code, own = (word >> r * bits).astype(self.code), (steps >> r * bits).astype(self.step)
+        return te.sum(code.astype(DType.INT32) * own.astype(DType.INT32), [s, r])
 
     def is_computed_by(self, intrinsic: Intrinsic) -> bool:
         word, steps = te.placeholder([], DType.INT32), te.placeholder([self.group], self.step)

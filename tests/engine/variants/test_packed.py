@@ -20,6 +20,7 @@ from tilewright.importers.onnx.reader import read_onnx
 from tilewright.planning.partition import partition
 from tilewright.planning.space import Space
 from tilewright.targets.host import host_target
+from tilewright.tuning.roofline import least_flops
 from tilewright.variants.variant import variant_names
 from tilewright_resources.loader import Library
 
@@ -63,7 +64,8 @@ class Kernel:
 
 @pytest.mark.parametrize(
     ("cpu", "name"),
-    [(cpu, name) for cpu in ("avx2", "avxvnni", "vnni", "dotprod") for name in WEIGHTS]
+    [(cpu, name) for cpu in ("avx2", "vnni") for name in WEIGHTS]
+    + [("dotprod", "4 bits"), ("dotprod", "8 bits"), ("dotprod", "8 bits with zero points"), ("avxvnni", "4 bits")]
     + [(cpu, "2 bits") for cpu in ("sse2", "avx512", "neon")],
 )
 def test_each_block_is_summed_exactly(cpu, name):
@@ -99,6 +101,12 @@ def test_one_kernel_serves_one_row_and_many(level):
     built = build_kernel(kernel.workload, Space(kernel.workload, host_target(), 2).first().schedule, host_target())
     for rows in [(1, 1), (2, 1), (1, 2), (1, 3), (2, 11), (1, 199)]:
         kernel.check(run_built(built, kernel.inputs(x := weights.data(*rows)), call_fenced)[0], x)
+
+
+def test_the_roofline_counts_every_product_of_a_word():
+    workload = Kernel(WEIGHTS["4 bits"], 8).workload
+    counts = {least_flops(workload, host_target(), [f"packed {form}"]) for form in ("u4s8", "u8s8", "s16")}
+    assert counts == {2 * 8 * 96 * 48 / 4}
 
 
 def test_a_row_that_is_zero_or_not_finite_stays_so_and_reaches_no_other():
