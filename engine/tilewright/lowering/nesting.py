@@ -34,6 +34,8 @@ from tilewright.tensor import Axis, Expr, Reduce, Scatter, bounds_of, combined, 
 
 _MOST_ACCUMULATORS = 1024
 _MOST_HINTS = 8
+_LEAD_BYTES = 2048
+"""How far hints run ahead of loads that go in order. Further than this, a core draws less from memory."""
 _FEW_TRIPS = 2
 """Where the rows vary, there are hints enough to fetch a whole panel during this many tiles."""
 _LEAST_PREFETCHED_BYTES = 3
@@ -214,7 +216,7 @@ def _running(loops: Sequence[NestLoop]) -> list[NestLoop]:
 
 
 def _stream_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
-    """Hints that pass evenly through a constant, a trip of its outermost loop ahead, however often a panel is reused.
+    """Hints that pass evenly through a constant, up to a trip of its outermost loop ahead, however often it is reread.
 
     A core that computes between its loads does not run far enough ahead to keep memory busy by itself.
     """
@@ -223,7 +225,9 @@ def _stream_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Blo
         return ()
     extents = [loop.extent for loop in moving]
     step = -(-read.buffer.bytes // math.prod(extents))
-    ahead = joined([Affine.of(loop.var) for loop in moving], extents) * step + step * math.prod(extents[1:])
+    panel, in_order = step * math.prod(extents[1:]), read.offset.terms.get(moving[-1].var, 0) * read.dtype.bytes == step
+    lead = min(panel // 2, _LEAD_BYTES) if in_order else panel
+    ahead = joined([Affine.of(loop.var) for loop in moving], extents) * step + lead
     return tuple(Prefetch(read.buffer, ahead + n * line_bytes) for n in range(min(-(-step // line_bytes), _MOST_HINTS)))
 
 
