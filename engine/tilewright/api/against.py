@@ -190,7 +190,7 @@ def _span(sizes: Sequence[int]) -> int | range:
 def _fed(sample: Sample, graph: Graph, reference: Graph, names: Mapping[str, str]) -> list[list[Array]]:
     real = {name: _real(array, graph.values[name]) for name, array in sample.items()}
     sides = (graph, real), (reference, {names[name]: array for name, array in real.items()})
-    return [inputs_for(own, {n: _stored(x, own.values[n]) for n, x in arrays.items()}) for own, arrays in sides]
+    return [inputs_for(own, {n: _stored(x, own, n) for n, x in arrays.items()}) for own, arrays in sides]
 
 
 def _real(array: Array, value: Value) -> Array:
@@ -199,16 +199,21 @@ def _real(array: Array, value: Value) -> Array:
     return array
 
 
-def _stored(array: Array, value: Value) -> Array:
-    dtype, scaling = value.dtype, value.quantization
+def _stored(array: Array, graph: Graph, name: str) -> Array:
+    dtype, scaling = graph.values[name].dtype, graph.values[name].quantization
     if scaling:
         steps = np.rint(array.astype(np.float32) / np.float32(scaling.scale)) + scaling.zero_point
         return np.asarray(steps.clip(dtype.lowest, dtype.highest), dtype.numpy)
     with np.errstate(all="ignore"):
         stored = array.astype(dtype.numpy)
-    if not dtype.is_float and (stored != array).any():
-        raise UserError(f"input '{value.name}' is {dtype} with no scale, which cannot hold this data")
+    if not dtype.is_float and (stored != array).any() and _is_read(graph, name):
+        raise UserError(f"input '{name}' is {dtype} with no scale, which cannot hold this data")
     return stored
+
+
+def _is_read(graph: Graph, name: str) -> bool:
+    """An input that nothing reads has no scale to find, and needs none."""
+    return name in graph.outputs or any(name in node.inputs for node in graph.nodes)
 
 
 def _require_comparable(name: str, actual: Array, expected: Array, varies: bool) -> None:

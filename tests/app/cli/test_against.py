@@ -46,6 +46,17 @@ def test_the_figures_are_over_all_samples_of_any_size(tilewright, tmp_path):
     assert "Agrees with dense.onnx on 3" in tilewright("check", *models, "--inputs", folder, "--tolerance", 0.5).stdout
 
 
+def test_an_integer_input_that_nothing_reads_needs_no_scale(tilewright, tmp_path):
+    for name, number in ("int8", onnx.TensorProto.INT8), ("float", onnx.TensorProto.FLOAT):
+        net = Network(name)
+        net.input("unused", (3,), number)
+        net.node("Relu", net.input("x", (3,)))
+        onnx.save(net.finish("y", (3,)), tmp_path / f"{name}.onnx")
+    np.savez(samples := tmp_path / "samples.npz", unused=np.full((2, 3), 0.5, "f"), x=np.ones((2, 3), "f"))
+    found = tilewright("check", tmp_path / "int8.onnx", "--against", tmp_path / "float.onnx", "--inputs", samples)
+    assert "Agrees" in found.stdout
+
+
 def test_integer_inputs_and_outputs_go_by_their_scales(tilewright, tmp_path):
     def write(name, dtype, first=(), last=()):
         shape = (1, 4, 4, 3)
