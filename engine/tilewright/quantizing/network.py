@@ -12,6 +12,9 @@ from onnx import GraphProto, ModelProto, NodeProto, ValueInfoProto, helper, nump
 from tilewright.importers.onnx.structure import every_node, needed_nodes, reads, subgraphs
 from tilewright.tensor import Array
 
+_LONGEST_NAME = 48
+"""Converters join names into hundreds of letters, and a dozen of those a layer outweigh a small model's weights."""
+
 
 @dataclass(frozen=True, eq=False)
 class Network:
@@ -98,6 +101,7 @@ class Names:
         self._taken.update(name for node in nodes for name in (node.name, *node.input, *node.output))
 
     def __call__(self, wish: str) -> str:
+        wish = wish[-_LONGEST_NAME:]
         name = next(x for n in count() if (x := f"{wish}_{n}" if n else wish) not in self._taken)
         self._taken.add(name)
         return name

@@ -94,6 +94,10 @@ def half_ports(model: ModelProto) -> dict[str, int]:
     return {name: number for name, number in ports.items() if number in _HALVES}
 
 
+def has_wide_opset(network: Network) -> bool:
+    return _opset(network.header) >= _WIDE_OPSET
+
+
 def finished(network: Network, halves: Mapping[str, int]) -> ModelProto:
     """A standard file, whose float inputs and outputs have the types that they came with."""
     model = _stored_once(_with_halves(network, halves)).proto()

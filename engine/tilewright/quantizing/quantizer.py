@@ -192,7 +192,8 @@ class Quantizer:
 
     def _is_offered(self, layer: Layer) -> bool:
         """Attention's own products gain little on a CPU with wide vectors, and lose much."""
-        return bool(layer.weights) or not self._target.backend.wide_vectors
+        has_constant = any(name in self._calibration.network.constants for name in layer.operands)
+        return bool(layer.weights) or has_constant or not self._target.backend.wide_vectors
 
     def _all_at(self, level: Level) -> dict[str, Level]:
         return {x.name: max(level, self._first_level(x)) if self._is_offered(x) else Level.FLOAT for x in self._layers}
@@ -262,10 +263,12 @@ class Quantizer:
 
     def _warnings(self, result: Quantization) -> list[str]:
         found, floats = list(self._left_out), sum(layer.precision == "float" for layer in result.layers)
-        if floats == len(result.layers):
+        if floats == len(result.layers) and not any(map(self._is_offered, self._layers)):
+            found.append(f"every layer is left in float, since on {result.target} only those with weights gain by int8")
+        elif floats == len(result.layers):
             found.append(f"every layer is left in float, since int8 passes the error budget of {result.max_error:g}")
         elif result.after.time > result.before.time and result.before.measured == result.after.measured:
-            found.append(f"on {result.target}, the quantised model is smaller, but is not expected to be faster")
+            found.append(f"on {result.target}, the quantised model is not expected to be faster")
         if floats and self._style.integer_ports:
             found.append(
                 f"{floats} of the layers stay in float, which {result.target} computes slowly in software; "

@@ -11,12 +11,14 @@ from tilewright.quantizing.calibrating import Calibration
 from tilewright.quantizing.grids import Grid
 from tilewright.quantizing.layers import Layer, Level
 from tilewright.quantizing.network import Names, Network, renamed, rewired
-from tilewright.quantizing.preparing import MICROSOFT, retyped
+from tilewright.quantizing.preparing import MICROSOFT, has_wide_opset, retyped
 from tilewright.quantizing.results import Port
 from tilewright.quantizing.weights import table_rows
 from tilewright.tensor import Array
 
 _WITH_INTEGER_CONSTANTS = ("Add", "Sub", "Mul", "Concat", "Max", "Min", "PRelu")
+_MOVES = ("MaxPool", "Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice")
+"""ONNX Runtime quantises the result of these itself, where the file does not."""
 
 
 class Written:
@@ -34,6 +36,12 @@ class Written:
         """The integers of a tensor at some width, and their real values."""
         self._biases: dict[str, str] = {}
         self._tables: dict[str, tuple[str, str]] = {}
+        self._is_explicit = calibration.style.dtype == "int8" and (
+            has_wide_opset(source) or Level.INT16 in levels.values()
+        )
+        """From opset 21, ONNX Runtime on x86 fails on any int8 QuantizeLinear that it adds, so it must need none."""
+        self._byte_grids: dict[str, list[str]] = {}
+        """The scale and zero point of each tensor that holds the real values of 8-bit integers."""
         layers = {layer.name: layer for layer in calibration.layers if levels[layer.name] is not Level.FLOAT}
         for node in source.nodes:
             if layer := layers.get(node.name):
@@ -81,7 +89,20 @@ class Written:
             constants = [x for x in node.input if x in self._constants and np.isfinite(self._constants[x]).all()]
             constants = [x for x in constants if self._constants[x].size > 1 or node.op_type == "Concat"]
             sources |= {name: self._copy(name, max(widths))[1] for name in constants}
-        self._nodes.append(renamed(node, sources) if sources else node)
+        node = renamed(node, sources) if sources else node
+        is_bare = node.op_type in _MOVES and node.input[0] in self._byte_grids and node.output[0] not in self._stored
+        self._nodes += self._on_same_grid(node) if is_bare and self._is_explicit else [node]
+
+    def _on_same_grid(self, move: NodeProto) -> list[NodeProto]:
+        """This changes no value."""
+        names, output = self._names, move.output[0]
+        moved, whole = names(f"{output}_moved"), names(f"{output}_steps")
+        parameters = self._byte_grids[output] = self._byte_grids[move.input[0]]
+        return [
+            renamed(move, {}, {output: moved}),
+            names.node("QuantizeLinear", [moved, *parameters], whole),
+            names.node("DequantizeLinear", [whole, *parameters], output),
+        ]
 
     def _add_layer(self, node: NodeProto, layer: Layer, level: Level) -> None:
         if layer.is_table:
@@ -90,7 +111,9 @@ class Written:
         if layer.weights and layer.bias:
             own = self._calibration.integers(layer, level)
             inputs.append(self._per_channel(layer.weights, own.weights, own.scales, layer.axis))
-            self._biases[layer.bias] = self._per_channel(layer.bias, own.bias, own.bias_scales, 0)
+            # With a vector for a bias, ONNX Runtime would reshape the operand to make a Gemm.
+            bias = own.bias[None] if layer.adder and self._is_explicit else own.bias
+            self._biases[layer.bias] = self._per_channel(layer.bias, bias, own.bias_scales, bias.ndim - 1)
         rest = [self._copy(x, self._stored[x])[1] if x in self._stored else x for x in node.input[len(inputs) :]]
         return self._nodes.append(rewired(node, [*inputs, *(self._biases.get(name, name) for name in rest)]))
 
@@ -123,6 +146,8 @@ class Written:
                 self._nodes.append(names.node("QuantizeLinear", [source, *parameters], whole, domain=domain))
             self._nodes.append(names.node("DequantizeLinear", [whole, *parameters], real, domain=domain))
             self._copies[name, bits] = whole, real
+            if bits == 8:
+                self._byte_grids[real] = parameters
         return self._copies[name, bits]
 
     def _per_channel(self, name: str, whole: Array, scales: Array, axis: int) -> str:

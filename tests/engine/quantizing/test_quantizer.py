@@ -220,6 +220,38 @@ def test_models_of_many_forms_stay_near_their_floats(form, target):
     assert 0 < error(made, FORMS[form], rows(16, seed=1), result.integer_ports) < 0.06
 
 
+@pytest.mark.parametrize("target", [VNNI_LIKE, NO_FPU])
+@pytest.mark.parametrize(("opset", "pins"), [(21, {}), (18, {"z": "int16"})])
+def test_onnx_runtime_opens_int8_files_of_opset_21_with_its_optimisations_on(target, opset, pins):
+    model = parsed(
+        """(float[1, 3, 12, 12] x) => (float[1, 8, 4] y, float[1, 6, 6, 8] t, float[1, 8, 4] z) {
+            a = Conv(x, w) p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(a) r = Relu(p) c = Conv(r, k)
+            t = Transpose<perm=[0, 2, 3, 1]>(r) f = Reshape(c, shape) h = Relu(f) m = MatMul(h, v) y = Add(m, b)
+            z = MatMul(y, u) }""",
+        opset,
+        **{"w": matrix(8, 3, 1, 1), "k": matrix(8, 8, 1, 1), "v": matrix(36, 4), "b": matrix(4), "u": matrix(4, 4)},
+        shape=np.array([1, 8, 36]),
+    )
+    result, made = quantized(model, pictures(24), target, pins=pins)
+    assert [x.version for x in made.opset_import] == [21]
+    assert error(made, model, pictures(8, seed=1), result.integer_ports) < 0.06
+    # Without VNNI its sums may saturate, so only the shapes are certain.
+    assert outputs(made, pictures(1), result.integer_ports, optimised=True)["y"].size == 32
+
+
+def test_weights_on_the_left_of_a_product_are_quantised_on_a_computer_too():
+    assert [x.precision for x in quantized(FORMS["constant on the left"], rows(16), AVX2)[0].layers] == ["int8"] * 2
+    model = parsed("(float[4, 32] x) => (float[4, 4] y) { t = Transpose(x) y = MatMul(x, t) }")
+    assert "only those with weights gain" in quantized(model, rows(16), AVX2)[0].warnings[0]
+
+
+def test_long_names_do_not_outweigh_the_weights():
+    x, w, y = (letter * 300 for letter in "xwy")
+    model = parsed(f"(float[4, 32] {x}) => (float[4, 32] {y}) {{ {y} = MatMul({x}, {w}) }}", **{w: matrix(32, 32)})
+    result, _ = quantized(model, [{x: sample["x"]} for sample in rows(16)], NO_FPU)
+    assert result.after.bytes < result.before.bytes
+
+
 def test_weights_that_layers_share_are_stored_once():
     assert len([x for x in stored_arrays(quantized(FORMS["shared weights"], rows(16))[1], np.int8) if x.ndim]) == 1
 
