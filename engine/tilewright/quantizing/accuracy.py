@@ -33,6 +33,8 @@ class Accuracy:
     top1: float | None
     worst_first: tuple[int, ...]
     """The samples' numbers."""
+    errors: Mapping[str, float]
+    """Of each output."""
 
 
 def after_selection(network: Network) -> set[str]:
@@ -60,22 +62,31 @@ def compared(found: Iterable[Outputs], expected: Sequence[Outputs]) -> Accuracy:
             sums[name].append(output_sums(ours.ravel(), theirs.ravel()))
             if (share := top1_share(ours, theirs)) is not None:
                 shares.setdefault(name, []).append(share)
-    error, bound, largest = np.max([_figures(*np.array(own).T) for own in sums.values()], axis=0).tolist()
+    figures = {name: _figures(*np.array(own).T) for name, own in sums.items()}
+    error, bound, largest = np.max(list(figures.values()), axis=0).tolist()
     blame = np.max([[x[0] / (sum(y[1] for y in own) or 1) for x in own] for own in sums.values()], axis=0)
     top1 = min((float(np.mean(own)) for own in shares.values()), default=None)
-    return Accuracy(error, bound, largest, top1, tuple(np.argsort(-blame).tolist()))
+    return Accuracy(
+        error, bound, largest, top1, tuple(np.argsort(-blame).tolist()), {k: x[0] for k, x in figures.items()}
+    )
 
 
 def default_budget(expected: Sequence[Outputs]) -> float:
     """Outputs that differ little between samples, as a detector's scores do, would drown in the usual error."""
-    budget = USUAL_BUDGET
+    budget = min(USUAL_BUDGET, _SHARE_OF_SPREAD * min(spreads(expected).values(), default=1))
+    return float(f"{max(budget, _LEAST_BUDGET):.2g}")
+
+
+def spreads(expected: Sequence[Outputs]) -> dict[str, float]:
+    """How much each output that differs between samples does so, as a share of its size."""
+    found = {}
     for name in _counting(expected[0]):
         arrays = [_array(outputs[name]) for outputs in expected]
         if len(arrays) > 1 and len({x.shape for x in arrays}) == 1 and arrays[0].dtype.kind == "f":
             mean = sum(map(_finite, arrays)) / len(arrays)
             if spread := sum(np.square(_finite(x) - mean).sum() for x in arrays) / (len(arrays) - 1):
-                budget = min(budget, _SHARE_OF_SPREAD * math.sqrt(spread / (spread + np.square(mean).sum())))
-    return float(f"{max(budget, _LEAST_BUDGET):.2g}")
+                found[name] = math.sqrt(spread / (spread + np.square(mean).sum()))
+    return found
 
 
 def top1_share(found: Array, exact: Array) -> float | None:

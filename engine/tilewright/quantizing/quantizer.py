@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 
 import numpy as np
@@ -10,12 +11,13 @@ from onnx import ModelProto
 
 from tilewright.errors import UserError
 from tilewright.importers.onnx.structure import every_node, subgraphs
-from tilewright.quantizing.accuracy import Accuracy, after_selection, compared, default_budget, judged_tensors
+from tilewright.quantizing.accuracy import Accuracy, after_selection, compared, default_budget, judged_tensors, spreads
 from tilewright.quantizing.budget import Option, Stop, estimates, fitted
 from tilewright.quantizing.calibrating import CLIPPING_COSTS, Calibration, spread_over
 from tilewright.quantizing.layers import PRODUCTS, Layer, Level, with_layers
 from tilewright.quantizing.network import Network
 from tilewright.quantizing.observing import Report, observe, tensors_over
+from tilewright.quantizing.parts import small_parts, with_parts
 from tilewright.quantizing.placing import Style
 from tilewright.quantizing.preparing import finished, half_ports, prepared
 from tilewright.quantizing.results import PRECISIONS, CurvePoint, Figures, LayerChoice, Quantization
@@ -84,7 +86,11 @@ class Quantizer:
             where = "".join(f" ({remark})" for remark in self._left_out)
             raise UserError(f"it has no float32 convolution or matrix product to quantise{where}; use it as it is")
         calibrating, self._held_out = self._split(plain, samples, report)
-        self._expected = list(tensors_over(plain, self._judged, self._held_out, report, "Running the float model"))
+        expected = list(tensors_over(plain, self._judged, self._held_out, report, "Running the float model"))
+        self._with_parts = partial(
+            with_parts, parts=small_parts(plain, _float_shapes(plain, self._held_out, report), expected)
+        )
+        self._expected = list(map(self._with_parts, expected))
         self._calibrating = len(calibrating)
 
         observed = observe(network, layers, (), spread_over(calibrating, _SMOOTHING_SAMPLES), report, fully=False)
@@ -143,7 +149,7 @@ class Quantizer:
             integer_ports=tuple(written.ports),
             warnings=(),
         )
-        return replace(result, warnings=tuple(self._warnings(result))), model
+        return replace(result, warnings=tuple(self._warnings(result, accuracy))), model
 
     def _split(self, network: Network, samples: Samples, report: Report) -> tuple[Samples, Samples]:
         """Those that calibrate, and those that judge."""
@@ -174,14 +180,14 @@ class Quantizer:
         worst = sorted(self._accuracy(self._all_at(Level.NARROW), report).worst_first[: count // 2])
         chosen = self._held_out.subset(worst), spread_over(samples, count - len(worst))
         probes = [x for some in chosen for x in tensors_over(network, names, some, report, "Running the float model")]
-        expected = [{name: probe[name] for name in self._judged} for probe in probes]
+        expected = [self._with_parts({name: probe[name] for name in self._judged}) for probe in probes]
         for number, layer in enumerate(self._layers):
             report("Probing layers", number, len(self._layers))
             levels = {x.name: Level.FLOAT for x in self._layers} | {layer.name: self._first_level(layer)}
             written = Written(self._calibration, levels, whole=False)
             changed = written.rounded_tensors | set(self._judged)
             run = Runner(written.network.part(self._judged, {x: probes[0][x] for x in names if x not in changed}))
-            errors[layer.name] = compared(map(run, probes), expected).error
+            errors[layer.name] = compared(map(self._with_parts, map(run, probes)), expected).error
         return errors
 
     def _first_level(self, layer: Layer) -> Level:
@@ -229,9 +235,8 @@ class Quantizer:
 
     def _measured(self, calibration: Calibration, levels: Mapping[str, Level], report: Report) -> Accuracy:
         network = Written(calibration, levels).network
-        return compared(
-            tensors_over(network, self._judged, self._held_out, report, "Measuring the error"), self._expected
-        )
+        found = tensors_over(network, self._judged, self._held_out, report, "Measuring the error")
+        return compared(map(self._with_parts, found), self._expected)
 
     def _timing(self, levels: Mapping[str, Level], report: Report) -> Timing:
         if (key := tuple(levels.values())) not in self._timings:
@@ -261,7 +266,7 @@ class Quantizer:
             for k, (x, error) in enumerate(zip(stops, estimates(stops, known), strict=True))
         )
 
-    def _warnings(self, result: Quantization) -> list[str]:
+    def _warnings(self, result: Quantization, accuracy: Accuracy) -> list[str]:
         found, floats = list(self._left_out), sum(layer.precision == "float" for layer in result.layers)
         if floats == len(result.layers) and not any(map(self._is_offered, self._layers)):
             found.append(f"every layer is left in float, since on {result.target} only those with weights gain by int8")
@@ -274,6 +279,12 @@ class Quantizer:
                 f"{floats} of the layers stay in float, which {result.target} computes slowly in software; "
                 "a larger --max-error would leave only integers"
             )
+        for name, spread in spreads(self._expected).items():
+            if accuracy.errors[name] > spread:
+                found.append(
+                    f"the error of '{name}' is {accuracy.errors[name]:.2g}, and it differs by only {spread:.2g} "
+                    f"between samples; if those differences matter, give --max-error {spread / 2:.1g}"
+                )
         if (count := result.calibration_samples + result.held_out_samples) < ENOUGH_SAMPLES:
             found.append(f"{count} samples say little about other data; give {ENOUGH_SAMPLES} or more")
         return found

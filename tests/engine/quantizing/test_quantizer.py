@@ -245,6 +245,29 @@ def test_weights_on_the_left_of_a_product_are_quantised_on_a_computer_too():
     assert "only those with weights gain" in quantized(model, rows(16), AVX2)[0].warnings[0]
 
 
+@pytest.mark.parametrize("rows_of_it", ["4", "n"])
+def test_scores_are_not_lost_beside_the_boxes_that_an_output_joins_them_to(rows_of_it):
+    model = parsed(
+        f"""(float[{rows_of_it}, 32] x) => (float[8, {rows_of_it}] y) {{
+            boxes = MatMul(x, w) a = MatMul(x, v) scores = Sigmoid(a) c = Concat<axis=1>(boxes, scores)
+            y = Transpose(c) }}""",
+        w=matrix(32, 4) * 100,
+        v=matrix(32, 4, seed=1),
+    )
+    result, made = quantized(model, rows(32), NO_FPU)
+    new = rows(8, seed=1)
+    found, exact = outputs(made, new, result.integer_ports)["y"], outputs(model, new)["y"]
+    assert np.abs(found - exact).reshape(8, 8, 4)[:, 4:].max() < 0.05
+
+
+def test_an_error_that_drowns_the_differences_between_samples_is_pointed_out():
+    model = parsed(
+        "(float[4, 32] x) => (float[4, 1] y) { y = Gemm(x, w, b) }", w=matrix(32, 1) / 4, b=np.float32([1000])
+    )
+    assert any("differs by only" in warning for warning in quantized(model, rows(32), NO_FPU)[0].warnings)
+    assert not quantized(model, rows(32), AVX2)[0].warnings
+
+
 def test_long_names_do_not_outweigh_the_weights():
     x, w, y = (letter * 300 for letter in "xwy")
     model = parsed(f"(float[4, 32] {x}) => (float[4, 32] {y}) {{ {y} = MatMul({x}, {w}) }}", **{w: matrix(32, 32)})
