@@ -10,6 +10,7 @@ from math import gcd
 
 import numpy as np
 
+from tilewright.graph.operators.indexing import put, wrapped
 from tilewright.tensor import Array, Const, Contraction, Dag, DType, Expr, Load, Op, Opcode, Operand, Reduce, Tensor, te
 from tilewright.tensor.contraction import products, with_products_rewritten
 
@@ -158,6 +159,16 @@ class RoundedRows:
 
     def real(self) -> Tensor:
         return te.compute((*self.scales.shape[:-1], self.depth), self.value, "rounded")
+
+
+def gathered_columns(weights: PackedWeights, indices: Tensor, axis: int, dtype: DType) -> Tensor:
+    """Columns of the weights at checked indices, whose dimensions come first if `axis` is 0, and last if it is 1."""
+
+    def value(*i: Expr) -> Expr:
+        row, place = (i[0], i[1:]) if axis else (i[-1], i[:-1])
+        return weights.weight(row, wrapped(indices[place], weights.columns)).astype(dtype)
+
+    return te.compute(put((weights.depth, weights.depth), axis, *indices.shape), value, "gather")
 
 
 def packed_product(x: Tensor, weights: PackedWeights, *, rounded: bool = False) -> Tensor:

@@ -161,3 +161,16 @@ def test_weights_that_are_dequantised_by_block_stay_packed(kind, block, transpos
     case = Case(model, {"x": x}, [x @ real])
     case.check(case.evaluated())
     assert (stored_bytes(case) < real.nbytes / 2) == stays_packed
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_table_that_is_dequantised_by_block_stays_packed(axis):
+    codes, scales, ids = narrow(RNG, "int4", (48, 64)), RNG.random((48, 2), np.float32), np.int64([[47, 0], [-2, 17]])
+    stored = {"w": codes.T if axis else codes, "s": scales.T if axis else scales}
+    nodes = [
+        helper.make_node("DequantizeLinear", "ws", "d", axis=1 - axis, block_size=32),
+        helper.make_node("Gather", "di", "y", axis=axis),
+    ]
+    case = Case(build(nodes, {"i": ids}, "y", stored), {"i": ids})
+    case.check(case.compiled() if axis else case.evaluated())
+    assert stored_bytes(case) < codes.size

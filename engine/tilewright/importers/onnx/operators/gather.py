@@ -10,6 +10,8 @@ from tilewright.errors import UserError
 from tilewright.graph.operators import dimension, filled, gather, put, reshape, take_along
 from tilewright.graph.operators.elementwise import arithmetic_type, cast, elementwise
 from tilewright.graph.operators.movement import Run
+from tilewright.graph.operators.packed import gathered_columns
+from tilewright.importers.onnx.blocked import dequantized_weights
 from tilewright.importers.onnx.call import Call, define, operator
 from tilewright.tensor import Array, DType, Expr, Size, Tensor, bounds_of, require_same, te
 
@@ -21,6 +23,8 @@ def gathered(call: Call, axis: int) -> Tensor:
         return reshape(take_along(x, axis, run), put(x.shape, axis, *indices.shape))
     if (source := call.quantized(0)) and source.varies_only_along():
         return source.moved(lambda stored: gather.gather(stored, call[1], axis)).real(x.dtype)
+    if indices is None and (table := dequantized_weights(call, 0, 1 - axis)):
+        return gathered_columns(table, call[1], axis, x.dtype)
     return gather.gather(x, call[1], axis)
 
 
