@@ -66,11 +66,12 @@ def generation_of(
     model: OpenModel, inputs: Sequence[Array], prompts: Mapping[str, float], steps: Mapping[str, float]
 ) -> Generation:
     """From each runtime's seconds for a call on the inputs, and for the step of `prompt_and_step`."""
-    graph, calls = model.graph, prompt_and_step(model.graph, inputs)
-    assert graph.context is not None and calls is not None
+    graph, calls, cache = model.graph, prompt_and_step(model.graph, inputs), CacheSize.of(model.graph)
+    assert graph.context is not None and calls is not None and cache is not None
     batch, (before, step) = len(inputs[graph.inputs.index(graph.context.tokens)]), (tokens_in(graph, x) for x in calls)
     sizes = {**graph.typical_sizes(), **sizes_of(graph, calls[1]), graph.context.filled: before + step}
-    moved = _traffic(model.schedule().kernels, {holder_of(x): n for x, n in sizes.items()}) // (batch * step)
+    moved = _traffic(model.schedule().kernels, {holder_of(x): n for x, n in sizes.items()})
+    moved = (moved + cache.bytes_at(before + step)) // (batch * step)
     peaks, tokens = model.context.peaks(), tokens_in(graph, inputs)
     return Generation(
         tokens,
@@ -82,8 +83,9 @@ def generation_of(
 
 
 def _traffic(kernels: KernelGraph, sizes: Mapping[str, int]) -> int:
-    total = 0
-    for kernel in (kernel for kernel in kernels.kernels if kernel.guard is None):
+    """Of all but attention, whose own count would take a key once for each head that shares it."""
+    total, caches = 0, {state.updated for state in kernels.graph.caches}
+    for kernel in (kernel for kernel in kernels.kernels if kernel.guard is None and caches.isdisjoint(kernel.inputs)):
         held = zip(kernel.inputs, kernel.workload.dag.inputs, strict=True)
         total += at_sizes(kernel.workload.dag, {x.symbol: sizes[name] for name, x in held if x.symbol}).bytes
     return total

@@ -83,6 +83,8 @@ def test_bench_gives_tokens_a_second_and_the_caches_size(exported):
     assert found["cache"] == {"positions": CONTEXT, "bytes_per_position": 256, "fixed_bytes": 0}
     rates = found["tokens_per_second"]
     assert rates["prompt"]["tilewright"] == pytest.approx(6 / found["timings"]["tilewright"]["median"])
+    weights = 4 * tiny.HIDDEN * ((tiny.HEADS + 2 * tiny.GROUPS) * tiny.DEPTH + tiny.VOCABULARY)
+    assert 0 < rates["bytes_per_token"] - weights - 7 * 256 < weights / 8
     assert rates["decoding"].keys() == {"tilewright", "onnxruntime"}
 
 
