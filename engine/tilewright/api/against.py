@@ -52,7 +52,8 @@ class Likeness:
     @property
     def verdict(self) -> str:
         count = f"{self.samples:,} sample{'s' * (self.samples != 1)}"
-        size = f"the error is {self.error:.2g}, where {self.tolerance:g} is allowed"
+        digits = next((n for n in range(2, 7) if f"{self.error:.{n}g}" != f"{self.tolerance:g}"), 2)
+        size = f"the error is {self.error:.{digits}g}, where {self.tolerance:g} is allowed"
         if self.agrees:
             return f"Agrees with {self.reference} on {count}: {size}."
         cause = size if np.isfinite(self.error) else "a NaN or an infinity differs"

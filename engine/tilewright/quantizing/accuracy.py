@@ -53,10 +53,11 @@ def judged_tensors(network: Network, floats: Collection[str]) -> list[str]:
     return [name for name in dict.fromkeys(names) if name not in late] or list(network.outputs)
 
 
-def compared(found: Iterable[Outputs], expected: Sequence[Outputs]) -> Accuracy:
-    sums: dict[str, list[tuple[float, float, float, float]]] = {name: [] for name in _counting(expected[0])}
+def compared(found: Iterable[Outputs], expected: Iterable[Outputs]) -> Accuracy:
+    sums: dict[str, list[tuple[float, float, float, float]]] = {}
     shares: dict[str, list[float]] = {}
     for own, exact in zip(found, expected, strict=True):
+        sums = sums or {name: [] for name in _counting(exact)}
         for name in sums:
             ours, theirs = _array(own[name]), _array(exact[name])
             sums[name].append(output_sums(ours.ravel(), theirs.ravel()))

@@ -29,7 +29,7 @@ from tilewright.targets import Target
 from tilewright.tensor import Shape
 
 LEAST_SAMPLES, ENOUGH_SAMPLES = 4, 16
-_SMOOTHING_SAMPLES = 64
+_SMOOTHING_SAMPLES, _CONFIRMING_SAMPLES = 64, 24
 _HELD_OUT, _HELD_OUT_WORK, _HELD_OUT_BYTES = (8, 256), 2e11, 16 << 20
 _PROBES, _PROBE_WORK, _PROBE_BYTES = (2, 32), 1e12, 64 << 20
 """The least and the most samples for a job, and the operations and memory that it may take beyond the least."""
@@ -91,7 +91,8 @@ class Quantizer:
             with_parts, parts=small_parts(plain, _float_shapes(plain, self._held_out, report), expected)
         )
         self._expected = list(map(self._with_parts, expected))
-        self._calibrating = len(calibrating)
+        self._calibrating, self._confirming = len(calibrating), spread_over(calibrating, _CONFIRMING_SAMPLES)
+        self._plain, self._confirmed = plain, dict[tuple[Level, ...], float]()
 
         observed = observe(network, layers, (), spread_over(calibrating, _SMOOTHING_SAMPLES), report, fully=False)
         network, self._layers = smoothed(network, layers, observed, adding_nodes=not self._style.everywhere)
@@ -120,8 +121,8 @@ class Quantizer:
 
         fastest = {name: own[0].level for name, own in options(wide=False).items()}
         stops, place = fitted(
-            options(wide=self._style.everywhere or self._accuracy(fastest, report).bound > budget),
-            lambda stop: self._accuracy(stop.levels, report).bound,
+            options(wide=self._style.everywhere or self._bound(fastest, budget, report) > budget),
+            lambda stop: self._bound(stop.levels, budget, report),
             budget,
             floats_last=self._style.integer_ports,
         )
@@ -232,6 +233,19 @@ class Quantizer:
         if (key := tuple(levels.values())) not in self._accuracies:
             self._accuracies[key] = self._measured(self._calibration, levels, report)
         return self._accuracies[key]
+
+    def _bound(self, levels: Mapping[str, Level], budget: float, report: Report) -> float:
+        """A few held-out samples may all be easy ones, so a model that fits must do so on those that calibrated it."""
+        bound, key = self._accuracy(levels, report).bound, tuple(levels.values())
+        if bound > budget or len(self._held_out) >= _CONFIRMING_SAMPLES:
+            return bound
+        if key not in self._confirmed:
+            found, expected = (
+                map(self._with_parts, tensors_over(x, self._judged, self._confirming, report, "Measuring the error"))
+                for x in (Written(self._calibration, levels).network, self._plain)
+            )
+            self._confirmed[key] = compared(found, expected).error
+        return max(bound, self._confirmed[key])
 
     def _measured(self, calibration: Calibration, levels: Mapping[str, Level], report: Report) -> Accuracy:
         network = Written(calibration, levels).network

@@ -268,6 +268,17 @@ def test_an_error_that_drowns_the_differences_between_samples_is_pointed_out():
     assert not quantized(model, rows(32), AVX2)[0].warnings
 
 
+@pytest.mark.parametrize("hard", range(8))
+def test_the_budget_holds_on_all_of_a_few_samples_whichever_is_the_hard_one(hard):
+    """One sample lies where the sigmoids are steep, and the others where they are flat."""
+    model = parsed("(float[4, 32] x) => (float[4, 32] y) { a = MatMul(x, w) y = Sigmoid(a) }", w=matrix(32, 32) * 50)
+    solve, samples = np.linalg.pinv(matrix(32, 32) * 50), rows(8)
+    samples = [
+        {"x": np.float32((x["x"] if k == hard else 200 * np.sign(x["x"])) @ solve)} for k, x in enumerate(samples)
+    ]
+    assert error(quantized(model, samples, max_error=0.02)[1], model, samples) <= 0.02
+
+
 def test_long_names_do_not_outweigh_the_weights():
     x, w, y = (letter * 300 for letter in "xwy")
     model = parsed(f"(float[4, 32] {x}) => (float[4, 32] {y}) {{ {y} = MatMul({x}, {w}) }}", **{w: matrix(32, 32)})
