@@ -9,7 +9,7 @@ import click
 
 from tilewright.api.options import Recipe, Source
 from tilewright.api.quantizing import Calibrated, Figures, Quantization, require_new_file
-from tilewright.api.quantizing_weights import USUAL_BLOCK, write_in_blocks
+from tilewright.api.quantizing_weights import write_in_blocks
 from tilewright.api.session import Session
 from tilewright.api.settings import recipe_of
 from tilewright_app.cli import options
@@ -24,24 +24,20 @@ _LISTED = 8
 @click.command("quantize")
 @click.argument("path", metavar="MODEL")
 @click.option("--output", type=options.PATH, metavar="OUT.onnx", required=True, help="Receives the quantised model.")
-@click.option("--weights", type=int, metavar="4|8", help="Quantise only the weights, to so many bits, with no samples.")
-@click.option("--block-size", type=int, metavar="N", help=f"The weights that share a scale. [default: {USUAL_BLOCK}]")
 @options.quantizing
 @options.model
 @options.as_json
-def command(path: str, output: Path, weights: int | None, block_size: int | None, as_json: bool, **given: Any) -> None:
+def command(path: str, output: Path, as_json: bool, **given: Any) -> None:
     """Make an int8 model of a float one, for a target and within an error budget.
 
     The error is the root mean square of the difference from float, over that of the output, on samples that are kept
     out of calibration. The default budget is 0.1, or less for outputs that vary little between samples.
     """
     request, recipe = Request(**given), recipe_of(given)
-    if weights is not None:
-        _only_weights(
-            request.one(path), output, weights, USUAL_BLOCK if block_size is None else block_size, recipe, as_json
-        )
+    if recipe.weights:
+        _only_weights(request.one(path), output, recipe, as_json)
         return
-    if block_size is not None:
+    if recipe.block_size:
         raise click.UsageError("--block-size needs --weights 4 or --weights 8.")
     if recipe.samples is None:
         raise click.MissingParameter(
@@ -64,17 +60,18 @@ def command(path: str, output: Path, weights: int | None, block_size: int | None
         warn(warning)
 
 
-def _only_weights(source: Source, output: Path, bits: int, block_size: int, recipe: Recipe, as_json: bool) -> None:
-    if recipe != Recipe(layers=dict.fromkeys(recipe.layers, "float")):
+def _only_weights(source: Source, output: Path, recipe: Recipe, as_json: bool) -> None:
+    if recipe != recipe.in_effect:
         raise click.UsageError(
             "--weights takes no samples and no budget, and of --layer only NODE=float. "
             "Measure the result with `tilewright check OUT.onnx --against MODEL --inputs SAMPLES`."
         )
-    result = write_in_blocks(source, output, bits, block_size, list(recipe.layers))
+    result = write_in_blocks(source, output, recipe)
     if as_json:
         show_json({"model": source.path.stem, "output": str(output)} | asdict(result))
     else:
-        say(f"Wrote {output}, with {counted(len(result.layers), 'layer')} in {bits} bits and blocks of {block_size}.")
+        layers = counted(len(result.layers), "layer")
+        say(f"Wrote {output}, with {layers} in {result.bits} bits and blocks of {result.block_size}.")
         say(f"It takes {size(result.bytes_after)}, and the float model {size(result.bytes_before)}.")
         say()
         worst = sorted(result.layers, key=lambda layer: -layer.error)[:_LISTED]

@@ -241,7 +241,7 @@ class Projects(QObject):
         project, budget = self.of(workspace), workspace.controls.seconds.value() if tuning else None
 
         def copy(choices: list[Held | None]) -> None:
-            if workspace.quantize.is_shown and workspace.document.recipe.samples and not tuning:
+            if workspace.quantize.is_shown and workspace.quantizing.can_start and not tuning:
                 line = quantize_command(_to_export(workspace, Held()), self._tabs.db, workspace.quantizing.output)
             elif project and project.is_modified:
                 again = partial(self.copy_command, workspace, tuning=tuning)

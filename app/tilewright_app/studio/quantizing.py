@@ -6,10 +6,16 @@ from pathlib import Path
 from PySide6.QtCore import QObject, Signal
 
 from tilewright.api.options import Recipe
+from tilewright.api.quantizing_weights import QuantizedWeights
 from tilewright.api.samples import ImageSettings, holds_images, samples_for
 from tilewright.errors import UserError
 from tilewright.service import commands, events
 from tilewright_app.studio.document import Document
+
+
+def _basis(recipe: Recipe) -> object:
+    """What a result is dropped for, where other choices only change it."""
+    return None if recipe.weights else (recipe.samples, recipe.images)
 
 
 class Quantizing(QObject):
@@ -26,11 +32,22 @@ class Quantizing(QObject):
         self.summary = self.problem = ""
         """What the samples are, or why they cannot be used."""
         self.has_images = False
-        self.output = document.source.path.with_name(f"{document.source.path.stem}_int8.onnx")
-        """Where the model was last saved, or would be."""
+        self.weights: QuantizedWeights | None = None
+        """The result, where only they are quantised."""
+        self._saved: dict[int | None, Path] = {}
         self._shown_for: Recipe | None = None
         document.opening.connect(self._forget)
         document.recipe_changed.connect(self._follow)
+
+    @property
+    def output(self) -> Path:
+        """Where such a model was last saved, or would be."""
+        path, bits = self.document.source.path, self.document.recipe.weights
+        return self._saved.get(bits) or path.with_name(f"{path.stem}_{f'q{bits}' if bits else 'int8'}.onnx")
+
+    @property
+    def can_start(self) -> bool:
+        return bool(self.document.recipe.samples or self.document.recipe.weights)
 
     @property
     def is_current(self) -> bool:
@@ -40,7 +57,7 @@ class Quantizing(QObject):
     def use_samples(self, path: Path) -> None:
         def use(has_images: bool) -> None:
             images = self.document.recipe.images if has_images else ImageSettings()
-            self.document.change_recipe(samples=path, images=images)
+            self.document.change_recipe(samples=path, images=images, weights=None)
             self.look()
             if has_images and not images.stated:
                 self.images_found.emit()
@@ -83,14 +100,14 @@ class Quantizing(QObject):
     def _follow(self) -> None:
         """Another budget or pin is quick, so it needs no click. Other samples take a new calibration."""
         shown, recipe = self._shown_for, self.document.recipe
-        if shown and (shown.samples, shown.images) != (recipe.samples, recipe.images):
+        if shown and _basis(shown) != _basis(recipe):
             self._forget()
         elif shown and shown != recipe:
             self.start()
         self.changed.emit()
 
     def _forget(self) -> None:
-        self._shown_for = None
+        self._shown_for = self.weights = None
         self.document.show_quantization(None)
         self.look()
 
@@ -99,9 +116,12 @@ class Quantizing(QObject):
         assert isinstance(command, commands.Quantize)
         if isinstance(event, events.Quantized):
             self._shown_for = command.recipe
-            self.document.show_quantization(event.result)
+            if isinstance(event.result, QuantizedWeights):
+                self.weights = event.result
+            else:
+                self.document.show_quantization(event.result)
             if command.output:
-                self.output = command.output
+                self._saved[command.recipe.weights] = command.output
                 self.saved.emit(command.output)
         elif isinstance(event, events.Done | events.Failed):
             self.running = None

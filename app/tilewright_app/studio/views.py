@@ -22,7 +22,7 @@ VIEWS = {
     "Memory": View("Ctrl+6", "Where each buffer lies, and when"),
     "Trade-off": View("Ctrl+7", "Plans that need less RAM and more time"),
     "Check": View("Ctrl+K", "The results beside another runtime's, node by node"),
-    "Quantise": View("Ctrl+U", "From float to int8, within an error budget"),
+    "Quantise": View("Ctrl+U", "From float to int8 within an error budget, or to 4-bit weights"),
     "Records": View("Ctrl+0", "Every stored trial"),
     "History": View("Ctrl+H", "Earlier runs and exports, and the way back to one"),
     "Library": View("Ctrl+L", "The export's files, the lines that call it, and its self-test"),

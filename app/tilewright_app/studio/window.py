@@ -242,7 +242,10 @@ class Window(QMainWindow):
             inputs = own.graph.inputs if own.graph else ()
             shapes = {name: shape for name, shape in own.source.shapes.items() if name in inputs}
             typical = {name: shape for name, shape in own.source.typical.items() if name in inputs}
-            source = Source(path, shapes, typical=typical, max_sizes=own.source.max_sizes)
+            kept = own.source
+            source = Source(
+                path, shapes, typical=typical, max_sizes=kept.max_sizes, positions=kept.positions, states=kept.states
+            )
             same = [workspace := self.add_workspace(source, own.machine)]
             if project:
                 project.add(workspace, Held(), None)

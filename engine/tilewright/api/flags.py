@@ -16,6 +16,7 @@ Settings = Mapping[str, Any]
 """The options that were given, by field."""
 
 LAYER_TYPES = ("int8", "int16", "float")
+BITS, BLOCKS, USUAL_BLOCK = (4, 8), (16, 32, 64, 128, 256), 32
 
 _EXTENT = re.compile(r"\s*(\d{1,18})\s*(?:\.\.\s*(\d{1,18})\s*)?")
 
@@ -54,6 +55,18 @@ def layer_type(text: str) -> str:
     if text.strip().lower() not in LAYER_TYPES:
         raise ValueError(f"'{text}' is not a type for a layer; give {', '.join(LAYER_TYPES)}")
     return text.strip().lower()
+
+
+def weight_bits(text: str | int) -> int:
+    if str(text).strip() not in map(str, BITS):
+        raise ValueError(f"weights cannot be written in {text} bits; choose 4 or 8")
+    return int(text)
+
+
+def block_size(text: str | int) -> int:
+    if str(text).strip() not in map(str, BLOCKS):
+        raise ValueError(f"a block cannot hold {text} weights; choose one of {', '.join(map(str, BLOCKS))}")
+    return int(text)
 
 
 def numbers_text(numbers: Sequence[float]) -> str:
@@ -164,6 +177,8 @@ _ALL = (
     _quantizing("std", "A,B,C", "Then divide each channel by this.", parse_numbers),
     _quantizing("max-error", "E", "The error that quantising may add, as 0.02 or 2%.", share),
     Flag("layer", "layers", "NODE=TYPE", "Hold a layer to int8, int16 or float.", "quantizing", "pairs", layer_type),
+    _quantizing("weights", "4|8", "Quantise only the weights, to so many bits, with no samples.", weight_bits),
+    _quantizing("block-size", "N", f"The weights that share a scale. [default: {USUAL_BLOCK}]", block_size),
 )
 FLAGS = {flag.key: flag for flag in _ALL}
 OF_IMAGES = ("resize", "channels", "normalize", "mean", "std")

@@ -1,7 +1,7 @@
 """What a user says about a model, and about the machine that it is compiled for."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from tilewright.importers.shapes import Extents
@@ -61,6 +61,17 @@ class Recipe:
     max_error: float | None = None
     layers: Mapping[str, str] = field(default_factory=dict)
     """The type that the user has chosen for each of some layers, by its node's name."""
+    weights: int | None = None
+    """The bits of a weight, if only the weights are quantised."""
+    block_size: int | None = None
+
+    @property
+    def in_effect(self) -> "Recipe":
+        """Without the choices that belong to the other way of quantising."""
+        if self.weights is None:
+            return replace(self, block_size=None)
+        floats = {name: own for name, own in self.layers.items() if own == "float"}
+        return Recipe(layers=floats, weights=self.weights, block_size=self.block_size)
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tilewright.api.options import Machine, Recipe, Source
 from tilewright.api.quantizing import Calibrated, Quantization, require_new_file
+from tilewright.api.quantizing_weights import QuantizedWeights, write_in_blocks
 from tilewright.api.session import Session
 from tilewright.errors import UserError
 from tilewright.planning.pipeline import Report
@@ -16,6 +17,7 @@ from tilewright.workers.pool import NoWorkers
 
 _POLL_SECONDS = 0.2
 _LONGEST_SILENCE = 1800
+Outcome = Quantization | QuantizedWeights
 
 
 class QuantizingProcess:
@@ -27,12 +29,12 @@ class QuantizingProcess:
     def close(self) -> None:
         self._worker.close()
 
-    def quantize(self, recipe: Recipe, output: Path | None, report: Report) -> Quantization:
+    def quantize(self, recipe: Recipe, output: Path | None, report: Report) -> Outcome:
         """It calibrates only if the samples, their files or the image settings have changed."""
         try:
-            report("Reading the samples", 0, 0)
+            report(*_first_news(recipe))
             self._worker.call(_begin, *self._model, recipe, output, timeout=_LONGEST_SILENCE)
-            while not isinstance(news := self._worker.call(_news, timeout=_LONGEST_SILENCE), Quantization):
+            while isinstance(news := self._worker.call(_news, timeout=_LONGEST_SILENCE), tuple):
                 report(*news)
         except UserError:
             raise
@@ -47,7 +49,7 @@ class _Work:
     """What the process holds between calls."""
 
     thread: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1))
-    outcome: Future[Quantization] | None = None
+    outcome: Future[Outcome] | None = None
     progress: tuple[str, int, int] = ("Reading the samples", 0, 0)
     session: Session | None = None
     calibrated: Calibrated | None = None
@@ -58,7 +60,9 @@ class _Work:
 
     def run(
         self, db: Path | str | None, source: Source, machine: Machine, recipe: Recipe, output: Path | None
-    ) -> Quantization:
+    ) -> Outcome:
+        if recipe.weights:
+            return write_in_blocks(source, output, recipe)
         if recipe.samples is None:
             raise UserError("quantising needs samples; give inputs like those that the model will meet")
         if output:
@@ -80,11 +84,15 @@ _WORK = _Work()
 
 
 def _begin(db: Path | str | None, source: Source, machine: Machine, recipe: Recipe, output: Path | None) -> None:
-    _WORK.report("Reading the samples", 0, 0)
+    _WORK.report(*_first_news(recipe))
     _WORK.outcome = _WORK.thread.submit(_WORK.run, db, source, machine, recipe, output)
 
 
-def _news() -> Quantization | tuple[str, int, int]:
+def _first_news(recipe: Recipe) -> tuple[str, int, int]:
+    return "Quantising the weights" if recipe.weights else "Reading the samples", 0, 0
+
+
+def _news() -> Outcome | tuple[str, int, int]:
     assert _WORK.outcome is not None
     return _WORK.outcome.result() if wait([_WORK.outcome], _POLL_SECONDS).done else _WORK.progress
 

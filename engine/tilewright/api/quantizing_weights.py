@@ -5,14 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tilewright.api import flags
 from tilewright.api.examples import model_path
-from tilewright.api.options import Source
+from tilewright.api.flags import USUAL_BLOCK
+from tilewright.api.options import Recipe, Source
 from tilewright.api.quantizing import float_model, naming, require_new_file
 from tilewright.errors import UserError
-from tilewright.quantizing.blocks import BITS, BLOCKS, USUAL_BLOCK, BlockedLayer, quantize_blocks
+from tilewright.quantizing.blocks import BlockedLayer, quantize_blocks
 from tilewright.whole_file import whole_file
 
-__all__ = ["USUAL_BLOCK", "BlockedLayer", "QuantizedWeights", "quantize_weights", "write_in_blocks"]
+__all__ = ["BlockedLayer", "QuantizedWeights", "quantize_weights", "write_in_blocks"]
 
 
 @dataclass(frozen=True)
@@ -32,22 +34,28 @@ def quantize_weights(
 
     The nodes that `keep` names stay in float.
     """
-    result = write_in_blocks(Source(model_path(path)), Path(output), bits, block_size, keep)
+    floats = dict.fromkeys([keep] if isinstance(keep, str) else keep, "float")
+    try:
+        recipe = Recipe(layers=floats, weights=flags.weight_bits(bits), block_size=flags.block_size(block_size))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+    result = write_in_blocks(Source(model_path(path)), Path(output), recipe)
     for warning in result.warnings:
         warnings.warn(warning, stacklevel=2)
     return result
 
 
-def write_in_blocks(source: Source, output: Path, bits: int, block_size: int, keep: Sequence[str]) -> QuantizedWeights:
-    if bits not in BITS:
-        raise UserError(f"weights cannot be written in {bits} bits; choose 4 or 8")
-    if block_size not in BLOCKS:
-        raise UserError(f"a block cannot hold {block_size} weights; choose one of {', '.join(map(str, BLOCKS))}")
-    require_new_file(output, source)
+def write_in_blocks(source: Source, output: Path | None, recipe: Recipe) -> QuantizedWeights:
+    """Without an output, it only says what would be written."""
+    assert recipe.weights is not None
+    bits, block = recipe.weights, recipe.block_size or USUAL_BLOCK
+    if output:
+        require_new_file(output, source)
     model, _, remarks = float_model(source)
     before = model.ByteSize()
     with naming(source.path):
-        layers = quantize_blocks(model, bits, block_size, [keep] if isinstance(keep, str) else keep)
-    with whole_file(output) as stream:
-        stream.write(data := model.SerializeToString())
-    return QuantizedWeights(bits, block_size, before, len(data), tuple(layers), tuple(remarks))
+        layers = quantize_blocks(model, bits, block, recipe.in_effect.layers)
+    if output:
+        with whole_file(output) as stream:
+            stream.write(model.SerializeToString())
+    return QuantizedWeights(bits, block, before, model.ByteSize(), tuple(layers), tuple(remarks))

@@ -14,7 +14,6 @@ from tilewright.importers.onnx.structure import every_node, needed_nodes, reads,
 from tilewright.quantizing.preparing import MICROSOFT
 from tilewright.tensor import Array
 
-BITS, BLOCKS, USUAL_BLOCK = (4, 8), (16, 32, 64, 128, 256), 32
 _LEAST_COLUMNS = 16
 """A narrower product, such as a classifier's last or a router's, saves little and decides much."""
 _Scope = ChainMap[str, Callable[[], Array] | None]

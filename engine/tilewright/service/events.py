@@ -15,6 +15,7 @@ from tilewright.api.options import Held
 from tilewright.api.overview import Overview
 from tilewright.api.profile import Profile
 from tilewright.api.quantizing import Quantization
+from tilewright.api.quantizing_weights import QuantizedWeights
 from tilewright.codegen.launches import LaunchFacts
 from tilewright.graph import Graph, KernelGraph
 from tilewright.importers.description import Description
@@ -137,7 +138,7 @@ class Checked(Event):
 
 
 class Quantized(Event):
-    result: Quantization
+    result: Quantization | QuantizedWeights
 
 
 class Surveyed(Event):

@@ -6,14 +6,18 @@ import tomllib
 import numpy as np
 import onnx
 import pytest
+import tomli_w
 from click.testing import CliRunner
 from PIL import Image
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QGuiApplication
 from PySide6.QtTest import QTest
 
+from tests import tiny_decoders
 from tests.app.studio.driver import CONTROL, click, click_card, click_row, entries, pause, pick, type_into, wait_until
 from tests.app.studio.fitting import ROOM, faults_of
+from tilewright.api.projects.keys import read_keys
+from tilewright.api.settings import recipe_of
 from tilewright_app import cli
 from tilewright_app.studio.dialogs.images import ImagesDialog
 from tilewright_resources.examples.network import Network
@@ -141,3 +145,49 @@ def test_arrays_are_told_from_one_input_and_their_faults_name_the_file(studio, m
     studio.settle()
     pause(0.01)
     assert "narrow.npz: the data for input 'image' has shape (8, 1, 3, 4, 2)" in panel.notice.message.text()
+
+
+def test_a_decoder_gets_narrow_weights_with_no_samples_and_keeps_its_context(studio, tmp_path):
+    tiny_decoders.with_grouped_queries(tmp_path / "talk.onnx")
+    entry = {"path": "talk.onnx", "context": 8, "max-error": 0.1}
+    (project := tmp_path / "app.tilewright").write_text(tomli_w.dumps({"format": 1, "models": [entry]}))
+    studio.window.resize(ROOM)
+    studio.drop(project)
+    studio.settle()
+    workspace = studio.window.workspace
+    panel = studio.show(workspace.quantize)
+    pick(panel.kind, "8-bit weights")
+    wait_until(panel.start.isEnabled)
+    click(panel.start)
+    studio.settle()
+    pick(panel.kind, "4-bit weights")
+    pick(panel.block, "16")
+    studio.settle()
+    assert "2 layers in 4 bits and blocks of 16" in panel.weights.verdict.text() and not panel.budget.isVisible()
+    click_row(panel.weights.table, 0)
+    click(panel.weights.hold)
+    studio.settle()
+    (held,) = workspace.document.recipe.layers
+    assert len(panel.weights.table.rows) == 2 and faults_of(studio.window) == []
+
+    click(panel.save)
+    studio.give_file(output := tmp_path / "small.onnx")
+    studio.settle()
+    (packed,) = [node for node in onnx.load(output).graph.node if node.op_type == "MatMulNBits"]
+    assert {("bits", 4), ("block_size", 16)} <= {(x.name, x.i) for x in packed.attribute} and packed.name != held
+    studio.press(Qt.Key.Key_S, CONTROL)
+    studio.settle()
+    kept = entry | {"weights": 4, "block-size": 16, "layer": {held: "float"}}
+    assert tomllib.loads(project.read_text())["models"] == [kept, {"path": "small.onnx", "context": 8}]
+    assert recipe_of(read_keys(kept, tmp_path)) == workspace.document.recipe
+
+    studio.window.bring_forward(workspace)
+    studio.show(panel)
+    studio.choose("&File", "Copy as command")
+    studio.settle()
+    written, words = output.read_bytes(), shlex.split(QGuiApplication.clipboard().text())
+    output.unlink()
+    assert CliRunner().invoke(cli.tilewright, words[1:]).exit_code == 0 and output.read_bytes() == written
+    pick(panel.kind, "int8")
+    studio.settle()
+    assert panel.budget.text() == "0.1" and not (panel.save.isEnabled() or panel.block.isVisible())

@@ -90,7 +90,7 @@ def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
     texts |= dict.fromkeys(("pin", "schedule-rule"), "a b=c")
     texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db", "samples")}
     texts |= {"resize": "crop:0.875", "channels": "bgr", "normalize": "-1..1", "mean": "1,2.5,3", "std": "2"}
-    texts |= {"max-error": "2%", "layer": "a b=float"}
+    texts |= {"max-error": "2%", "layer": "a b=float", "weights": "4", "block-size": "64"}
     quantize = click.command()(click.argument("model")(options.flag("threads")(options.quantizing(lambda: None))))
     seen = set()
     for command in (export.command, tune.command, quantize):
@@ -98,7 +98,7 @@ def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
         words = [word for key in keys for word in (f"--{key}", texts.get(key, "some-text"))]
         parsed = command.make_context("", ["m.onnx", *words]).params
         flagged = {FLAGS[key].field: parsed[FLAGS[key].field] for key in keys}
-        numbers = {key: int(texts[key]) for key in ("threads", "context") if key in keys}
+        numbers = {key: int(texts[key]) for key in ("threads", "context", "weights", "block-size") if key in keys}
         assert read_keys({key: texts.get(key, "some-text") for key in keys} | numbers, tmp_path) == flagged
         assert read_keys(write_keys(flagged, tmp_path), tmp_path) == flagged
         assert command.make_context("", ["m.onnx", *arguments(flagged)]).params == parsed

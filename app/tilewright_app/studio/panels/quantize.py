@@ -7,9 +7,9 @@ from pathlib import Path
 
 from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QGuiApplication
-from PySide6.QtWidgets import QLineEdit, QMenu
+from PySide6.QtWidgets import QLineEdit, QMenu, QStackedWidget
 
-from tilewright.api.flags import LAYER_TYPES, share
+from tilewright.api.flags import BITS, BLOCKS, LAYER_TYPES, USUAL_BLOCK, share
 from tilewright.api.quantizing import CurvePoint, LayerChoice, Quantization
 from tilewright.api.records import data_folder
 from tilewright.api.samples import ImageSettings
@@ -17,9 +17,11 @@ from tilewright.service import events
 from tilewright_app.studio.dialogs.files import ask_for_folder, ask_to_open, ask_to_save
 from tilewright_app.studio.dialogs.images import ImagesDialog
 from tilewright_app.studio.panels.panel import Panel
+from tilewright_app.studio.panels.weight_layers import WeightLayers
 from tilewright_app.studio.quantizing import Quantizing
 from tilewright_app.studio.theme import colours
 from tilewright_app.studio.widgets.controls import (
+    Choice,
     Line,
     action,
     button,
@@ -38,7 +40,8 @@ from tilewright_app.units import cost, counted, percent, size
 
 INVITATION = (
     "Make an int8 model that suits this target, within an error that you allow.\n"
-    "Drop real inputs here: an .npz file, or a folder of arrays or images."
+    "Drop real inputs here: an .npz file, or a folder of arrays or images.\n"
+    "For a language model, choose 4-bit or 8-bit weights above. They need no samples."
 )
 BUDGET_TIP = (
     "The error that is allowed, as 0.02 or 2%: the root mean square of the difference from float, over that of the "
@@ -78,7 +81,11 @@ class QuantizePanel(Panel):
         )
         body = column(self.verdict, split((self.plot, 4), (holding(layers), 5)), spacing=0)
         body.setStretch(1, 1)
-        self.set_body(holding(body), self.start, {"error against time": self.plot, "layers": self.table})
+        self.weights, self._results = WeightLayers(quantizing), QStackedWidget()
+        for page in (holding(body), self.weights):
+            self._results.addWidget(page)
+        saved = {"error against time": self.plot, "layers": self.table, "weights": self.weights.table}
+        self.set_body(self._results, self.start, saved)
         self._connect()
 
     def _add_tools(self) -> None:
@@ -95,11 +102,25 @@ class QuantizePanel(Panel):
         self.start = button("Quantise", self._start_or_stop, primary=True)
         self.start.setMinimumWidth(self.start.sizeHint().width())
         self.save = button("Save and open…", self._ask_to_save)
-        for widget in (self.choose, self.samples):
-            self.tools.addWidget(widget)
-        self._images_place = self.tools.addWidget(self.images)
-        for tool in (label(" Max error ", "muted"), self.budget, self.start, self.save):
-            self.tools.addWidget(tool)
+        self.kind = self._choice("Quantise to", "weights", {None: "int8"} | {n: f"{n}-bit weights" for n in BITS})
+        self.block = self._choice("Block size", "block_size", {None if n == USUAL_BLOCK else n: str(n) for n in BLOCKS})
+        self.block.setToolTip(plain_tip("The weights that share a scale. Smaller blocks are more exact, and larger."))
+        add = self.tools.addWidget
+        add(self.kind)
+        self._for_weights = [add(label(" Block size ", "muted")), add(self.block)]
+        self._for_int8 = [add(self.choose)]
+        add(self.samples)
+        self._images_place = add(self.images)
+        self._for_int8 += [add(label(" Max error ", "muted")), add(self.budget)]
+        add(self.start)
+        add(self.save)
+
+    def _choice(self, name: str, field: str, texts: dict[int | None, str]) -> Choice:
+        choice = Choice()
+        choice.setAccessibleName(name)
+        choice.addItems(list(texts.values()))
+        choice.activated.connect(lambda place: self.document.change_recipe(**{field: list(texts)[place]}))
+        return choice
 
     def _connect(self) -> None:
         document, quantizing = self.document, self.quantizing
@@ -113,6 +134,7 @@ class QuantizePanel(Panel):
         quantizing.failed.connect(self._failed)
         self.watch(self._show_state, quantizing.changed, document.figures_changed, document.opening)
         self.watch(self._draw, document.quantization_changed, document.recipe_changed)
+        self.watch(self.weights.draw, quantizing.changed)
         self.watch(self._mark, document.selection_changed)
 
     def ask_about_images(self) -> None:
@@ -159,7 +181,7 @@ class QuantizePanel(Panel):
     def _start_or_stop(self) -> None:
         if self.quantizing.running:
             self.quantizing.stop()
-        elif self._use_budget():
+        elif self.document.recipe.weights or self._use_budget():
             self.notice.hide()
             self.quantizing.start()
 
@@ -215,27 +237,33 @@ class QuantizePanel(Panel):
     def _show_state(self) -> None:
         document, quantizing = self.document, self.quantizing
         recipe, result, running = document.recipe, document.quantization, quantizing.running
-        self.samples.say(": ".join(filter(None, [recipe.samples.name, quantizing.summary])) if recipe.samples else "")
-        self._images_place.setVisible(quantizing.has_images)
+        samples, bits = recipe.in_effect.samples, recipe.weights
+        self.kind.setCurrentIndex((None, *BITS).index(bits))
+        self.block.setCurrentText(str(recipe.block_size or USUAL_BLOCK))
+        for place in (*self._for_int8, *self._for_weights):
+            place.setVisible((place in self._for_weights) == bool(bits))
+        self._results.setCurrentIndex(bool(bits))
+        self.samples.say(": ".join(filter(None, [samples.name, quantizing.summary])) if samples else "")
+        self._images_place.setVisible(quantizing.has_images and not bits)
         if not self.budget.isModified():
             self.budget.setText("" if recipe.max_error is None else f"{recipe.max_error:g}")
         self.start.setText("Stop" if running else "Quantise")
-        self.start.setEnabled(bool(running or (recipe.samples and document.is_open)))
-        self.save.setEnabled(bool(result and result.within_budget and quantizing.is_current))
+        self.start.setEnabled(bool(running or (quantizing.can_start and document.is_open)))
+        self.save.setEnabled(bool(quantizing.weights or (result and result.within_budget)) and quantizing.is_current)
         set_role(self.start, "" if self.save.isEnabled() else "primary")
         set_role(self.save, "primary" if self.save.isEnabled() else "")
         self._enable_types()
-        if quantizing.problem != self._problem:
-            self._problem = quantizing.problem
+        if (problem := "" if bits else quantizing.problem) != self._problem:
+            self._problem = problem
             self.notice.warn(self._problem, {"Images…": self.ask_about_images} if quantizing.has_images else {})
             self.notice.setVisible(bool(self._problem))
-        if result:
+        if quantizing.weights if bits else result:
             self.verdict.setEnabled(quantizing.is_current)
             self.show_body()
         elif running and (doing := document.activities.get(id(running))):
             self.show_placeholder(f"{doing.activity}…" + f" {doing.done:,} of {doing.total:,}" * bool(doing.total))
         else:
-            self.show_placeholder("Press Quantise." if quantizing.summary else INVITATION)
+            self.show_placeholder("Press Quantise." if bits or quantizing.summary else INVITATION)
 
     def _draw(self) -> None:
         result, c = self.document.quantization, colours()

@@ -26,7 +26,7 @@ def model_command(setup: Setup, db: Path | None, budget: int | None = None) -> s
 
 def quantize_command(setup: Setup, db: Path | None, output: Path) -> str:
     (function,) = setup.functions
-    settings = _settings(setup, db) | settings_of(function.recipe)
+    settings = _settings(setup, db) | settings_of(function.recipe.in_effect)
     flags = arguments(settings, (*SEARCH_ONLY, "cc", "precision"))
     return joined(["tilewright", "quantize", str(function.source.path), "--output", str(output), *flags])
 

@@ -15,7 +15,7 @@ from typing import Any
 import tomli_w
 
 from tilewright.api.examples import EXAMPLES, model_path
-from tilewright.api.flags import FLAGS, Flag, Settings, count, seconds, share
+from tilewright.api.flags import FLAGS, Flag, Settings, block_size, count, seconds, share, weight_bits
 from tilewright.api.options import Machine
 from tilewright.api.session import target_of
 from tilewright.codegen.link import words_of
@@ -162,9 +162,8 @@ def _is_extent(value: Any) -> bool:
 
 def _text(flag: Flag, value: Any) -> str:
     whole = (int, str) if flag.may_be_nameless else (int,)
-    kinds = (
-        whole if flag.parse is count else (int, float, str) if flag.parse in (seconds, share, parse_numbers) else (str,)
-    )
+    others = (int, float, str) if flag.parse in (seconds, share, parse_numbers) else (str,)
+    kinds = whole if flag.parse in (count, weight_bits, block_size) else others
     if type(value) not in kinds or value == "" or "\0" in str(value):
         wanted = "text in quotes" if kinds == (str,) else "a whole number" if kinds == (int,) else "a number"
         raise ValueError(f"{str(value).lower() if isinstance(value, bool) else repr(value)} must be {wanted}")
