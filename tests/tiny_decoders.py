@@ -114,6 +114,20 @@ def with_concat(path, layers=1):
     return w.save(path, [*_ids(w, "input_ids", "attention_mask", "position_ids"), *inputs], outputs)
 
 
+def with_stored_mask(path):
+    """As GPT-2 is traced: it cuts its causal mask out of a table, as `table[past:total, :total]`."""
+    w = _Writer()
+    x = w.embedded("input_ids")
+    joined = [w("Concat", f"in{k}", w.heads(x, GROUPS, k), axis=2, outputs=[f"out{k}"]) for k in (0, 1)]
+    total = w.size(joined[0], [2])
+    starts = w("Concat", w("Sub", total, w.size(x, [1])), [0], axis=0)
+    table = np.triu(np.full((POSITIONS, POSITIONS), -1e4), 1)
+    mask = w("Slice", table, starts, w("Concat", total, total, axis=0), [0, 1])
+    w.logits(w.attend(x, *joined, mask, 50))
+    pasts = [w.info(f"in{k}", ["batch", GROUPS, "past", DEPTH]) for k in (0, 1)]
+    return w.save(path, [*_ids(w, "input_ids"), *pasts], ["logits", *joined])
+
+
 def with_attention(path, op_type):
     """One node appends and attends: ONNX Runtime's MultiHeadAttention, or the standard's Attention."""
     w, width = _Writer(), GROUPS * DEPTH

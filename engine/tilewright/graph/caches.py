@@ -22,6 +22,7 @@ from tilewright.tensor import (
     Expr,
     Scatter,
     Size,
+    Symbol,
     Tensor,
     as_expr,
     axes_in,
@@ -29,6 +30,8 @@ from tilewright.tensor import (
     is_heavy,
     require_at_least,
     require_equal,
+    size_at,
+    symbols_in,
     te,
 )
 from tilewright.tensor.layout import Layout
@@ -60,6 +63,17 @@ class Caches:
     def require_order(self) -> None:
         """Lets the nodes of the present operator rely on the new tokens being among the filled positions."""
         require_at_least(self.filled, self.tokens)
+
+    def simplified(self, size: int) -> int:
+        """Given that order, which no range states: `min(tokens, filled)` is `tokens`."""
+        (filled,), past = symbols_in([self.filled]), Symbol("past", 0, self.positions, 0)
+        if filled not in symbols_in([size]):
+            return size
+        known = size_at(size_at(size, {filled: self.tokens + Size.of(past)}), {past: self.past})
+        if len(str(known)) >= len(str(size)):
+            return size
+        self.require_order()
+        return known
 
     def stand_in(self, name: str, shape: tuple[int, ...], dtype: DType) -> Tensor:
         """The past of a cache. Nodes may ask for its shape, convert it, and append to it."""

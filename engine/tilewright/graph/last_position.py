@@ -23,7 +23,9 @@ from tilewright.tensor import (
     as_expr,
     at_sizes,
     axes_in,
+    greatest_of,
     rewrite,
+    symbols_in,
     te,
     walk,
 )
@@ -34,7 +36,11 @@ _TRIED = (2, 5)
 
 
 def with_last_position(graph: Graph, output: str, tokens: int) -> Graph:
-    """`output` has one dimension of `tokens`."""
+    """The second dimension of `output` counts the tokens, though its size may have a form that hides this."""
+    if (count := graph.values[output].shape[1]) != tokens:
+        graph = _sliced_at_the_end(graph, output, count)
+        shown = symbols_in(extent for name in graph.outputs for extent in graph.values[name].shape)
+        return graph if {*shown} & {*graph.found} else pruned(replace(graph, found=()))
     if not isinstance(tokens, Size):
         return graph if tokens == 1 else _sliced_at_the_end(graph, output, tokens)
     (symbol,) = tokens.symbols
@@ -76,7 +82,7 @@ def _last(values: dict[str, Value], source: str, name: str, tokens: int) -> Node
     """Adds the node's value too."""
     x = te.placeholder(values[source].shape, values[source].dtype, source)
     axis = 1 if x.shape[1:2] == (tokens,) else x.shape.index(tokens)
-    last = te.compute(put(x.shape, axis, 1), lambda *i: x[put(i, axis, i[axis] + (tokens - 1))], "last")
+    last = te.compute(put(x.shape, axis, 1), lambda *i: x[put(i, axis, i[axis] + greatest_of(tokens - 1, 0))], "last")
     values[name] = Value(name, last.shape, last.dtype)
     return Node(name, "Slice", (source,), (name,), dag_of([last]))
 

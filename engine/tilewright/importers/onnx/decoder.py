@@ -17,7 +17,7 @@ from tilewright.importers.onnx.translation import Scope, as_tensor
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused
 from tilewright.importers.shapes import DeclaredInput, Extents, Shapes, extents_text, size_names
-from tilewright.tensor import Expr, Shape, Tensor, symbols_in, te, usual
+from tilewright.tensor import Expr, Shape, Size, Tensor, symbols_in, te, usual
 
 _USUAL_PROMPT = 128
 _TOKENS = ("input_ids", "decoder_input_ids", "inputs_embeds")
@@ -178,9 +178,14 @@ class Decoder:
         if self.pasts.switch:  # Its branch with a past may have been traced for one token, which needs no causal mask.
             graph = caches.with_later_keys_hidden(graph)
         shapes = {name: graph.values[name].shape for name in graph.outputs}
-        suited = [x for x, shape in shapes.items() if x == "logits" or (len(shape) == 3 and shape[1] == caches.tokens)]
+        by_token = [
+            name
+            for name, shape in shapes.items()
+            if len(shape) > 2 and (shape[1] == caches.tokens or isinstance(shape[1], Size))
+        ]
+        suited = [x for x, shape in shapes.items() if x == "logits" or (len(shape) == 3 and x in by_token)]
         logits = min(suited, key=lambda name: name != "logits", default=None)
-        if logits and shapes[logits][1:2] == (caches.tokens,) and len(shapes[logits]) > 2:
+        if logits and logits in by_token:
             graph = with_last_position(graph, logits, caches.tokens)
         (symbol,) = symbols_in([caches.filled])
         rewinds = not self._translator.file.terms.states

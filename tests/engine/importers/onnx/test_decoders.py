@@ -165,8 +165,16 @@ def test_attention_is_timed_for_one_token_too_and_never_holds_all_scores_or_a_co
         assert all(x.site for x in stages if sum(isinstance(n, Size) for n in x.tensor.shape) > 1)
 
 
-def test_the_head_is_computed_for_one_position(tmp_path):
-    graph = read(tiny.with_concat(tmp_path / "m.onnx"))
+@pytest.mark.parametrize("context", [CONTEXT, 2 * tiny.POSITIONS])
+def test_a_mask_that_is_cut_from_a_table_gives_the_last_logits_too(tmp_path, context):
+    graph, states = read(path := tiny.with_stored_mask(tmp_path / "m.onnx"), context=context), {}
+    assert graph.values["logits"].shape == (1, 1, tiny.VOCABULARY) and not graph.found
+    assert_decodes(lambda ids: evaluate_graph(graph, [ids], states)[0], tiny.all_logits(path, IDS[:1]))
+
+
+@pytest.mark.parametrize("write", [tiny.with_concat, tiny.with_stored_mask])
+def test_the_head_is_computed_for_one_position(tmp_path, write):
+    graph = read(write(tmp_path / "m.onnx"))
     assert all(not value.varies for value in graph.values.values() if tiny.VOCABULARY in value.shape)
 
 

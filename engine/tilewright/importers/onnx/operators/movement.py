@@ -119,6 +119,8 @@ def _slice(call: Call) -> Tensor:
     axes, steps = call.listed("axes", 3) or range(len(starts)), call.listed("steps", 4) or [1] * len(starts)
     slices = {dimension(d, x.rank): (a, b, int(n)) for d, a, b, n in zip(axes, starts, ends, steps, strict=True)}
     runs = {d: run_between(call, x.shape[d], *parts) for d, parts in slices.items()}
+    if caches := call.translation.caches:
+        runs = {d: Run(caches.simplified(x.length), caches.simplified(x.first), x.step) for d, x in runs.items()}
     if any(isinstance(place, Expr) for place in (*starts, *ends)):
         return _moved(call, lambda source: movement.take(source, [runs.get(d, Run(n)) for d, n in enumerate(x.shape)]))
     return _moved(call, lambda source: movement.sliced(source, runs))
