@@ -68,6 +68,9 @@ def file_of(model: Any, example_inputs: Any, dynamic_shapes: Any, shapes: Shapes
 
 def read_graph(source: Source, samples: Mapping[str, Array] | None = None) -> Graph:
     """`samples` are the inputs of one call, which bound any size that depends on data and has no other bound."""
+    if source.positions and source.states:
+        for name in sorted(decoder_inputs(source.path) & {*source.states.values()}):
+            raise UserError(f"{source.path}: with --context, the library keeps '{name}' already; leave out its --state")
     return load_graph(
         source.path,
         _with_state_shapes(source),

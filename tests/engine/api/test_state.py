@@ -135,6 +135,11 @@ def test_a_state_that_cannot_be_is_refused(tmp_path, states, shapes, message):
         read_graph(Source(tiny.running_sum(tmp_path / "m.onnx"), shapes, states=states))
 
 
+def test_a_cache_is_not_a_state_too(tmp_path):
+    with pytest.raises(UserError, match="keeps 'in0' already; leave out its --state"):
+        read_graph(Source(tiny.with_concat(tmp_path / "m.onnx"), positions=8, states={"out0": "in0"}))
+
+
 def test_shared_options_hold_for_the_models_that_they_suit(tmp_path):
     paths = [tiny.running_sum(tmp_path / "a.onnx"), tiny.with_concat(tmp_path / "b.onnx")]
     found = functions_of([(path, {}) for path in paths], {"positions": 8, "states": {"hn": "h"}}, None)

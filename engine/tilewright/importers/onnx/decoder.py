@@ -17,7 +17,7 @@ from tilewright.importers.onnx.translation import Scope, as_tensor
 from tilewright.importers.onnx.translator import Translator
 from tilewright.importers.refusals import AlreadyRefused
 from tilewright.importers.shapes import DeclaredInput, Extents, Shapes, extents_text, size_names
-from tilewright.tensor import Expr, Shape, Size, Tensor, symbols_in, te, usual
+from tilewright.tensor import Expr, Shape, Tensor, symbols_in, te, usual
 
 _USUAL_PROMPT = 128
 _TOKENS = ("input_ids", "decoder_input_ids", "inputs_embeds")
@@ -79,6 +79,8 @@ def _token_shapes(item: DeclaredInput, shapes: Shapes, positions: int) -> Shapes
     if item.name in shapes:
         if any(isinstance(x, range) for k, x in enumerate(shapes[item.name]) if k != 1):
             raise UserError(f"with --context, only the tokens of '{item.name}' may vary; give its batch one size")
+        if shapes[item.name][:1] == (0,):
+            raise UserError(f"'{item.name}' cannot have a batch of 0 with --context; give it at least one sequence")
         for count in shapes[item.name][1:2]:
             if not 1 <= min(ends := count or [0] if isinstance(count, range) else [count]) <= max(ends) <= positions:
                 raise UserError(f"'{item.name}' cannot have {extents_text([count])} tokens with --context {positions}")
@@ -93,6 +95,11 @@ def with_any_tokens(item: DeclaredInput, shape: Sequence[int | range], positions
     """The shape with a range for its tokens, unless the file fixes their number."""
     is_fixed = len(shape) < 2 or bool(item.dimensions and isinstance(item.dimensions[1], int))
     return tuple(shape) if is_fixed else (shape[0], range(1, positions + 1), *shape[2:])
+
+
+def _counts(extent: int, tokens: int) -> bool:
+    """Whether it is the number of new tokens, perhaps in a form that hides this."""
+    return extent == tokens or not {*symbols_in([tokens])}.isdisjoint(symbols_in([extent]))
 
 
 class Decoder:
@@ -178,11 +185,7 @@ class Decoder:
         if self.pasts.switch:  # Its branch with a past may have been traced for one token, which needs no causal mask.
             graph = caches.with_later_keys_hidden(graph)
         shapes = {name: graph.values[name].shape for name in graph.outputs}
-        by_token = [
-            name
-            for name, shape in shapes.items()
-            if len(shape) > 2 and (shape[1] == caches.tokens or isinstance(shape[1], Size))
-        ]
+        by_token = [x for x, shape in shapes.items() if len(shape) > 2 and _counts(shape[1], caches.tokens)]
         suited = [x for x, shape in shapes.items() if x == "logits" or (len(shape) == 3 and x in by_token)]
         logits = min(suited, key=lambda name: name != "logits", default=None)
         if logits and logits in by_token:

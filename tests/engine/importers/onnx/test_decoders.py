@@ -200,6 +200,7 @@ def test_a_merged_decoder_reads_the_encoders_states_only_on_an_empty_context(tmp
         ({"attention_mask": (1, 4)}, 8, "the library supplies 'attention_mask'"),
         ({"input_ids": (1, range(1, 10))}, 8, r"cannot have 1\.\.9 tokens with --context 8"),
         ({"input_ids": (range(1, 3), 4)}, 8, "give its batch one size"),
+        ({"input_ids": (0, 4)}, 8, "a batch of 0"),
     ],
 )
 def test_a_context_that_cannot_be_is_refused(decoder, shapes, context, message):
