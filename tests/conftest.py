@@ -1,5 +1,6 @@
 """Keeps the tests away from the user's own data, settings and display, and lets no fault of Tilewright's pass."""
 
+import gc
 import os
 import tempfile
 from pathlib import Path
@@ -38,6 +39,12 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(log.close)
     os.environ["TILEWRIGHT_FAULT_LOG"] = log.name
+
+
+def pytest_collection_finish():
+    """As in a worker: the compiler makes millions of short-lived objects, and few cycles."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
