@@ -2,6 +2,7 @@
 
 import math
 import random
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -75,6 +76,17 @@ class Search:
         self.known = context.records.workloads(context.key)[-_KNOWN_WORKLOADS:]
         self.pins = in_force(context)
         self.next_probe = 0.0
+        self.in_custom_rules = set[threading.Thread]()
+        """Nothing interrupts the user's own code, so these are the only threads that a run ends without."""
+
+    def custom_schedules(self, task: Task) -> list[tuple[Schedule, str]]:
+        if not task.marks:
+            return []
+        self.in_custom_rules.add(thread := threading.current_thread())
+        try:
+            return custom_schedules(task.workload, task.marks, self.context.target, self.report)
+        finally:
+            self.in_custom_rules.remove(thread)
 
     def is_urgent(self, task: Task) -> bool:
         """Whether there is something to try that is likelier to count than a round of search."""
@@ -140,7 +152,7 @@ class Round:
                 self._try(self._borrow(self._search.known))
         self._try(
             self._job(candidates.completed, schedule, rule, blame=f"a schedule of rule {rule} cannot be used")
-            for schedule, rule in custom_schedules(task.workload, task.marks, self._context.target, self._search.report)
+            for schedule, rule in self._search.custom_schedules(task)
         )
 
     def _start_within(self, limit: MemoryLimit) -> None:

@@ -209,8 +209,8 @@ class Tuning:
                 for slot in self._slots:
                     slot.interrupt()
                 alive[0].join(_TICK_SECONDS)
-                if not any(slot.is_claiming for slot in self._slots):
-                    break  # what is left is stuck in a custom rule, or about to end
+                if search.in_custom_rules.issuperset(alive):
+                    break
             else:
                 search.pins = in_force(self._context, self._graph)
                 alive[0].join(_TICK_SECONDS)

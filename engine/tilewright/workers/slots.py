@@ -67,8 +67,6 @@ class Slot:
     """The seconds that a kernel's run may take beyond its time-out, where a device has deadlines of its own."""
     clock: Clock = field(default_factory=Clock)
     seconds_left: Callable[[], float] = lambda: math.inf
-    is_claiming: bool = field(default=False, init=False)
-    """Whether a thread holds its cores, or waits for them."""
     _holder: int | None = field(default=None, init=False)
     _calling: bool = field(default=False, init=False)
 
@@ -120,20 +118,16 @@ class Slot:
             return
         while True:
             self.checkpoint()
-            self.is_claiming = True
-            try:
-                with self.claims.claim({self.home, *cores}, urgent=urgent):
-                    if self.clock.paused:
-                        continue
-                    self.worker.pin(cores)
-                    self._holder = threading.get_ident()
-                    try:
-                        yield
-                    finally:
-                        self._holder = None
-                    return
-            finally:
-                self.is_claiming = False
+            with self.claims.claim({self.home, *cores}, urgent=urgent):
+                if self.clock.paused:
+                    continue
+                self.worker.pin(cores)
+                self._holder = threading.get_ident()
+                try:
+                    yield
+                finally:
+                    self._holder = None
+                return
 
     def _halt_if_due(self) -> None:
         if self.clock.stopped or self.seconds_left() < 0:
