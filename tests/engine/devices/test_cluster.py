@@ -73,13 +73,13 @@ def test_a_run_outlives_one_worker_and_ends_clearly_with_the_last(address, worke
         def killing(process, at, until):
             return lambda trials: process.kill() if len(trials) == at else len(trials) >= until
 
-        outcome = tune(context, graph, killing(one, at=4, until=16))
+        outcome = tune(context, graph, killing(one, at=4, until=16), together=True)
         assert len(outcome.trials) >= 16
         assert {trial.status for trial in outcome.trials} == {OK}
         x = np.random.default_rng(0).normal(size=(24, 40)).astype("f4")
         np.testing.assert_allclose(outputs_of(context, outcome.finished.plan, x)[0], oracle(x), atol=1e-4)
         with pytest.raises(UserError, match="has left the cluster; every finished trial is kept"):
-            tune(context, graph, killing(other, at=2, until=10_000))
+            tune(context, graph, killing(other, at=2, until=10_000), together=True)
     assert records.count() >= len(outcome.trials) + 2
 
 

@@ -88,7 +88,7 @@ def firsts(context, graph):
 def test_a_schedule_that_won_alone_must_win_inside_the_model_too(context, graph, others_in_model, untuned):
     device = Deceiver(firsts=firsts(context, graph), others_in_model=others_in_model)
     context = on_device(context, device)
-    assert tune(context, graph, budget=3600).notices == []
+    assert tune(context, graph, together=True).notices == []
     plan = assemble(context, graph)
     assert all(context.records.best(workload, context.key)[0].seconds < 1.05e-4 for workload in plan.picks)
     kept = [kernel_symbol(w, pick.schedule, context.target) in device.firsts for w, pick in plan.picks.items()]
@@ -98,20 +98,20 @@ def test_a_schedule_that_won_alone_must_win_inside_the_model_too(context, graph,
 
 def test_gains_that_cost_the_next_kernel_more_leave_the_model_as_fast_as_it_was(context, graph):
     context = on_device(context, Deceiver(firsts=firsts(context, graph), others_in_model=0.9, next_in_model=0.5))
-    assert tune(context, graph, budget=3600).finished.plan.whole <= 2e-4
+    assert tune(context, graph, together=True).finished.plan.whole <= 2e-4
 
 
 @pytest.mark.parametrize(("in_model", "winner"), [(1.05, 0), (0.95, 1)])
 def test_the_first_layout_is_replaced_only_by_one_that_beats_it_as_a_whole(context, graph, in_model, winner):
     rival = frozenset(workload.hash for workload in workloads(graph, LAYOUTS[1]))
     context = on_device(context, Deceiver(flattered=rival, flattered_in_model=in_model))
-    assert tune(context, graph, budget=3600).finished.plan.kernels.layout == LAYOUTS[winner]
+    assert tune(context, graph, together=True).finished.plan.kernels.layout == LAYOUTS[winner]
 
 
 @pytest.mark.provokes_faults
 def test_a_comparison_that_fails_leaves_each_kernel_its_best_trial(context, graph):
     context = on_device(context, Deceiver(breaks=True))
-    outcome = tune(context, graph, budget=3600)
+    outcome = tune(context, graph, together=True)
     assert any("no room for the model" in notice for notice in outcome.notices)
     for workload, pick in outcome.finished.plan.picks.items():
         assert pick.schedule == Schedule.from_json(context.records.best(workload, context.key)[0].schedule)

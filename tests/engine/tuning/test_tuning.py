@@ -50,7 +50,7 @@ def hand_made(workload, factor=5):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_run_commits_distinct_trials_and_its_plan_computes_the_model(workers, records, threads):
     context, (graph, oracle) = Context(workers, records, HOST, threads), product()
-    outcome = tune(context, graph, after(14))
+    outcome = tune(context, graph, after(14), together=True)
     stored = list(records.trials())
     assert {trial.id for trial in stored} == {trial.id for trial in outcome.trials}
     assert {trial.status for trial in stored} == {OK}
@@ -78,7 +78,7 @@ def test_crashes_hangs_and_wrong_results_each_cost_one_trial_and_are_never_chose
         product(),
     )
     wanted = {OK, "crashed", "timeout", "wrong"}
-    outcome = tune(context, graph, lambda trials: {trial.status for trial in trials} >= wanted)
+    outcome = tune(context, graph, lambda trials: {trial.status for trial in trials} >= wanted, together=True)
     assert {trial.status for trial in context.records.trials()} == wanted
     assert any("wrong result" in notice for notice in outcome.notices)
     workload, pick = only(outcome.finished.plan)
@@ -124,7 +124,7 @@ def test_an_export_after_tuning_compiles_and_checks_nothing_unless_the_weights_d
 ):
     monkeypatch.setenv("TILEWRIGHT_CACHE", str(tmp_path / "cache"))  # and not that of the workers
     graph, _ = product(inner=39)
-    plan = tune(Context(workers, records, HOST, threads), graph, after(8)).finished.plan
+    plan = tune(Context(workers, records, HOST, threads), graph, after(8), together=True).finished.plan
     context, jobs = Context(workers, records, HOST, threads), []
     monkeypatch.setattr(Slot, "call", lambda *a, call=Slot.call, **k: jobs.append(a[1].__name__) or call(*a, **k))
     ((_, check),) = build_checked(context, plan)
@@ -203,6 +203,20 @@ def test_closing_the_events_ends_every_thread_and_keeps_the_trials(context):
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("tilewright")]
     assert context.records.trial(trial.id).schedule == trial.schedule
     assert context.records.runs()[0].ended
+
+
+def test_a_run_is_stopped_while_a_custom_rule_never_returns(context, monkeypatch):
+    def rule(*_):
+        tuning.stop()
+        released.wait()
+
+    monkeypatch.setattr("tilewright.rules.custom._RULES", {"cpu.stuck": rule})
+    tuning, released = Tuning(context, product(rule="stuck")[0], Options(3600)), threading.Event()
+    *_, finished = tuning.events()
+    (stuck,) = (thread for thread in threading.enumerate() if thread.name.startswith("tilewright"))
+    released.set()
+    stuck.join()
+    assert (finished.reason, context.records.count()) == ("stopped", 1)
 
 
 def test_a_hand_edit_is_timed_beside_the_best_and_an_illegal_one_refused(context):

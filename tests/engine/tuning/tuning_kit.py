@@ -1,6 +1,7 @@
 """Small models, devices with known faults and costs, and a way to tune until something has happened."""
 
 import ctypes
+import threading
 import time
 import zlib
 from contextlib import closing
@@ -57,17 +58,36 @@ class Outcome:
     finished: Finished = None
 
 
+class TuningUntil(Tuning):
+    """It stops in the thread of the trial that is enough, so no late listener lets further ones in."""
+
+    def __init__(self, context, graph, options, until, together):
+        super().__init__(context, graph, options)
+        self._until, self._so_far, self._asking = until, [], threading.Lock()
+        self._slots = self._slots if together else self._slots[:1]
+
+    def _committed(self, task, trial):
+        with self._asking:
+            super()._committed(task, trial)
+            self._so_far.append(trial)
+            if self._until(self._so_far):
+                self.stop()
+
+
 # With time to spare, an idle machine would propose other candidates than a busy one.
 @mock.patch("tilewright.tuning.rounds._BREEDING_SHARE", 0.0)
-def tune(context, graph, until=lambda trials: False, budget=3600, **options):
-    """Stops once `until(trials)` holds, so that a slow machine changes nothing but the wait."""
-    tuning, outcome = Tuning(context, graph, Options(budget, seed=0, **options)), Outcome([], [])
+def tune(context, graph, until=lambda trials: False, budget=3600, *, together=False, **options):
+    """Stops once `until(trials)` holds, so that a slow machine changes nothing but the wait.
+
+    One slot does the work, and so times each kernel before it searches any. With `together` all do, and a test may then
+    assume nothing of which trials there are: any worker can be the slow one.
+    """
+    tuning = TuningUntil(context, graph, Options(budget, seed=0, **options), until, together)
+    outcome = Outcome([], [])
     with closing(tuning.events()) as events:
         for event in events:
             if isinstance(event, TrialEnded):
                 outcome.trials.append(event.trial)
-                if until(outcome.trials):
-                    tuning.stop()
             elif isinstance(event, Notice):
                 outcome.notices.append(event.message)
             elif isinstance(event, Finished):

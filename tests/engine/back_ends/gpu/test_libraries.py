@@ -15,7 +15,7 @@ from tests.engine.build.models import Sketch, compiled, export_compiled, floats,
 from tests.engine.build.test_sizes import exported
 from tests.engine.importers.onnx.models import Case, parsed
 from tests.engine.sampled import load_models
-from tests.engine.tuning.tuning_kit import outputs_of, product, tune
+from tests.engine.tuning.tuning_kit import after, outputs_of, product, tune
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.build import objects
 from tilewright.devices.gpu.driver import driver
@@ -162,7 +162,7 @@ def _opencl_buffers(context, given, result):
 def test_tuning_gives_a_model_that_is_right(target):
     graph, reference = product()
     with Workers() as workers, Records.in_memory() as records, Context(workers, records, target, 1) as context:
-        trials = tune(context, graph, until=lambda trials: len(trials) >= 3).trials
+        trials = tune(context, graph, after(3), together=True).trials
         assert len(trials) >= 3 and {trial.status for trial in trials} <= {"ok", "timeout"}
         np.testing.assert_allclose(
             *outputs_of(context, assemble(context, graph), floats(24, 40)), reference(floats(24, 40)), 0, 1e-4

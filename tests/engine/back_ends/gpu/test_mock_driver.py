@@ -14,7 +14,7 @@ import tilewright
 from tests.engine.back_ends.gpu import mock_cuda
 from tests.engine.back_ends.gpu.test_libraries import for_gpu
 from tests.engine.build.models import export_compiled, floats, perceptron
-from tests.engine.tuning.tuning_kit import tune
+from tests.engine.tuning.tuning_kit import after, tune
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright.codegen.launches import Command
 from tilewright.devices.gpu.driver import Driver
@@ -61,7 +61,7 @@ def share(folder):
     """In a process that has the mock."""
     x = dense_input(rows=2)
     with tilewright.load(write_dense(Path(folder, "dense.onnx"), rows=2), target="cuda") as model:
-        trials = tune(model._model.context, model._model.graph, until=lambda trials: len(trials) >= 3).trials
+        trials = tune(model._model.context, model._model.graph, after(3), together=True).trials
         assert len(trials) >= 3 and {trial.status for trial in trials} == {"ok"}
         model.export(Path(folder, "out"))
         with Library(Path(folder, "out")) as library:
