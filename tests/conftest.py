@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -86,6 +87,17 @@ def _session_data_folder(tmp_path_factory):
         patch.setenv("TILEWRIGHT_DATA", str(tmp_path_factory.mktemp("data")))
         patch.setenv("TILEWRIGHT_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("config")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _forked_workers():
+    from tests import forked_workers
+
+    with pytest.MonkeyPatch.context() as patch:
+        if sys.platform == "linux":
+            patch.setattr("tilewright.workers.worker.subprocess", forked_workers.Origin())
+            patch.setattr("tilewright.workers.worker.Worker._apply_pin", forked_workers.apply_pin)
         yield
 
 

@@ -70,7 +70,7 @@ def test_a_schedule_copied_as_python_is_measured_pinned_and_run():
 
 
 def test_an_index_from_data_is_checked_and_a_forgotten_model_leaves_no_process():
-    before = set(psutil.Process().children())
+    before = set(psutil.Process().children(recursive=True))
     table, ids = te.placeholder((5,)), te.placeholder((2,), "int64")
     model = from_tensors([table, ids], [te.compute((2,), lambda i: table[te.checked(ids[i], 5)])])
     assert list(model.inputs) == ["input", "input_1"]
@@ -79,7 +79,7 @@ def test_an_index_from_data_is_checked_and_a_forgotten_model_leaves_no_process()
         model.run(A[0, :5], [5, 0])
     del model
     gc.collect()
-    assert set(psutil.Process().children()) <= before
+    assert set(psutil.Process().children(recursive=True)) <= before
 
 
 def test_a_script_needs_no_main_guard_and_no_close():

@@ -87,6 +87,15 @@ def test_only_a_yielding_worker_has_a_lower_priority(yielding):
         assert workers.call(os.nice, 0) == min(19, os.nice(0) + 7 * yielding)
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="needs sched_getaffinity")
+def test_a_worker_is_kept_on_its_slots_cores():
+    with Workers(1) as workers:
+        (slot,) = workers.slots(2)
+        assert slot.call(os.sched_getaffinity, 0, timeout=PATIENCE) == {slot.home}
+        with slot.timing():
+            assert slot.call(os.sched_getaffinity, 0, timeout=PATIENCE) == set(slot.cores)
+
+
 def test_only_a_worker_that_has_grown_is_recycled(worker):
     pid = worker.call(os.getpid, timeout=PATIENCE)
     worker.recycle(most_bytes=100 << 20)
