@@ -23,29 +23,41 @@ class Core:
     ram: int
 
 
-GCC = "arm-none-eabi-gcc -mthumb -mfloat-abi=hard -nostartfiles"
+def _arm(flags, machine, counter=0x40028018, ticks=3.2, memories=(0, 0x10000, 0x20000000)):
+    compiler = f"arm-none-eabi-gcc -mthumb -nostartfiles {flags} -DCOUNTER={counter:#x}"
+    return Core(compiler, f"qemu-system-arm -machine {machine} -icount shift=7,sleep=off", ticks, *memories)
+
+
+def _riscv(compiler, cpu):
+    emulator = f"qemu-system-riscv32 -machine virt -cpu {cpu} -bios none -icount shift=0,sleep=off"
+    return Core(compiler, emulator, 1, 0x80000000, 0x80010000, 0x80400000)
+
+
+_LARGE_MICROBIT = "microbit -global nrf51-soc.flash-size=0x400000 -global nrf51-soc.sram-size=0x200000"
+_M4 = _arm("-mcpu=cortex-m4 -mfloat-abi=hard -mfpu=fpv4-sp-d16", "mps2-an386")
 CORES = {
-    "cortex-m4": Core(
-        f"{GCC} -mcpu=cortex-m4 -mfpu=fpv4-sp-d16 -DCOUNTER=0x40028018",
-        "qemu-system-arm -machine mps2-an386 -icount shift=7,sleep=off",
-        *(3.2, 0, 0x10000, 0x20000000),
+    "cortex-m0plus": _arm("-mcpu=cortex-m0plus", _LARGE_MICROBIT, 0x40008540, 2.048),
+    "cortex-m3": _arm("-mcpu=cortex-m3", "mps2-an385"),
+    "cortex-m4": _M4,
+    "cortex-m4-soft": _arm("-mcpu=cortex-m4 -mfloat-abi=soft", "mps2-an386"),
+    "cortex-m7": _arm("-mcpu=cortex-m7 -mfloat-abi=hard -mfpu=fpv5-sp-d16", "mps2-an500"),
+    "cortex-m33": _arm(
+        "-mcpu=cortex-m33 -mfloat-abi=hard -mfpu=fpv5-sp-d16",
+        *("mps2-an505", 0x50302018, 2.56, (0x10000000, 0x10010000, 0x38000000)),
     ),
-    "cortex-m7": Core(
-        f"{GCC} -mcpu=cortex-m7 -mfpu=fpv5-sp-d16 -DCOUNTER=0x40028018",
-        "qemu-system-arm -machine mps2-an500 -icount shift=7,sleep=off",
-        *(3.2, 0, 0x10000, 0x20000000),
+    "cortex-m55": _arm(
+        "-mcpu=cortex-m55 -mfloat-abi=hard", "mps3-an547", 0x49302018, 2.56, (0, 0x01000000, 0x21000000)
     ),
-    "cortex-m55": Core(
-        f"{GCC} -mcpu=cortex-m55 -DCOUNTER=0x49302018",
-        "qemu-system-arm -machine mps3-an547 -icount shift=7,sleep=off",
-        *(2.56, 0, 0x01000000, 0x21000000),
+    "rv32imac": _riscv(
+        "zig cc -target riscv32-freestanding-none -mcpu=generic_rv32+m+a+c+zicsr -fno-sanitize=all", "rv32"
     ),
-    "rv32imac": Core(
-        "zig cc -target riscv32-freestanding-none -mcpu=generic_rv32+m+a+c+zicsr -fno-sanitize=all",
-        "qemu-system-riscv32 -machine virt -bios none -icount shift=0,sleep=off",
-        *(1, 0x80000000, 0x80010000, 0x80400000),
+    "rv32imc": _riscv(
+        "riscv64-unknown-elf-gcc --specs=picolibc.specs -nostartfiles -misa-spec=2.2 -march=rv32imc -mabi=ilp32",
+        "rv32,a=off,f=off,d=off,zba=off,zbb=off,zbc=off,zbs=off",
     ),
+    "portable-c": _M4,
 }
+"""By target. Each emulated core faults on what the target lacks, and an FPU stays off unless the flags name it."""
 
 
 @dataclass(frozen=True)
@@ -67,20 +79,22 @@ def programs(core):
     return {CORES[core].compiler.split()[0], CORES[core].emulator.split()[0]} - {"zig"}
 
 
-def run_firmware(core, package, runs, folder, *, sections="", library=None):
+def run_firmware(core, package, runs, folder, *, sections="", library=None, flags=()):
     """`package` holds a model named "model", and each of `runs` is a list of its inputs.
 
     `sections` goes into the linker script, and `library` is a list of files that stand in for the package's.
+    `flags` follow the core's own.
     """
     core, manifest = CORES[core], json.loads((package / "manifest.json").read_bytes())
     (folder / "run.h").write_text(_run_header(manifest, runs))
     script = Template((HERE / "firmware.ld.in").read_text()).substitute(vars(core), sections=sections)
     (folder / "firmware.ld").write_text(script)
-    program, *flags = core.compiler.split()
-    compiler = [*([sys.executable, "-m", "ziglang"] if program == "zig" else [program]), *flags, "-O2", "-I", package]
+    program, *own = core.compiler.split()
+    compiler = [*([sys.executable, "-m", "ziglang"] if program == "zig" else [program]), *own, "-O2", "-I", package]
+    compiler += ["-fno-strict-aliasing", *flags]
     _call(folder, *compiler, "-I.", "-c", HERE / "main.c", "-o", "main.o")
     linking = [
-        "-Wl,-T,firmware.ld",
+        *(["-Wl,-T,firmware.ld"] if program == "zig" else ["-T", "firmware.ld"]),
         "-Wl,-e,start",
         "-Wl,--gc-sections",
         *(["-lm", "-Wl,--fatal-warnings"] if program != "zig" else []),

@@ -25,7 +25,12 @@ static void semihost(uintptr_t operation, const void *parameter) {
     register const void *r1 __asm__("r1") = parameter;
     __asm__ volatile("bkpt 0xab" : "+r"(r0) : "r"(r1) : "memory");
 }
-#define READ_COUNTER(ticks) ticks = *(volatile uint32_t *)COUNTER
+#define REGISTER(address) (*(volatile uint32_t *)(address))
+#if __ARM_ARCH == 6 /* an nRF51's timer must be asked to capture its count */
+#define READ_COUNTER(ticks) REGISTER(0x40008040) = 1, ticks = REGISTER(COUNTER)
+#else
+#define READ_COUNTER(ticks) ticks = REGISTER(COUNTER)
+#endif
 #define READ_STACK_POINTER(pointer) __asm__ volatile("mov %0, sp" : "=r"(pointer))
 #endif
 
@@ -77,9 +82,17 @@ __attribute__((naked, section(".vectors"))) void start(void) {
 }
 #else
 void start(void) {
-    *(volatile uint32_t *)0xe000ed88 |= 0xf << 20; /* the FPU and Helium */
+#if __ARM_ARCH == 6
+    REGISTER(0x40008508) = 3, REGISTER(0x40008510) = 0, REGISTER(0x40008000) = 1; /* 32 bits, 16 MHz, start */
+#endif
+#ifdef __ARM_FP
+    REGISTER(0xe000ed88) |= 0xf << 20; /* the FPU and Helium */
+#endif
+#ifdef TRAP_UNALIGNED
+    REGISTER(0xe000ed14) |= 1 << 3; /* as if all memory were device memory */
+#endif
 #ifdef __ARM_FEATURE_MVE
-    *(volatile uint32_t *)0xe000ed14 |= 1 << 19; /* low-overhead loops */
+    REGISTER(0xe000ed14) |= 1 << 19; /* low-overhead loops */
 #endif
     __asm__ volatile("dsb\nisb" ::: "memory");
     begin();

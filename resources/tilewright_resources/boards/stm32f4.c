@@ -5,6 +5,8 @@
 
 #define RCC_AHB1ENR TW_REGISTER(0x40023830)
 #define RCC_APB1ENR TW_REGISTER(0x40023840)
+#define RCC_APB2ENR TW_REGISTER(0x40023844)
+#define SYSCFG_MEMRMP TW_REGISTER(0x40013800)
 #define GPIOA_MODER TW_REGISTER(0x40020000)
 #define GPIOA_PUPDR TW_REGISTER(0x4002000c)
 #define GPIOA_AFRL TW_REGISTER(0x40020020)
@@ -14,6 +16,7 @@
 #define USART2_CR1 TW_REGISTER(0x4000440c)
 
 enum { CLOCK_HZ = 16000000, DIVIDER = (CLOCK_HZ + TW_BAUD / 2) / TW_BAUD };
+enum { SRAM1 = 0x20000000, SRAM1_AT_ZERO = 3 };
 enum { OVERRUN = 1 << 3, RECEIVED = 1 << 5, SENT = 1 << 6, ROOM_TO_SEND = 1 << 7 };
 
 _Static_assert(DIVIDER >= 16 && DIVIDER * TW_BAUD > CLOCK_HZ / 50 * 49 && DIVIDER * TW_BAUD < CLOCK_HZ / 50 * 51,
@@ -28,6 +31,17 @@ void tw_port_init(void) {
     GPIOA_MODER = (GPIOA_MODER & ~0xf0u) | 0xa0;
     USART2_BRR = DIVIDER;
     USART2_CR1 = 1 << 13 | 1 << 3 | 1 << 2; /* on, send, receive */
+}
+
+/* At its own address SRAM1 is behind the system bus, where each fetch of code takes a further cycle. At address 0 the
+   core reaches it as it does flash, over the code and data buses. An emulator may ignore the request. */
+uintptr_t tw_port_map(uintptr_t start, size_t count) {
+    (void)count;
+    RCC_APB2ENR |= 1 << 14; /* SYSCFG */
+    (void)RCC_APB2ENR;
+    SYSCFG_MEMRMP = SRAM1_AT_ZERO;
+    __asm__ volatile("dsb\nisb" ::: "memory");
+    return (SYSCFG_MEMRMP & 7) == SRAM1_AT_ZERO ? start - SRAM1 : start;
 }
 
 /* Reading the status and then the data clears an overrun. */

@@ -18,7 +18,6 @@ void tw_port_init(void) {
     UART(INTERRUPTS) = 1;
     PLIC_PRIORITY = 1;
     PLIC_ENABLE = 1 << UART_IRQ;
-    tw_port_alarm(0);
 }
 
 uint8_t tw_port_read(void) {

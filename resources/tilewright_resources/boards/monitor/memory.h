@@ -12,7 +12,9 @@ static inline _Noreturn void tw_boot(void) {
     for (volatile uint32_t *word = tw_data; word < tw_data_end; word++) *word = *image++;
     for (volatile uint32_t *word = tw_bss; word < tw_bss_end; word++) *word = 0;
     tw_port_init();
-    tw_monitor(tw_arena, (uintptr_t)tw_arena_end - (uintptr_t)tw_arena);
+    tw_port_alarm(0);
+    const size_t count = (uintptr_t)tw_arena_end - (uintptr_t)tw_arena;
+    tw_monitor((uint8_t *)tw_port_map((uintptr_t)tw_arena, count), count);
 }
 
 #endif

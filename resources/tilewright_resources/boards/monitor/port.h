@@ -1,5 +1,5 @@
-/* What the monitor needs of a board. A port for a Cortex-M3 or later needs only the first three functions, and one for
-   RISC-V the first three and the last: the start-up code has weak versions of the others. */
+/* What the monitor needs of a board. A port for a Cortex-M needs only the first three functions, and one for RISC-V
+   the first three and the last: the start-up code has weak versions of the others. */
 #ifndef TW_PORT_H
 #define TW_PORT_H
 
@@ -22,6 +22,9 @@ uint32_t tw_port_counter(void);
 
 /* Has an interrupt call tw_monitor_abort(TW_HUNG, 0) after at least `ticks` of the counter. 0 cancels that. */
 void tw_port_alarm(uint32_t ticks);
+
+/* Makes the arena fit to run code from, after tw_port_init. Returns the address at which to use it. */
+uintptr_t tw_port_map(uintptr_t start, size_t count);
 
 /* Makes bytes that were just written safe to execute. A port that turns caches on must replace it. */
 void tw_port_sync(void *start, size_t count);

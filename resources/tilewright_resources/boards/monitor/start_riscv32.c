@@ -13,6 +13,11 @@ WEAK uint32_t tw_port_counter(void) {
 /* The timer's address differs from chip to chip. Without an alarm, a kernel that hangs needs the reset button. */
 WEAK void tw_port_alarm(uint32_t ticks) { (void)ticks; }
 
+WEAK uintptr_t tw_port_map(uintptr_t start, size_t count) {
+    (void)count;
+    return start;
+}
+
 WEAK void tw_port_sync(void *start, size_t count) {
     (void)start, (void)count;
     __asm__ volatile(".4byte 0x100f" ::: "memory"); /* fence.i, which -march may not name */

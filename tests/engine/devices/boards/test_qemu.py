@@ -55,8 +55,8 @@ def loaded(graph, target=M4, device=None):
     ("cpu", "architecture", "board"),
     [
         ("cortex-m7", "thumbv7em", "mps2-an500"),
-        ("cortex-m1", "thumbv6m", "mps2-an386"),
-        ("cortex-m35p", "thumbv8m.main", "mps3-an547"),
+        ("cortex-m1", "thumbv6m", "nrf51-virt"),
+        ("cortex-m35p", "thumbv8m.main", "mps2-an505"),
         ("cortex-m52", "thumbv8.1m.main", "mps3-an547"),
     ],
 )

@@ -60,7 +60,7 @@ def test_the_nucleos_firmware_runs_on_an_emulated_stm32f4(plugged):
                 with pytest.raises(WorkerLost, match=words):
                     load(bench, case, M4, BODIES[body]).check()
             assert load(bench, case, M4).check().fault == ""
-            with pytest.raises(UserError, match=r"needs 240,\d+ bytes of RAM, and the monitor on nucleo-f446re has 12"):
+            with pytest.raises(UserError, match=r"needs 240,\d+ bytes of RAM, and the monitor on nucleo-f446re has 11"):
                 load(bench, scaled(20_000), M4)
         with pytest.raises(UserError, match=r"counter .* stands still"):
             find_device(board.name, M4)
