@@ -1,17 +1,16 @@
 """A CPU for each family of dot-product instructions, and running a kernel on it: natively, or under qemu-user."""
 
-import shutil
-import subprocess
-import tempfile
 from dataclasses import replace
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pytest
 
-from tests.engine.kernels import run_kernel
-from tilewright.codegen.link import Toolset, object_files
+from tests.engine.kernels import THREADS, run_built, run_kernel
+from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.cpu import obstacle
+from tilewright.devices.stand_ins import emulator_for, run_emulated
+from tilewright.errors import UserError
 from tilewright.targets.profiles import load_target
 
 
@@ -28,28 +27,27 @@ CPUS = {
     "vnni": _extended("x86-64-v4", "avx512vnni", "avx512bf16"),
     "neon": load_target("aarch64-linux"),
     "dotprod": load_target("aarch64-linux-dotprod"),
-    "i8mm": _extended("aarch64-linux-dotprod", "i8mm", "bf16"),
+    "i8mm": load_target("aarch64-linux-i8mm"),
+    "armv7": load_target("armv7-linux"),
 }
 
 
 def run_on(target, workload, schedule, inputs):
-    """The schedule must be one for a single thread."""
-    if target.architecture == "aarch64":
-        if not shutil.which("qemu-aarch64"):
-            pytest.skip("qemu-aarch64 is not installed")
-        return run_kernel(workload, schedule, inputs, target, _emulate)
+    if target.architecture != "x86_64":
+        try:
+            emulator_for(target)
+        except UserError as error:
+            pytest.skip(str(error))
+        return run_built(build_kernel(workload, schedule, target), inputs, partial(_emulate, target))
     if reason := obstacle(target):
         pytest.skip(f"the CPU lacks instructions: {reason}")
     return run_kernel(workload, schedule, inputs, target)
 
 
-def _emulate(kernel, block, parts):
-    tools, offsets = Toolset(CPUS["neon"]), np.zeros(64, np.uint32)
-    offsets[: len(parts)] = [offsets.nbytes + part.ctypes.data - block.ctypes.data for part in parts]
-    with tempfile.TemporaryDirectory() as name:
-        code, program = object_files(kernel.objects, Path(name)), Path(name, "program")
-        start = tools.cached_object(Path(__file__).with_name("arm_program.c"), ["-ffreestanding"])
-        tools.executable([start, *code], program, ["-nostdlib", "-rtlib=none"])
-        given = offsets.tobytes() + block.tobytes()
-        result = subprocess.run(["qemu-aarch64", "-cpu", "max", program], input=given, capture_output=True, check=True)
-    block[:] = np.frombuffer(result.stdout, np.uint8)[offsets.nbytes :]
+def _emulate(target, kernel, block, parts):
+    header = np.zeros(64, np.uint64)
+    offsets = [header.nbytes + part.ctypes.data - block.ctypes.data for part in parts]
+    header[: 2 + len(parts)] = [THREADS, len(parts), *offsets]
+    memory = np.concatenate([header.view(np.uint8), block])
+    assert run_emulated(target, kernel, memory) == 0
+    block[:] = memory[header.nbytes :]

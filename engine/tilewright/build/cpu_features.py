@@ -1,6 +1,7 @@
 """The bits by which a CPU reports the features that generated code may use. The runtime's host.c reads the words."""
 
 from tilewright.targets import Target
+from tilewright.targets.arm_features import HWCAPS
 
 _WORDS: dict[str, list[dict[str, int]]] = {
     "x86_64": [
@@ -14,10 +15,8 @@ _WORDS: dict[str, list[dict[str, int]]] = {
         {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10},
         {"lzcnt": 5, "sse4a": 6, "xop": 11, "fma4": 16, "tbm": 21},
     ],
-    "aarch64": [
-        {"fp-armv8": 0, "neon": 1, "fullfp16": 10, "rdm": 12, "dotprod": 20, "sve": 22, "fp16fml": 23},
-        {"sve2": 1, "i8mm": 13, "bf16": 14},
-    ],
+    "aarch64": HWCAPS,
+    "armv7": [{"neon": 12, "vfp3": 13, "vfp4": 16, "hwdiv-arm": 17, "d32": 19}],
 }
 _SAVED_REGISTERS = {"avx": 0x06, "avx512f": 0xE0}
 

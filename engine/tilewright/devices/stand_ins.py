@@ -25,6 +25,7 @@ from tilewright.tensor import Array
 
 _START = Path(str(resources.files("tilewright_resources") / "devices" / "emulated.c"))
 _SYMBOL = b"tw_kernel_" + b"0" * 20
+_EMULATORS = {"aarch64": "qemu-aarch64", "armv7": "qemu-arm", "x86_64": "qemu-x86_64"}
 _FAULTS = {signal.SIGSEGV, signal.SIGFPE}
 _SECONDS, _SLOWEST_FLOPS = 60, 2e6
 
@@ -66,11 +67,11 @@ class QemuUser(Device):
 
 def emulator_for(target: Target) -> str:
     """Raises UserError if there is none."""
-    if target.system != "linux" or target.architecture not in ("aarch64", "x86_64"):
+    if target.system != "linux" or target.architecture not in _EMULATORS:
         raise UserError(f"no emulator runs code for {target.triple}")
     if beyond := [name for name in needed_features(target) if name.startswith("avx") and name not in ("avx", "avx2")]:
         raise UserError(f"this CPU cannot run the target, and QEMU lacks {beyond[0]}")
-    if not shutil.which(program := f"qemu-{target.architecture}"):
+    if not shutil.which(program := _EMULATORS[target.architecture]):
         raise UserError(f"{program} is not on the PATH; on Linux, install the package qemu-user")
     return program
 
@@ -100,7 +101,7 @@ class _Emulated(Loaded):
         moved, base = memory.ctypes.data - rig.block.ctypes.data, block.ctypes.data
         arguments = rig.arguments([blob.ctypes.data - moved for blob in weights])
         header.view(np.uint64)[:] = [self.threads, count, *(address + moved - base for address in arguments)]
-        status = _run(self.target, self.kernel, block)
+        status = run_emulated(self.target, self.kernel, block)
         if -status in _FAULTS:
             return Ran((), 0.0, f"it faulted: {signal.strsignal(-status)}")
         if status not in (0, 1):
@@ -113,7 +114,8 @@ class _Emulated(Loaded):
         raise TypeError("an emulator's times mean nothing")
 
 
-def _run(target: Target, kernel: BuiltKernel, block: Array) -> int:
+def run_emulated(target: Target, kernel: BuiltKernel, block: Array) -> int:
+    """`block` is what emulated.c takes, and is changed in place. Returns the exit status."""
     seconds = _SECONDS + kernel.workload.dag.flops / _SLOWEST_FLOPS
     with temporary_folder(runnable=True) as folder, tempfile.TemporaryFile() as memory:
         program = folder / "program"
@@ -142,5 +144,5 @@ def _program(target: Target, kernel: BuiltKernel) -> bytes:
         try:
             tools.executable(objects, program, ["-nostdlib", "-rtlib=none"])
         except ToolFailed:  # Zig takes some twenty seconds to build its compiler runtime, which few kernels call.
-            tools.executable(objects, program, ["-nostdlib"])
+            tools.executable(objects, program, ["-nostdlib", "-rtlib=compiler-rt"])
         return program.read_bytes()

@@ -36,6 +36,8 @@ class Intrinsic:
     """How they are rounded for a warp's instruction, if not by a cast."""
     by_warp: bool = False
     """Whether the threads of a GPU's warp compute it together."""
+    only_on: str | None = None
+    """The architecture, where another has features of the same names."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:
@@ -74,7 +76,7 @@ class Intrinsic:
         return self.cycles / self.pace(target)
 
     def runs_on(self, target: Target) -> bool:
-        return all(target.has(feature) for feature in self.features)
+        return self.only_on in (None, target.architecture) and all(map(target.has, self.features))
 
     def rounded(self, value: Expr) -> Expr:
         return self.rounding(value) if self.rounding else value.astype(self.pattern.loads()[0].dtype)

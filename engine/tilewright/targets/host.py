@@ -8,6 +8,7 @@ from pathlib import Path
 import llvmlite.binding as llvm
 import psutil
 
+from tilewright.targets.arm_features import arm_features
 from tilewright.targets.target import Cache, Target, Toolchain
 
 _TYPICAL_CACHE_BYTES = (32 << 10, 512 << 10, 16 << 20)
@@ -46,9 +47,8 @@ def _with_x86_vectors(target: Target) -> Target:
 
 
 def _with_arm_vectors(target: Target) -> Target:
-    # LLVM reports no features on macOS, where every CPU has these.
-    always = ("+neon", "+dotprod") if target.system == "macos" else ("+neon",)
-    features, keys = tuple(sorted({*target.features, *always})), ("neon", "arm", "cpu")
+    present = {feature[1:]: target.has(feature[1:]) for feature in target.features} | arm_features(target.system)
+    features, keys = tuple(sorted("-+"[has] + name for name, has in present.items())), ("neon", "arm", "cpu")
     units = 4 if target.cpu.startswith(_FOUR_NEON_UNITS) else 2
     return replace(target, features=features, vector_bits=128, vector_registers=32, fma_units=units, keys=keys)
 

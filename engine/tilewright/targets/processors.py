@@ -36,7 +36,7 @@ def _first_of_each_core(processors: list[int]) -> tuple[int, ...]:
 def _fast_processors() -> list[int]:
     """Intel's efficiency cores are listed, and Arm's have a low capacity. They count if nothing else is allowed."""
     if not hasattr(os, "sched_getaffinity"):
-        return list(range(_apple_performance_cores() or os.cpu_count() or 1))
+        return list(range(apple_number("hw.perflevel0.physicalcpu") or os.cpu_count() or 1))
     allowed = sorted(os.sched_getaffinity(0))
     spans = [span.split("-") for span in _text("sys/devices/cpu_atom/cpus").split(",") if span]
     atoms = {number for span in spans for number in range(int(span[0]), int(span[-1]) + 1)}
@@ -45,12 +45,13 @@ def _fast_processors() -> list[int]:
     return [number for number, capacity in capacities.items() if capacity >= least] or allowed
 
 
-def _apple_performance_cores() -> int:
-    count, size = ctypes.c_int32(0), ctypes.c_size_t(4)
+def apple_number(name: str) -> int:
+    """One of macOS's sysctls. It is 0 on other systems, and where the release does not know the name."""
+    number, size = ctypes.c_int32(0), ctypes.c_size_t(4)
     if sys.platform == "darwin":
         query = ctypes.CDLL(None).sysctlbyname
-        query(b"hw.perflevel0.physicalcpu", ctypes.byref(count), ctypes.byref(size), None, ctypes.c_size_t(0))
-    return count.value
+        query(name.encode(), ctypes.byref(number), ctypes.byref(size), None, ctypes.c_size_t(0))
+    return number.value
 
 
 def _quota() -> int | None:

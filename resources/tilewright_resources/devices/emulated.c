@@ -22,6 +22,16 @@ static long system_call(long number, long a, long b, long c, long d) {
     return x0;
 }
 #define ENTRY
+#elif defined(__arm__)
+enum { EXIT = 1, SEEK = 19, MAP = 192 };
+
+static long system_call(long number, long a, long b, long c, long d) {
+    register long r7 __asm__("r7") = number, r0 __asm__("r0") = a, r1 __asm__("r1") = b, r2 __asm__("r2") = c;
+    register long r3 __asm__("r3") = d, r4 __asm__("r4") = 0, r5 __asm__("r5") = 0;
+    __asm__ volatile("svc 0" : "+r"(r0) : "r"(r7), "r"(r1), "r"(r2), "r"(r3), "r"(r4), "r"(r5) : "memory");
+    return r0;
+}
+#define ENTRY
 #else
 enum { SEEK = 8, MAP = 9, EXIT = 60 };
 
@@ -33,7 +43,7 @@ static long system_call(long number, long a, long b, long c, long d) {
 #define ENTRY __attribute__((force_align_arg_pointer))
 #endif
 
-enum { FROM_END = 2, READ_AND_WRITE = 3, SHARED = 1, NO_MEMORY = 2 };
+enum { FROM_END = 2, READ_AND_WRITE = 3, SHARED = 1, NO_MEMORY = 2, LAST_ERROR = 4095 };
 
 void *memset(void *to, int value, size_t count) {
     while (count--) ((volatile char *)to)[count] = (char)value;
@@ -51,16 +61,17 @@ static header *given;
 static int32_t in_turns(tw_threads *self, tw_task task, void *closure, int32_t count) {
     int32_t status = 0;
     (void)self;
-    for (int64_t threads = (int64_t)given->threads, thread = threads; thread--;) {
-        int32_t begin = (int32_t)(count * thread / threads), end = (int32_t)(count * (thread + 1) / threads);
-        if (begin < end) status |= task(closure, begin, end, (int32_t)thread);
+    double total = count; /* Armv7 would call the compiler's runtime to divide integers */
+    for (int32_t threads = (int32_t)given->threads, thread = threads; thread--;) {
+        int32_t begin = (int32_t)(total * thread / threads), end = (int32_t)(total * (thread + 1) / threads);
+        if (begin < end) status |= task(closure, begin, end, thread);
     }
     return status;
 }
 
 ENTRY void _start(void) {
     long address = system_call(MAP, 0, system_call(SEEK, 0, 0, FROM_END, 0), READ_AND_WRITE, SHARED);
-    if (address < 0) system_call(EXIT, NO_MEMORY, 0, 0, 0);
+    if ((unsigned long)address >= -(unsigned long)LAST_ERROR) system_call(EXIT, NO_MEMORY, 0, 0, 0);
     given = (header *)address;
     void *args[given->count];
     for (uint64_t n = 0; n < given->count; n++) args[n] = (char *)given + given->offsets[n];

@@ -24,13 +24,42 @@ static void read_cpu(uint32_t *words) {
 #endif
 }
 
-#elif defined(__aarch64__) && defined(__linux__)
+#elif (defined(__aarch64__) || defined(__arm__)) && defined(__linux__)
 #include <sys/auxv.h>
 
 static void read_cpu(uint32_t *words) {
     words[0] = (uint32_t)getauxval(AT_HWCAP);
     words[1] = (uint32_t)getauxval(AT_HWCAP2);
 }
+
+#elif defined(__aarch64__) && (defined(__APPLE__) || defined(_WIN32))
+
+/* These systems answer one question at a time. The answers go where Linux has them; the rest is taken as present. */
+#define DOTPROD (1u << 20)
+#define I8MM (1u << 13)
+#define BF16 (1u << 14)
+
+#ifdef __APPLE__
+#include <sys/sysctl.h>
+
+static int has(const char *name) {
+    int32_t value = 0;
+    size_t size = sizeof value;
+    return !sysctlbyname(name, &value, &size, NULL, 0) && value;
+}
+
+static void read_cpu(uint32_t *words) {
+    words[0] = UINT32_MAX;
+    words[1] = ~(I8MM * !has("hw.optional.arm.FEAT_I8MM") | BF16 * !has("hw.optional.arm.FEAT_BF16"));
+}
+#else
+enum { ASK_DOTPROD = 43, ASK_I8MM = 66, ASK_BF16 = 68 };
+
+static void read_cpu(uint32_t *words) {
+    words[0] = ~(DOTPROD * !IsProcessorFeaturePresent(ASK_DOTPROD));
+    words[1] = ~(I8MM * !IsProcessorFeaturePresent(ASK_I8MM) | BF16 * !IsProcessorFeaturePresent(ASK_BF16));
+}
+#endif
 
 #else
 

@@ -199,15 +199,26 @@ def test_large_pools_are_offered_huge_pages(tmp_path):
         assert (advised() > before) == (setting.exists() and "[never]" not in setting.read_text())
 
 
-def test_the_aarch64_export_passes_its_self_test_under_qemu(tmp_path):
-    if not ARM_LIBRARIES.exists():
-        pytest.skip("libc6-arm64-cross is not installed")
-    target = load_target("aarch64-linux")
-    export(tmp_path, target=target)
+@pytest.mark.parametrize(
+    ("name", "emulator", "libraries", "enough", "too_old"),
+    [
+        ("aarch64-linux-dotprod", "qemu-aarch64", ARM_LIBRARIES, "cortex-a76", "cortex-a72"),
+        ("aarch64-linux-i8mm", "qemu-aarch64", ARM_LIBRARIES, "max", "neoverse-n1"),
+        ("armv7-linux", "qemu-arm", Path("/usr/arm-linux-gnueabihf"), "cortex-a8", "cortex-a9,neon=off"),
+    ],
+    ids=["dotprod", "i8mm", "armv7"],
+)
+def test_an_arm_export_runs_on_threads_and_refuses_an_older_cpu(tmp_path, name, emulator, libraries, enough, too_old):
+    if not libraries.exists():
+        pytest.skip(f"the C library in {libraries} is not installed")
+    target, graph = load_target(name), perceptron()[0]
+    export_compiled([compiled(graph, target, schedule=parallel)], target, 2, tmp_path, graph.name)
+    flags = ["-O2", "-s", *["-rtlib=none"] * (target.pointer_bits == 64)]
     for library in ("libperceptron.so", "libperceptron.a"):
-        run(*Toolset(target).compiler, "-O2", "-rtlib=none", "selftest.c", library, "-o", "selftest", cwd=tmp_path)
-        command = ["-L", ARM_LIBRARIES, "-E", "LD_LIBRARY_PATH=.", "selftest"]
-        assert run("qemu-aarch64", *command, cwd=tmp_path) == "passed\n"
+        run(*Toolset(target).compiler, *flags, "selftest.c", library, "-o", "selftest", cwd=tmp_path)
+        command = ["-L", libraries, "-E", "LD_LIBRARY_PATH=.", "selftest"]
+        assert run(emulator, "-cpu", enough, *command, cwd=tmp_path) == "passed\n"
+    assert "returned status 2" in attempt(emulator, "-cpu", too_old, *command, cwd=tmp_path).stdout
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the CPU lacks x86 instructions")

@@ -17,11 +17,11 @@ from tilewright.targets.profiles import load_target
 from tilewright.tensor import te
 
 
-@pytest.fixture(params=["aarch64-linux", "x86-64-v3"])
+@pytest.fixture(params=["aarch64-linux", "armv7-linux", "x86-64-v3"])
 def target(request):
     target = load_target(request.param)
-    if not shutil.which(f"qemu-{target.architecture}"):
-        pytest.skip(f"qemu-{target.architecture} is not installed")
+    if not shutil.which("qemu-aarch64"):
+        pytest.skip("qemu-user is not installed")
     return target
 
 

@@ -1,4 +1,4 @@
-"""Instructions of any rank that only this file states. The step, the variants and the rules take them up unaided."""
+"""Instructions of any rank, some of which only this file states. The step, variants and rules take them up unaided."""
 
 import random
 from dataclasses import replace
@@ -10,7 +10,7 @@ from tests.engine.cpus import CPUS, run_on
 from tests.engine.variants.dots.products import convolution, drawn, matrices
 from tilewright.codegen.kernel import listing
 from tilewright.intrinsics import INTRINSICS, Intrinsic
-from tilewright.intrinsics.intrinsic import accumulating, product
+from tilewright.intrinsics.intrinsic import product
 from tilewright.planning.space import Space
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Reorder, Split, Tensorize
@@ -23,13 +23,7 @@ from tilewright.variants.variant import variant_names
 
 S8, U8S8 = ("int8", "int8"), ("uint8", "int8")
 
-SMMLA = Intrinsic(
-    "neon.smmla",
-    ("neon", "i8mm"),
-    product("ir,jr->ij", {"i": 2, "j": 2, "r": 8}, DType.INT8, DType.INT8),
-    accumulating("llvm.aarch64.neon.smmla.v4i32.v16i8"),
-    0.5,
-)
+SMMLA = INTRINSICS["neon.smmla"]
 
 
 def imagined(name, formula, **extents):
@@ -124,12 +118,20 @@ def test_the_default_rule_offers_it(stated, intrinsic, name):
     assert intrinsic is not SMMLA or "smmla" in listing(layer.workload, schedule, target).assembly
 
 
-def test_it_brings_a_variant_to_the_targets_that_have_it(stated):
+def test_it_brings_a_variant_to_the_targets_that_have_it():
     workload = LAYERS["unsigned data, odd depth"].workload
-    before = {cpu: set(variant_names(workload, CPUS[cpu])) for cpu in ("dotprod", "i8mm")}
-    stated(SMMLA)
-    assert set(variant_names(workload, CPUS["i8mm"])) == before["i8mm"] | {"dot s8 by 8"} != before["i8mm"]
-    assert set(variant_names(workload, CPUS["dotprod"])) == before["dotprod"]
+    assert "dot s8 by 8" in set(variant_names(workload, CPUS["i8mm"])) - set(variant_names(workload, CPUS["dotprod"]))
+
+
+@pytest.mark.parametrize(("types", "name"), [(S8, "smmla"), (U8S8, "usmmla"), (("uint8", "uint8"), "ummla")])
+def test_arms_matrix_instructions_are_first_choices_and_exact_at_the_extremes(types, name):
+    layer = matrices(types, 32, 64, 32)
+    schedule = Space(layer.workload, CPUS["i8mm"], 1).first().schedule
+    assert f"\t{name}\t" in listing(layer.workload, schedule, CPUS["i8mm"]).assembly
+    rng, inputs = np.random.default_rng(0), layer.workload.dag.inputs
+    extremes = [rng.choice([x.dtype.lowest, x.dtype.highest], x.shape).astype(x.dtype.numpy) for x in inputs]
+    (found,) = run_on(CPUS["i8mm"], layer.workload, schedule, extremes)
+    np.testing.assert_array_equal(found, layer.expected(extremes))
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -62,11 +62,13 @@ class Memory:
         numbers = _each(numbers, lanes)
         wanted = [True] * lanes if mask is None or mask.known is None else _each(mask.known, lanes)
         gate = None if mask is None or mask.lanes else mask
+        places = [(p, n) if on else None for p, n, on in zip(_each(starts, lanes), numbers, wanted, strict=True)]
+        if self.target.has("neon") and (words := self._in_words(buffer, places, gate)):
+            return words
         active = [number for number, on in zip(numbers, wanted, strict=True) if on]
         low, span = min(active), max(active) - min(active) + 1
         if len(starts) > 1 or span > 2 * lanes:
-            places = zip(_each(starts, lanes), numbers, wanted, strict=True)
-            return self.writer.gathered([self._run(buffer, p, n, 0, gate) if on else None for p, n, on in places])
+            return self.writer.gathered([place and self._run(buffer, *place, 0, gate) for place in places])
         picks = [number - low if on else 0 for number, on in zip(numbers, wanted, strict=True)]
         if span < lanes and dynamic is None and self._within_one_vector(read, low, span):
             whole = self._run(buffer, starts[0], low - low % lanes, lanes, gate)
@@ -77,6 +79,19 @@ class Memory:
             return self.writer.shuffle(self._vector(buffer, starts[0], low, span, gate, room), picks)
         first, last = (self._run(buffer, starts[0], start, lanes, gate) for start in (low, low + span - lanes))
         return self.writer.shuffle(first, [pick if pick < lanes else pick + 2 * lanes - span for pick in picks], last)
+
+    def _in_words(self, buffer: Buffer, places: Sequence[tuple[Value, int] | None], gate: Value | None) -> Value | None:
+        """Short runs of narrow elements, each loaded as one word. On Arm, LLVM would move them a byte at a time."""
+        writer, lanes, size = self.writer, len(places), buffer.dtype.bytes
+        for count in (n // size for n in (8, 4, 2) if size < min(n, 4) and n // size < lanes):
+            firsts = places[::count]
+            if list(places) == [x and (x[0], x[1] + step) for x in firsts for step in range(count)]:
+                runs = (x and self._run(buffer, *x, count, gate) for x in firsts)
+                words = [run and writer.convert("bitcast", run, f"i{8 * size * count}", 0) for run in runs]
+                same = words[0] if len(set(words)) == 1 else None
+                whole = writer.spread(same, len(words)) if same else writer.gathered(words)
+                return writer.convert("bitcast", whole, stored_type(buffer.dtype), lanes)
+        return None
 
     def _within_one_vector(self, read: Read, low: int, span: int) -> bool:
         """Whether an odd span lies in one of the whole vectors that make up its buffer. Its neighbours share that."""

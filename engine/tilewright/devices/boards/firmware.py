@@ -38,13 +38,14 @@ def build_firmware(board: Board, target: Target, *, cc: str | None = None, semih
 
 def statically_linked(target: Target) -> Target:
     """The same Linux machine, with a C library that links into a program whole."""
-    return replace(target, toolchain=replace(target.toolchain, zig_target=f"{target.architecture}-linux-musl"))
+    zig_target = "arm-linux-musleabihf" if target.architecture == "armv7" else f"{target.architecture}-linux-musl"
+    return replace(target, toolchain=replace(target.toolchain, zig_target=zig_target))
 
 
 def linux_runner(target: Target) -> Path:
     """The monitor as a static program for any CPU of the target's architecture."""
     name, triple = f"{target.architecture} Linux", f"{target.architecture}-unknown-linux-musl"
-    generic = statically_linked(Target(name, "cpu", triple, "generic"))
+    generic = statically_linked(Target(name, "cpu", triple, "generic", toolchain=target.toolchain))
     flags = [_description_flag(name, generic, "seconds", 1e8), f"-DTW_PAYLOAD_BYTES={_PIPE_PAYLOAD_BYTES}"]
     sources = [MONITOR / "start_linux.c", *_COMMON, *(RUNTIME / name for name in _HOSTED_RUNTIME)]
     return _cached("runner", generic, sources, lambda: _build(Toolset(generic), sources, flags))

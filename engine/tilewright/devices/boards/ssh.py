@@ -5,10 +5,10 @@ import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from tilewright.build.cpu_features import needed_bits
+from tilewright.build.cpu_features import needed_bits, needed_features
 from tilewright.devices.boards.bench import BoardBench, on_a_line
 from tilewright.devices.boards.connection import Connection, Route, greet
 from tilewright.devices.boards.firmware import linux_runner, statically_linked
@@ -16,7 +16,7 @@ from tilewright.devices.boards.image import warm_linker
 from tilewright.devices.boards.lines import ProgramLine
 from tilewright.devices.device import Bench, Device
 from tilewright.errors import UserError
-from tilewright.targets import Target
+from tilewright.targets import Target, load_target
 from tilewright.workers.pool import Workers
 from tilewright.workers.slots import Slot
 
@@ -32,7 +32,18 @@ _OPTIONS = ("-T", "-oBatchMode=yes", "-oConnectTimeout=10", "-oServerAliveInterv
 _OPTIONS_OF_NO_LOGIN = ("-x", "-a", "-oRemoteCommand=none", "-oClearAllForwardings=yes", "-oPermitLocalCommand=no")
 _FOLDER = '"${XDG_CACHE_HOME:-$HOME/.cache}/tilewright"'
 _PROBE = 'echo; echo "system: $(uname -sm)"; cat /proc/cpuinfo'
-_TARGETS = {"Linux aarch64": "aarch64-linux", "Linux x86_64": "x86-64-v3"}
+_ARCHITECTURES = {
+    "Linux x86_64": ("x86_64",),
+    "Linux aarch64": ("aarch64", "armv7"),  # 32-bit Raspberry Pi OS has a 64-bit kernel
+    "Linux armv8l": ("armv7",),
+    "Linux armv7l": ("armv7",),
+}
+_TARGETS = {
+    "x86_64": {"x86-64-v4": "avx512f avx512bw avx512cd avx512dq avx512vl", "x86-64-v3": ""},
+    "aarch64": {"aarch64-linux-i8mm": "asimddp i8mm bf16", "aarch64-linux-dotprod": "asimddp", "aarch64-linux": ""},
+    "armv7": {"armv7-linux": ""},
+}
+"""The best first, each with the words that /proc/cpuinfo must list for it."""
 
 
 @dataclass(frozen=True)
@@ -58,19 +69,27 @@ class SshComputer(Device):
 def connect(argument: str, target: Target) -> SshComputer:
     facts = _facts(argument)
     system = facts.get("system", ["unknown"])[-1]
-    if system not in _TARGETS:
-        raise UserError(f"{argument} is {system}, and the runner needs 64-bit Linux on Arm or x86")
-    if not target.backend.in_process or target.system != "linux" or system != f"Linux {target.architecture}":
-        raise UserError(
-            f"{argument} cannot run code for target '{target.name}': it is {system}; give --target {_TARGETS[system]}"
-        )
+    if system not in _ARCHITECTURES:
+        raise UserError(f"{argument} is {system}, and the runner needs Linux on x86-64, or on Armv7 or later")
+    best = best_target(facts, _ARCHITECTURES[system][0])
+    if not target.backend.in_process or target.system != "linux" or target.architecture not in _ARCHITECTURES[system]:
+        raise UserError(f"{argument} cannot run code for target '{target.name}': it is {system}; give --target {best}")
     runner = linux_runner(target)
     warm_linker(statically_linked(target))
     upload = f"mkdir -p {_FOLDER} && cd {_FOLDER} && cat > $$ && test $(wc -c < $$) = {runner.stat().st_size}"
     _ask(argument, f"{upload} && chmod +x $$ && mv -f $$ {runner.name}", runner.read_bytes())
     greet(route(argument, runner.name, target))
     identity, count = _identity(facts, system), len(facts.get("processor", [""]))
-    return SshComputer(f"ssh:{argument}", f"{argument} over SSH: {identity}", argument, identity, count, runner.name)
+    description = f"{argument} over SSH: {identity}"
+    if target.architecture == "aarch64" and set(needed_features(load_target(best))) - set(needed_features(target)):
+        description += f", which has more instructions for int8: give --target {best}"
+    return SshComputer(f"ssh:{argument}", description, argument, identity, count, runner.name)
+
+
+def best_target(facts: Mapping[str, Sequence[str]], architecture: str) -> str:
+    """The built-in one with the most instructions that every core has."""
+    listed = [set(words.split()) for words in facts.get("Features", facts.get("flags", [""]))]
+    return next(x for x, needs in _TARGETS[architecture].items() if set(needs.split()) <= set.intersection(*listed))
 
 
 @functools.cache

@@ -54,7 +54,7 @@ class Server:
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / key], check=True)
         self._script("login", LOGIN.format(folder=folder))
         self._script("arm/uname", "#!/bin/sh\necho Linux aarch64")
-        self._script("old/uname", "#!/bin/sh\necho Linux armv7l")
+        self._script("old/uname", "#!/bin/sh\necho Linux armv6l")
         # ssh finds the user's configuration through the password file, and not through HOME.
         self._script("bin/ssh", f'#!/bin/sh\nexec {shutil.which("ssh")} -F {folder}/ssh_config "$@"')
         for name, key in (("known", "host"), ("changed", "stranger")):
@@ -187,7 +187,7 @@ def test_what_a_login_prints_or_starts_does_no_harm():
         ("changed", "aarch64-linux", r"Host key verification failed"),
         ("locked", "aarch64-linux", r"Permission denied"),
         ("full", "aarch64-linux", r"cannot use full: mkdir"),
-        ("old", "aarch64-linux", r"Linux armv7l, and the runner needs 64-bit"),
+        ("old", "aarch64-linux", r"Linux armv6l, and the runner needs Linux on x86-64, or on Armv7"),
         ("pi", "x86-64-v3", r"give --target aarch64-linux"),
         ("pi", "cortex-m4", r"give --target aarch64-linux"),
         ("pi", "aarch64-linux-dotprod", r"its CPU lacks instructions"),
@@ -199,6 +199,19 @@ def test_a_refusal_names_its_cause(server, host, target, words):
     with pytest.raises(UserError, match=words):
         find_device(f"ssh:{host}", load_target(target))
     assert not (server.folder / "none").exists()
+
+
+@pytest.mark.parametrize(
+    ("cores", "best"),
+    [
+        (["fp asimd evtstrm crc32 cpuid"], "aarch64-linux"),
+        (["fp asimd asimdrdm asimddp"], "aarch64-linux-dotprod"),
+        (["fp asimd asimddp sve svei8mm i8mm bf16"], "aarch64-linux-i8mm"),
+        (["fp asimd asimddp", "fp asimd"], "aarch64-linux"),
+    ],
+)
+def test_the_target_that_is_suggested_has_the_instructions_of_every_core(cores, best):
+    assert ssh.best_target({"Features": cores}, "aarch64") == best
 
 
 def test_more_threads_than_cores_are_refused(workers):

@@ -2,12 +2,14 @@
 
 import os
 import random
+import re
 
 import numpy as np
 import pytest
 
 from tests.engine.cpus import CPUS, run_on
 from tests.engine.variants.dots.products import convolution, drawn, matrices
+from tilewright.codegen.kernel import listing
 from tilewright.graph.operators.quantized import MAX_DEPTH
 from tilewright.planning.space import Space
 from tilewright.schedule.steps import Tensorize
@@ -44,7 +46,14 @@ def test_the_first_schedule_uses_the_dot_product_and_is_exact(layer, cpu):
     check(product, CPUS[cpu], schedule, product.inputs(np.random.default_rng(0)))
 
 
-@pytest.mark.parametrize("cpu", ["avx2", "vnni", "neon", "dotprod"])
+@pytest.mark.parametrize("cpu", ["neon", "dotprod", "i8mm", "armv7"])
+def test_arm_loads_a_rows_bytes_together(cpu):
+    workload = LAYERS["convolution"].workload
+    code = listing(workload, Space(workload, CPUS[cpu], 1).first().schedule, CPUS[cpu]).assembly
+    assert not re.search(r"ushll|vmovl|ld1\s+\{ v\d+\.b \}", code)
+
+
+@pytest.mark.parametrize("cpu", ["avx2", "vnni", "neon", "dotprod", "armv7"])
 @pytest.mark.parametrize("types", [U8, S8], ids=["uint8", "int8"])
 def test_the_longest_sum_of_the_largest_products_is_exact(types, cpu):
     product = matrices(types, 16, MAX_DEPTH // 4 * 4, 16)
