@@ -48,7 +48,7 @@ def test_the_first_schedule_uses_the_dot_product_and_is_exact(layer, cpu):
 
 @pytest.mark.parametrize("cpu", ["neon", "dotprod", "i8mm", "armv7"])
 def test_arm_loads_a_rows_bytes_together(cpu):
-    workload = LAYERS["convolution"].workload
+    workload = matrices(S8, 16, 64, 32).workload
     code = listing(workload, Space(workload, CPUS[cpu], 1).first().schedule, CPUS[cpu]).assembly
     assert not re.search(r"ushll|vmovl|ld1\s+\{ v\d+\.b \}", code)
 
