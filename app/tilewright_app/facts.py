@@ -9,10 +9,12 @@ from tilewright.api.describing import scaling_around, weight_behind
 from tilewright.api.fates import Fates
 from tilewright.api.sizes import size_rows
 from tilewright.graph.kernels import Kernel
+from tilewright.graph.model import Value
 from tilewright.importers.description import Description, Port, Scaling
 from tilewright.importers.statistics import Statistics
 from tilewright.tensor.dtype import Array
 from tilewright_app.units import counted, percent, shape_text
+from tilewright_app.verdicts import removed_channels_text
 
 MOST_VALUES = 64
 MOST_LINKS = 200
@@ -82,13 +84,11 @@ class Facts:
         """With each size that it is compiled for, where the file leaves that open: `float32 (batch=8)×128`."""
         tensor = self.description.tensors[number]
         text = f"{tensor.dtype or ''} {'' if tensor.shape is None else shape_text(tensor.shape)}".strip()
-        is_main = self.fates is not None and self.description.named.get(tensor.name) == number
-        value = self.fates.graph.values.get(tensor.name) if self.fates and is_main else None
-        if value is None or value.shape == tensor.shape:
+        if (value := self._value(number)) is None or value.file_shape == tensor.shape:
             return text
         is_stated = tensor.shape is not None and len(tensor.shape) == len(value.shape) and not value.varies
-        stated = tensor.shape if tensor.shape and is_stated else value.shape
-        sizes = [f"({name}={n})" if isinstance(name, str) else n for name, n in zip(stated, value.shape, strict=True)]
+        stated = tensor.shape if tensor.shape and is_stated else value.file_shape
+        sizes = [f"({x}={n})" if isinstance(x, str) else n for x, n in zip(stated, value.file_shape, strict=True)]
         return f"{tensor.dtype or value.dtype} {shape_text(sizes)}"
 
     def _model(self) -> Sections:
@@ -100,6 +100,8 @@ class Facts:
         summary.append(
             Fact("Weights", counted(sum(map(self._elements, stored)), "value"), counted(len(stored), "tensor"))
         )
+        if self.fates and self.fates.graph.narrowed:
+            summary.append(Fact("Left out", *removed_channels_text(self.fates.graph)))
         counts = Counter(node.op_type for node in description.nodes)
         firsts = {node.op_type: number for number, node in reversed(list(enumerate(description.nodes)))}
         return {
@@ -140,6 +142,7 @@ class Facts:
         fate = self.fates.of(number) if self.fates else None
         if fate and fate.kind != "computed":
             summary.append(Fact("Runs as", _FATES[fate.kind]))
+        summary += self._channels(node.writes)
         if number in description.callers:
             summary.append(self._link("Inside", description.callers[number]))
         return {
@@ -151,6 +154,14 @@ class Facts:
             "Kernel": list(self._kernel(number, fate.kernels)) if fate else [],
             "Metadata": _plain(node.notes),
         }
+
+    def _channels(self, tensors: Iterable[int]) -> Iterator[Fact]:
+        for value in filter(None, map(self._value, tensors)):
+            yield from (Fact("Keeps", str(kept), f"along axis {kept.dimension}") for kept in value.kept)
+
+    def _value(self, number: int) -> Value | None:
+        name = self.description.tensors[number].name
+        return self.fates.graph.values.get(name) if self.fates and self.description.named.get(name) == number else None
 
     def _kernel(self, number: int, kernels: Sequence[Kernel]) -> Iterator[Fact]:
         if self.fates and kernels:
@@ -172,6 +183,7 @@ class Facts:
             "an output of the model": number in description.outputs,
         }
         summary += [Fact("Is", kind) for kind, holds in kinds.items() if holds]
+        summary += self._channels([number])
         if number in description.producers:
             summary.append(self._link("From", description.producers[number]))
         summary += self._links("To", description.consumers.get(number, ()))

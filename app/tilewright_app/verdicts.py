@@ -6,7 +6,8 @@ from typing import NamedTuple
 from tilewright.api.footprint import Usage
 from tilewright.api.generation import CacheSize, Generation
 from tilewright.api.overview import LEVEL, Overview
-from tilewright_app.units import cost, figure, percent, size
+from tilewright.graph.model import Graph
+from tilewright_app.units import cost, counted, figure, percent, size
 
 _BRIEF_SECONDS = 100e-6
 """In a shorter run, what it costs to call either runtime is a fair part of the time."""
@@ -116,3 +117,12 @@ def memory(usage: Usage) -> Verdict:
 def parts(usage: Usage) -> str:
     counted = ", ".join(f"{name} {size(count)}" for name, count in usage.parts.items()) or "nothing"
     return counted[0].upper() + counted[1:] + "." + f" Not counted: {usage.left_out}." * bool(usage.left_out)
+
+
+def removed_channels_text(graph: Graph) -> tuple[str, str]:
+    """What was removed, and why."""
+    kept = [own for value in graph.narrowed for own in value.kept]
+    every = sum(own.count for own in kept)
+    removed = every - sum(len(own.indices) for own in kept)
+    what = f"{removed:,} of the {every:,} channels of {counted(len(graph.narrowed), 'tensor')}"
+    return what, "they are constant or unread"

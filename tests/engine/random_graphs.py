@@ -284,12 +284,12 @@ def grown_from(g, x, moves=MOVES):
         families = [g.draw.choice([moves, moves, moves, MAPS]) for _ in range(g.draw.randint(1, 4))]
         families += [g.draw.choice([REDUCTIONS, REDUCTIONS, REDUCTIONS, moves]), *[MAPS] * g.draw.flag()]
         for family in families:
-            x = _grown(g, x, family)
+            x = grown(g, x, family)
             made.append(x)
     return dict.fromkeys([x.name, *([g.draw.choice(made).name] if g.draw.randrange(4) == 0 else [])])
 
 
-def _grown(g, x, family):
+def grown(g, x, family):
     """The result of one of the family's operators, or of a reshape if none that is tried fits."""
     for operator in (*g.draw.choices(family, k=8), reshape):
         before = list(g.nodes), dict(g.inputs), dict(g.constants), list(g.values)

@@ -5,6 +5,7 @@ sizes vary is compiled once, and runs at its least, its greatest and two awkward
 
 python -m tests.engine.test_random_graphs FIRST_SEED COUNT           # the long form
 python -m tests.engine.test_random_graphs ranges FIRST_SEED COUNT    # the same, for sizes that vary
+python -m tests.engine.test_random_graphs pruned FIRST_SEED COUNT    # the same, for networks with filters of zeros
 """
 
 import random
@@ -19,8 +20,10 @@ import pytest
 
 from tests.engine.importers.onnx.models import in_onnxruntime
 from tests.engine.random_graphs import random_case
+from tests.engine.random_pruned import random_pruned_case
 from tests.engine.random_ranges import random_ranged_case
 from tests.engine.sampled import THREADS, compile_untuned, load_models, sampled_model
+from tilewright.graph.channels import without_idle_channels
 from tilewright.graph.evaluate import evaluate_values
 from tilewright.lowering import verifier
 from tilewright.targets.host import host_target
@@ -71,9 +74,9 @@ def verdict(case, graph, model, inputs):
     return DECIDED if apart < 100 * TOLERANCE and own < other else f"off by {apart:.1e}"
 
 
-def verdicts(seeds):
-    cases = {seed: random_case(seed) for seed in seeds}
-    graphs = {seed: case.graph() for seed, case in cases.items()}
+def verdicts(seeds, drawn=random_case):
+    cases = {seed: drawn(seed) for seed in seeds}
+    graphs = {seed: without_idle_channels(case.graph(), 1 + seed % 4) for seed, case in cases.items()}
     with load_models([compiled(*item) for item in graphs.items()], host_target(), THREADS) as library:
         for seed, case in cases.items():
             judge = partial(verdict, case, graphs[seed], library.model(f"graph{seed}"))
@@ -105,10 +108,16 @@ def test_random_graphs_agree_with_onnx_runtime(first):
     assert set(verdicts(range(first, first + BATCH))) <= {AGREES, DECIDED}
 
 
+def test_random_pruned_networks_agree_with_onnx_runtime():
+    assert set(verdicts(range(6), random_pruned_case)) <= {AGREES, DECIDED}
+
+
 if __name__ == "__main__":
     verifier.ENABLED = True
     start, count = map(int, sys.argv[-2:])
-    judged = ranged_verdicts if sys.argv[1] == "ranges" else verdicts
+    judged = {"ranges": ranged_verdicts, "pruned": partial(verdicts, drawn=random_pruned_case)}.get(
+        sys.argv[1], verdicts
+    )
     tally = Counter()
     for first in range(start, start + count, BATCH):
         for found in judged(range(first, min(first + BATCH, start + count))):

@@ -1,5 +1,6 @@
 """`tilewright inspect`."""
 
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -23,6 +24,7 @@ from tilewright_app.cli.summaries import (
     tensors_json,
 )
 from tilewright_app.units import cost, counted, figure, shape_text
+from tilewright_app.verdicts import removed_channels_text
 
 
 @click.command("inspect")
@@ -68,12 +70,15 @@ def _show_model(request: Request, source: Source, *, loops: bool, as_json: bool)
         ends = {"inputs": tensors_json(inputs), "outputs": tensors_json(outputs), "nodes": len(graph.nodes)}
         pools = {"fits": memory.fits, "pools": memory.to_json()["pools"]}
         found, sizes = figures_json(figures), sizes_json(graph) | decoder_json(graph)
+        found["kept_channels"] = {value.name: list(map(asdict, value.kept)) for value in graph.narrowed}
         for entry, legend in zip(found["kernels"], legends.values(), strict=False):
             entry["loops"] = loops_json(legend)
         show_json({"model": graph.name} | machine_json(model) | ends | sizes | found | pools)
         return
     calls, work = counted(len(plan.kernels.kernels), "kernel"), f"{figure(figures.flops / 1e6)} MFLOP"
     say(f"{graph.name}: {counted(len(graph.nodes), 'node')} in {calls}, {work}")
+    if graph.narrowed:
+        say("Left out {}, since {}".format(*removed_channels_text(graph)))
     origin = "Measured" if figures.measured else "Estimated"
     say(f"{origin} latency {cost(figures.latency, figures.unit)} on {machine_text(model)}\n")
     roles = [*(("input", value) for value in inputs), *(("output", value) for value in outputs)]

@@ -274,6 +274,7 @@ def _compared(
     wanted = {name: graph.values[name] for name in (*graph.outputs, *makers)}
     reference = reference_with_draws(source, graph, given, wanted)
     allowed, theirs = usual_tolerance(graph, target) if tolerance is None else tolerance, dict(reference.tensors)
+    theirs |= {name: value.kept_of(theirs[name]) for name, value in wanted.items() if name in theirs}
 
     def differences(actual: Mapping[str, Array]) -> list[Difference]:
         found = []

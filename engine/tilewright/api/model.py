@@ -34,6 +34,7 @@ from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
 from tilewright.memory.planning import NO_PINS, lay_out
 from tilewright.planning import keeping
+from tilewright.planning.adapting import adapted
 from tilewright.planning.context import Context
 from tilewright.planning.kept import Kept
 from tilewright.planning.pipeline import Member, Planner, Report, checked_contents, export, silent
@@ -57,7 +58,7 @@ __all__ = [
 
 class OpenModel:
     def __init__(self, graph: Graph, context: Context, machine: Machine, source: Source | None = None) -> None:
-        graph = context.adapted(graph)
+        graph = adapted(graph, context.target)
         self.graph, self.context, self.machine, self.source = graph, context, machine, source
         self.planner, self.target, self.key = Planner(context, graph), context.target, context.key
         self.history = History(self.planner, machine)

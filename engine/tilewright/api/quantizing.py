@@ -26,6 +26,7 @@ from tilewright.importers.onnx.file import ModelFile, open_model
 from tilewright.importers.onnx.reader import onnx_inputs, read_onnx
 from tilewright.importers.onnx.structure import every_node
 from tilewright.importers.shapes import DeclaredInput, MissingShapes, Shapes, fixed_shapes
+from tilewright.planning.adapting import adapted
 from tilewright.planning.context import Context
 from tilewright.planning.costs import costs_of, latency_of
 from tilewright.planning.picks import assemble
@@ -199,7 +200,7 @@ def _shapes_to_time(inputs: Sequence[DeclaredInput], given: Shapes, samples: Sam
 
 
 def _graph_of(context: Context, shapes: Shapes, wishes: SizeWishes, model: ModelProto) -> Graph:
-    return context.adapted(read_in_agreement(partial(read_onnx, ModelFile(model), shapes, (), ()), wishes))
+    return adapted(read_in_agreement(partial(read_onnx, ModelFile(model), shapes, (), ()), wishes), context.target)
 
 
 def _timing(context: Context, shapes: Shapes, wishes: SizeWishes, model: ModelProto, report: Report) -> Timing:

@@ -40,6 +40,18 @@ class Quantization:
     zero_point: int
 
 
+@dataclass(frozen=True)
+class KeptChannels:
+    """Of the `count` that the file has along a dimension, those that are computed. No other can change a result."""
+
+    dimension: int
+    indices: tuple[int, ...]
+    count: int
+
+    def __str__(self) -> str:
+        return f"{len(self.indices):,} of {self.count:,} channels"
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     name: str
@@ -52,6 +64,19 @@ class Value:
     """What made-up data should hold in an input that picks a branch, where other values make the call fail."""
     digest: str | None = None
     """In an outline, this stands for the data."""
+    kept: tuple[KeptChannels, ...] = ()
+
+    @property
+    def file_shape(self) -> Shape:
+        """With the channels that were removed."""
+        counts = {own.dimension: own.count for own in self.kept}
+        return tuple(counts.get(d, extent) for d, extent in enumerate(self.shape))
+
+    def kept_of(self, array: Array) -> Array:
+        """What it holds of the file's tensor."""
+        for own in self.kept:
+            array = array.take(own.indices, own.dimension)
+        return array
 
     @property
     def varies(self) -> bool:
@@ -155,6 +180,8 @@ class Graph:
     counted: tuple[Symbol, ...] = ()
     """The sizes that its kernels may find. One may be in no shape, as the length of a loop is not."""
     context: Context | None = None
+    identity: str = ""
+    """What the records know it by, if channels were removed: which are depends on weights, and the records do not."""
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -165,6 +192,11 @@ class Graph:
     def results(self) -> tuple[str, ...]:
         """What a call writes for its caller."""
         return (*self.outputs, *[FOUND_SIZES] * bool(self.found))
+
+    @property
+    def narrowed(self) -> list[Value]:
+        """The results of nodes from which channels were removed."""
+        return [self.values[name] for node in self.nodes for name in node.outputs if self.values[name].kept]
 
     @property
     def caches(self) -> tuple[StateVariable, ...]:

@@ -15,7 +15,6 @@ from tilewright.devices.device import Device, Peaks
 from tilewright.devices.gpu.local import local_gpu
 from tilewright.errors import UserError
 from tilewright.graph import Graph, KernelGraph
-from tilewright.graph.integers import with_integers_alone
 from tilewright.graph.patches import Patching, in_patches
 from tilewright.measure import jobs
 from tilewright.measure.runner import SET_UP_SECONDS
@@ -151,10 +150,6 @@ class Context(AbstractContextManager["Context"]):
             return None
         bandwidths = zip(*(peaks.bandwidths for peaks in seen), strict=True)
         return Peaks(max(peaks.flops for peaks in seen), tuple(map(max, bandwidths)))
-
-    def adapted(self, graph: Graph) -> Graph:
-        """A file's graph, in the arithmetic that the target gives it."""
-        return with_integers_alone(graph) if self.target.backend.fixed_point else graph
 
     def kernels(self, graph: Graph, layout: str, patching: Patching | None = None) -> KernelGraph:
         """The same object while the model has a planner. Unless it is given, the target decides on patches."""

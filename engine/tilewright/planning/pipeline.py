@@ -19,6 +19,7 @@ from tilewright.graph import Graph
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.planning import NO_PINS
 from tilewright.memory.program import LoweredModel
+from tilewright.planning.adapting import model_identity
 from tilewright.planning.building import build_checked
 from tilewright.planning.context import Context
 from tilewright.planning.costs import latency_of
@@ -26,7 +27,7 @@ from tilewright.planning.fitting import fitted
 from tilewright.planning.laying_out import planned
 from tilewright.planning.picks import assemble
 from tilewright.planning.plan import ModelSchedule, Plan
-from tilewright.planning.stored import buffer_pins, model_identity
+from tilewright.planning.stored import buffer_pins
 
 Report = Callable[[str, int, int], None]
 """Told the activity, how many of its jobs are done, and how many there are."""

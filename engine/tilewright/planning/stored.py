@@ -1,18 +1,16 @@
 """What the records hold a plan to: the user's pins, and the layout and the schedules that won as a whole model."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
 from tilewright.compiler_digest import compiler_digest
 from tilewright.graph import LAYOUTS, Graph, KernelGraph
+from tilewright.planning.adapting import model_identity
 from tilewright.planning.context import Context
 from tilewright.planning.kept import Hold
 from tilewright.planning.plan import ModelSchedule, Pick, calls
 from tilewright.records.entries import Key, Pin, StoredPlan
-from tilewright.tensor import Size, Workload
-from tilewright.tensor.sizes import size_to_json
+from tilewright.tensor import Workload
 
 FORMAT = 1
 
@@ -62,23 +60,6 @@ def _in_reach(context: Context) -> list[Pin]:
     return [
         pin for pin in context.records.pins() if (pin.key.isa, pin.key.precision) == code and pin.key.device in devices
     ]
-
-
-def model_identity(graph: Graph) -> str:
-    """Equal for graphs of one structure and shapes, whatever their files are called."""
-    nodes = [
-        (node.op_type, node.inputs, [(name, graph.values[name].shape) for name in node.outputs]) for node in graph.nodes
-    ]
-    inputs = [(graph.values[name].shape, graph.values[name].dtype) for name in graph.inputs]
-    return hashlib.sha256(json.dumps([inputs, nodes, graph.outputs], default=_written).encode()).hexdigest()[:32]
-
-
-def _written(size: int) -> object:
-    return (
-        [size_to_json(size), [(x.least, x.typical, x.most) for x in size.symbols]]
-        if isinstance(size, Size)
-        else int(size)
-    )
 
 
 def store_plan(context: Context, graph: Graph, plan: ModelSchedule) -> None:

@@ -9,8 +9,8 @@ sum, and leave unpacking and scaling to the stage that an operand reads, so a fa
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tilewright.tensor.dag import Dag, axes_in, is_constant, is_heavy, terms
-from tilewright.tensor.expr import Axis, Const, Expr, Load, Op, Opcode, Reduce, Tensor
+from tilewright.tensor.dag import Dag, axes_in, is_constant, is_heavy, is_zero, terms
+from tilewright.tensor.expr import Axis, Expr, Load, Op, Opcode, Reduce, Tensor
 
 
 @dataclass(frozen=True)
@@ -77,7 +77,7 @@ class Contraction:
     def windows(self) -> list[Window]:
         found = []
         for place, index in enumerate(self.data.indices):
-            parts = [(term, factor) for term, factor in terms(index) if not _is_zero(term)]
+            parts = [(term, factor) for term, factor in terms(index) if not is_zero(term)]
             match sorted(parts, key=lambda part: part[0] in self.stage.reduce_axes):
                 case [(Axis() as axis, stride), (Axis() as tap, dilation)] if min(stride, dilation) > 0:
                     if axis in self.stage.axes and tap in self.stage.reduce_axes:
@@ -111,7 +111,3 @@ def with_products_rewritten(dag: Dag, rewrite: Callable[[Contraction], Tensor | 
 
 def _unconverted(node: Expr) -> Expr:
     return node.args[0] if isinstance(node, Op) and node.code is Opcode.CAST else node
-
-
-def _is_zero(term: Expr) -> bool:
-    return (isinstance(term, Const) and term.value == 0) or (isinstance(term, Axis) and term.extent == 1)

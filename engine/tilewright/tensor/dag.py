@@ -213,6 +213,18 @@ def terms(index: Expr) -> list[tuple[Expr, int]]:
     return [(index, 1)]
 
 
+def plain_axis(index: Expr) -> Axis | None:
+    """The axis that the index always equals."""
+    match [(term, factor) for term, factor in terms(index) if not is_zero(term)]:
+        case [(Axis() as axis, 1)]:
+            return axis
+    return None
+
+
+def is_zero(term: Expr) -> bool:
+    return (isinstance(term, Const) and term.value == 0) or (isinstance(term, Axis) and term.extent == 1)
+
+
 def is_contiguous(load: Load, axis: Axis) -> bool:
     return course(load, axis) == (fastest_dimension(load.tensor), 1)
 

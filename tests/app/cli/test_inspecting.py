@@ -3,6 +3,7 @@
 import onnx
 import pytest
 
+from tests.engine.graph.test_channels import two_layers
 from tests.engine.importers.onnx.models import parsed
 from tilewright import describe, load
 from tilewright_resources.examples.network import Network
@@ -50,3 +51,16 @@ def test_a_node_of_a_refused_model_is_shown_with_its_cause(tilewright, tmp_path)
     found = tilewright.json("inspect", path, "--node", "y")
     assert (found["refusals"], found["kernel"]) == (["the operator is not supported"], None)
     assert "\\x1b[31m" in tilewright("inspect", path, "--node", "y").stdout
+
+
+def test_removed_channels_are_shown_and_their_tensors_can_be_cut_pinned_and_checked(tilewright, tmp_path):
+    onnx.save(two_layers(range(60), count=96).model, path := tmp_path / "pruned.onnx")
+    small = ["--target", "x86-64-v3"]
+    assert "Left out 96 of the 192 channels of 2 tensors" in tilewright("inspect", path, *small).stdout
+    (kept,) = tilewright.json("inspect", path, *small)["kept_channels"]["hidden"]
+    assert (kept["dimension"], kept["count"], kept["indices"][-36:]) == (1, 96, list(range(60, 96)))
+    shown = tilewright("inspect", path, *small, "--node", "hidden").stdout
+    assert "48 of 96 channels" in shown and "2×96×5×5" in shown
+    assert tilewright.json("inspect", path, *small, "--cut-output", "hidden")["outputs"][0]["shape"] == [2, 96, 5, 5]
+    tilewright("plan", path, *small, "--pin", "hidden=workspace")
+    assert "hidden" in {row["tensor"] for row in tilewright.json("check", path)["nodes"] if row["agrees"]}

@@ -22,10 +22,10 @@ from tilewright.graph.operators.quantized import quantize
 from tilewright.importers.load import load_graph
 from tilewright.importers.onnx.file import ModelFile
 from tilewright.importers.onnx.reader import read_onnx
+from tilewright.planning.adapting import model_identity
 from tilewright.planning.partition import partition
 from tilewright.planning.picks import assemble
 from tilewright.planning.plan import calls
-from tilewright.planning.stored import model_identity
 from tilewright.quantizing.grids import Grid
 from tilewright.records.entries import OK, Trial, TrialFilter
 from tilewright.schedule import Schedule

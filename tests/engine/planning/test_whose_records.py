@@ -12,9 +12,9 @@ from tilewright.api.options import Machine
 from tilewright.api.session import Session
 from tilewright.graph.layouts import LAYOUTS
 from tilewright.importers.load import load_graph
+from tilewright.planning.adapting import model_identity
 from tilewright.planning.context import Context
 from tilewright.planning.picks import assemble
-from tilewright.planning.stored import model_identity
 from tilewright.records.database import Records
 from tilewright.records.entries import OK, Pin, Run, StoredPlan, Trial
 from tilewright.records.exchange import import_records

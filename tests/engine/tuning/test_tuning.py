@@ -14,12 +14,12 @@ from tilewright.devices.device import Peaks
 from tilewright.errors import IllegalStep, UserError
 from tilewright.measure.runner import Runner
 from tilewright.measure.subjects import subjects
+from tilewright.planning.adapting import model_identity
 from tilewright.planning.building import build_checked
 from tilewright.planning.context import Context
 from tilewright.planning.partition import partition
 from tilewright.planning.picks import assemble
 from tilewright.planning.space import Space, digest_of
-from tilewright.planning.stored import model_identity
 from tilewright.records.entries import OK, Pin, StoredPlan
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Split

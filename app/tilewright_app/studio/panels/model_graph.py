@@ -322,7 +322,8 @@ class ModelGraphPanel(Panel):
             values = [("in", name) for name in node.inputs] + [("out", name) for name in node.outputs]
             lines = [f"{node.op_type}  {node.name}", *(f"{name} = {text}" for name, text in node.attributes.items())]
             shapes = (f"{side}: {n}  {graph.values[n].dtype} {shape_text(graph.values[n].shape)}" for side, n in values)
-            return "\n".join([*lines, *shapes])
+            kept = (f"keeps {own}" for name in node.outputs for own in graph.values[name].kept)
+            return "\n".join([*lines, *shapes, *kept])
         if card.kind == "stack":
             return f"{len(card.members)} more like those above. Double-click to unfold them."
         times = (f"{self.document.time(f.seconds)}, {f.finding}" for f in self._figures_of(card))

@@ -55,6 +55,14 @@ def with_ranges_stated(dag: Dag, data: Sequence[Array | None]) -> Dag:
     return Dag(dag.inputs, tuple(dag.called_on([stated.get(tensor, tensor) for tensor in dag.inputs])))
 
 
+def rests_on_neighbours(dag: Dag, data: Sequence[Array | None], target: Target) -> bool:
+    """Whether the target multiplies faster because of which weights lie side by side."""
+    arrays = dict(zip(dag.inputs, data, strict=True))
+    layers = ((x, arrays.get(x.weights.tensor)) for x in products(dag) if x.weights.dtype is DType.INT8)
+    is_possible = target.backend.wide_vectors and multiplies_only_words(target) and saturates_bytes(target)
+    return is_possible and any(array is not None and stated_light(x, array, SIZES) for x, array in layers)
+
+
 def _suits(product: Contraction) -> bool:
     """Products are taken in groups, which needs a sum of one length."""
     return product.is_ordinary and all(axis.size is None for axis in product.stage.reduce_axes)
