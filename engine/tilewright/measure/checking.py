@@ -6,6 +6,7 @@ from tilewright.build.report import Finding
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices.catalogue import find_device
 from tilewright.devices.cpu import obstacle
+from tilewright.devices.recompiled import Recompiled, can_recompile
 from tilewright.devices.stand_ins import PortableC, QemuUser, emulator_for
 from tilewright.errors import UserError
 from tilewright.measure.jobs import Setup
@@ -81,5 +82,7 @@ def checker_for(target: Target, threads: int) -> Checker:
         return Checker(Setup(find_device(None, target), target, threads), "on this computer", threads)
     if target.system == "none":
         return Checker(Setup(find_device("qemu", target), target, 1), "under QEMU")
+    if can_recompile(target):
+        return Checker(Setup(Recompiled(), target, threads), "as the same LLVM IR, compiled for this CPU", threads)
     emulator = emulator_for(target)
     return Checker(Setup(QemuUser(emulator), target, threads), f"under {emulator}")

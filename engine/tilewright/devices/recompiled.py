@@ -1,0 +1,95 @@
+"""x86 code that this CPU cannot run, checked by compiling the very same LLVM IR for this CPU.
+
+LLVM splits the vectors and spells the masks out, and each dot product becomes plain arithmetic. So all that Tilewright
+wrote is run, but not the instructions that LLVM chooses for the real target.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.llvm import machine
+from tilewright.codegen.llvm.statements import module_text
+from tilewright.devices.cpu_bench import CpuBench
+from tilewright.devices.device import Bench, Device, Loaded, Tensors
+from tilewright.devices.native import Placed
+from tilewright.lowering.ir import Function
+from tilewright.targets import Target, host_target, usable_processors
+
+_CALL = re.compile(r"call (<\d+ x \w+>) @llvm\.x86\.(avx512[\w.]+)\((.*)\)")
+_VECTOR = re.compile(r"<(\d+) x (\w+)>")
+_WIDENINGS = {
+    "pmaddw.d": ("sext", "sext"),
+    "pmaddubs.w": ("zext", "sext"),
+    "vpdpbusd": ("zext", "sext"),
+    "vpdpwssd": ("sext", "sext"),
+    "dpbf16ps": ("fpext", "fpext"),
+}
+
+
+@dataclass(frozen=True)
+class Recompiled(Device):
+    identity: str = "recompiled"
+
+    def open(self, target: Target, threads: int) -> Bench:
+        return _RecompiledBench(target, min(threads, len(usable_processors())))
+
+
+def can_recompile(target: Target) -> bool:
+    """For the instructions that QEMU lacks."""
+    return (target.has("avx512f") or target.has("avxvnni")) and host_target().has("avx2")
+
+
+class _RecompiledBench(CpuBench):
+    def __init__(self, target: Target, threads: int) -> None:
+        super().__init__(host_target(), threads)
+        self._target = target
+
+    def load(self, kernel: BuiltKernel, weights: Placed, tensors: Tensors) -> Loaded:
+        return super().load(recompiled(kernel, self._target), weights, tensors)
+
+
+@functools.lru_cache(maxsize=1)
+def recompiled(kernel: BuiltKernel, target: Target) -> BuiltKernel:
+    def code(function: Function, symbol: str, visibility: str) -> bytes:
+        text = _with_plain_products(module_text(function, target, symbol, visibility))
+        return machine.object_code(text, host_target(), rarely_run=True)
+
+    parts = {part.symbol: code(part.function, part.symbol, "hidden") for part in kernel.function.parts}
+    return replace(kernel, object=code(kernel.function, kernel.symbol, "default"), parts=parts)
+
+
+def _with_plain_products(text: str) -> str:
+    calls = {name: (result, arguments) for result, name, arguments in _CALL.findall(text)}
+    text = re.sub(r"(?m)^declare .*@llvm\.x86\.avx512.*$", "", text).replace("@llvm.x86.avx512", "@avx512")
+    return "\n".join([text, *(_definition(name, *call) for name, call in calls.items())])
+
+
+def _definition(name: str, result: str, arguments: str) -> str:
+    """Each lane sums its neighbouring products, after any total. A sum of 16 bits saturates."""
+    ((count, element),), (*total, (inputs, factor), _) = _VECTOR.findall(result), _VECTOR.findall(arguments)
+    lanes, terms, operand = int(count), int(inputs), f"<{inputs} x {factor}>"
+    wide, f = ("float", "f") if element == "float" else ("i32", "")
+    products, sums, depth = f"<{terms} x {wide}>", f"<{lanes} x {wide}>", terms // lanes
+    widenings = next(own for instruction, own in _WIDENINGS.items() if instruction in name)
+    lines = [f"%wide_{x} = {widen} {operand} %{x} to {products}" for x, widen in zip("ab", widenings, strict=True)]
+    lines += [f"%products = {f}mul {products} %wide_a, %wide_b"]
+    for n in range(depth):
+        lines += [f"%part{n} = shufflevector {products} %products, {products} poison, {_picks(range(n, terms, depth))}"]
+        lines += [f"%sum{n + 1} = {f}add {sums} {f'%sum{n}' if n or total else 'zeroinitializer'}, %part{n}"]
+    last = f"%sum{depth}"
+    if element == "i16":
+        lines += [f"%low = call {sums} @llvm.smin.v{lanes}i32({sums} {last}, {sums} splat (i32 32767))"]
+        lines += [f"%held = call {sums} @llvm.smax.v{lanes}i32({sums} %low, {sums} splat (i32 -32768))"]
+        lines, last = [*lines, f"%narrow = trunc {sums} %held to {result}"], "%narrow"
+    parameters = ", ".join([*[f"{result} %sum0"] * len(total), f"{operand} %a", f"{operand} %b"])
+    return "\n".join(
+        [f"define private {result} @{name}({parameters}) nounwind {{", *lines, f"ret {result} {last}", "}"]
+    )
+
+
+def _picks(lanes: Iterable[int]) -> str:
+    listed = [f"i32 {lane}" for lane in lanes]
+    return f"<{len(listed)} x i32> <{', '.join(listed)}>"
