@@ -87,6 +87,11 @@ class Library:
         if self._call(self._function(f"{self.manifest['name']}_set_threads"), count):
             raise ValueError(f"the library runs on 1 to {self.manifest['max_threads']} threads, not {count}")
 
+    def prepare(self) -> None:
+        """Does now what the first call would, such as making the weights that the file does not hold."""
+        if status := self._call(self._function(f"{self.manifest['name']}_prepare")):
+            raise RunError(self.manifest["name"], status)
+
     def model(self, name: str | None = None) -> Model:
         """A model, by default the first, with new pools. Make one for each thread that is to call it."""
         for entry in self.manifest["models"]:

@@ -74,6 +74,7 @@ def footprint_of(plan: Plan, target: Target, linked: Linked | None) -> Footprint
     ram = {
         "workspace": memory.bytes_of("workspace"),
         "state": memory.bytes_of("state"),
+        "prepared weights": memory.bytes_of("prepared"),
         "inputs": sum(datum.bytes for datum in program.inputs if datum not in program.pooled),
         "outputs": sum(datum.bytes for datum in program.outputs if datum not in program.pooled),
         "variables": sizes.variable_bytes,

@@ -26,7 +26,7 @@ from tilewright.devices.device import Device
 from tilewright.errors import UserError
 from tilewright.graph import Graph, KernelGraph
 from tilewright.memory.layout import MemoryLayout
-from tilewright.planning.building import build_checked
+from tilewright.planning.building import build_checked, build_preparations
 from tilewright.planning.pipeline import Report
 from tilewright.planning.plan import Plan
 from tilewright.targets import Target
@@ -82,6 +82,7 @@ class LibraryProcess(AbstractContextManager["LibraryProcess"]):
         while built is None:
             plan = model.plan(report)
             built = build_checked(model.context, plan, progress, workers=workers, checking=False)
+        built += build_preparations(model.context, plan.layout, workers=workers, checking=False)
         report("Linking", 0, 0)
         layout, kernels = plan.layout.called(prefixes([model.graph.name])[0]), [kernel for kernel, _ in built]
         parts = (model.graph, model.target, layout, plan.kernels, kernels, model.machine.cc, not why_not_here(model))

@@ -1,15 +1,18 @@
 """All that goes into one library."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.build.c_text import prefixes
+from tilewright.build.objects import compiled
 from tilewright.build.weights import Weights
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.graph import KernelGraph
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
 from tilewright.memory.planning import NO_PINS, lay_out
+from tilewright.memory.preparation import Preparation
 from tilewright.memory.program import LoweredModel
 from tilewright.targets import Target
 
@@ -38,12 +41,28 @@ class Contents:
         layout = fitted_layout([replace(program.model, graph=fused)], self.target, self.layout.threads, NO_PINS)
         return Contents(self.target, layout, [fused], Weights(layout, [fused]), self.kernels)
 
+    def all_stored(self) -> "Contents":
+        """The same kernels, with no constant left to the first call."""
+        if not self.layout.preparations:
+            return self
+        models, limited = [x.model for x in self.layout.programs], self.target.with_limit("constant", sys.maxsize)
+        layout = fitted_layout(models, limited, self.layout.threads, NO_PINS)
+        return replace(self, layout=layout, weights=Weights(layout, self.graphs))
+
     @property
     def objects(self) -> dict[str, bytes]:
         """By symbol, the code of each kernel that is called."""
         code = {kernel.symbol: kernel.objects for kernel in self.kernels}
         steps = (step for program in self.layout.programs for step in program.steps)
-        return dict(item for step in steps if step.built for item in code[step.built.symbol].items())
+        called = dict(item for step in steps if step.built for item in code[step.built.symbol].items())
+        makers = {each.symbol: each for each in self.layout.preparations}
+        for symbol, each in makers.items():
+            called |= code.get(symbol) or self._compiled(each).objects
+        return called
+
+    def _compiled(self, preparation: Preparation) -> BuiltKernel:
+        """For a layout that was made after its kernels."""
+        return compiled(preparation.workload, preparation.schedule, self.target)
 
 
 def fitted_layout(

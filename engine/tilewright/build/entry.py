@@ -24,7 +24,7 @@ def runtime_files(target: Target) -> list[str]:
 
 def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
     layout, target = contents.layout, contents.target
-    owned, programs = layout.owned_pools, layout.programs
+    owned, programs, made = layout.owned_pools, layout.programs, layout.preparations
     steps = [step for program in programs for step in program.steps]
     return rendered(
         "library.c",
@@ -34,9 +34,10 @@ def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
         owned=", ".join(["NULL", *(f"pool{number}" for number in range(len(owned)))]),
         cpu_needs=", ".join(f"{word:#x}u" for word in needed_bits(target)),
         threads=layout.threads,
-        owns_workspace=int(any(usage.pool.kind != "constant" for usage in owned)),
+        owns_workspace=int(any(usage.pool.kind == "workspace" for usage in owned)),
         large_pools=", ".join([*_large_pools(layout), "{0}"]),
-        most_arguments=max([2, *(len(step.arguments) for step in steps)]),
+        most_arguments=max([2, *(len(step.arguments) for step in steps), *(len(x.sources) + 2 for x in made)]),
+        preparing=_preparing(layout),
         models=model_functions(layout, [_Tables(layout, program).source(n) for n, program in enumerate(programs)]),
         **registry([program.model.name for program in programs]),
     )
@@ -84,6 +85,23 @@ def _numbered(group: str, spaces: Sequence[Pool | Datum | None]) -> dict[Pool | 
     return {space: f"{group}, {index}" for index, space in enumerate(spaces)}
 
 
+def _preparing(layout: MemoryLayout) -> str:
+    """The program that makes the constants which are not stored."""
+    bases, steps, places = _bases(layout), [], []
+    for each in layout.preparations:
+        addresses = [*(layout.places[datum] for datum in (*each.sources, each.result)), (None, 0)]
+        steps.append(f"{{{each.symbol}, 0, {len(addresses)}}}")
+        places.append(", ".join(f"{{{bases[pool]}, {offset}}}" for pool, offset in addresses))
+    return _program("preparing", [], steps, places)
+
+
+def _program(name: str, needs: Sequence[str], steps: Sequence[str], places: Sequence[str]) -> str:
+    tables = {"needs": ("tw_place", needs), "steps": ("tw_step", steps), "places": ("tw_place", places)}
+    lines = [table(kind, f"{name}_{part}", rows) for part, (kind, rows) in tables.items() if rows]
+    pointers = ", ".join(f"{name}_{part}" if rows else "NULL" for part, (_, rows) in tables.items())
+    return "".join(lines) + f"static const tw_program {name} = {{{pointers}, {len(needs)}, {len(steps)}}};\n"
+
+
 def _large_pools(layout: MemoryLayout) -> list[str]:
     """A pool with a linker section stays in the memory that its user gave it."""
     bases = _bases(layout)
@@ -122,14 +140,7 @@ class _Tables:
 
     def _program(self, name: str, steps: Sequence[Step]) -> str:
         needs = [f"{{{self.bases[space]}, {n}}}" for space, n in self.layout.needs(self.program, steps).items()]
-        tables = {
-            "needs": ("tw_place", needs),
-            "steps": ("tw_step", [self._step(step) for step in steps]),
-            "places": ("tw_place", [self._places(step) for step in steps]),
-        }
-        lines = [table(kind, f"{name}_{part}", rows) for part, (kind, rows) in tables.items() if rows]
-        pointers = ", ".join(f"{name}_{part}" if rows else "NULL" for part, (_, rows) in tables.items())
-        return "".join(lines) + f"static const tw_program {name} = {{{pointers}, {len(needs)}, {len(steps)}}};\n"
+        return _program(name, needs, list(map(self._step, steps)), list(map(self._places, steps)))
 
     def _step(self, step: Step) -> str:
         if step.varying:

@@ -27,7 +27,8 @@ class Weights:
         self._origin, self._places, self.pools = (layout, graphs), layout.places, layout.constant_pools
         sources = {digest: data for each in graphs for digest, data in data_by_digest(each.graph).items()}
         threads = ThreadPool(_PACKING_THREADS)  # Unlike an executor's, they do not hold up the program's end.
-        self._packed = {d: threads.apply_async(packed, (d.constant, sources)) for d in layout.places if d.constant}
+        stored = {datum: datum.constant for datum, (pool, _) in layout.places.items() if pool.kind == "constant"}
+        self._packed = {datum: threads.apply_async(packed, (own, sources)) for datum, own in stored.items()}
         threads.close()
         self._threads = threads
 

@@ -34,10 +34,12 @@ from tilewright.graph.model import (
     Graph,
     Node,
     Quantization,
+    Recipe,
     StateVariable,
     Value,
     holder_of,
 )
+from tilewright.graph.recipes import recipe_for, worth_keeping
 from tilewright.graph.size_ledger import NO_BOUND, NO_WISHES, SizeLedger, SizeWishes, met, passes, size_name
 from tilewright.graph.spans import Spans
 from tilewright.graph.symbolic import size_tensor, worked_out
@@ -98,6 +100,7 @@ class GraphBuilder:
         self._sources: dict[Tensor, Value] = {}
         self._unrounded: dict[Value, Array] = {}
         """The float32 data of folded half-width values, for the nodes that are folded after them."""
+        self._recipes: dict[Value, Recipe] = {}
         self._suffixes: Counter[str] = Counter()
         self._folding_room = MAX_FOLDED_BYTES
         self.sizes = SizeLedger()
@@ -331,7 +334,8 @@ class GraphBuilder:
         for label, name in zip(outputs, names, strict=True):
             if quantization and label in quantization:
                 self.values[name] = replace(self.values[name], quantization=quantization[label])
-        return pruned(with_halves_widened(self.so_far(names)))
+        graph = pruned(with_halves_widened(self.so_far(names)))
+        return replace(graph, recipes=worth_keeping(self._recipes.values(), graph))
 
     def so_far(self, outputs: Sequence[str]) -> Graph:
         """The graph of these values and the states."""
@@ -362,7 +366,9 @@ class GraphBuilder:
             arrays = (form.astype(tensor.dtype.numpy) for form, tensor in zip(forms, results, strict=True))
             return list(map(self._folded_value, outputs, results, arrays))
         elif (folded := self._folded(name, dag)) is not None:
-            return list(map(self._folded_value, outputs, results, folded))
+            values = list(map(self._folded_value, outputs, results, folded))
+            self._note_recipe(values[0], dag)
+            return values
         if len(self.nodes) >= MAX_NODES:
             raise LimitExceeded(f"the model has more than {MAX_NODES:,} nodes, which is the limit; cut it into parts")
         dag = self._with_scalars_inlined(dag)
@@ -391,6 +397,18 @@ class GraphBuilder:
         if data is not value.data:
             self._unrounded[value] = data
         return value
+
+    def _note_recipe(self, value: Value, dag: Dag) -> None:
+        sources = [self._sources[tensor] for tensor in dag.inputs]
+        if (
+            len(dag.outputs) > 1
+            or not value.size
+            or not self._unrounded.keys().isdisjoint({*sources} - {*self._recipes})
+        ):
+            return
+        dtypes = [DType.of(self._unrounded[x]) if x in self._unrounded else x.dtype for x in sources]
+        if recipe := recipe_for(value, widened_dag(dag, dtypes), [self._recipes.get(x, x) for x in sources]):
+            self._recipes[value] = recipe
 
     def _folded(self, name: str, dag: Dag) -> list[Array] | None:
         if all(tensor.size == 0 and not tensor.varies for tensor in dag.outputs):

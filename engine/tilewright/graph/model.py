@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from math import prod
 from typing import Literal
 
-from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, bounds_of, room_for, size_at, symbols_in
+from tilewright.tensor import Array, Dag, DType, Shape, Size, Symbol, Workload, bounds_of, room_for, size_at, symbols_in
 from tilewright.tensor.conditions import Condition, nearest_sizes
 
 GIVEN_SIZES, FOUND_SIZES = "sizes:given", "sizes:found"
@@ -100,6 +100,15 @@ class Value:
 
 
 @dataclass(frozen=True, eq=False)
+class Recipe:
+    """How a folded constant follows from smaller ones. A half-width result is the workload's, rounded."""
+
+    result: Value
+    workload: Workload
+    sources: tuple[Value, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Node:
     """`inputs` and `outputs` name the values that stand for the DAG's, in order."""
 
@@ -182,6 +191,8 @@ class Graph:
     context: Context | None = None
     identity: str = ""
     """What the records know it by, if channels were removed: which are depends on weights, and the records do not."""
+    recipes: tuple[Recipe, ...] = ()
+    """Each holds for any constant with the bytes of its result, so no pass has to keep them up to date."""
 
     @property
     def arguments(self) -> tuple[str, ...]:

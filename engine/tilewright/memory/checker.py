@@ -26,6 +26,9 @@ def check_layout(layout: MemoryLayout) -> None:
     for datum, (pool, offset) in layout.places.items():
         if offset < 0 or offset + datum.bytes > sizes[pool] or offset % (pool.alignment or 1):
             raise UnsafePlan(f"'{datum.name}' at {offset} is misaligned or outside pool '{pool.name}'")
+    for each in layout.preparations:
+        if any(layout.places[source][0].kind != "constant" for source in each.sources):
+            raise UnsafePlan(f"'{each.result.name}' is made from a constant that is not stored")
     for program in layout.programs:
         _Replay(layout, program).run()
 
@@ -53,6 +56,7 @@ class _Replay:
     def run(self) -> None:
         program = self.program
         used = {program.views.root(datum) for step in (*program.steps, *program.reset) for datum in step.touched}
+        used.update(datum for each in self.layout.preparations for datum in (each.result, *each.sources))
         lasting = [datum for datum in used if datum.kind in ("constant", "state", "input")]
         for datum in (*lasting, *(datum for given, datum in program.pooled.items() if given.kind == "input")):
             self._write(datum)

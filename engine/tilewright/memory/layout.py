@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tilewright.graph import CONTEXT_LENGTH, RANDOM_STATE
 from tilewright.memory.plan import MemoryPlan, PoolUsage
+from tilewright.memory.preparation import Preparation
 from tilewright.memory.program import Datum, Nesting, Program, Step
 from tilewright.targets import Pool
 
@@ -18,6 +19,8 @@ class MemoryLayout:
     nesting: Nesting
     places: Mapping[Datum, tuple[Pool, int]]
     """For each outermost datum, but for empty ones and the caller's."""
+    preparations: Sequence[Preparation] = ()
+    """What fills the pool of kind "prepared", before any program runs."""
 
     @property
     def owned_pools(self) -> list[PoolUsage]:

@@ -14,8 +14,9 @@ from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.lifetimes import Lifetime, Timeline
 from tilewright.memory.placement import Budget, place
 from tilewright.memory.plan import Buffer, MemoryPlan, Moment, PoolUsage
+from tilewright.memory.preparation import may_prepare, preparations
 from tilewright.memory.program import Constants, Datum, LoweredModel, Program
-from tilewright.targets import Pool, Target
+from tilewright.targets import Pool, PoolKind, Target
 
 NO_PINS: Mapping[str, str] = MappingProxyType({})
 
@@ -78,6 +79,17 @@ class _Attempt:
             for lifetime in lifetimes
             if lifetime.root.bytes and lifetime.root.kind not in ("input", "output")
         }
+        is_prepared = may_prepare(target) and all(model.kernels for model in models)
+        free = [root for root, buffer in self.requests.items() if root.constant and not buffer.pinned]
+        graphs = [model.graph.graph for model in models]
+        self.preparations = preparations(self.constants, free, graphs, target, threads) if is_prepared else []
+        for each in self.preparations:
+            model = self.timeline.lifetimes[each.result].model
+            for source in (source for source in each.sources if source not in self.requests):
+                self.requests[source] = self._request(Lifetime(source, model, 0, 1, {source: None}))
+            request = self.requests[each.result]
+            reason = f"The first call makes it from {', '.join(repr(x.name) for x in each.sources) or 'nothing'}."
+            self.requests[each.result] = replace(request, reason=f"{reason} {request.reason}".strip())
 
     def layout(self, *, overlapping: bool, budget: Budget | None = None) -> MemoryLayout:
         leads = self.timeline.leads() if overlapping else {}
@@ -95,23 +107,27 @@ class _Attempt:
         steps = tuple(Moment(step.name, step.nodes) for step in self.timeline.steps)
         planner = "exact" if budget else "greedy"
         plan = MemoryPlan(planner, 0.0, steps, tuple(usages), tuple(buffers), self._unused_pins())
-        return MemoryLayout(plan, self.programs, self.threads, self.timeline.nesting, places)
+        return MemoryLayout(plan, self.programs, self.threads, self.timeline.nesting, places, self.preparations)
 
     def _groups(self) -> list[tuple[list[Datum], list[Pool]]]:
         """Each set of buffers that share pools, with those pools."""
-        pools = self.target.complete_pools
+        pools, made = self.target.complete_pools, dict.fromkeys(each.result for each in self.preparations)
+        roots = [root for root in self.requests if root not in made]
         groups = [
-            ([r for r in self.requests if r.kind in kinds], [pool for pool in pools if pool.kind == pool_kind])
+            ([r for r in roots if r.kind in kinds], [pool for pool in pools if pool.kind == pool_kind])
             for pool_kind, kinds in (("workspace", ("activation", "scratch")), ("constant", ("constant",)))
         ]
-        taken = {pool.name for pool in pools}
-        for program in self.programs:
-            if program.states:
-                stem = "state" if len(self.programs) == 1 else f"{program.model.name}_state"
-                name = next(name for n in itertools.count() if (name := stem + "_" * n) not in taken)
-                taken.add(name)
-                pool = Pool(name, "state", alignment=self.target.alignment)
-                groups.append(([state for state in program.states if state.bytes], [pool]))
+
+        def add(members: list[Datum], stem: str, kind: PoolKind) -> None:
+            taken = {pool.name for _, own in groups for pool in own}
+            name = next(name for n in itertools.count() if (name := stem + "_" * n) not in taken)
+            groups.append((members, [Pool(name, kind, internal=kind == "prepared", alignment=self.target.alignment)]))
+
+        for program in (program for program in self.programs if program.states):
+            stem = "state" if len(self.programs) == 1 else f"{program.model.name}_state"
+            add([state for state in program.states if state.bytes], stem, "state")
+        if made:
+            add(list(made), "prepared", "prepared")
         return groups
 
     def _request(self, lifetime: Lifetime) -> Buffer:

@@ -6,8 +6,10 @@ from tilewright.build.objects import compiled
 from tilewright.build.report import Finding, KernelCheck
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.errors import UserError
-from tilewright.measure.checking import checker_for
+from tilewright.measure.checking import Checker, checker_for
 from tilewright.measure.subjects import Subject, subjects
+from tilewright.memory.layout import MemoryLayout
+from tilewright.memory.preparation import Preparation
 from tilewright.planning.context import Context, Fault, answer
 from tilewright.planning.picks import give_up_compiling, rule_out
 from tilewright.planning.plan import ModelSchedule
@@ -29,11 +31,7 @@ def build_checked(
     checking: bool = True,
 ) -> list[tuple[BuiltKernel, KernelCheck]] | None:
     """None if some kernel does not compile or is wrong. Its schedule is then ruled out."""
-    checker, obstacle, kept = None, "", context.as_kept(schedule)
-    try:
-        checker = checker_for(context.target, context.threads) if checking else None
-    except UserError as error:
-        obstacle = str(error)
+    (checker, obstacle), kept = _checker(context) if checking else (None, ""), context.as_kept(schedule)
 
     def build(slot: Slot, subject: Subject) -> tuple[BuiltKernel, KernelCheck] | None:
         workload, pick = subject.workload, schedule.picks[subject.workload]
@@ -59,6 +57,32 @@ def build_checked(
     slots = (workers or context.workers).slots(checker.cores if checker else 1)
     sound = list(filter(None, spread(slots, build, jobs, progress)))
     return sound if len(sound) == len(jobs) else None
+
+
+def build_preparations(
+    context: Context, layout: MemoryLayout, *, workers: Workers | None = None, checking: bool = True
+) -> list[tuple[BuiltKernel, KernelCheck]]:
+    """The kernels that make constants at the first call. They have one schedule, so a fault is an internal error."""
+    checker, obstacle = _checker(context) if checking and layout.preparations else (None, "")
+
+    def build(slot: Slot, each: Preparation) -> tuple[BuiltKernel, KernelCheck]:
+        kernel, label = build_one(context, slot, each.workload, each.schedule), "weights, at the first call"
+        subject = Subject(each.workload, label, [None] * len(each.sources), 0)
+        found = checker.check(slot, subject, kernel) if checker else Finding(obstacle=obstacle)
+        if found.fault:
+            raise RuntimeError(f"the kernel that makes '{each.result.name}' is wrong: {found.fault}")
+        return kernel, KernelCheck(each.workload.hash[:8], label, found)
+
+    jobs = list({each.symbol: each for each in layout.preparations}.values())
+    return list(spread((workers or context.workers).slots(checker.cores if checker else 1), build, jobs, None))
+
+
+def _checker(context: Context) -> tuple[Checker | None, str]:
+    """Or why there is none."""
+    try:
+        return checker_for(context.target, context.threads), ""
+    except UserError as error:
+        return None, str(error)
 
 
 def build_one(context: Context, slot: Slot, workload: Workload, schedule: Schedule) -> BuiltKernel:

@@ -20,7 +20,7 @@ from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.planning import NO_PINS
 from tilewright.memory.program import LoweredModel
 from tilewright.planning.adapting import model_identity
-from tilewright.planning.building import build_checked
+from tilewright.planning.building import build_checked, build_preparations
 from tilewright.planning.context import Context
 from tilewright.planning.costs import latency_of
 from tilewright.planning.fitting import fitted
@@ -112,6 +112,7 @@ def checked_contents(members: Sequence[Member], report: Report = silent) -> tupl
         built = [build_checked(m.planner.context, plan, progress) for m, plan in zip(members, plans, strict=True)]
         if None not in built:
             break
+    built[0] = [*(built[0] or ()), *build_preparations(context, layout)]
     kernels = [kernel for own in built for kernel, _ in own or ()]
     remarks = [
         Remarks(latency_of(member.planner.context, plan), [check for _, check in own or ()])

@@ -4,7 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-PoolKind = Literal["workspace", "constant", "state"]
+PoolKind = Literal["workspace", "constant", "state", "prepared"]
+"""A profile has only the first two. The last holds the constants that a library makes at its first call."""
 
 
 def rounded_up(size: int, alignment: int) -> int:

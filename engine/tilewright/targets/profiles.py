@@ -148,7 +148,7 @@ def _check(target: Target) -> None:
     for number, pool in enumerate(target.pools):
         place = f"pools[{number}]"
         _require(names.count(pool.name) == 1, f"{place}.name", pool.name, "unlike the name of every other pool")
-        _require(pool.kind != "state", f"{place}.kind", pool.kind, "'workspace' or 'constant'")
+        _require(pool.kind in ("workspace", "constant"), f"{place}.kind", pool.kind, "'workspace' or 'constant'")
         _require((pool.alignment or 1).bit_count() == 1, f"{place}.alignment", pool.alignment, "a power of two")
         plain = pool.section is None or re.fullmatch(r"[\w.$,-]+", pool.section, re.ASCII) is not None
         _require(plain, f"{place}.section", pool.section, "made of letters, digits and . _ $ , -")

@@ -127,6 +127,22 @@ static void use_huge_pages(tw_host *host, const tw_call *call) {
     }
 }
 
+/* Other callers wait. A child that was forked meanwhile starts again, since nothing will finish its copy. */
+static void prepare(tw_host *host, tw_call call) {
+    uint64_t seen;
+    while ((seen = atomic_load_explicit(&host->preparer, memory_order_acquire)) != UINT64_MAX) {
+        uint64_t own = (uint64_t)(uint32_t)process_id() + 1;
+        if (seen == own || !atomic_compare_exchange_strong(&host->preparer, &seen, own)) {
+            thread_yield();
+            continue;
+        }
+        call.seconds = NULL;
+        use_huge_pages(host, &call);
+        tw_interpret(host->preparing, &call); /* Folding has checked every index, so it cannot fail. */
+        atomic_store_explicit(&host->preparer, UINT64_MAX, memory_order_release);
+    }
+}
+
 int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
     if (!cpu_suffices(host)) return TW_UNSUPPORTED_CPU;
     uint32_t process = this_process(host);
@@ -134,6 +150,7 @@ int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *cal
     if (program->step_count) use_huge_pages(host, call);
     call->threads = threads_of(host, process);
     call->clock = tw_seconds;
+    if (host->preparing && host->preparing->step_count) prepare(host, *call);
     return leave(host, tw_interpret(program, call));
 }
 

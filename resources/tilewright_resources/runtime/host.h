@@ -18,6 +18,8 @@ typedef struct {
     int32_t max_threads;
     int32_t owns_workspace;
     const tw_large_pool *large_pools;
+    const tw_program *preparing; /* makes the constants that the file does not hold */
+    _Atomic uint64_t preparer;   /* 0, or 1 more than the id of the process that is making them, or all ones after */
     _Atomic int32_t thread_count; /* 0 until the caller sets it */
     _Atomic int32_t cpu_checked;
     _Atomic uint64_t calls; /* a process's id << 32 | how many of its calls are running */
@@ -26,7 +28,7 @@ typedef struct {
     tw_threads *_Atomic threads;
 } tw_host;
 
-/* Checks the CPU, then runs the program on the library's threads. */
+/* Checks the CPU, makes the constants once, then runs the program on the library's threads. */
 int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call);
 
 int32_t tw_host_limit(tw_host *host, int32_t thread_count);

@@ -169,7 +169,7 @@ class MemoryPanel(Panel):
         menu, pools = QMenu(self), [usage.pool for usage in self.document.memory.pools]
         menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         kind = next(pool.kind for pool in pools if pool.name == buffer.pool)
-        for pool in (pool for pool in pools if pool.kind == kind):
+        for pool in (pool for pool in pools if pool.kind == ("constant" if kind == "prepared" else kind)):
             menu.addAction(action(menu, f"Pin to {pool.name}", partial(self.pin, buffer, pool.name)))
         if buffer.pinned:
             menu.addAction(action(menu, "Unpin", partial(self.pin, buffer, None)))

@@ -41,6 +41,7 @@ class BoardRunner:
 
     def __init__(self, bench: BoardBench, contents: Contents, tools: Toolset) -> None:
         self._bench, self._name, greeting = bench, contents.graphs[0].graph.name, bench.connection.greeting
+        contents = contents.all_stored()  # An image that changed itself would have to be sent again for each run.
         contents = replace(contents, layout=contents.layout.called("model"))
         manifest = describe(contents, _NAME, 0)
         (entry,), pools = manifest["models"], manifest["pools"]
