@@ -2,12 +2,13 @@
 
 import json
 import shlex
-import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
 from urllib.parse import urlparse
 from urllib.request import url2pathname
+
+from tilewright.programs import command_text
 
 
 def install_command(extra: str) -> str:
@@ -28,7 +29,7 @@ def install_command(extra: str) -> str:
         words = ["uv", "sync", "--project", str(project), "--inexact", "--extra", extra]
     else:
         words = [*pip, *["-e"] * bool(origin["dir_info"].get("editable")), f"{project}[{extra}]"]
-    return subprocess.list2cmdline(words) if sys.platform == "win32" else shlex.join(words)
+    return command_text(words)
 
 
 def how_to_install(extra: str) -> str:

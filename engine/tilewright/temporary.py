@@ -79,6 +79,8 @@ def keeping(folder: Path) -> list[int]:
 
 
 def _janitor(paths: tuple[Path, ...]) -> "subprocess.Popen[bytes] | None":
+    if os.name != "posix":  # Any user of Windows may make a C:\bin\sh.
+        return None
     command, nowhere = [*_JANITOR, *(str(path.absolute()) for path in paths)], subprocess.DEVNULL
     try:
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=nowhere, stderr=nowhere, start_new_session=True)

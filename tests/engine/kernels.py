@@ -33,7 +33,7 @@ def _pool():
     return ThreadPool(THREADS)
 
 
-_loaded = functools.lru_cache(maxsize=1)(Code)
+_loaded = functools.lru_cache(maxsize=1)(functools.partial(Code, target=host_target()))
 
 
 def status_of(kernel, parts):

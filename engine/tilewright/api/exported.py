@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tilewright.build.folder import MANIFEST
-from tilewright.build.manifest import FORMAT, Manifest, sizes_of
+from tilewright.build.manifest import FORMAT, Manifest, linked_file, sizes_of
 from tilewright.build.samples import call_source
 from tilewright.build.sizes import shape_words
 from tilewright.devices.self_test import SelfTest, run_self_test
@@ -93,7 +93,13 @@ def self_test(
     """
     package = read_package(Path(folder))
     manifest, stated = package.manifest, package.manifest["target"]
-    needed = (manifest["library"], manifest["static_library"], manifest.get("header"), "selftest.c")
+    needed = (
+        manifest["library"],
+        linked_file(manifest),
+        manifest["static_library"],
+        manifest.get("header"),
+        "selftest.c",
+    )
     if missing := [file.name for file in package.files if file.bytes is None and file.name in needed]:
         raise UserError(f"'{package.folder}' has lost {', '.join(missing)}; export the library again")
     known = target if isinstance(target, Target) else load_target(target) if target else _built_in(manifest)
@@ -118,6 +124,7 @@ def _purposes(manifest: Manifest, name: str) -> Mapping[str, str]:
     library, static = manifest["library"], manifest["static_library"]
     own = {library: "The library, as C" if library.endswith(".c") else "The library"}
     own.setdefault(static, "The same, static")
+    own.setdefault(linked_file(manifest), "Links the DLL")
     own |= {manifest.get("header", ""): "For C and C++", f"{name}_loader.py": "A Python loader"}
     return own | _PURPOSES | {f"{name}Config.cmake": "For find_package"}
 

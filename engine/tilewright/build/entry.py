@@ -30,7 +30,7 @@ def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
         "library.c",
         name=name,
         kernels="".join(f"HIDDEN extern tw_kernel {symbol};\n" for symbol in contents.objects),
-        pools="".join(pool_definition(usage, number, target, hollow) for number, usage in enumerate(owned)),
+        pools="".join(pool_definition(name, usage, number, target, hollow) for number, usage in enumerate(owned)),
         owned=", ".join(["NULL", *(f"pool{number}" for number in range(len(owned)))]),
         cpu_needs=", ".join(f"{word:#x}u" for word in needed_bits(target)),
         threads=layout.threads,
@@ -109,7 +109,7 @@ def _large_pools(layout: MemoryLayout) -> list[str]:
     return [f"{{{bases[usage.pool]}, {int(usage.pool.kind == 'constant')}, {usage.bytes}}}" for usage in large]
 
 
-def pool_definition(usage: PoolUsage, number: int, target: Target, hollow: int | None) -> str:
+def pool_definition(name: str, usage: PoolUsage, number: int, target: Target, hollow: int | None) -> str:
     """In assembly, which can include a file and can give a section of any name no bytes in flash."""
     pool, constant, label = usage.pool, usage.pool.kind == "constant", f"tw_pool{number}"
     leave = ".popsection"
@@ -118,6 +118,7 @@ def pool_definition(usage: PoolUsage, number: int, target: Target, hollow: int |
     elif target.system == "macos":
         enter = f".pushsection {pool.section or ('__TEXT,__const' if constant else '__DATA,__data')}"
     elif target.system == "windows":
+        label += f"_{name}"  # MinGW reaches it through a pointer that all of a program's objects share by its name.
         section, flags = (".rdata", "dr") if constant else (".bss", "bw")
         enter, leave = f'.section "{pool.section or section}","{flags}"', ".text"
     else:

@@ -34,7 +34,7 @@ def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
         "gpu_library.c",
         name=name,
         api=_api(target),
-        pools="".join(pool_definition(usage, number, target, hollow) for number, usage in constants.items()),
+        pools="".join(pool_definition(name, usage, number, target, hollow) for number, usage in constants.items()),
         programs=", ".join(row for program in programs for row in tables.programs(program)),
         sources=tables.array("char *const", [_c_string(source) for source in sources.values()]),
         module_count=len(sources),

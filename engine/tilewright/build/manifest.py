@@ -6,7 +6,7 @@ from typing import Any
 from tilewright.build.c_text import members
 from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_features
-from tilewright.codegen.link import Toolset
+from tilewright.codegen.link import Toolset, import_library_of
 from tilewright.graph import Context, Graph
 from tilewright.graph.caches import bytes_per_position
 from tilewright.graph.integers import float_causes, floats_text
@@ -30,11 +30,18 @@ _SYSTEM_HEADERS |= {"stdio", "stdlib", "string", "strings", "threads", "time", "
 
 
 def file_names(name: str, target: Target) -> dict[str, str]:
+    shared, is_windows = Toolset(target).shared_name(name), target.system == "windows"
     return {
-        "library": f"lib{name}.a" if target.system == "none" else Toolset(target).shared_name(name),
-        "static_library": f"lib{name}.a",
+        "library": f"lib{name}.a" if target.system == "none" else shared,
+        "static_library": f"{name}_static.lib" if is_windows else f"lib{name}.a",
+        **({"import_library": import_library_of(shared)} if is_windows else {}),
         "header": f"{name}_model.h" if name.lower() in _SYSTEM_HEADERS else f"{name}.h",
     }
+
+
+def linked_file(manifest: Manifest) -> str:
+    """What a program names to its linker."""
+    return str(manifest.get("import_library", manifest["library"]))
 
 
 def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:

@@ -13,7 +13,7 @@ from tilewright.build.generating import generating_sources
 from tilewright.build.header import header_source
 from tilewright.build.known_outputs import Expectation, expectation
 from tilewright.build.library import build_library, packaging_of
-from tilewright.build.manifest import Manifest, file_names
+from tilewright.build.manifest import Manifest, file_names, linked_file
 from tilewright.build.report import Remarks, report_text
 from tilewright.build.samples import example_source, self_test_source
 from tilewright.build.source import write_source
@@ -63,7 +63,7 @@ def export_package(
             texts |= kernel_sources(contents)
         for file, text in texts.items():
             (staging / file).write_text(text, "utf-8", errors="replace", newline="\n")
-        files = dict.fromkeys([manifest["library"], manifest["static_library"], *texts])
+        files = dict.fromkeys([manifest["library"], linked_file(manifest), manifest["static_library"], *texts])
         return publish([staging / file for file in files], manifest, folder)
 
 
@@ -104,7 +104,8 @@ def _cmake_targets(manifest: Manifest, target: Target) -> str:
     name, hosted = manifest["name"], target.system != "none"
     properties = {
         "linux": f' IMPORTED_SONAME "{manifest["library"]}"',
-        "windows": f' IMPORTED_IMPLIB "${{CMAKE_CURRENT_LIST_DIR}}/{manifest["library"]}"',
+        "macos": f' IMPORTED_SONAME "@rpath/{manifest["library"]}"',
+        "windows": f' IMPORTED_IMPLIB "${{CMAKE_CURRENT_LIST_DIR}}/{linked_file(manifest)}"',
     }
     return rendered(
         "source_config.cmake" if target.source else "config.cmake",

@@ -57,6 +57,8 @@ def pool_pointers(manifest: Manifest) -> str:
 
 
 def link_words(manifest: Manifest) -> str:
+    if "import_library" in manifest:
+        return str(manifest["import_library"])
     return str(manifest["library"]) + (" -lm" if manifest["library"] == manifest["static_library"] else " -Wl,-rpath,.")
 
 

@@ -7,9 +7,7 @@ import hashlib
 import json
 import os
 import re
-import shlex
 import shutil
-import signal
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,9 +17,11 @@ from typing import TYPE_CHECKING
 
 import ziglang
 
+from tilewright.codegen import windows
 from tilewright.codegen.tool_cache import cached_file, zig_libraries
 from tilewright.errors import UserError
 from tilewright.limits import limit_met
+from tilewright.programs import NO_WINDOW, ending, words_of
 from tilewright.targets import Target, host_target
 from tilewright.temporary import keeping, temporary_folder
 from tilewright.tensor import Workload
@@ -54,9 +54,9 @@ def object_files(objects: Mapping[str, bytes], folder: Path) -> list[Path]:
     return [folder / f"{symbol}.o" for symbol in objects]
 
 
-def words_of(command: str) -> list[str]:
-    """A file's name is one word, whatever it holds."""
-    return [command] if os.path.isfile(command) else shlex.split(command, posix=os.name != "nt")  # noqa: PTH113
+def import_library_of(shared: str) -> str:
+    """The file that a Windows program links in place of this DLL."""
+    return f"{shared.removesuffix('.dll')}.lib"
 
 
 @dataclass(frozen=True)
@@ -71,10 +71,9 @@ class Toolset:
 
     def compile(self, source: Path, output: Path, flags: Sequence[str] = ()) -> None:
         """C for the architecture's oldest CPU, or for the exact core of a microcontroller."""
-        common = ["-std=gnu11", "-O2", "-g0", "-fvisibility=hidden", "-fno-stack-protector"]
-        common += ["-ffunction-sections", "-fdata-sections"]
+        common = ["-std=gnu11", "-O2", "-g0", "-fno-stack-protector"]
         paths = ["-I", str(RUNTIME), "-c", _relative(source, output.parent), "-o", output.name]
-        _run([*self.compiler, *common, *self._placement, *flags, *paths], output.parent)
+        _run([*self._c_compiler, *common, *self._placement, *flags, *paths], output.parent)
 
     def cached_object(self, source: Path, flags: Sequence[str] = ()) -> Path:
         """The object of a C file that includes only system and runtime headers, compiled once for each user."""
@@ -87,19 +86,30 @@ class Toolset:
 
         return cached_file(f"{source.stem}-{self._digest(source, flags)}.o", build)
 
+    def stack_probe(self) -> Path:
+        """The one object beyond the C library that a kernel for x86-64 Windows may need."""
+        return self.cached_object(RUNTIME / "windows" / "probe.c")
+
     def shared_library(self, objects: Sequence[Path], output: Path) -> None:
+        """A DLL gets its import library beside it."""
+        if self._is_windows_by_zig:
+            self._link_for_windows(objects, output, "-dll", "-noentry", f"-implib:{import_library_of(output.name)}")
+            return
         system_flags = {
             "linux": [f"-Wl,-soname,{output.name}", "-Wl,-z,defs", "-Wl,-z,noexecstack", "-Wl,--gc-sections", "-s"],
-            "macos": [f"-Wl,-install_name,@rpath/{output.name}"],
+            # The padding is room for an app's own install name and signature.
+            "macos": [f"-Wl,-install_name,@rpath/{output.name}", "-Wl,-headerpad_max_install_names", "-Wl,-dead_strip"],
+            "windows": [f"-Wl,--out-implib,{import_library_of(output.name)}", "-Wl,--no-insert-timestamp", "-s"],
         }.get(self.target.system, [])
         libraries = ["-Wl,--as-needed", "-lm", "-pthread"] if self.cc and self.target.system == "linux" else []
         command = [*self.compiler, "-shared", "-O2", *system_flags, "-o", output.name]
-        if self.cc or self.target.system != "linux":
+        if self.cc:
             self._link([*command, _response_file(objects, output), *libraries], output.parent)
             return
-        # Zig would hold every object open at once. The last, which may have weights, is not copied.
-        command.append(_relative(objects[-1], output.parent))
-        if objects[:-1]:
+        if self.target.system != "linux" or len(objects) == 1:
+            command.append(_response_file(objects, output))
+        else:  # Zig would hold every object open at once. The last, which may have weights, is not copied.
+            command.append(_relative(objects[-1], output.parent))
             self.static_library(objects[:-1], archive := output.with_name(f"{output.name}.rest.a"))
             command += ["-Wl,--whole-archive", archive.name, "-Wl,--no-whole-archive"]
         try:
@@ -118,6 +128,8 @@ class Toolset:
 
     def program(self, objects: Sequence[Path], output: Path) -> None:
         """One that uses the system's C library, and finds a shared library among `objects` beside itself."""
+        if self._is_windows_by_zig:
+            return self._link_for_windows(objects, output, "-subsystem:console", "-entry:mainCRTStartup")
         beside = {"linux": ["-Wl,-rpath,$ORIGIN", "-lm", "-s"], "macos": ["-Wl,-rpath,@loader_path"]}
         command = [*self.compiler, "-O2", "-o", output.name, _response_file(objects, output)]
         command += beside.get(self.target.system, [])
@@ -127,7 +139,9 @@ class Toolset:
         return self._link(command, output.parent)
 
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
-        kind = "darwin" if self.target.system == "macos" else "gnu"
+        kind = {"macos": "darwin", "windows": "coff"}.get(self.target.system, "gnu")
+        if (self.target.architecture, self.target.system) == ("x86_64", "windows"):
+            objects = [self.stack_probe(), *objects]
         if self.target.system == "none":
             objects = [_without_stack_note(path, output.parent) for path in objects]
         output.unlink(missing_ok=True)
@@ -139,9 +153,26 @@ class Toolset:
         with zig_libraries(name, folder / "zig-libraries") as libraries:
             _run(command, folder, libraries)
 
+    def _link_for_windows(self, objects: Sequence[Path], output: Path, *flags: str) -> None:
+        support = [str(self.cached_object(RUNTIME / "windows" / name)) for name in windows.SUPPORT]
+        inputs = [_response_file(objects, output), "-start-lib", *support, "-end-lib"]
+        inputs += [str(_system_import_library(dll)) for dll in windows.DLLS]
+        _run([_ZIG, *windows.LINKER, *flags, f"-out:{output.name}", *inputs], output.parent)
+
+    @property
+    def _is_windows_by_zig(self) -> bool:
+        return not self.cc and self.target.toolchain.zig_target == "x86_64-windows-gnu"
+
+    @property
+    def _c_compiler(self) -> list[str]:
+        return [_ZIG, *windows.COMPILER, *self.target.toolchain.zig_flags] if self._is_windows_by_zig else self.compiler
+
     @property
     def _placement(self) -> list[str]:
-        return _BARE_METAL if self.target.system == "none" else ["-fPIC"]
+        if self.target.system == "windows":  # MinGW's form of these flags' work is foreign to Microsoft's linker.
+            return []
+        apart = ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
+        return [*apart, *(_BARE_METAL if self.target.system == "none" else ["-fPIC"])]
 
     @property
     def compiler(self) -> list[str]:
@@ -155,8 +186,8 @@ class Toolset:
         return [_ZIG, "cc", "-target", toolchain.zig_target, *toolchain.zig_flags, "-fno-sanitize=all"]
 
     def _digest(self, source: Path, flags: Sequence[str]) -> str:
-        identity = json.dumps([self.compiler, flags, self._placement, self.target.triple, Path(_ZIG).stat().st_size])
-        parts = [identity.encode(), *(path.read_bytes() for path in (source, *sorted(RUNTIME.glob("*.h"))))]
+        identity = [self._c_compiler, flags, self._placement, self.target.triple, Path(_ZIG).stat().st_size]
+        parts = [json.dumps(identity).encode(), *(path.read_bytes() for path in (source, *sorted(RUNTIME.glob("*.h"))))]
         return hashlib.sha256(b"\0".join(parts)).hexdigest()[:20]
 
 
@@ -176,6 +207,16 @@ def native_library(source: Path) -> ctypes.CDLL:
         return ctypes.CDLL(str(shutil.copyfile(cached_file(name, build), folder / name)))
 
 
+def _system_import_library(dll: str) -> Path:
+    def build() -> bytes:
+        with temporary_folder() as folder:
+            for step in windows.import_library_steps(dll):
+                _run([_ZIG, *step], folder)
+            return (folder / f"{dll}.lib").read_bytes()
+
+    return cached_file(f"{dll}-{Path(_ZIG).stat().st_size}.lib", build)
+
+
 def _without_stack_note(path: Path, folder: Path) -> Path:
     """GNU ld warns when an object with this empty section meets newlib's, which have none. Names end the file."""
     head, note, tail = path.read_bytes().rpartition(b".note.GNU-stack\0")
@@ -185,7 +226,7 @@ def _without_stack_note(path: Path, folder: Path) -> Path:
 
 def _relative(path: Path, folder: Path) -> str:
     """Tools record the paths that they are given, and the bytes of a library must not depend on where it was built."""
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
 def _response_file(objects: Sequence[Path], output: Path) -> str:
@@ -216,14 +257,20 @@ def _failure(command: Sequence[str], folder: Path, libraries: Path | None) -> st
     caches = {"ZIG_GLOBAL_CACHE_DIR": str((libraries or local).absolute()), "ZIG_LOCAL_CACHE_DIR": str(local)}
     try:
         result = subprocess.run(
-            command, cwd=folder, env=os.environ | caches, pass_fds=keeping(folder), capture_output=True, check=False
+            command,
+            cwd=folder,
+            env=os.environ | caches,
+            pass_fds=keeping(folder),
+            capture_output=True,
+            check=False,
+            creationflags=NO_WINDOW,
         )
     except OSError as error:
         if limit_met(str(error)):
             return str(error)
         raise ToolFailed(f"cannot run the compiler '{command[0]}': {error.strerror}; check --cc") from error
     code, said = result.returncode, (result.stderr or result.stdout).decode(errors="replace").strip()
-    return f"{said} ({signal.strsignal(-code) if code < 0 else f'exit status {code}'})".strip() if code else ""
+    return f"{said} ({ending(code)})".strip() if code else ""
 
 
 @contextlib.contextmanager

@@ -35,17 +35,19 @@ class LocalCpu(Device):
         return CpuBench(target, min(threads, self.processors))
 
 
-def obstacle(target: Target) -> str | None:
-    """Why this CPU cannot run the target's code, if it cannot."""
+def obstacle(target: Target, *, kernels_only: bool = False) -> str | None:
+    """Why this computer cannot run the target's library, if it cannot. Kernels for x86-64 run on any system."""
     host = host_target()
-    if not target.backend.in_process or (target.architecture, target.system) != (host.architecture, host.system):
+    is_guest = kernels_only and host.architecture == "x86_64" and target.system != "none"
+    is_at_home = target.architecture == host.architecture and (target.system == host.system or is_guest)
+    if not (target.backend.in_process and is_at_home):
         return f"its code is for {target.triple}, and this computer is {host.triple}"
     lacking = [f[1:] for f in target.features if f.startswith("+") and f"-{f[1:]}" in host.features]
     return f"this CPU lacks {', '.join(lacking)}" if lacking else None
 
 
 def require_runnable(target: Target) -> None:
-    if reason := obstacle(target):
+    if reason := obstacle(target, kernels_only=True):
         raise UserError(f"target '{target.name}' cannot run here: {reason}; give a --device that runs it")
 
 

@@ -7,6 +7,8 @@ rest of the model has passed through the nearer caches, and its inputs have just
 import ctypes
 import functools
 import itertools
+import os
+import sys
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -30,7 +32,7 @@ _code_of = functools.lru_cache(maxsize=2)(Code)  # A kernel is loaded once for a
 
 class CpuBench(device.Bench):
     def __init__(self, target: Target, threads: int) -> None:
-        self.threads = threads
+        self.target, self.threads = target, threads
         self._pool = ThreadPool(threads)
         self._stopwatch = stopwatch()
         self._caches = [cache.bytes for cache in host_target().caches]
@@ -66,9 +68,13 @@ class CpuBench(device.Bench):
     def run(self, calls: Sequence[NativeCall], scene: NativeScene | None = None) -> tuple[int, list[float]]:
         """The calls' status, and the seconds that each took."""
         table, seconds = (NativeCall * len(calls))(*calls), (ctypes.c_double * len(calls))()
-        status = self._stopwatch.tw_time_calls(
-            table, len(calls), scene and ctypes.byref(scene), self._pool.address, self.threads, seconds
-        )
+        try:
+            status = self._stopwatch.tw_time_calls(
+                table, len(calls), scene and ctypes.byref(scene), self._pool.address, self.threads, seconds
+            )
+        except OSError as fault:  # On Windows ctypes catches a crash, which must count as one: the pool is left busy.
+            print(fault, file=sys.stderr, flush=True)
+            os.abort()
         return status, [max(value, _SHORTEST) for value in seconds]
 
     def scene(self, weights: Array, rig: "Rig", footprint: int) -> NativeScene:
@@ -150,7 +156,7 @@ class Rig:
 class _LoadedKernel:
     def __init__(self, bench: CpuBench, kernel: BuiltKernel, weights: Placed, tensors: device.Tensors) -> None:
         self._bench, self._kernel, self._weights, self._tensors = bench, kernel, weights, tensors
-        self._code, self._blobs = _code_of(kernel), [blob.ctypes.data for blob in weights.blobs]
+        self._code, self._blobs = _code_of(kernel, bench.target), [blob.ctypes.data for blob in weights.blobs]
 
     def run(self) -> device.Ran:
         rig = self._bench.rig(self._tensors, self._kernel, fresh=True)
@@ -176,7 +182,7 @@ class _LoadedProgram:
         self._bench, self._contents = bench, program.contents
         self._memory = _touched(program.bytes)
         kernels = {kernel.symbol: kernel for call in program.calls for kernel in call.options}
-        self._code = {symbol: Code(kernel) for symbol, kernel in kernels.items()}
+        self._code = {symbol: Code(kernel, bench.target) for symbol, kernel in kernels.items()}
         sizes = (k.function.scratch_for(bench.threads) for k in kernels.values())
         self._scratch = _touched(max(sizes, default=0))
         self._weights = list(map(_weights_of, program.calls))

@@ -6,17 +6,20 @@ import functools
 import itertools
 import mmap
 from collections.abc import Sequence
-from importlib import resources
 
 import llvmlite.binding as llvm
 import numpy as np
 
 from tilewright.build.pages import HUGE_PAGE, files_get_huge_pages
 from tilewright.codegen.kernel import BuiltKernel
-from tilewright.codegen.link import native_library
+from tilewright.codegen.link import RUNTIME, Toolset, native_library
+from tilewright.codegen.llvm.machine import new_machine, triple_of
+from tilewright.targets import Target, host_target, load_target
 from tilewright.tensor import Array, bytes_of
 
 ALIGNMENT = 64
+
+_DEVICES = RUNTIME.with_name("devices")
 
 
 class NativeSpan(ctypes.Structure):
@@ -44,8 +47,7 @@ class NativeCall(ctypes.Structure):
 
 @functools.cache
 def stopwatch() -> ctypes.CDLL:
-    with resources.as_file(resources.files("tilewright_resources") / "devices" / "stopwatch.c") as source:
-        library = native_library(source)
+    library = native_library(_DEVICES / "stopwatch.c")
     pointer, count = ctypes.c_void_p, ctypes.c_int32
     library.tw_time_calls.argtypes = (pointer, count, pointer, pointer, count, pointer)
     library.tw_peak_flops.argtypes = (count, count, pointer, count)
@@ -55,20 +57,36 @@ def stopwatch() -> ctypes.CDLL:
 
 
 class Code:
-    """A kernel's object files, loaded with no link step. Its address is valid for as long as this object lives."""
+    """A kernel's object files, loaded with no link step. Its address is valid for as long as this object lives.
 
-    def __init__(self, kernel: BuiltKernel) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine()
-        self._engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        for code in kernel.objects.values():
+    An x86-64 kernel may be for any system.
+    """
+
+    def __init__(self, kernel: BuiltKernel, target: Target) -> None:
+        is_windows = target.system == "windows"
+        self._adapter = [_adapter()] if is_windows != (host_target().system == "windows") else []
+        module = llvm.parse_assembly("")
+        module.triple = triple_of(target)
+        # Code reaches its constants by short offsets, and only llvmlite's memory manager promises to keep them near.
+        self._engine = llvm.create_mcjit_compiler(module, new_machine(target), use_lmm=True)
+        for code in [*kernel.objects.values(), *([_probe()] if is_windows else [])]:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
         self.address: int = self._engine.get_function_address(kernel.symbol)
 
     def call(self, arguments: Sequence[int], guard: int | None = None) -> NativeCall:
-        return NativeCall(self.address, (ctypes.c_void_p * len(arguments))(*arguments), guard)
+        function, *words = *self._adapter, self.address, *arguments
+        return NativeCall(function, (ctypes.c_void_p * len(words))(*words), guard)
+
+
+@functools.cache
+def _adapter() -> int | None:
+    return ctypes.cast(native_library(_DEVICES / "guest.c").tw_call_other, ctypes.c_void_p).value
+
+
+@functools.cache
+def _probe() -> bytes:
+    return Toolset(load_target("windows-x86-64")).stack_probe().read_bytes()
 
 
 class Placed:

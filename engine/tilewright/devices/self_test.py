@@ -1,8 +1,8 @@
 """Runs the self-test of an exported package where its code can run: here, on a board, or under an emulator."""
 
+import os
 import re
 import shutil
-import signal
 import struct
 import subprocess
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from tilewright.build.manifest import Manifest
+from tilewright.build.manifest import Manifest, linked_file
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench
 from tilewright.devices.boards.board import BOARDS
@@ -21,6 +21,7 @@ from tilewright.devices.catalogue import find_device, kind_of
 from tilewright.devices.cpu import obstacle
 from tilewright.devices.stand_ins import emulator_for
 from tilewright.errors import UserError
+from tilewright.programs import NO_WINDOW, crash
 from tilewright.targets import Target, host_target, rounded_up
 from tilewright.temporary import temporary_folder
 from tilewright.workers.worker import WorkerLost
@@ -49,13 +50,17 @@ def run_self_test(folder: Path, manifest: Manifest, target: Target, device: str 
         if device and kind_of(device).monitored:
             return _on_a_board(folder, manifest, target, device, scratch)
         if target.source:
-            program = _program(folder, manifest["library"], Toolset(host_target()), scratch)
+            program = _program(folder, manifest, Toolset(host_target()), scratch)
             return _outcome([str(program)], "as C, compiled for this computer")
         if target.system == "none":
             return _on_a_board(folder, manifest, target, "qemu", scratch)
         if target.gpu or not obstacle(target):
             where = f"on {find_device(None, target).identity}" if target.gpu else "on this computer"
-            return _outcome([str(_program(folder, manifest["library"], Toolset(target, cc), scratch))], where)
+            return _outcome([str(_program(folder, manifest, Toolset(target, cc), scratch))], where)
+        if target.system == "windows":
+            return _outcome(
+                [_wine(target), str(_program(folder, manifest, Toolset(target, cc), scratch))], "under Wine"
+            )
         emulator, tools = emulator_for(target), Toolset(statically_linked(target))
         tools.executable(_objects(folder, manifest["static_library"], tools, scratch), scratch / "selftest", ["-s"])
         return _outcome([emulator, "-cpu", "max", str(scratch / "selftest")], f"under {emulator}")
@@ -70,19 +75,39 @@ def _objects(folder: Path, library: str, tools: Toolset, scratch: Path, flags: S
     return [scratch / "selftest.o", scratch / "library.o"]
 
 
-def _program(folder: Path, library: str, tools: Toolset, scratch: Path) -> Path:
+def _program(folder: Path, manifest: Manifest, tools: Toolset, scratch: Path) -> Path:
     program = scratch / ("selftest.exe" if tools.target.system == "windows" else "selftest")
-    tools.program(_objects(folder, library, tools, scratch), program)
+    if "import_library" in manifest:
+        shutil.copy(folder / manifest["library"], scratch)
+    tools.program(_objects(folder, linked_file(manifest), tools, scratch), program)
     return program
+
+
+def _wine(target: Target) -> str:
+    if reason := obstacle(target, kernels_only=True):
+        raise UserError(reason)
+    if not shutil.which("wine"):
+        raise UserError("wine is not on the PATH; install it, or run this command on Windows")
+    return "wine"
 
 
 def _outcome(command: Sequence[str], where: str) -> SelfTest:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, timeout=SECONDS, check=False)
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=SECONDS,
+            check=False,
+            env={"WINEDEBUG": "-all", **os.environ},
+            creationflags=NO_WINDOW,
+            encoding="utf-8",
+            errors="replace",
+        )
     except subprocess.TimeoutExpired:
         return SelfTest(False, where, f"It had not ended after {SECONDS} s.")
-    ending = f"It crashed: {signal.strsignal(-done.returncode)}" if done.returncode < 0 else ""
-    return SelfTest(not done.returncode, where, ((done.stdout + done.stderr).decode(errors="replace") + ending).strip())
+    ending = f"It crashed: {cause}" if (cause := crash(done.returncode)) else ""
+    return SelfTest(not done.returncode, where, (done.stdout + done.stderr + ending).strip())
 
 
 def _on_a_board(folder: Path, manifest: Manifest, target: Target, name: str, scratch: Path) -> SelfTest:

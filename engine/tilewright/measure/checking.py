@@ -78,7 +78,7 @@ def checker_for(target: Target, threads: int) -> Checker:
     if target.gpu:
         device = find_device(None, target)
         return Checker(Setup(device, target, threads), f"on {device.identity}")
-    if not obstacle(target):
+    if not obstacle(target, kernels_only=True):
         return Checker(Setup(find_device(None, target), target, threads), "on this computer", threads)
     if target.system == "none":
         return Checker(Setup(find_device("qemu", target), target, 1), "under QEMU")

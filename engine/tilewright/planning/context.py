@@ -52,7 +52,7 @@ def home_device(target: Target) -> Device | None:
     """What runs the target's code on this computer."""
     if target.gpu:
         return local_gpu(target)
-    return None if obstacle(target) else find_device(None, target)
+    return None if obstacle(target, kernels_only=True) else find_device(None, target)
 
 
 def home_identity(target: Target) -> str:

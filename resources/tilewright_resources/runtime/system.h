@@ -3,9 +3,10 @@
 #define TW_SYSTEM_H
 
 #ifdef _WIN32
+#define WIN32_LEAN_AND_MEAN
 #include <windows.h>
 
-typedef HANDLE system_thread;
+typedef struct { HANDLE handle; HMODULE module; } system_thread;
 typedef struct { SRWLOCK lock; CONDITION_VARIABLE condition; } system_monitor;
 #define SYSTEM_THREAD_RESULT DWORD WINAPI
 
@@ -14,12 +15,20 @@ static inline void monitor_enter(system_monitor *m) { AcquireSRWLockExclusive(&m
 static inline void monitor_leave(system_monitor *m) { ReleaseSRWLockExclusive(&m->lock); }
 static inline void monitor_wait(system_monitor *m) { SleepConditionVariableSRW(&m->condition, &m->lock, INFINITE, 0); }
 static inline void monitor_wake(system_monitor *m) { WakeAllConditionVariable(&m->condition); }
-static inline void thread_join(system_thread thread) { WaitForSingleObject(thread, INFINITE); CloseHandle(thread); }
 static inline void thread_yield(void) { SwitchToThread(); }
 static inline long process_id(void) { return (long)GetCurrentProcessId(); }
 
+/* No thread can end while Windows unloads a DLL, so each keeps its own code loaded. */
 static inline int thread_start(system_thread *thread, LPTHREAD_START_ROUTINE body, void *argument) {
-    return (*thread = CreateThread(NULL, 0, body, argument, 0, NULL)) != NULL;
+    if (!GetModuleHandleExW(GET_MODULE_HANDLE_EX_FLAG_FROM_ADDRESS, (LPCWSTR)(void *)body, &thread->module)) return 0;
+    if (!(thread->handle = CreateThread(NULL, 0, body, argument, 0, NULL))) FreeLibrary(thread->module);
+    return thread->handle != NULL;
+}
+
+static inline void thread_join(system_thread thread) {
+    WaitForSingleObject(thread.handle, INFINITE);
+    CloseHandle(thread.handle);
+    FreeLibrary(thread.module);
 }
 
 static inline double monotonic_seconds(void) {

@@ -6,8 +6,8 @@ from typing import Any
 
 from tilewright.api.flags import SEARCH_ONLY, arguments
 from tilewright.api.projects.file import Setup
-from tilewright.api.projects.keys import joined
 from tilewright.api.settings import settings_of
+from tilewright.programs import command_text
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target
 from tilewright.targets.profiles import profile_text, save_profile
@@ -21,14 +21,14 @@ def model_command(setup: Setup, db: Path | None, budget: int | None = None) -> s
     else:
         settings |= {"name": setup.name, "folder": setup.folder, "pins": function.held.pins}
         words = ["export", str(function.source.path), *arguments(settings, SEARCH_ONLY)]
-    return joined(["tilewright", *words])
+    return command_text(["tilewright", *words])
 
 
 def quantize_command(setup: Setup, db: Path | None, output: Path) -> str:
     (function,) = setup.functions
     settings = _settings(setup, db) | settings_of(function.recipe.in_effect)
     flags = arguments(settings, (*SEARCH_ONLY, "cc", "precision"))
-    return joined(["tilewright", "quantize", str(function.source.path), "--output", str(output), *flags])
+    return command_text(["tilewright", "quantize", str(function.source.path), "--output", str(output), *flags])
 
 
 def _settings(setup: Setup, db: Path | None) -> dict[str, Any]:
@@ -44,4 +44,4 @@ def _settings(setup: Setup, db: Path | None) -> dict[str, Any]:
 
 def project_command(path: Path, db: Path | None, budget: int | None = None) -> str:
     searching = arguments({"budget": budget, "db": db and db.absolute()}) if budget else []
-    return joined(["tilewright", "build", str(path), *searching])
+    return command_text(["tilewright", "build", str(path), *searching])

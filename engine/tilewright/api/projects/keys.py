@@ -5,7 +5,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
 import tomllib
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
@@ -18,9 +17,9 @@ from tilewright.api.examples import EXAMPLES, model_path
 from tilewright.api.flags import FLAGS, Flag, Settings, block_size, count, seconds, share, weight_bits
 from tilewright.api.options import Machine
 from tilewright.api.session import target_of
-from tilewright.codegen.link import words_of
 from tilewright.devices.catalogue import kind_of
 from tilewright.errors import UserError
+from tilewright.programs import words_of
 from tilewright.quantizing.images import parse_numbers
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target, load_target, target_names
@@ -132,11 +131,6 @@ def profile_table(target: Target) -> Table:
     return {key: value for key, value in tomllib.loads(profile_text(target)).items() if key != "format"}
 
 
-def joined(words: list[str]) -> str:
-    """As this system's shell reads them."""
-    return subprocess.list2cmdline(words) if os.name == "nt" else shlex.join(words)
-
-
 def _value(flag: Flag, value: Any) -> Any:
     """From what would follow each use of the flag, or from a table of its pairs."""
     if flag.form == "pairs" and isinstance(value, dict):
@@ -221,7 +215,7 @@ def _moved(flag: Flag, value: Any, move: Callable[[Any], Any]) -> Any:
         words = words_of(value)
         if not words:
             raise ValueError("the command is empty")
-        return value if (changed := list(map(move, words))) == words else joined(changed)
+        return value if (changed := list(map(move, words))) == words else shlex.join(changed)
     return value
 
 

@@ -9,11 +9,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tilewright.api.options import Machine
-from tilewright.api.projects.keys import joined
 from tilewright.api.session import target_of
-from tilewright.codegen.link import words_of
 from tilewright.devices.boards.board import board_names, load_board
 from tilewright.errors import UserError
+from tilewright.programs import command_text, words_of
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target, Toolchain, load_target
 
@@ -72,7 +71,7 @@ def _programs(machine: Machine) -> Iterator[Program]:
         target = machine.target if isinstance(machine.target, Target) else load_target(machine.target)
         if (tools := target.toolchain) != _harmless(tools):
             words = [tools.zig_target, *tools.zig_flags, *tools.cc_flags]
-            yield _program("target", f"the C compiler, with the target's own flags {joined(words)}", words)
+            yield _program("target", f"the C compiler, with the target's own flags {command_text(words)}", words)
 
 
 def _device(name: str) -> Program:
@@ -80,7 +79,7 @@ def _device(name: str) -> Program:
     with contextlib.suppress(UserError):
         for board in map(load_board, list(files)):
             files += [board.target, *board.sources]
-            text += f", which is the command {joined(list(board.qemu.command))}" if board.qemu else ""
+            text += f", which is the command {command_text(list(board.qemu.command))}" if board.qemu else ""
     return _program("device", text, files)
 
 

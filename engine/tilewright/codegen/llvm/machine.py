@@ -37,7 +37,7 @@ def _options_for(target: Target, rarely_run: bool = False) -> Iterator[None]:
 def optimised(text: str, target: Target) -> llvm.ModuleRef:
     """The IR is already vectorized and unrolled, so it needs little more than its accumulators put in registers."""
     machine = _machine(target)
-    heading = f'target datalayout = "{machine.target_data}"\ntarget triple = "{target.triple}"\n'
+    heading = f'target datalayout = "{machine.target_data}"\ntarget triple = "{machine.triple}"\n'
     module = llvm.parse_assembly(heading + text)
     module.verify()
     passes = llvm.create_new_module_pass_manager()
@@ -48,12 +48,16 @@ def optimised(text: str, target: Target) -> llvm.ModuleRef:
     return module
 
 
-@functools.cache
-def _machine(target: Target) -> llvm.TargetMachine:
+def triple_of(target: Target) -> str:
+    """Objects in MinGW's manner need nothing of Microsoft's static libraries, and its linker takes them too."""
+    return f"{target.architecture}-w64-windows-gnu" if target.system == "windows" else target.triple
+
+
+def new_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()  # for assembly in an intrinsic's spelling; llvmlite offers no other
-    machine = llvm.Target.from_triple(target.triple).create_target_machine(
+    machine = llvm.Target.from_triple(triple_of(target)).create_target_machine(
         cpu=target.cpu,
         features=",".join(target.features),
         opt=2,
@@ -63,3 +67,6 @@ def _machine(target: Target) -> llvm.TargetMachine:
     )
     machine.set_asm_verbosity(True)
     return machine
+
+
+_machine = functools.cache(new_machine)

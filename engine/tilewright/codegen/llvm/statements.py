@@ -29,6 +29,8 @@ from tilewright.schedule import Annotation, parameters_in
 from tilewright.targets import Target
 
 _ATTRIBUTES = 'nounwind "min-legal-vector-width"="512" "prefer-vector-width"="512"'
+_UNEXPORTED = {"macos": "hidden", "windows": "dso_local"}
+"""Only on ELF does a caller's declaration hide a function. Microsoft's linker objects to what hides one on Windows."""
 
 
 def module_text(function: Function, target: Target, symbol: str, visibility: str = "default") -> str:
@@ -45,7 +47,7 @@ def module_text(function: Function, target: Target, symbol: str, visibility: str
         body.writer.branch(uneven, lambda: body.expressions.report(body.called(detour.direct, pointers)), ordinary)
     else:
         body.write(function.body)
-    body.finish(f"define {visibility} i32 @{symbol}(ptr %args, ptr %threads)")
+    body.finish(f"define {_UNEXPORTED.get(target.system, visibility)} i32 @{symbol}(ptr %args, ptr %threads)")
     return "\n\n".join([*module.functions[::-1], "\n".join(module.declarations.values())]) + "\n"
 
 

@@ -1,0 +1,55 @@
+"""Other programs on any system: how to start them, how they ended, and their commands as text."""
+
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+from collections.abc import Sequence
+
+NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+"""The `creationflags` without which Windows opens a console for each program that the studio starts."""
+
+_WINDOWS_FAULTS = {
+    0xC0000005: "Access violation",
+    0xC000001D: "Illegal instruction",
+    0xC0000094: "Integer division by zero",
+    0xC00000FD: "Stack overflow",
+    0xC0000135: "A DLL was not found",
+    0xC0000409: "Aborted",
+}
+
+
+def crash(status: int) -> str:
+    """What ended a program with this `returncode`. Empty if it exited."""
+    return (signal.strsignal(-status) or f"signal {-status}") if status < 0 else _WINDOWS_FAULTS.get(status, "")
+
+
+def ending(status: int) -> str:
+    return crash(status) or f"exit status {status}"
+
+
+def words_of(command: str) -> list[str]:
+    """A file's name is one word, whatever it holds. On Windows a backslash belongs to a path, and escapes nothing."""
+    if os.path.isfile(command):  # noqa: PTH113
+        return [command]
+    words = shlex.shlex(command, posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", "" if sys.platform == "win32" else "\\"
+    return list(words)
+
+
+def command_text(words: Sequence[str]) -> str:
+    """For a user to paste into this system's shell, which on Windows is PowerShell."""
+    return powershell_text(words) if sys.platform == "win32" else shlex.join(words)
+
+
+def powershell_text(words: Sequence[str]) -> str:
+    def quoted(word: str) -> str:
+        # PowerShell would read 1kb as a number, and split -a.b in two.
+        if re.fullmatch(r"--?[\w-]+|\d+|[A-Za-z_/\\][\w./\\:=+-]*", word, re.ASCII):
+            return word
+        return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
+
+    text = " ".join(map(quoted, words))
+    return f"& {text}" if text.startswith("'") else text

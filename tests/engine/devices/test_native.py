@@ -1,0 +1,51 @@
+"""Kernels for the other x86-64 systems, run in this process as they will be linked."""
+
+import pytest
+
+from tests.engine.measure.kit import OnBench
+from tests.engine.measure.test_checking import FAULTS, elementwise, faulty_kernel
+from tilewright.codegen.kernel import build_kernel
+from tilewright.devices.cpu import obstacle
+from tilewright.devices.cpu_bench import CpuBench
+from tilewright.measure.cases import make_case
+from tilewright.measure.checking import checker_for
+from tilewright.schedule.schedule import Schedule
+from tilewright.schedule.steps import Annotate
+from tilewright.targets import host_target, load_target
+from tilewright.tensor import te
+
+PARALLEL = Schedule(steps=(Annotate("map1", "i", "parallel"),))
+
+
+@pytest.fixture(params=["windows-x86-64", "macos-x86-64", "x86-64-v3"])
+def target(request):
+    if reason := obstacle(target := load_target(request.param), kernels_only=True):
+        pytest.skip(f"the CPU lacks instructions: {reason}")
+    return target
+
+
+def fault_of(target, workload, kernel):
+    return OnBench(CpuBench(target, 2), kernel, make_case(workload, [None])).check().fault
+
+
+def test_kernels_are_checked_here_though_the_library_may_not_run(target):
+    assert checker_for(target, 2).where == "on this computer"
+    assert bool(obstacle(target)) == (target.system != host_target().system)
+    assert target.isa == load_target("x86-64-v3").isa
+
+
+def test_a_parallel_loop_runs_on_this_systems_threads(target):
+    workload = elementwise(te.exp, size=100)
+    fault = fault_of(target, workload, build_kernel(workload, PARALLEL, target))
+    assert fault == ""
+
+
+@pytest.mark.parametrize(("fault", "body"), FAULTS.items())
+def test_a_faulty_kernel_with_a_large_frame_is_caught(target, fault, body):
+    workload = elementwise(lambda x: x, "int32", size=1)
+    body = f"%frame = alloca [20000 x i8]\nstore volatile ptr %frame, ptr %frame\n{body}"
+    kernel = faulty_kernel(build_kernel(workload, Schedule(), target), body, target)
+    probes = b"chkstk" in kernel.object
+    assert probes == (target.system == "windows")
+    found = fault_of(target, workload, kernel)
+    assert fault in found and bool(found) == bool(fault)
