@@ -16,7 +16,7 @@ from tilewright.lowering.rounding import with_results_rounded
 from tilewright.lowering.scratch import place_buffers
 from tilewright.lowering.short_tiles import overlap_short_tiles
 from tilewright.lowering.specialise import specialise
-from tilewright.lowering.verifier import verified
+from tilewright.lowering.verifier import verified, verified_last
 from tilewright.lowering.whole_vectors import fillings
 from tilewright.schedule import State
 from tilewright.schedule.nests import nests
@@ -48,9 +48,7 @@ def lower(state: State, target: Target) -> Function:
 
 def run_passes(function: Function, _: Flattening, target: Target) -> Function:
     """Those of a CPU or a small core."""
-    for lowering_pass in PASSES:
-        function = verified(lowering_pass(function, target), lowering_pass)
-    return function
+    return verified_last([(function := each(function, target), each) for each in PASSES])
 
 
 def _check_target(state: State, target: Target) -> None:

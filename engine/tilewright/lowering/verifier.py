@@ -1,6 +1,6 @@
 """Proves of loop IR that its accesses are in bounds, and that nothing is read before it is written.
 
-Tests run this after every pass. It runs no nest whole: loops that no condition ties together are counted apart, and of
+Tests run this on every program. It runs no nest whole: loops that no condition ties together are counted apart, and of
 a buffer's many lifetimes only those that differ are looked at. A checked index takes every value that its check allows.
 An index that data decides in another way, such as through a table or a clip, is passed over.
 Where sizes vary, all this is proved at several choices of them.
@@ -49,6 +49,16 @@ def verified(
         except BrokenProgram as fault:
             raise BrokenProgram(f"after {after.__name__}{where}, {fault}") from None
     return function
+
+
+def verified_last(results: Sequence[tuple[Function, Callable[..., object]]]) -> Function:
+    """Of passes that ran in turn. What one breaks stays broken, so the others are looked at only to name it."""
+    try:
+        return verified(*results[-1])
+    except BrokenProgram:
+        for result in results:
+            verified(*result)
+        raise
 
 
 @functools.lru_cache(maxsize=1)  # Many passes change nothing.
@@ -120,7 +130,7 @@ def _check_bounds(access: Access) -> None:
     access, parts = _in_parts(access)
     low = high = 0
     for axes, group in _independent(parts):
-        element, made = _evaluated(group, _grid([loop for loop, _ in access.loops], axes))
+        element, made = np.broadcast_arrays(*_evaluated(group, _grid([loop for loop, _ in access.loops], axes)))
         if not made.any():
             return
         low, high = low + element[made].min(), high + element[made].max()
@@ -149,13 +159,14 @@ def _check_order(buffer: Buffer, life: Sequence[Access], outer: Sequence[For], c
         if done < access.time or is_excused or points[access] * count > 8 * MOST_POINTS:
             continue
         values, time = access.moments(inner[access], -1, extreme=True, threaded=True)
-        made, *grids = np.broadcast_arrays(*_evaluated(parts[access], values | lifetimes)[::-1], range(count), -time)
-        element, row, time = (grid[made] for grid in grids)
+        element, made = _evaluated(parts[access], values | lifetimes)
+        cell = element + buffer.size * np.arange(count)
         if access.writes:
-            np.minimum.at(first.reshape(-1), row * buffer.size + element, time)
+            cell, time, made = np.broadcast_arrays(cell, -time, made)
+            np.minimum.at(first.reshape(-1), cell[made], time[made])
             done = first.max(initial=0)
-        elif (early := element[first[row, element] > time]).size:
-            _refuse(access, f"whose element {early[0]} is not written by then")
+        elif made.any() and (early := made & (first.take(cell, mode="clip") > -time)).any():
+            _refuse(access, f"whose element {np.broadcast_to(element, early.shape)[early][0]} is not written by then")
     if buffer.role == "output" and buffer.size and done == NEVER:
         raise BrokenProgram(f"element {first.argmax()} of the output {buffer.name} is never written")
 
@@ -283,14 +294,20 @@ def _ends(start: int, stop: int, count: int) -> Array:
     return np.concatenate([np.arange(start, start + count // 2), np.arange(stop - (count + 1) // 2, stop)])
 
 
-def _evaluated(parts: Sequence[Expr], grid: Mapping[Axis, Array]) -> Sequence[Array]:
-    """At each point, the sum of the terms, and whether it is known and the conditions may hold."""
+def _evaluated(parts: Sequence[Expr], grid: Mapping[Axis, Array]) -> tuple[Array, Array]:
+    """At each point, the sum of the terms, and whether it is known and the conditions may hold.
+
+    Most parts vary along few axes, so the small arrays are combined first.
+    """
     leaves: dict[Expr, Span] = {}
     for node in _forms(parts):
         value = values_of(node.affine, grid)
         leaves[node] = (1 * (value >= 0) if isinstance(node, Holds) else value,) * 2
     spans = spans_of(parts, leaves, {})
-    least, most = (sum(spans[x][end] for x in parts if x.dtype is not DType.BOOL) for end in (0, 1))
-    truths = (spans[x][1] for x in parts if x.dtype is DType.BOOL)
-    made = functools.reduce(np.logical_and, truths, np.equal(least, most))
-    return np.broadcast_arrays(np.asarray(least).astype(np.int64), made)
+    terms = [spans[x] for x in parts if x.dtype is not DType.BOOL]
+    truths = [spans[x][1] for x in parts if x.dtype is DType.BOOL]
+    truths += [np.equal(least, most) for least, most in terms if least is not most]
+    total = sum(sorted((least for least, _ in terms), key=np.size))
+    return np.asarray(total).astype(np.int64), functools.reduce(
+        np.logical_and, sorted(truths, key=np.size), np.array(True)
+    )
