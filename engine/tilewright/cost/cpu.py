@@ -9,7 +9,7 @@ from tilewright.cost.work import Stream, Work, distinct
 from tilewright.intrinsics import INTRINSICS
 from tilewright.schedule import Annotation, NestLoop, atom_axes
 from tilewright.targets import Target
-from tilewright.tensor import TRANSCENDENTALS, Axis, Opcode
+from tilewright.tensor import TRANSCENDENTALS, Axis, DType, Opcode
 
 _LATENCY = 4
 """Cycles from one multiply-add to the next that needs its result."""
@@ -22,18 +22,32 @@ def _trip(work: Work, target: Target) -> Trip:
     stage, lanes, formulas = work.nest.stage, target.lanes(4), work.arithmetic.formulas
     vector, copies = work.loop_marked(Annotation.VECTORIZE, Annotation.TENSORIZED), work.copies(lanes)
     count, results = math.prod(copies.values()), work.results(copies)
-    each = max(work.arithmetic.cost(_PRICES) / (2 * formulas or 1), 1.0) / target.fma_units
+    # A half-width operand is widened once for each load, however many results share it.
+    streams = zip(work.loads, (x.load.dtype for x in work.nest.accesses), strict=True)
+    halves = [(x, dtype) for x, dtype in streams if dtype.is_half and work.reduces and not stage.intrinsic]
+    widening = sum(_accesses(x, copies, vector, lanes) * _widening(x, dtype, vector, target) for x, dtype in halves)
+    each = max((work.arithmetic.cost(_PRICES) - len(halves)) / (2 * formulas or 1), 1.0) / target.fma_units
     if stage.intrinsic:
         each = INTRINSICS[stage.intrinsic].cycles_on(target)
     loads = sum(_accesses(x, copies, vector, lanes) for x in work.loads) / max(formulas / 4, 1)
     stores = _accesses(work.store, copies, vector, lanes)
     steps = count / results if work.reduces else 0
     spills = max(results * len(stage.tensor.dtypes) + 2 - (target.vector_registers or 12), 0) * steps
-    busiest = max(count * each, (loads + spills) / target.fma_units, _LATENCY * steps, stores / work.held + spills)
+    computing = count * each + widening / target.fma_units
+    busiest = max(computing, (loads + spills) / target.fma_units, _LATENCY * steps, stores / work.held + spills)
     return Trip(busiest + (0.05 * loads + 0.4 + (stores + 12 * work.reduces) / work.held), copies, loads)
 
 
 prices = partial(on_cores, _trip)
+
+
+def _widening(stream: Stream, dtype: DType, vector: NestLoop | None, target: Target) -> float:
+    """The multiply-adds that one load's conversion displaces. Zen 3 converts float16 in its other pipes."""
+    spreading = 0.0 if vector and vector.var in stream.offset.axes else 1.0
+    if dtype is DType.BFLOAT16:
+        return spreading + (2.0 if target.vector_bits > 256 else 1.0)
+    converts = target.has("f16c") or target.has("vfp4") or target.architecture == "aarch64"
+    return spreading + (0.0 if target.cpu == "znver3" else 1.0 if converts else 10.0)
 
 
 def _accesses(stream: Stream, copies: Mapping[Axis, int], vector: NestLoop | None, lanes: int) -> float:

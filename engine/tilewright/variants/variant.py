@@ -14,6 +14,7 @@ from tilewright.variants.gathering import gathering_rewrites
 from tilewright.variants.matrices import matrix_rewrites
 from tilewright.variants.packed import PACKED, packed_rewrites
 from tilewright.variants.separable import separable_rewrites
+from tilewright.variants.widened import widened_rewrites
 from tilewright.variants.winograd import winograd_rewrites
 from tilewright.variants.winograd.guard import Guarded
 
@@ -27,6 +28,7 @@ FAMILIES: dict[str, Rewrites] = {
     "gathered": gathering_rewrites,
     "winograd": winograd_rewrites,
     "separable": separable_rewrites,
+    "widened": widened_rewrites,
     "matrix": matrix_rewrites,
     "dot": dot_rewrites,  # last, since a search by name builds each of its forms to see whether it applies
 }
