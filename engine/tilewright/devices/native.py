@@ -68,7 +68,9 @@ class Code:
         module = llvm.parse_assembly("")
         module.triple = triple_of(target)
         # Code reaches its constants by short offsets, and only llvmlite's memory manager promises to keep them near.
-        self._engine = llvm.create_mcjit_compiler(module, new_machine(target), use_lmm=True)
+        # It aborts on some kernels of several objects, so Linux, whose mappings lie side by side, goes without it.
+        keeps_near = True if target.system != "linux" else None
+        self._engine = llvm.create_mcjit_compiler(module, new_machine(target), use_lmm=keeps_near)
         for code in [*kernel.objects.values(), *([_probe()] if is_windows else [])]:
             self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         self._engine.finalize_object()
