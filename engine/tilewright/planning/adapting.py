@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from tilewright.graph import Graph, Node
 from tilewright.graph.channels import without_idle_channels
+from tilewright.graph.exact_halves import with_exact_halves
 from tilewright.graph.integers import with_integers_alone
 from tilewright.targets import Target
 from tilewright.targets.target import WARP
-from tilewright.tensor import Size
+from tilewright.tensor import DType, Size
 from tilewright.tensor.sizes import size_to_json
 from tilewright.variants.dots import rests_on_neighbours
 
@@ -24,7 +25,14 @@ def adapted(graph: Graph, target: Target) -> Graph:
         return rests_on_neighbours(node.dag, [whole.values[name].data for name in node.inputs], target)
 
     narrow = without_idle_channels(whole, channel_multiple(target), is_grouped)
+    narrow = with_exact_halves(narrow, _widened_cheaply(target))
     return whole if narrow is whole else replace(narrow, identity=model_identity(whole))
+
+
+def _widened_cheaply(target: Target) -> list[DType]:
+    """Bfloat16 takes only a shift."""
+    converts = target.has("f16c") or target.architecture == "aarch64"
+    return [DType.FLOAT16, DType.BFLOAT16] if converts else [DType.BFLOAT16]
 
 
 def channel_multiple(target: Target) -> int:
