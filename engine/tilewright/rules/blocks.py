@@ -9,6 +9,7 @@ from tilewright.targets import rounded_up
 
 _TASKS_A_THREAD = 4
 """Enough for a thread that is held up to leave its work to the others."""
+_USUAL_HEIGHT = 6
 
 
 class Setting(NamedTuple):
@@ -23,6 +24,8 @@ class Setting(NamedTuple):
     """What the guests store, for the whole of this group."""
     whole_axes: frozenset[str] = frozenset()
     """The head's axes that vary, and along which every block would need the same work of a guest."""
+    folds: bool = False
+    """Whether the kernel folds the columns of a product, as attention does, so that its rows may lie in the lanes."""
 
 
 class Grid(NamedTuple):
@@ -69,6 +72,12 @@ def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cac
     if wanted > 1 and acrosses * blocks % setting.threads and acrosses * blocks < 4 * wanted:
         blocks = rounded_up(blocks, setting.threads)
     return Block(-(-downs // max(blocks, 1)), 1 if wanted > 1 else acrosses, True, True)
+
+
+def in_whole_vectors(down: int, downs: int, height: int, lanes: int) -> list[int]:
+    """Blocks of about `down` tiles, whose rows fill both vectors and a product's usual tiles. The nearest is first."""
+    unit = math.lcm(height if height > 1 else _USUAL_HEIGHT, lanes) // height
+    return [min(count * unit, downs) for count in (max(round(down / unit), 1), 1, 2, 4)]
 
 
 def _evenly(count: int, blocks: int, threads: int) -> int:

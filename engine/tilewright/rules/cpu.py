@@ -27,9 +27,8 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
     inline_stages(draft, left_alone.union(packed_operands(draft.state).values()))
     left_alone |= tile_packed_products(draft, threads, left_alone)
     lanes = draft.target.lanes(4)
-    turned = folded_columns(draft.state, groups_of(draft.state, lanes, left_alone, frozenset()))
-    if turned and draft.choose("lanes", ["columns", "rows"]) == "columns":
-        turned = frozenset()
+    folded = folded_columns(draft.state, groups_of(draft.state, lanes, left_alone, frozenset()))
+    turned = folded if folded and draft.choose("lanes", ["columns", "rows"]) == "rows" else frozenset()
     for group in groups_of(draft.state, lanes, left_alone, turned):
         for source, favourite in _copyable(draft.state, group):
             if draft.choose.flag((group.work.name, "copies", source), favourite):
@@ -60,6 +59,7 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
             "" if not guests else "columns" if only_copies or _splits_by_columns(group) else "rows",
             sum(guest.head.bytes for guest in guests),
             _whole_axes(state, group, hosts, groups),
+            bool(folded),
         )
         tiling = Tiling(state, group, setting, draft.target, draft.choose)
         state, sites[name] = tiling.run(), tiling.site

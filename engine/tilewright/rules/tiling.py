@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tilewright.cost.cpu import register_tiles
 from tilewright.intrinsics import INTRINSICS, Intrinsic
-from tilewright.rules.blocks import Grid, Setting, favourite_block
+from tilewright.rules.blocks import Grid, Setting, favourite_block, in_whole_vectors
 from tilewright.rules.draft import Chooser, Draft, tile_sizes
 from tilewright.rules.groups import Group
 from tilewright.rules.reducing import dot_instructions, factor_lanes, reduce_across, reduce_around
@@ -159,8 +159,8 @@ class Tiling(Draft):
         if not self.reduces:
             most = max(1, 16 // self.lanes) if self.group.transforms or self.group.transposes(column) else 4
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [1]
-            if self._is_block(column):
-                widths.sort(key=lambda n: (columns % (n * self.lanes) > 0, -n))
+            if self._is_block(column) or (self.setting.folds and columns < self.group.head.extents.get(column, 0)):
+                widths = sorted({*widths, 3}, key=lambda n: (columns % (n * self.lanes) > 0, -n))
             return 1, self.choose((self.name, "vectors"), widths if self.lanes > 1 else [1, 2, 4])
         shares = self.group.shares_rows(column)
         along = self.state[self.name].loop(row).axes if row else ()
@@ -202,7 +202,9 @@ class Tiling(Draft):
         grid = Grid(math.prod(map(self._usual, batch)), downs, acrosses, width)
         down, across, rows_first, panel_held = favourite_block(self.group, self.setting, grid, column, self.cache)
         sizes = tile_sizes(downs, down)
-        if self.setting.guests == "rows" and height == 1 and (above or row) in self.varying and down > _GUEST_ROWS:
+        if self.setting.guests == "rows" and self.setting.folds and not above and down < downs:
+            sizes = [*in_whole_vectors(down, downs, height, self.lanes), *sizes]
+        elif self.setting.guests == "rows" and height == 1 and (above or row) in self.varying and down > _GUEST_ROWS:
             # Blocks that are even at one size are not at the next, so it counts more that the guests' tiles fill them.
             filled = rounded_up(down, _GUEST_ROWS)
             sizes = [filled, *sizes] if self.setting.threads == 1 else [sizes[0], filled, *sizes]

@@ -11,7 +11,7 @@ from tilewright.schedule import Affine
 from tilewright.targets import Target
 from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode, te
 
-_LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 2)
+_LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 3, 2)
 """So many float operations in a row outlast what a core looks ahead, so it must be given several vectors in turns."""
 
 
