@@ -123,3 +123,14 @@ def test_only_work_that_pays_for_a_second_thread_gets_one(rows, threads, paralle
     workload = product(rows)
     state = Space(workload, AVX2, threads).first().schedule.state(workload)
     assert any(loop.annotation == "parallel" for stage in state.stages for loop in stage.loops) is parallel
+
+
+@pytest.mark.parametrize("target", [AVX2, AVX512])
+@pytest.mark.parametrize("tokens", [200, 700])
+def test_a_block_of_queries_fills_whole_vectors_and_no_score_is_computed_twice(target, tokens):
+    lines = [("s", "MatMul", "q k", {}), ("p", "Softmax", "s", {}), ("y", "MatMul", "p v", {})]
+    workload = last_workload(lines, {"q": (2, tokens, 32), "k": (2, 32, tokens), "v": (2, tokens, 32)})
+    state = Space(workload, target, 1).realise({"lanes": "rows"}).schedule.state(workload)
+    scores = [nest for nest in nests(state).stages.values() if nest.stage.tensor.shape == (2, tokens, tokens)]
+    (rows,) = {nest.spans[1].extent for nest in scores}
+    assert rows % target.lanes(4) == 0
