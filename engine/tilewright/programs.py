@@ -21,6 +21,14 @@ _WINDOWS_FAULTS = {
 }
 
 
+def own_python() -> tuple[str, dict[str, str]]:
+    """This program, and the variables to start it with. A venv's on Windows would only launch another process."""
+    itself = getattr(sys, "_base_executable", sys.executable)
+    if sys.platform == "win32" and itself != sys.executable and not getattr(sys, "frozen", False):
+        return itself, {"__PYVENV_LAUNCHER__": sys.executable}
+    return sys.executable, {}
+
+
 def crash(status: int) -> str:
     """What ended a program with this `returncode`. Empty if it exited."""
     return (signal.strsignal(-status) or f"signal {-status}") if status < 0 else _WINDOWS_FAULTS.get(status, "")

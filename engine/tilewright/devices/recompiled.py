@@ -1,7 +1,7 @@
-"""x86 code that this CPU cannot run, checked by compiling the very same LLVM IR for this CPU.
+"""Code that this computer cannot run, checked by compiling the very same LLVM IR for it.
 
-LLVM splits the vectors and spells the masks out, and each dot product becomes plain arithmetic. So all that Tilewright
-wrote is run, but not the instructions that LLVM chooses for the real target.
+For x86, LLVM splits the vectors and spells the masks out, and each dot product becomes plain arithmetic. So all that
+Tilewright wrote is run, but not the instructions that LLVM chooses for the real target.
 """
 
 import functools
@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from tilewright.codegen.kernel import BuiltKernel
 from tilewright.codegen.llvm import machine
 from tilewright.codegen.llvm.statements import module_text
+from tilewright.devices.cpu import obstacle
 from tilewright.devices.cpu_bench import CpuBench
 from tilewright.devices.device import Bench, Device, Loaded, Tensors
 from tilewright.devices.native import Placed
@@ -38,8 +39,11 @@ class Recompiled(Device):
 
 
 def can_recompile(target: Target) -> bool:
-    """For the instructions that QEMU lacks."""
-    return (target.has("avx512f") or target.has("avxvnni")) and host_target().has("avx2")
+    """For the instructions that QEMU lacks, and for this CPU under another system."""
+    host = host_target()
+    if target.architecture == host.architecture and not obstacle(replace(target, triple=host.triple)):
+        return True
+    return (target.has("avx512f") or target.has("avxvnni")) and host.has("avx2")
 
 
 class _RecompiledBench(CpuBench):
@@ -48,14 +52,14 @@ class _RecompiledBench(CpuBench):
         self._target = target
 
     def load(self, kernel: BuiltKernel, weights: Placed, tensors: Tensors) -> Loaded:
-        return super().load(recompiled(kernel, self._target), weights, tensors)
+        return super().load(recompiled(kernel, self._target, host_target()), weights, tensors)
 
 
 @functools.lru_cache(maxsize=1)
-def recompiled(kernel: BuiltKernel, target: Target) -> BuiltKernel:
+def recompiled(kernel: BuiltKernel, target: Target, stand_in: Target) -> BuiltKernel:
     def code(function: Function, symbol: str, visibility: str) -> bytes:
         text = _with_plain_products(module_text(function, target, symbol, visibility))
-        return machine.object_code(text, host_target(), rarely_run=True)
+        return machine.object_code(text, stand_in, rarely_run=True)
 
     parts = {part.symbol: code(part.function, part.symbol, "hidden") for part in kernel.function.parts}
     return replace(kernel, object=code(kernel.function, kernel.symbol, "default"), parts=parts)

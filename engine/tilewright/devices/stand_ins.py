@@ -18,8 +18,10 @@ from tilewright.codegen.link import ToolFailed, Toolset, object_files
 from tilewright.devices.cpu_bench import CpuBench, Rig
 from tilewright.devices.device import Bench, Device, Loaded, Ran, Tensors
 from tilewright.devices.native import Placed, lay_out
+from tilewright.devices.recompiled import recompiled
 from tilewright.errors import UserError
 from tilewright.targets import Target, host_target
+from tilewright.targets.target import Toolchain
 from tilewright.temporary import temporary_folder
 from tilewright.tensor import Array
 
@@ -56,13 +58,21 @@ def _as_c(kernel: BuiltKernel) -> BuiltKernel:
 
 @dataclass(frozen=True)
 class QemuUser(Device):
-    """Another Linux computer. It goes by the emulator's name."""
+    """Another Linux computer, or the same CPU as another system has. It goes by the emulator's name."""
 
     identity: str
     exact = True
 
     def open(self, target: Target, threads: int) -> Bench:
         return _EmulatedBench(target, threads)
+
+
+def under_linux(target: Target) -> Target:
+    """The same machine, if it has macOS or Windows. Any other is itself."""
+    if target.system not in ("macos", "windows"):
+        return target
+    toolchain = Toolchain(f"{target.architecture}-linux-gnu")
+    return replace(target, triple=f"{target.architecture}-unknown-linux-gnu", toolchain=toolchain)
 
 
 def emulator_for(target: Target) -> str:
@@ -82,7 +92,9 @@ class _EmulatedBench(Bench):
     threads: int
 
     def load(self, kernel: BuiltKernel, weights: Placed, tensors: Tensors) -> Loaded:
-        return _Emulated(self.target, self.threads, kernel, weights, tensors)
+        linux = under_linux(self.target)
+        kernel = kernel if linux is self.target else recompiled(kernel, self.target, linux)
+        return _Emulated(linux, self.threads, kernel, weights, tensors)
 
 
 @dataclass(frozen=True)

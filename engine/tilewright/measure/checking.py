@@ -7,7 +7,7 @@ from tilewright.codegen.kernel import BuiltKernel
 from tilewright.devices.catalogue import find_device
 from tilewright.devices.cpu import obstacle
 from tilewright.devices.recompiled import Recompiled, can_recompile
-from tilewright.devices.stand_ins import PortableC, QemuUser, emulator_for
+from tilewright.devices.stand_ins import PortableC, QemuUser, emulator_for, under_linux
 from tilewright.errors import UserError
 from tilewright.measure.jobs import Setup
 from tilewright.measure.runner import Failed, Runner, keep_verdict, known_verdict
@@ -84,5 +84,6 @@ def checker_for(target: Target, threads: int) -> Checker:
         return Checker(Setup(find_device("qemu", target), target, 1), "under QEMU")
     if can_recompile(target):
         return Checker(Setup(Recompiled(), target, threads), "as the same LLVM IR, compiled for this CPU", threads)
-    emulator = emulator_for(target)
-    return Checker(Setup(QemuUser(emulator), target, threads), f"under {emulator}")
+    emulator = emulator_for(linux := under_linux(target))
+    how = "" if linux is target else "as the same LLVM IR, compiled for Linux, "
+    return Checker(Setup(QemuUser(emulator), target, threads), f"{how}under {emulator}")

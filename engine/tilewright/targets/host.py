@@ -1,17 +1,22 @@
 """The machine that Tilewright is running on, as a target."""
 
+import contextlib
 import functools
 import platform
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import llvmlite.binding as llvm
 import psutil
 
+from tilewright.targets import windows
 from tilewright.targets.arm_features import arm_features
+from tilewright.targets.processors import apple_number
 from tilewright.targets.target import Cache, Target, Toolchain
 
 _TYPICAL_CACHE_BYTES = (32 << 10, 512 << 10, 16 << 20)
+_APPLE_CACHES = {1: "hw.perflevel0.l1dcachesize", 2: "hw.perflevel0.l2cachesize"}
 _ONE_512_BIT_UNIT = ("znver4", "cannonlake", "icelake-client", "tigerlake", "rocketlake")
 _FOUR_NEON_UNITS = ("apple", "neoverse-v", "cortex-x", "grace", "oryon")
 
@@ -22,7 +27,7 @@ def host_target() -> Target:
     target = Target(
         "host",
         "cpu",
-        llvm.get_process_triple(),
+        portable_triple(llvm.get_process_triple()),
         llvm.get_host_cpu_name(),
         tuple(feature for feature in features if feature),
         clock_hz=_nominal_clock(),
@@ -34,6 +39,14 @@ def host_target() -> Target:
     speeds = (max(16.0, target.vector_bits / 4), 32.0, 16.0)
     caches = tuple(Cache(size, speed) for size, speed in zip(_cache_bytes(), speeds, strict=False))
     return replace(target, caches=caches, toolchain=Toolchain(f"{target.architecture}-{_zig_system(target)}"))
+
+
+def portable_triple(triple: str) -> str:
+    """That of the built-in target for the same system. LLVM's own names this very release of macOS."""
+    architecture = triple.partition("-")[0]
+    if "apple" in triple:
+        return f"{architecture}-apple-macosx11.0.0"
+    return f"{architecture}-w64-windows-gnu" if "windows" in triple else triple
 
 
 def _with_x86_vectors(target: Target) -> Target:
@@ -55,13 +68,17 @@ def _with_arm_vectors(target: Target) -> Target:
 
 def _nominal_clock() -> float:
     """The current frequency is of no use: it would change the first schedules from one run to the next."""
-    frequency = psutil.cpu_freq() if hasattr(psutil, "cpu_freq") else None
-    return float(frequency.max) * 1e6 if frequency and frequency.max > 100 else 3e9
+    with contextlib.suppress(AttributeError, OSError, RuntimeError):  # as on some Macs, and in virtual machines
+        if (megahertz := psutil.cpu_freq().max) > 100:
+            return float(megahertz) * 1e6
+    return 3e9
 
 
 def _cache_bytes() -> tuple[int, ...]:
-    """Linux lists its data caches; other systems get typical sizes."""
-    sizes = {}
+    """Those for data, or typical sizes where the system lists none."""
+    sizes = {level: size for level, name in _APPLE_CACHES.items() if (size := apple_number(name))}
+    if sys.platform == "win32":
+        sizes = windows.cache_bytes(windows.records())
     for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
         if (index / "size").exists() and (index / "type").read_text().strip() != "Instruction":
             sizes[int((index / "level").read_text())] = int((index / "size").read_text().strip().rstrip("K")) << 10
@@ -71,4 +88,4 @@ def _cache_bytes() -> tuple[int, ...]:
 def _zig_system(target: Target) -> str:
     if target.system == "linux":
         return "linux-gnu.2.17" if platform.libc_ver()[0] == "glibc" else "linux-musl"
-    return "windows-gnu" if target.system == "windows" else target.system
+    return {"windows": "windows-gnu", "macos": "macos.11.0"}.get(target.system, target.system)

@@ -6,6 +6,10 @@ import os
 import sys
 from pathlib import Path, PurePosixPath
 
+import psutil
+
+from tilewright.targets import windows
+
 ROOT = Path("/")
 """Where /proc and /sys are."""
 
@@ -15,22 +19,24 @@ _LEAST_CAPACITY = 0.6
 
 def usable_processors() -> tuple[int, ...]:
     """Those that this process may use, without efficiency cores, within a container's quota. Hyperthreads come last."""
-    fast = _fast_processors()
-    firsts = _first_of_each_core(fast)
-    return (*firsts, *(number for number in fast if number not in firsts))[: _quota()]
+    cores = _fast_cores()
+    return (*(core[0] for core in cores), *sorted(number for core in cores for number in core[1:]))[: _quota()]
 
 
 def usable_cores() -> tuple[int, ...]:
     """One of those for each physical core."""
-    return _first_of_each_core(list(usable_processors()))
+    return tuple(core[0] for core in _fast_cores())[: _quota()]
 
 
-def _first_of_each_core(processors: list[int]) -> tuple[int, ...]:
-    cores: dict[str, int] = {}
-    for number in processors:
+def _fast_cores() -> list[list[int]]:
+    """The processors of each."""
+    if sys.platform == "win32":
+        return windows.fast_cores(windows.records(), psutil.Process().cpu_affinity()) or [[0]]
+    cores: dict[str, list[int]] = {}
+    for number in _fast_processors():
         siblings = _text(f"sys/devices/system/cpu/cpu{number}/topology/thread_siblings_list")
-        cores.setdefault(siblings or str(number), number)
-    return tuple(cores.values())
+        cores.setdefault(siblings or str(number), []).append(number)
+    return list(cores.values())
 
 
 def _fast_processors() -> list[int]:

@@ -6,12 +6,14 @@ Each workload's errors are taken about their own mean, so the trees learn only w
 import base64
 import functools
 import statistics
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tilewright.errors import UserError
 from tilewright.planning.space import Candidate
 from tilewright.records.entries import Trial
 from tilewright.tensor import Array
@@ -23,6 +25,10 @@ _SETTINGS = {"max_depth": 5, "eta": 0.15, "min_child_weight": 1.5, "subsample": 
 _TREES = 60
 _WORST = 1.0
 """Errors are clipped here: how slow a hopeless schedule is tells nothing about the good ones."""
+
+
+class Unavailable(UserError):
+    """The analytic model alone must rank."""
 
 
 @dataclass(frozen=True)
@@ -53,8 +59,13 @@ def _features_of(trial: Trial) -> bytes:
 
 
 def train(groups: Sequence[Samples]) -> bytes:
-    """The fitted trees, or nothing if no workload has two trials to compare."""
-    import xgboost
+    """The fitted trees, or nothing if no workload has two trials to compare. Raises Unavailable."""
+    try:
+        import xgboost
+    except Exception as error:  # It has errors of its own for a library that is missing, or lacks another.
+        way_out = "run `brew install libomp`" if sys.platform == "darwin" else "install it again"
+        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        raise Unavailable(f"XGBoost does not load ({cause}), so the search learns no cost model; {way_out}") from None
 
     width = statistics.mode([len(features) // 4 for group in groups for features in group.features] or [0])
     rows, errors, weights = [], [], []

@@ -1,7 +1,8 @@
 """Keeps a run's cost model trained, on the run's trials and on the stored records."""
 
+import math
 import threading
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
 from tilewright.planning.context import JOB_SECONDS, Context
 from tilewright.records.entries import OK
@@ -20,10 +21,10 @@ _OTHER_WORKLOADS, _TRIALS_OF_EACH = 40, 40
 
 
 class Learner:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, warn: Callable[[str], None]) -> None:
         self.trees = b""
-        self._context = context
-        self._trained_on = 0
+        self._context, self._warn = context, warn
+        self._trained_on = 0.0
         self._stored: list[cost_model.Samples] | None = None
         self._training = threading.Lock()
 
@@ -40,6 +41,9 @@ class Learner:
                 self._trained_on = count
                 groups = [*self._stored, *(task.samples() for task in tasks)]
                 self.trees = slot.call(cost_model.train, groups, timeout=JOB_SECONDS)
+        except cost_model.Unavailable as error:
+            self._trained_on = math.inf
+            self._warn(str(error))
         except WorkerLost as lost:
             log_exception("training the cost model", lost)
         finally:

@@ -72,7 +72,7 @@ class Search:
     ) -> None:
         self.context, self.scheduler, self.run, self.told, self.report = context, scheduler, run, told, report
         self.propose, self.guided = options.baseline or evolution.evolve, options.baseline is None
-        self.rng, self.learner = random.Random(options.seed), Learner(context)
+        self.rng, self.learner = random.Random(options.seed), Learner(context, report)
         self.known = context.records.workloads(context.key)[-_KNOWN_WORKLOADS:]
         self.pins = in_force(context)
         self.next_probe = 0.0

@@ -5,6 +5,7 @@ time begins.
 """
 
 import contextlib
+import ctypes
 import gc
 import os
 import pickle
@@ -24,10 +25,13 @@ FOLDER_VARIABLE = "TILEWRIGHT_WORKER_FOLDER"
 """Names a temporary folder that the workers of one program share."""
 
 _LENGTH_BYTES = 8
+_NO_DIALOG_FOR_A_CRASH = 0x0002
 
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if sys.platform == "win32":
+        ctypes.windll.kernel32.SetErrorMode(_NO_DIALOG_FOR_A_CRASH)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # whatever a job prints must not end up among the replies
@@ -40,7 +44,7 @@ def main() -> None:
             if callable(found := pkgutil.resolve_name(name)):
                 found()
     gc.freeze()
-    with contextlib.suppress(BrokenPipeError):
+    with contextlib.suppress(OSError):
         while True:
             answer = _answer(inbox.get(), replies)
             while AFTER_JOB:

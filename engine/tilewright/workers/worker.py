@@ -17,6 +17,7 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
+from tilewright.programs import NO_WINDOW, ending, own_python
 from tilewright.workers.serve import FOLDER_VARIABLE, pickled, read_frame, write_frame
 
 Result = TypeVar("Result")
@@ -142,24 +143,24 @@ class Worker(Process):
             self._reap()
 
     def _spawn(self, preloaded: Collection[str]) -> "subprocess.Popen[bytes]":
-        frozen = getattr(sys, "frozen", False)
-        command = [sys.executable, "--worker"] if frozen else [sys.executable, "-P", "-m", "tilewright.workers.serve"]
+        (python, variables), frozen = own_python(), getattr(sys, "frozen", False)
+        command = [python, "--worker"] if frozen else [python, "-P", "-m", "tilewright.workers.serve"]
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, **_ONE_THREAD, FOLDER_VARIABLE: str(self._folder)},
+            env={**os.environ, **variables, **_ONE_THREAD, FOLDER_VARIABLE: str(self._folder)},
             process_group=None if sys.platform == "win32" else 0,  # out of reach of the terminal's Ctrl-C
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=NO_WINDOW,
         )
         assert process.stdin is not None
         if self._yielding:
             with contextlib.suppress(psutil.Error):
                 child = psutil.Process(process.pid)
                 child.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if sys.platform == "win32" else child.nice() + _NICER)
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # Its first job will find it ended.
             write_frame(process.stdin, pickle.dumps((sys.path, preloaded)))
         return process
 
@@ -212,8 +213,7 @@ class Worker(Process):
             process.kill()
 
     def _last_words(self, process: "subprocess.Popen[bytes]") -> str:
-        code = process.wait()
-        cause = signal.strsignal(-code) if code < 0 else f"exit status {code}"
+        cause = ending(process.wait())
         assert self._log is not None
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
         lines = self._log.read().decode(errors="replace").strip().splitlines()
@@ -235,6 +235,10 @@ class Parent(Worker):
 
     def interrupt(self) -> None:
         group = self.pid
+        if sys.platform == "win32":
+            with contextlib.suppress(psutil.Error):
+                for child in psutil.Process(group).children(recursive=True) if group else ():
+                    child.kill()
         super().interrupt()
         if group and sys.platform != "win32":
             with contextlib.suppress(OSError):

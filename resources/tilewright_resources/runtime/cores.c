@@ -109,11 +109,29 @@ int32_t tw_usable_processors(void) {
 }
 
 #else
-#include <windows.h>
+#include <stdlib.h>
 
+#include "system.h"
+
+/* Those of the affinity mask that are in its fastest class. The mask is of one group, of at most 64. */
 int32_t tw_usable_processors(void) {
-    DWORD count = GetActiveProcessorCount(ALL_PROCESSOR_GROUPS);
-    return count ? (int32_t)count : INT32_MAX;
+    DWORD_PTR allowed = 0, all;
+    DWORD bytes = 0;
+    int32_t count = 0, best = 0;
+    GetProcessAffinityMask(GetCurrentProcess(), &allowed, &all);
+    GetLogicalProcessorInformationEx(RelationProcessorCore, NULL, &bytes);
+    char *records = malloc(bytes);
+    if (!records || !GetLogicalProcessorInformationEx(RelationProcessorCore, (void *)records, &bytes)) bytes = 0;
+    for (DWORD at = 0; at < bytes;) {
+        const SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX *record = (void *)(records + at);
+        const PROCESSOR_RELATIONSHIP *core = &record->Processor;
+        DWORD_PTR own = core->GroupMask[0].Group ? 0 : core->GroupMask[0].Mask & allowed;
+        if (own && core->EfficiencyClass > best) best = core->EfficiencyClass, count = 0;
+        for (; own && core->EfficiencyClass == best; own &= own - 1) count++;
+        at += record->Size;
+    }
+    free(records);
+    return count ? count : INT32_MAX;
 }
 
 #endif

@@ -12,6 +12,7 @@ from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.recompiled import Recompiled, can_recompile, recompiled
 from tilewright.measure.cases import make_case
 from tilewright.planning.space import Space
+from tilewright.targets import host_target
 from tilewright.tensor import te
 
 pytestmark = pytest.mark.skipif(not can_recompile(CPUS["avx512"]), reason="the CPU lacks AVX2")
@@ -28,7 +29,9 @@ def test_each_dot_product_has_a_plain_twin(intrinsic):
     else:
         a, b = (rng.integers(-128, 128, x.shape).astype(x.dtype.numpy) for x in workload.dag.inputs)
         expected = a.astype(np.float64) @ b.astype(np.float64)
-    (found,) = run_built(recompiled(build_kernel(workload, schedule, target), target), [a, b], call_fenced)
+    (found,) = run_built(
+        recompiled(build_kernel(workload, schedule, target), target, host_target()), [a, b], call_fenced
+    )
     np.testing.assert_array_equal(found, expected)
 
 

@@ -11,6 +11,7 @@ from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.stand_ins import QemuUser, emulator_for
 from tilewright.errors import UserError
 from tilewright.measure.cases import make_case
+from tilewright.measure.checking import checker_for
 from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Annotate
 from tilewright.targets.profiles import load_target
@@ -43,6 +44,19 @@ def test_a_faulty_kernel_is_caught(target, fault, body):
     kernel = faulty_kernel(build_kernel(workload, Schedule(), target), body, target)
     found = emulated_fault(target, 1, kernel, make_case(workload, [None]))
     assert fault in found and bool(found) == bool(fault)
+
+
+def test_a_kernel_for_apple_silicon_is_checked_as_it_compiles_for_linux():
+    if not shutil.which("qemu-aarch64"):
+        pytest.skip("qemu-aarch64 is not installed")
+    mac, workload = load_target("macos-arm64"), elementwise(te.exp, size=100)
+    kernel = build_kernel(workload, Schedule(steps=(Annotate("map1", "i", "parallel"),)), mac)
+    setup = checker_for(mac, 2).setup
+    bench = setup.device.open(mac, 2)
+    faults = [
+        OnBench(bench, kernel, make_case(x, [None])).check().fault for x in (workload, elementwise(te.erf, size=100))
+    ]
+    assert not faults[0] and "differ" in faults[1]
 
 
 def test_what_no_emulator_runs_is_named():

@@ -143,7 +143,7 @@ FAULTS = {
 
 
 def faulty_kernel(right, body, target):
-    text = f"""define i32 @{right.symbol}(ptr %args, ptr %threads) {{
+    text = f"""define i32 @{right.symbol}(ptr %args, ptr %threads) nounwind {{
         %second = getelementptr ptr, ptr %args, i64 1
         %third = getelementptr ptr, ptr %args, i64 2
         %in = load ptr, ptr %args

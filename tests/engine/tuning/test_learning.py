@@ -7,9 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 
 from tests.benchmarks.random_search import at_random
-from tests.engine.tuning.tuning_kit import HOST, product
+from tests.engine.tuning.tuning_kit import HOST, after, product, tune
+from tilewright.planning.context import Context
 from tilewright.planning.partition import partition
 from tilewright.tuning import cost_model, evolution
+from tilewright.workers.pool import Workers
 
 
 def samples(candidates, costs):
@@ -29,6 +31,19 @@ def test_an_error_learnt_on_some_workloads_ranks_another():
     unseen, costs = workload(1e-4, 2)
     assert np.corrcoef(cost_model.scores(trees, unseen, 1e-4), costs)[0, 1] > 0.9
     assert np.corrcoef(cost_model.scores(b"", unseen, 1e-4), costs)[0, 1] < 0.5
+
+
+def test_without_xgboost_a_run_says_so_once_and_goes_on(records, tmp_path, monkeypatch):
+    (tmp_path / "xgboost.py").write_text("raise ValueError('libxgboost.dylib could not be loaded.\\nLikely causes')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setenv("PYTHONHASHSEED", "1")  # Then the workers are new processes, which have not loaded it.
+    monkeypatch.setattr("tilewright.tuning.learner._LEAST_SAMPLES", 2)
+    with Workers(1) as workers:
+        outcome = tune(Context(workers, records, HOST, 1), product()[0], after(30))
+    assert outcome.finished and len(outcome.trials) >= 30
+    assert [x.partition("), so")[0] for x in outcome.notices] == [
+        "XGBoost does not load (libxgboost.dylib could not be loaded"
+    ]
 
 
 def test_trees_from_other_features_leave_the_analytic_ranking():

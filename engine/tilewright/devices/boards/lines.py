@@ -9,6 +9,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Protocol
 
+from tilewright.programs import NO_WINDOW
+
 
 class Line(Protocol):
     """An open line. Every method but `close` raises OSError, with the reason, when the line has gone."""
@@ -40,7 +42,7 @@ class ProgramLine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._errors,
-            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+            creationflags=NO_WINDOW,
         )
         self._name = command[0]
         self._incoming: queue.SimpleQueue[bytes] = queue.SimpleQueue()

@@ -16,6 +16,7 @@ from tilewright.devices.boards.image import warm_linker
 from tilewright.devices.boards.lines import ProgramLine
 from tilewright.devices.device import Bench, Device
 from tilewright.errors import UserError
+from tilewright.programs import NO_WINDOW
 from tilewright.targets import Target, load_target
 from tilewright.workers.pool import Workers
 from tilewright.workers.slots import Slot
@@ -114,7 +115,9 @@ def route(host: str, runner: str, target: Target) -> Route:
 
 def _ask(host: str, script: str, given: bytes = b"") -> str:
     try:
-        done = subprocess.run(_command(host, script), input=given, capture_output=True, timeout=_COMMAND_SECONDS)
+        done = subprocess.run(
+            _command(host, script), input=given, capture_output=True, timeout=_COMMAND_SECONDS, creationflags=NO_WINDOW
+        )
     except subprocess.TimeoutExpired as error:
         raise UserError(f"{host} gave no answer in {_COMMAND_SECONDS:.0f} s; {_advice(host)}") from error
     if done.returncode:

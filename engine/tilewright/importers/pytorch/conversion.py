@@ -15,6 +15,7 @@ from tilewright.cache import cache_key, kept_folder
 from tilewright.errors import UserError
 from tilewright.extras import how_to_install
 from tilewright.importers.pytorch import converter
+from tilewright.programs import NO_WINDOW, crash
 
 _PACKAGES = ("torch", "onnxscript", "onnx_ir")
 _OLDEST_TORCH = (2, 13)
@@ -63,13 +64,13 @@ def _convert(path: Path, folder: Path) -> None:
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
-        creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
+        creationflags=NO_WINDOW,
     ) as process:
         assert process.stdout is not None
         last_words = process.stdout.read().decode(errors="replace").strip().rpartition("\n")[2]
         status = process.wait()
     if status:
-        cause = last_words if status > 0 else f"signal {-status}, as when memory runs out"
+        cause = f"{crash(status)}, as when memory runs out" if crash(status) else last_words
         raise UserError(f"PyTorch ended while it converted the model ({cause}); try torch.onnx.export yourself")
     if refusal := json.loads((folder / converter.REPORT).read_text()).get("refusal"):
         raise UserError(refusal)

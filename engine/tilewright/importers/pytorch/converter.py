@@ -39,13 +39,14 @@ def convert(source: Path, folder: Path) -> list[str]:
     return [str(warning.message) for warning in caught]
 
 
-def _end_with_parent() -> None:
-    os.read(0, 1)
+def _end_with_parent(pipe: int) -> None:
+    os.read(pipe, 1)
     os._exit(1)
 
 
 if __name__ == "__main__":
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=(os.dup(0),), daemon=True).start()
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # On Windows, a DLL that looks at it would wait for that read to end.
     source, folder = map(Path, sys.argv[1:])
     report: dict[str, object]
     try:
