@@ -9,6 +9,8 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from tests.systems import skip_what_this_system_lacks
+
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -18,7 +20,7 @@ hypothesis.settings.load_profile("untimed")
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 EXCUSES = ("../shared", "GPU", "CPU lacks")
-"""In CI, a skipped test fails the run unless its reason holds one of these."""
+"""In CI on Linux, a skipped test fails the run unless its reason holds one of these."""
 
 FAULT_LOG = pytest.StashKey()
 
@@ -42,6 +44,10 @@ def pytest_configure(config):
     os.environ["TILEWRIGHT_FAULT_LOG"] = log.name
 
 
+def pytest_collection_modifyitems(items):
+    skip_what_this_system_lacks(items)
+
+
 def pytest_collection_finish():
     """As in a worker: the compiler makes millions of short-lived objects, and few cycles."""
     gc.freeze()
@@ -63,7 +69,7 @@ def pytest_runtest_makereport(item):
 
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if not os.environ.get("CI") or reporter is None:
+    if not os.environ.get("CI") or sys.platform != "linux" or reporter is None:
         return
     for report in reporter.stats.get("skipped", []):
         reason = report.longrepr[-1]

@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.systems import require_linux
+
 ROOT = Path(__file__).resolve().parents[1]
 PYTHON = [sys.executable, "-c"]
 PATIENCE = 900
@@ -22,6 +24,7 @@ WITHOUT_PRIVILEGE = (
 
 def limited(**limits):
     """A prefix for a command, such as `limited(fsize=4096)`: no file can grow past that size, as on a full disk."""
+    require_linux("sets Linux's limits")
     return ["prlimit", *(f"--{name}={value}" for name, value in limits.items())]
 
 

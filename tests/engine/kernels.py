@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import mmap
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +51,11 @@ def fenced(array, *, at_end=True):
     room = -(-array.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, room + 2 * mmap.PAGESIZE), np.uint8)
     for fence in (0, mmap.PAGESIZE + room):
-        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + fence), mmap.PAGESIZE, 0)
+        page = ctypes.c_void_p(memory.ctypes.data + fence), ctypes.c_size_t(mmap.PAGESIZE)
+        if sys.platform == "win32":
+            assert ctypes.windll.kernel32.VirtualProtect(*page, 1, ctypes.byref(ctypes.c_uint32()))
+        else:
+            assert not ctypes.CDLL(None).mprotect(*page, 0)
     copy = memory[mmap.PAGESIZE + (room - array.nbytes) * at_end :][: array.nbytes]
     copy[:] = bytes_of(array)
     return copy

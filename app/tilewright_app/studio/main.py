@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QTimer
+from PySide6.QtCore import QEvent, Qt, QTimer, Signal
+from PySide6.QtGui import QFileOpenEvent
 from PySide6.QtWidgets import QApplication
 
 from tilewright.api.options import Machine, Source
@@ -14,6 +15,16 @@ from tilewright_app.studio.interpreter import favour_the_window
 from tilewright_app.studio.preferences import Preferences
 from tilewright_app.studio.theme import THEMES, application, apply_theme
 from tilewright_app.studio.window import Window
+
+
+class Application(QApplication):
+    file_opened = Signal(Path)
+
+    def event(self, event: QEvent) -> bool:
+        """The Finder hands files over as events. macOS also turns a program's own arguments into them."""
+        if isinstance(event, QFileOpenEvent) and event.file() not in ("", *sys.argv):
+            self.file_opened.emit(Path(event.file()))
+        return super().event(event)
 
 
 def start(machine: Machine, db: Path | None = None, sources: Sequence[Source] = ()) -> Window:
@@ -27,11 +38,13 @@ def start(machine: Machine, db: Path | None = None, sources: Sequence[Source] = 
 
 
 def run(sources: Sequence[Source] = (), machine: Machine | None = None, db: Path | None = None) -> int:
-    app = application() if QApplication.instance() else QApplication(sys.argv[:1])
+    app = application() if QApplication.instance() else Application(sys.argv[:1])
     app.setApplicationName("Tilewright")
     app.setDesktopFileName("tilewright")
     app.styleHints().colorSchemeChanged.connect(_apply_chosen_theme)
     window = start(machine or Machine(), db, sources)
+    if isinstance(app, Application):
+        app.file_opened.connect(window.open_path, Qt.ConnectionType.QueuedConnection)
     sys.excepthook = window.own_up
     # Python handles a signal only while it runs, so a timer keeps it running.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -60,3 +60,25 @@ def test_the_command_opens_a_model_and_ends_cleanly_on_ctrl_c(qapp, dense, tmp_p
     assert not psutil.wait_procs(family, timeout=processes.PATIENCE)[1]
     with Records(db) as records:
         assert records.count() == 0
+
+
+FINDER = """
+import sys
+from PySide6.QtGui import QFileOpenEvent
+from tilewright_app.studio import main
+
+def show(window, source):
+    print(source.path.name)
+    window.close()
+
+app = main.Application([])
+main.Window.open = show
+for file in (sys.argv[1], "dropped.onnx"):
+    main.QTimer.singleShot(0, lambda file=file: app.sendEvent(app, QFileOpenEvent(file)))
+main.run()
+"""
+
+
+def test_a_file_that_the_finder_hands_over_is_opened_unless_it_was_an_argument():
+    done = processes.run(*processes.PYTHON, FINDER, "given.onnx")
+    assert (done.stdout, done.returncode) == ("dropped.onnx\n", 0), done.stderr

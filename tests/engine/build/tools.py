@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 from tests.processes import PATIENCE
+from tests.systems import require_linux
 
 PROGRAMS = Path(__file__).with_name("programs")
 ARM_LIBRARIES = Path("/usr/aarch64-linux-gnu")
@@ -31,6 +32,7 @@ def run(program, *arguments, **options):
 
 def build(source, output, *libraries, flags=(), compiler="cc"):
     """A program that is linked with these files of packages."""
+    require_linux("links as Linux does")
     paths = [flag for library in libraries for flag in ("-I", library.parent, f"-Wl,-rpath,{library.parent}")]
     run(compiler, *STRICT, *flags, source, *libraries, *paths, "-pthread", "-lm", "-o", output)
     return output
