@@ -1,7 +1,8 @@
 """An overview in the words that the studio and the command line share."""
 
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tilewright.api.footprint import Usage
 from tilewright.api.generation import CacheSize, Generation
@@ -126,3 +127,9 @@ def removed_channels_text(graph: Graph) -> tuple[str, str]:
     removed = every - sum(len(own.indices) for own in kept)
     what = f"{removed:,} of the {every:,} channels of {counted(len(graph.narrowed), 'tensor')}"
     return what, "they are constant or unread"
+
+
+def versions_text(manifest: Mapping[str, Any]) -> str:
+    """Empty for a library that has code for one CPU."""
+    names = [str(version["name"]) for version in manifest.get("cpu_versions", ())]
+    return f"the versions {', '.join(names[:-1])} and {names[-1]}" if names else ""

@@ -87,6 +87,23 @@ class Library:
         if self._call(self._function(f"{self.manifest['name']}_set_threads"), count):
             raise ValueError(f"the library runs on 1 to {self.manifest['max_threads']} threads, not {count}")
 
+    @property
+    def cpu_version(self) -> str | None:
+        """Which of the manifest's "cpu_versions" calls run, if it lists any and this CPU can run one."""
+        if "cpu_versions" not in self.manifest:
+            return None
+        ask = self._function(f"{self.manifest['name']}_cpu_version")
+        ask.restype = ctypes.c_char_p
+        return (self._call(ask) or b"").decode() or None
+
+    def set_cpu_version(self, name: str | None) -> None:
+        """Has later calls run that version, or with None the best that this CPU can."""
+        known = [version["name"] for version in self.manifest.get("cpu_versions", ())]
+        if not known or name not in (None, *known):
+            raise ValueError(f"the library has no version {name!r}; it has {', '.join(known) or 'code for one CPU'}")
+        if self._call(self._function(f"{self.manifest['name']}_set_cpu_version"), name and name.encode()):
+            raise ValueError(f"this CPU lacks instructions that the version '{name or known[0]}' uses")
+
     def prepare(self) -> None:
         """Does now what the first call would, such as making the weights that the file does not hold."""
         if status := self._call(self._function(f"{self.manifest['name']}_prepare")):
@@ -128,7 +145,7 @@ class Model:
         self._is_random = "random" in entry
         self._sizings: dict[tuple[Any, ...], _Sizing] = {}
         self._rooms: dict[int, Any] = {}
-        self._library, self._steps = library, entry["steps"]
+        self._library, self._entry = library, entry
         self._pools = [_aligned(pool["bytes"], pool["alignment"]) for pool in library.manifest["pools"]]
         self._pool_pointers = _pointers(self._pools)
         self._run = library._function(f"{self.name}_run")
@@ -177,9 +194,11 @@ class Model:
 
     def profile(self, arrays: Mapping[str, Any] | Sequence[Any]) -> list[tuple[str, float]]:
         """Run once, and give the name and the seconds of each step."""
-        call, seconds = self.bind(arrays), (ctypes.c_double * len(self._steps))()
+        versions = self._entry.get("cpu_versions", {})
+        most = max(len(own["steps"]) for own in (self._entry, *versions.values()))
+        call, seconds = self.bind(arrays), (ctypes.c_double * most)()
         self._call(self._library._function(f"{self.name}_profile"), *call._arguments, seconds)
-        return list(zip(self._steps, seconds, strict=True))
+        return list(zip(versions.get(self._library.cpu_version, self._entry)["steps"], seconds, strict=False))
 
     def _call(self, function: Any, *arguments: Any) -> None:
         status = self._library._call(function, *arguments)

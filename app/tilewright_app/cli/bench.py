@@ -47,9 +47,12 @@ def command(path: str, against: str | None, budget: float, inputs: Path | None, 
             "speedup": speedup,
         }
         result |= ({"sizes": sizes} if sizes else {}) | over_range_json(points) | decoder_json(model.graph, generation)
+        result |= {"cpu_version": model.cpu_version} if model.cpu_version else {}
         show_json({"model": model.graph.name} | machine_json(model) | result | {"unit": unit, "added_error": error})
         return
     say(f"{model.graph.name} on {machine_text(model)}" + f", with {sizes_text(sizes)}" * bool(sizes))
+    if model.cpu_version:
+        say(f"The library runs its version {model.cpu_version} here.")
     show_table(
         ["Runtime", ">Median", ">Fastest", ">Slowest", ">Runs"],
         ([n, *(cost(c, unit) for c in (t.median, t.fastest, t.slowest)), f"{t.runs:,}"] for n, t in timings.items()),

@@ -12,6 +12,7 @@ from tilewright_app.cli.output import note, say, show_json
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import machine_text, show_error
 from tilewright_app.units import size
+from tilewright_app.verdicts import versions_text
 
 
 @click.command("export")
@@ -56,6 +57,8 @@ def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
         show_error(manifest["target"]["precision"], model.get("added_error"))
         for floats in model.get("soft_floats", ()):
             note(floats["text"])
+    if versions := versions_text(manifest):
+        say(f"It has {versions}; {manifest['name']}_cpu_version() tells which one runs.")
 
 
 def _ranges(model: Mapping[str, Any]) -> str:

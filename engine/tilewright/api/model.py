@@ -18,7 +18,7 @@ from tilewright.api.precision import added_error, refuse_idle_precision, warn_of
 from tilewright.api.running import Runner
 from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
-from tilewright.build.contents import Contents
+from tilewright.build.contents import BASELINE, Contents
 from tilewright.build.package import load_library, require_exportable
 from tilewright.cache import cache_key, recall, remember
 from tilewright.codegen.link import Toolset
@@ -92,6 +92,12 @@ class OpenModel:
     @property
     def runs_on_a_board(self) -> bool:
         return bool(self.machine.device and kind_of(self.machine.device).monitored)
+
+    @property
+    def cpu_version(self) -> str | None:
+        """Which of the target's versions its `runner` uses, if it has several."""
+        usable = [x.target.name for x in self.context.versions if not (self.runs_on_a_board or obstacle(x.target))]
+        return [BASELINE, *usable][-1] if self.context.versions else None
 
     def runner(self, report: Report = silent) -> Runner | BoardRunner:
         """The library that an export would hold, loaded into this process or onto a board. The caller closes it."""
@@ -176,7 +182,8 @@ class OpenModel:
 
     def follow(self, held: Held | None) -> None:
         """Has the model keep to what its project holds, or with None to the records alone."""
-        self.context.fusions(self.graph).hold, self._held = None, held
+        keeping.release(self.planner)
+        self._held = held
         if held:
             pins = {buffer.removeprefix(f"{self.graph.name}/"): pool for buffer, pool in held.pins.items()}
             keeping.hold(self.planner, held.plans, pins, held.since)

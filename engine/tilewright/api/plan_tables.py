@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ def plan_table(kept: Kept) -> dict[str, Any]:
     ]
     same = {name: getattr(kept, name) for name in ("identity", "grounds", "compiler", "layout")}
     facts = {"patches": list(kept.patches), "latency": asdict(kept.latency), "kernels": kernels}
-    return {"model": kept.model, **asdict(kept.key), **same, **facts}
+    versions = {"versions": list(map(plan_table, kept.versions))} if kept.versions else {}
+    return {"model": kept.model, **asdict(kept.key), **same, **facts, **versions}
 
 
 class PlanReader:
@@ -53,7 +54,9 @@ class PlanReader:
             picks[digest], labels[digest] = self._pick(kernel), self.take(kernel, "label", str)
             places[digest] = f"{self._path}, line {self._line}"
             forms |= {digest: self.take(kernel, "form", str)} if "form" in kernel else {}
-        return Kept(model, identity, key, grounds, compiler, layout, patches, latency, picks, labels, places, forms)
+        kept = Kept(model, identity, key, grounds, compiler, layout, patches, latency, picks, labels, places, forms)
+        versions = self.take(table, "versions", list) if "versions" in table else ()
+        return replace(kept, versions=tuple(map(self.plan, versions)))
 
     def _pick(self, table: Any) -> Pick:
         steps = []

@@ -4,10 +4,13 @@ import threading
 import time
 from collections.abc import Collection, Generator, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from tilewright.api.model import OpenModel
-from tilewright.tuning.events import Event, Finished, Notice
+from tilewright.errors import UserError
+from tilewright.graph import Graph
+from tilewright.planning.context import Context
+from tilewright.tuning.events import Event, Finished, Improved, Notice, Progress
 from tilewright.tuning.rounds import Options
 from tilewright.tuning.run import Tuning
 
@@ -39,13 +42,12 @@ class Search:
         for number, model in enumerate(self.models, 1):
             if model.leave_history():
                 yield Notice(f"'{model.graph.name}' had gone back to an earlier plan; tuning goes on from the best one")
-            until = self.budget * number / len(self.models) - sum(end.reserved for end in self.ends)
+            each = self.budget / len(self.models)
+            until = each * number - sum(end.reserved for end in self.ends)
             rules = {**(model.source.schedule_rules if model.source else {}), **self.rules}
             share = Options(until, self.started, self.exporting, frozenset(self.only), rules)
-            with self._lock:
-                self._tuning = Tuning(model.context, model.graph, share)
-                self.steer(paused=self._paused, stopped=self._stopped)
-            with closing(self._tuning.events()) as told:
+            share = yield from self._tune_versions(model, share, each)
+            with closing(self._start(model.context, model.graph, share)) as told:
                 for event in told:
                     if isinstance(event, Finished):
                         self.ends.append(event)
@@ -53,3 +55,34 @@ class Search:
                     yield event
             if self.ends[-1].reason == "stopped":
                 return
+
+    def _start(self, context: Context, graph: Graph, share: Options) -> Generator[Event]:
+        with self._lock:
+            self._tuning = Tuning(context, graph, share)
+            self.steer(paused=self._paused, stopped=self._stopped)
+            return self._tuning.events()
+
+    def _tune_versions(self, model: OpenModel, share: Options, seconds: float) -> Generator[Event, None, Options]:
+        """Those that the model's device runs, in equal parts of its `seconds`. Returns the baseline's share."""
+        timed = [x for x in model.context.versions if x.device and x.key.device == model.key.device]
+        for name in (x.target.name for x in model.context.versions if x not in timed):
+            yield Notice(f"the code for {name} cannot be timed on this device, so it has records or first schedules")
+        end = share.budget
+        for number, context in enumerate(timed):
+            own, name = (
+                replace(share, budget=end - seconds * (len(timed) - number) / (len(timed) + 1)),
+                context.target.name,
+            )
+            try:
+                with closing(self._start(context, model.graph, own)) as told:
+                    for event in told:
+                        if isinstance(event, Progress):
+                            share = replace(share, started=time.monotonic() - event.elapsed)  # which leaves out pauses
+                            yield replace(event, budget=end, activity=f"{event.activity} ({name})", seconds=None)
+                        elif isinstance(event, Finished):
+                            share = replace(share, budget=share.budget - event.reserved)
+                        elif not isinstance(event, Improved):
+                            yield event
+            except UserError as error:
+                yield Notice(f"the code for {name} was not tuned: {error}")
+        return share

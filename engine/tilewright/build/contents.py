@@ -13,9 +13,10 @@ from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
 from tilewright.memory.planning import NO_PINS, lay_out
 from tilewright.memory.preparation import Preparation
-from tilewright.memory.program import LoweredModel
-from tilewright.targets import Target
+from tilewright.memory.program import LoweredModel, in_all_versions
+from tilewright.targets import Target, versions_of
 
+BASELINE = "baseline"
 _SECONDS_TO_FIT = 10.0
 
 
@@ -38,7 +39,9 @@ class Contents:
         values |= {name: replace(values[name], shape=(values[name].size,)) for name in outputs if values[name].varies}
         graph = replace(fused.graph, outputs=outputs, values=values, found=())
         fused = replace(fused, graph=graph)
-        layout = fitted_layout([replace(program.model, graph=fused)], self.target, self.layout.threads, NO_PINS)
+        layout = fitted_layout(
+            [LoweredModel(program.model.name, fused, program.model.kernels)], self.target, self.layout.threads, NO_PINS
+        )
         return Contents(self.target, layout, [fused], Weights(layout, [fused]), self.kernels)
 
     def all_stored(self) -> "Contents":
@@ -50,10 +53,16 @@ class Contents:
         return replace(self, layout=layout, weights=Weights(layout, self.graphs))
 
     @property
+    def versions(self) -> dict[str, Target]:
+        """By name, what each version of its code is for. The first runs wherever the library does."""
+        further = versions_of(self.target) if self.layout.programs[0].versions else []
+        return {BASELINE: self.target} | {version.name: version for version in further}
+
+    @property
     def objects(self) -> dict[str, bytes]:
         """By symbol, the code of each kernel that is called."""
         code = {kernel.symbol: kernel.objects for kernel in self.kernels}
-        steps = (step for program in self.layout.programs for step in program.steps)
+        steps = (step for program in in_all_versions(self.layout.programs) for step in program.steps)
         called = dict(item for step in steps if step.built for item in code[step.built.symbol].items())
         makers = {each.symbol: each for each in self.layout.preparations}
         for symbol, each in makers.items():
@@ -68,7 +77,10 @@ class Contents:
 def fitted_layout(
     models: Sequence[LoweredModel], target: Target, threads: int, pins: Mapping[str, str]
 ) -> MemoryLayout:
-    renamed = [replace(m, name=name) for m, name in zip(models, prefixes(m.name for m in models), strict=True)]
+    renamed = [
+        replace(model, name=name, versions=tuple(replace(version, name=name) for version in model.versions))
+        for model, name in zip(models, prefixes(model.name for model in models), strict=True)
+    ]
     layout = lay_out(renamed, target, threads, pins=pins, budget=Budget(_SECONDS_TO_FIT, to_fit=True))
     layout.plan.require_fit()
     return layout

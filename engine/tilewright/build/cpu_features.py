@@ -1,5 +1,7 @@
 """The bits by which a CPU reports the features that generated code may use. The runtime's host.c reads the words."""
 
+from dataclasses import replace
+
 from tilewright.targets import Target
 from tilewright.targets.arm_features import HWCAPS
 
@@ -25,7 +27,9 @@ def needed_features(target: Target) -> list[str]:
     return [feature for word in _WORDS.get(target.architecture, []) for feature in word if target.has(feature)]
 
 
-def needed_bits(target: Target) -> list[int]:
+def needed_bits(*targets: Target) -> list[int]:
+    """For the code of all of them."""
+    target = replace(targets[0], features=tuple(feature for each in targets for feature in each.features))
     words = _WORDS.get(target.architecture, [{}])
     bits = [sum(1 << bit for feature, bit in word.items() if target.has(feature)) for word in words]
     if target.architecture == "x86_64":

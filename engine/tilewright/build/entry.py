@@ -1,6 +1,7 @@
 """The C source of a library's entry functions: its programs as tables, its own pools, and its registry."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from tilewright.build.c_text import rendered, table
 from tilewright.build.contents import Contents
@@ -10,7 +11,7 @@ from tilewright.build.pages import HUGE_PAGE
 from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import PoolUsage
-from tilewright.memory.program import Datum, Program, Step
+from tilewright.memory.program import Datum, Program, Step, by_version, in_all_versions
 from tilewright.targets import Pool, Target
 
 
@@ -25,20 +26,22 @@ def runtime_files(target: Target) -> list[str]:
 def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
     layout, target = contents.layout, contents.target
     owned, programs, made = layout.owned_pools, layout.programs, layout.preparations
-    steps = [step for program in programs for step in program.steps]
+    steps = [step for program in in_all_versions(programs) for step in program.steps]
     return rendered(
         "library.c",
         name=name,
         kernels="".join(f"HIDDEN extern tw_kernel {symbol};\n" for symbol in contents.objects),
         pools="".join(pool_definition(name, usage, number, target, hollow) for number, usage in enumerate(owned)),
         owned=", ".join(["NULL", *(f"pool{number}" for number in range(len(owned)))]),
-        cpu_needs=", ".join(f"{word:#x}u" for word in needed_bits(target)),
+        versions=", ".join(_version(name, own, target, n) for n, (name, own) in enumerate(contents.versions.items())),
+        version_count=len(contents.versions),
+        choosing=rendered("versions.c", name=name) * (len(contents.versions) > 1),
         threads=layout.threads,
         owns_workspace=int(any(usage.pool.kind == "workspace" for usage in owned)),
         large_pools=", ".join([*_large_pools(layout), "{0}"]),
         most_arguments=max([2, *(len(step.arguments) for step in steps), *(len(x.sources) + 2 for x in made)]),
         preparing=_preparing(layout),
-        models=model_functions(layout, [_Tables(layout, program).source(n) for n, program in enumerate(programs)]),
+        models=model_functions(layout, [_programs_of(layout, program, n) for n, program in enumerate(programs)]),
         **registry([program.model.name for program in programs]),
     )
 
@@ -86,20 +89,48 @@ def _numbered(group: str, spaces: Sequence[Pool | Datum | None]) -> dict[Pool | 
 
 
 def _preparing(layout: MemoryLayout) -> str:
-    """The program that makes the constants which are not stored."""
-    bases, steps, places = _bases(layout), [], []
-    for each in layout.preparations:
-        addresses = [*(layout.places[datum] for datum in (*each.sources, each.result)), (None, 0)]
-        steps.append(f"{{{each.symbol}, 0, {len(addresses)}}}")
-        places.append(", ".join(f"{{{bases[pool]}, {offset}}}" for pool, offset in addresses))
-    return _program("preparing", [], steps, places)
+    """The program that makes the constants which are not stored. Each version makes only those that it reads."""
+    bases, versions = _bases(layout), list[_Rows]()
+    for programs in by_version(layout.programs):
+        read, steps, places = {datum for program in programs for datum in program.constants}, [], []
+        for each in (each for each in layout.preparations if each.result in read):
+            addresses = [*(layout.places[datum] for datum in (*each.sources, each.result)), (None, 0)]
+            steps.append(f"{{{each.symbol}, 0, {len(addresses)}}}")
+            places.append(", ".join(f"{{{bases[pool]}, {offset}}}" for pool, offset in addresses))
+        versions.append(_Rows([], steps, places))
+    return _program("preparing", versions)
 
 
-def _program(name: str, needs: Sequence[str], steps: Sequence[str], places: Sequence[str]) -> str:
-    tables = {"needs": ("tw_place", needs), "steps": ("tw_step", steps), "places": ("tw_place", places)}
-    lines = [table(kind, f"{name}_{part}", rows) for part, (kind, rows) in tables.items() if rows]
-    pointers = ", ".join(f"{name}_{part}" if rows else "NULL" for part, (_, rows) in tables.items())
-    return "".join(lines) + f"static const tw_program {name} = {{{pointers}, {len(needs)}, {len(steps)}}};\n"
+def _version(name: str, own: Target, baseline: Target, number: int) -> str:
+    """The baseline's code makes the constants of every version."""
+    needs = ", ".join(f"{word:#x}u" for word in needed_bits(own, baseline))
+    return f'{{"{name}", {{{needs}}}, &preparing[{number}]}}'
+
+
+class _Rows(NamedTuple):
+    needs: Sequence[str]
+    steps: Sequence[str]
+    places: Sequence[str]
+
+
+def _program(name: str, versions: Sequence[_Rows]) -> str:
+    """An array, with one for each version."""
+    text, programs = "", []
+    for number, own in enumerate(versions):
+        tables = {f"{name}_{part}{number}": rows for part, rows in own._asdict().items()}
+        kinds = zip(("tw_place", "tw_step", "tw_place"), tables.items(), strict=True)
+        text += "".join(table(kind, label, rows) for kind, (label, rows) in kinds if rows)
+        pointers = ", ".join(label if rows else "NULL" for label, rows in tables.items())
+        programs.append(f"{{{pointers}, {len(own.needs)}, {len(own.steps)}}}")
+    return text + table("tw_program", name, programs)
+
+
+def _programs_of(layout: MemoryLayout, program: Program, number: int) -> str:
+    functions: list[str] = []
+    versions = [_Tables(layout, own, functions) for own in in_all_versions([program])]
+    run = _program(f"run{number}", [tables.rows(tables.program.steps) for tables in versions])
+    reset = _program(f"reset{number}", [tables.rows(tables.program.reset) for tables in versions])
+    return "".join(functions) + run + reset
 
 
 def _large_pools(layout: MemoryLayout) -> list[str]:
@@ -130,18 +161,13 @@ def pool_definition(name: str, usage: PoolUsage, number: int, target: Target, ho
 
 
 class _Tables:
-    def __init__(self, layout: MemoryLayout, program: Program) -> None:
-        self.layout, self.program = layout, program
+    def __init__(self, layout: MemoryLayout, program: Program, functions: list[str]) -> None:
+        self.layout, self.program, self.functions = layout, program, functions
         self.bases = _bases(layout) | _numbered("TW_INPUTS", program.inputs) | _numbered("TW_OUTPUTS", program.outputs)
-        self.functions: list[str] = []
 
-    def source(self, number: int) -> str:
-        tables = self._program(f"run{number}", self.program.steps) + self._program(f"reset{number}", self.program.reset)
-        return "".join(self.functions) + tables
-
-    def _program(self, name: str, steps: Sequence[Step]) -> str:
+    def rows(self, steps: Sequence[Step]) -> _Rows:
         needs = [f"{{{self.bases[space]}, {n}}}" for space, n in self.layout.needs(self.program, steps).items()]
-        return _program(name, needs, list(map(self._step, steps)), list(map(self._places, steps)))
+        return _Rows(needs, list(map(self._step, steps)), list(map(self._places, steps)))
 
     def _step(self, step: Step) -> str:
         if step.varying:

@@ -46,6 +46,7 @@ _NOTES = {
 
 def header_source(manifest: Manifest, *, hosted: bool) -> str:
     name, models = manifest["name"], manifest["models"]
+    versions = [f'"{version["name"]}"' for version in manifest.get("cpu_versions", ())]
     carried = ["status.h", "registry.h", *["sizes.h"] * any("sizes" in model for model in models)]
     runtime = "\n".join((RUNTIME / file).read_text("utf-8") for file in carried).splitlines(keepends=True)
     macros = {f"{name.upper()}_MAX_THREADS": manifest["max_threads"]}
@@ -62,6 +63,7 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         pool_macros=_defines(macros),
         models="".join(_model(model, manifest["pools"], hosted=hosted) for model in models),
         gpu=_gpu_functions(manifest) if "gpu" in manifest else "",
+        versions=rendered("versions.h", name=name, versions=", ".join(versions)) * bool(versions),
     )
 
 
@@ -94,6 +96,7 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
         elements_macro(model, side, t): math.prod(t["shape"]) for side in ("inputs", "outputs") for t in model[side]
     }
     context, positions = model.get("context", {}), f"{model['name'].upper()}_CONTEXT"
+    most_steps = max(len(own["steps"]) for own in (model, *model.get("cpu_versions", {}).values()))
     sizes |= {positions: context["positions"]} if context else {}
     return rendered(
         "model.h",
@@ -105,7 +108,7 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
         reset_note="Sets the state pool to the model's first state. Call it before the first run."
         if model["stateful"]
         else "Does nothing, as this model keeps no state.",
-        profile=_PROFILE.format(model["name"], len(model["steps"]) or "") * hosted
+        profile=_PROFILE.format(model["name"], most_steps or "") * hosted
         + _SEED.format(model["name"]) * ("random" in model)
         + _LENGTH.format(model["name"], positions) * bool(context)
         + _REWIND.format(model["name"]) * context.get("rewinds", False),

@@ -47,6 +47,9 @@ def linked_file(manifest: Manifest) -> str:
 def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
     layout, target, supplied = contents.layout, contents.target, contents.layout.supplied_pools
     pool_members = members(usage.pool.name for usage in supplied)
+    versions = [
+        {"name": x, "cpu": own.cpu, "cpu_features": needed_features(own)} for x, own in contents.versions.items()
+    ]
     return {
         "format": FORMAT,
         "name": name,
@@ -57,9 +60,10 @@ def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
         "target": {"name": target.name, "triple": target.triple, "cpu": target.cpu, "precision": target.precision},
         **({"gpu": target.gpu.api} if target.gpu else {}),
         "cpu_features": needed_features(target),
+        **({"cpu_versions": versions} if len(versions) > 1 else {}),
         "max_threads": layout.threads,
         "models": [
-            _model(program, layout) | _soft_floats(kernels.graph, target)
+            _model(program, layout) | _soft_floats(kernels.graph, target) | _further_steps(program, contents)
             for program, kernels in zip(layout.programs, contents.graphs, strict=True)
         ],
         "pools": [_pool(usage) | {"member": member} for usage, member in zip(supplied, pool_members, strict=True)],
@@ -105,6 +109,12 @@ def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
         **({"context": _context(graph, graph.context)} if graph.context else {}),
         "steps": [step.name for step in program.steps],
     }
+
+
+def _further_steps(program: Program, contents: Contents) -> dict[str, Any]:
+    named = zip(list(contents.versions)[1:], program.versions, strict=True)
+    versions = {name: {"steps": [step.name for step in own.steps]} for name, own in named}
+    return {"cpu_versions": versions} if versions else {}
 
 
 def _soft_floats(graph: Graph, target: Target) -> dict[str, Any]:

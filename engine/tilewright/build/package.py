@@ -45,6 +45,8 @@ def export_package(
         checks, models = {}, manifest["models"]
         for entry, own in zip(models, remarks, strict=False):
             entry["latency"], checks[entry["name"]] = asdict(own.latency), own.checks
+            for (version, told), theirs in zip(entry.get("cpu_versions", {}).items(), own.versions, strict=True):
+                told["latency"], checks[f"{entry['name']} ({version})"] = asdict(theirs.latency), theirs.checks
         for entry, error in zip(models, errors, strict=False):
             entry["added_error"] = error
         library_bytes = (staging / manifest["library"]).stat().st_size

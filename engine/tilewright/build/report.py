@@ -50,6 +50,8 @@ class Remarks:
 
     latency: Latency
     checks: Sequence[KernelCheck]
+    versions: Sequence["Remarks"] = ()
+    """On its code for each further version of the target."""
 
 
 def report_text(
@@ -68,15 +70,21 @@ def report_text(
         ),
         f"- Threads: up to {manifest['max_threads']}",
         f"- CPU features checked at the first call: {', '.join(manifest['cpu_features']) or 'none'}",
+        *(
+            f"  - and for its version {own['name']}: {', '.join(own['cpu_features'])}"
+            for own in manifest.get("cpu_versions", [])[1:]
+        ),
         f"- `{manifest['library']}`: {library_bytes:,} bytes",
         "",
         "| Model | Steps | Latency | Measured on |",
         "|---|---|---|---|",
     ]
     for model in manifest["models"]:
-        latency = Latency(**model["latency"]) if "latency" in model else None
-        cells = (latency, latency.device or "not measured: an estimate") if latency else ("", "not measured")
-        lines.append(_row(model["name"], len(model["steps"]), *cells))
+        versions = {f"{model['name']} ({name})": own for name, own in model.get("cpu_versions", {}).items()}
+        for name, own in {model["name"]: model, **versions}.items():
+            latency = Latency(**own["latency"]) if "latency" in own else None
+            cells = (latency, latency.device or "not measured: an estimate") if latency else ("", "not measured")
+            lines.append(_row(name, len(own["steps"]), *cells))
     lines += [
         *_size_lines(manifest),
         "",

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from textwrap import indent
 from typing import Any
 
 import numpy as np
@@ -38,7 +39,13 @@ def call_source(manifest: Manifest, model: dict[str, Any]) -> str:
 
 def self_test_source(manifest: Manifest, expected: Sequence[Expectation]) -> str:
     tests = [_model_test(manifest, *pair) for pair in zip(manifest["models"], expected, strict=True)]
-    return _program("selftest.c", manifest, tests)
+    calls, name = _calls(manifest), manifest["name"]
+    if versions := [version["name"] for version in manifest.get("cpu_versions", ())]:
+        again = (
+            rendered("selftest_version.c", name=name, version=x, calls=indent(calls, "    ")) for x in versions[1:]
+        )
+        calls = f'    {name}_set_cpu_version("{versions[0]}");\n    puts("{versions[0]}:");\n{calls}\n{"".join(again)}'
+    return _program("selftest.c", manifest, tests, calls)
 
 
 def pool_definitions(manifest: Manifest) -> str:
@@ -62,7 +69,7 @@ def link_words(manifest: Manifest) -> str:
     return str(manifest["library"]) + (" -lm" if manifest["library"] == manifest["static_library"] else " -Wl,-rpath,.")
 
 
-def _program(template: str, manifest: Manifest, models: list[str]) -> str:
+def _program(template: str, manifest: Manifest, models: list[str], calls: str = "") -> str:
     return rendered(
         template,
         name=manifest["name"],
@@ -71,8 +78,12 @@ def _program(template: str, manifest: Manifest, models: list[str]) -> str:
         link=link_words(manifest),
         pools=pool_definitions(manifest),
         models="\n".join(models),
-        calls="\n".join(f"    failed |= tw_try_{model['name']}();" for model in manifest["models"]),
+        calls=calls or _calls(manifest),
     )
+
+
+def _calls(manifest: Manifest) -> str:
+    return "\n".join(f"    failed |= tw_try_{model['name']}();" for model in manifest["models"])
 
 
 def _is_huge(pool: dict[str, Any]) -> bool:

@@ -10,7 +10,7 @@ from collections import defaultdict
 
 from tilewright.memory import accesses
 from tilewright.memory.layout import MemoryLayout
-from tilewright.memory.program import Datum, Program, Step
+from tilewright.memory.program import Datum, Program, Step, in_all_versions
 from tilewright.targets import Pool
 
 Mark = tuple[Datum, int]
@@ -29,7 +29,7 @@ def check_layout(layout: MemoryLayout) -> None:
     for each in layout.preparations:
         if any(layout.places[source][0].kind != "constant" for source in each.sources):
             raise UnsafePlan(f"'{each.result.name}' is made from a constant that is not stored")
-    for program in layout.programs:
+    for program in in_all_versions(layout.programs):
         _Replay(layout, program).run()
 
 

@@ -15,7 +15,7 @@ from tilewright.memory.lifetimes import Lifetime, Timeline
 from tilewright.memory.placement import Budget, place
 from tilewright.memory.plan import Buffer, MemoryPlan, Moment, PoolUsage
 from tilewright.memory.preparation import may_prepare, preparations
-from tilewright.memory.program import Constants, Datum, LoweredModel, Program
+from tilewright.memory.program import Constants, Datum, LoweredModel, Program, by_version, in_all_versions
 from tilewright.targets import Pool, PoolKind, Target
 
 NO_PINS: Mapping[str, str] = MappingProxyType({})
@@ -36,7 +36,7 @@ def lay_out(
     keep the whole alive.
     """
     started = time.monotonic()
-    models = [replace(model, graph=lowest_peak_order(outline(model.graph))) for model in models]
+    models = list(map(_ordered, models))
     best, overlapping = _Attempt(models, target, threads, pins, as_views=True), target.backend.scarce_memory
     layout = best.layout(overlapping=overlapping)
     if overlapping or layout.plan.excess_of("workspace") or _spills(layout.plan):
@@ -50,6 +50,10 @@ def lay_out(
         layout = best.layout(overlapping=overlapping, budget=budget)
     check_layout(layout)
     return replace(layout, plan=replace(layout.plan, seconds=time.monotonic() - started))
+
+
+def _ordered(model: LoweredModel) -> LoweredModel:
+    return replace(model, graph=lowest_peak_order(outline(model.graph)), versions=tuple(map(_ordered, model.versions)))
 
 
 def _spills(plan: MemoryPlan) -> bool:
@@ -72,7 +76,7 @@ class _Attempt:
             Program(model, threads, self.constants, {n.removeprefix(f"{model.name}/") for n in pins}, as_views=as_views)
             for model in models
         ]
-        self.timeline = Timeline(self.programs, threads, pins)
+        self.timeline = Timeline(in_all_versions(self.programs), threads, pins)
         lifetimes = self.timeline.lifetimes.values()
         self.requests = {
             lifetime.root: self._request(lifetime)
@@ -126,8 +130,11 @@ class _Attempt:
         for program in (program for program in self.programs if program.states):
             stem = "state" if len(self.programs) == 1 else f"{program.model.name}_state"
             add([state for state in program.states if state.bytes], stem, "state")
-        if made:
-            add(list(made), "prepared", "prepared")
+        for version in by_version(self.programs) if made else ():  # apart, so that one which never runs takes no RAM
+            read = {datum for program in version for datum in program.constants}
+            if own := [datum for datum in made if datum in read]:
+                add(own, "prepared", "prepared")
+                made = dict.fromkeys(datum for datum in made if datum not in read)
         return groups
 
     def _request(self, lifetime: Lifetime) -> Buffer:

@@ -78,8 +78,8 @@ class _Stock:
         self._recipes = {str(recipe.result.digest): recipe for recipe in recipes if recipe.result.digest not in stored}
         values += [value for graph in graphs for value in graph.values.values()]
         self.sizes: Mapping[str, int] = {value.digest: value.bytes for value in values if value.digest}
-        whole = sorted(filter(self._is_whole, constants.names), key=lambda datum: -datum.bytes)
-        self._holders = {_of(datum).sources[0]: datum for datum in whole}
+        whole = sorted(filter(self._is_whole, constants.names), key=lambda datum: datum.bytes)
+        self._holders = {_of(datum).sources[0]: datum for datum in reversed(whole)}
 
     def _is_whole(self, datum: Datum) -> bool:
         """Whether all of one source can be read from it, and it is hardly larger."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from tilewright.codegen.kernel import LoweredKernel
+from tilewright.errors import UserError
 from tilewright.graph import Kernel, KernelGraph, Value, initial_name
 from tilewright.lowering.packing import Packing
 from tilewright.memory.copies import Run, copied_runs
@@ -54,6 +55,8 @@ class LoweredModel:
     name: str
     graph: KernelGraph
     kernels: Mapping[Workload, LoweredKernel]
+    versions: tuple["LoweredModel", ...] = ()
+    """The same model for each of the target's further versions."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,11 +134,19 @@ class Program:
     """Of a model's outline. `pooled` names the values that the user has pinned to a pool, which inputs and outputs
     otherwise never are in.
 
-    With `as_views`, slices and concatenations of whole runs become views, and their kernels are left out.
+    With `as_views`, slices and concatenations of whole runs become views, and their kernels are left out. Its
+    `versions` work on the same `states`.
     """
 
     def __init__(
-        self, model: LoweredModel, threads: int, constants: Constants, pooled: Collection[str], *, as_views: bool
+        self,
+        model: LoweredModel,
+        threads: int,
+        constants: Constants,
+        pooled: Collection[str],
+        *,
+        as_views: bool,
+        states: tuple[Datum, ...] = (),
     ) -> None:
         self.model, self._threads, self._constants, self._pooled = model, threads, constants, pooled
         graph = model.graph.graph
@@ -145,7 +156,9 @@ class Program:
         self.views = Nesting()
         self.inputs = tuple(Datum(name, "input", graph.values[name].bytes) for name in graph.arguments)
         self.outputs = tuple(Datum(name, "output", graph.values[name].bytes) for name in graph.results)
-        self.states = tuple(Datum(s.current, "state", graph.values[s.current].bytes) for s in graph.states)
+        self.states: tuple[Datum, ...] = states or tuple(
+            Datum(s.current, "state", graph.values[s.current].bytes) for s in graph.states
+        )
         self.pooled: dict[Datum, Datum] = {}
         """For each input or output that has a place in a pool, the datum there."""
         self._data = {datum.name: datum for datum in (*self.inputs, *self.states)}
@@ -155,6 +168,21 @@ class Program:
                 self._call(kernel)
         self._give_outputs()
         self._update_states()
+        if model.versions and self.pooled:
+            raise UserError(
+                f"'{next(iter(self.pooled)).name}' cannot be pinned to a pool in a library for several CPUs, since "
+                "each version would put it elsewhere; unpin it, or export for one CPU"
+            )
+        self.versions = [
+            Program(version, threads, constants, pooled, as_views=as_views, states=self.states)
+            for version in model.versions
+        ]
+
+    @property
+    def constants(self) -> set[Datum]:
+        """The outermost ones that it reads."""
+        roots = (self.views.root(datum) for step in (*self.steps, *self.reset) for datum in step.touched)
+        return {root for root in roots if root.constant}
 
     def _value(self, name: str) -> Datum:
         if name not in self._data:
@@ -273,3 +301,12 @@ class Program:
             updates.append((source, datum))
         for source, datum in updates:
             self._copy(source, datum)
+
+
+def by_version(programs: Sequence[Program]) -> list[tuple[Program, ...]]:
+    """A library's programs, and then those of each further version."""
+    return [tuple(programs), *zip(*(program.versions for program in programs), strict=True)]
+
+
+def in_all_versions(programs: Sequence[Program]) -> list[Program]:
+    return [program for version in by_version(programs) for program in version]

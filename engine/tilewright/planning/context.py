@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
@@ -25,7 +26,7 @@ from tilewright.planning.plan import ModelSchedule
 from tilewright.records.database import Records
 from tilewright.records.entries import Key
 from tilewright.schedule import Schedule
-from tilewright.targets import Target
+from tilewright.targets import Target, versions_of
 from tilewright.tensor import Workload
 from tilewright.workers.pool import Workers
 from tilewright.workers.slots import Slot
@@ -109,11 +110,22 @@ class Context(AbstractContextManager["Context"]):
         self._fusions = WeakValueDictionary[Graph, Fusions]()
         self._peaks: list[Peaks | None] = []
         self._lock, self._probing = threading.Lock(), threading.Lock()
+        self.versions = [self._beside(version, device, recalling, model) for version in versions_of(target)]
+        """One for each further version of the target's code."""
+
+    def _beside(self, version: Target, device: str | None, recalling: bool, model: str | None) -> "Context":
+        """Where the device cannot run it, it has the records of whichever device last did."""
+        on = partial(Context, self.workers, self.records, version, self.threads, model=model)
+        with suppress(UserError):
+            return on(device, recalling=recalling)
+        return on(recalling=True)
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
+        for version in self.versions:
+            version.close()
         if self.device:
             self.device.close()
 

@@ -22,6 +22,11 @@ _WHOLE = (0, 1)
 
 
 def keep(planner: Planner, plan: ModelSchedule) -> Kept:
+    kept, versions = _keep(planner, plan), tuple(_keep(own, own.schedule()) for own in planner.versions)
+    return kept if kept.versions == versions else replace(kept, versions=versions)
+
+
+def _keep(planner: Planner, plan: ModelSchedule) -> Kept:
     context, kernels = planner.context, plan.kernels
     if kept := context.as_kept(plan):
         return kept
@@ -45,6 +50,8 @@ def keep(planner: Planner, plan: ModelSchedule) -> Kept:
 def hold(planner: Planner, known: Sequence[Kept], buffers: Mapping[str, str], since: float) -> None:
     """Has the model follow the first of the plans that is its own, as far as that still applies."""
     context, graph, threads = planner.context, planner.graph, planner.context.threads
+    for version in planner.versions:
+        hold(version, [*(own for kept in known for own in kept.versions), *known], buffers, since)
     context.fusions(graph).hold = Hold(buffers, 0)
     code = context.key.isa, context.key.precision
     own = [x for x in known if (x.key.isa, x.key.precision) == code]
@@ -67,6 +74,12 @@ def hold(planner: Planner, known: Sequence[Kept], buffers: Mapping[str, str], si
         and (is_fitted or pick.origin == "pin" or (pick.recorded and same_threads))
     }
     context.fusions(graph).hold = Hold(buffers, since if is_fitted else 0, kept, kernels, picks, is_fitted)
+
+
+def release(planner: Planner) -> None:
+    """Has the model follow the records alone."""
+    for own in (planner, *planner.versions):
+        own.context.fusions(own.graph).hold = None
 
 
 def note_pin(planner: Planner, workload: Workload) -> None:

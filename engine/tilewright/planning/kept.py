@@ -35,6 +35,8 @@ class Kept:
     """The file and line of each pick, for messages."""
     forms: Mapping[str, str] = field(default_factory=dict, compare=False)
     """Of the workloads whose form is not their hash."""
+    versions: tuple["Kept", ...] = ()
+    """The plans of the target's further versions."""
 
     def pick_of(self, workload: Workload) -> Pick | None:
         return self.picks.get(workload.hash) or self.carried_to([workload]).picks.get(workload.hash)

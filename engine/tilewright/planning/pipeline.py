@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
@@ -46,6 +46,7 @@ class Planner:
                 f"target '{context.target.name}' cannot keep a decoder's caches; use a CPU, or leave out --context"
             )
         self.context, self.graph, self.identity = context, graph, model_identity(graph)
+        self.versions = [Planner(version, graph) for version in context.versions]
         self._fusions = context.fusions(graph)
         self._grounds: object = None
         self._made: ModelSchedule
@@ -105,27 +106,31 @@ def prepare(planner: Planner) -> None:
 def checked_contents(members: Sequence[Member], report: Report = silent) -> tuple[Contents, list[Remarks]]:
     """What may go into a library. A kernel that fails is ruled out, and its model planned again."""
     context, progress = members[0].planner.context, partial(report, "Compiling and checking kernels")
+    planners = [(member.planner, *member.planner.versions) for member in members]
     while True:
-        plans = [member.planner.plan(report, member.pins) for member in members]
-        layout, graphs = _layout(context, [member.name for member in members], plans), [plan.kernels for plan in plans]
-        weights = Weights(layout, graphs)
-        built = [build_checked(m.planner.context, plan, progress) for m, plan in zip(members, plans, strict=True)]
-        if None not in built:
+        plans = {x: x.plan(report, member.pins) for member, own in zip(members, planners, strict=True) for x in own}
+        layout = _layout(context, [member.name for member in members], [[plans[x] for x in own] for own in planners])
+        weights = Weights(layout, graphs := [plans[member.planner].kernels for member in members])
+        built = {planner: build_checked(planner.context, plan, progress) for planner, plan in plans.items()}
+        if None not in built.values():
             break
-    built[0] = [*(built[0] or ()), *build_preparations(context, layout)]
-    kernels = [kernel for own in built for kernel, _ in own or ()]
-    remarks = [
-        Remarks(latency_of(member.planner.context, plan), [check for _, check in own or ()])
-        for member, plan, own in zip(members, plans, built, strict=True)
-    ]
-    return Contents(context.target, layout, graphs, weights, kernels), remarks
+    built[members[0].planner] = [*(built[members[0].planner] or ()), *build_preparations(context, layout)]
+
+    def remarks(planner: Planner) -> Remarks:
+        checks = [check for _, check in built[planner] or ()]
+        return Remarks(latency_of(planner.context, plans[planner]), checks, list(map(remarks, planner.versions)))
+
+    kernels = [kernel for own in built.values() for kernel, _ in own or ()]
+    return Contents(context.target, layout, graphs, weights, kernels), [remarks(member.planner) for member in members]
 
 
-def _layout(context: Context, names: Sequence[str], plans: Sequence[Plan]) -> MemoryLayout:
-    """Several models share their pools. One that does not fit gets a longer try, and then a refusal."""
-    if len(plans) == 1 and plans[0].memory.fits:
-        return plans[0].layout.called(prefixes(names)[0])
-    named = list(zip(prefixes(names), plans, strict=True))
-    pins = {f"{name}/{buffer}": pool for name, plan in named for buffer, pool in plan.pins.items()}
-    models = [LoweredModel(name, plan.kernels, plan.lowered) for name, plan in named]
+def _layout(context: Context, names: Sequence[str], plans: Sequence[Sequence[Plan]]) -> MemoryLayout:
+    """Each model has a plan for each version, and all share the pools. What does not fit gets a longer try."""
+    if len(plans) == len(plans[0]) == 1 and plans[0][0].memory.fits:
+        return plans[0][0].layout.called(prefixes(names)[0])
+    pins, models = dict[str, str](), []
+    for name, own in zip(prefixes(names), plans, strict=True):
+        baseline, *versions = (LoweredModel(name, plan.kernels, plan.lowered) for plan in own)
+        models.append(replace(baseline, versions=tuple(versions)))
+        pins |= {f"{name}/{buffer}": pool for buffer, pool in own[0].pins.items()}
     return fitted_layout(models, context.target, context.threads, pins)

@@ -131,6 +131,8 @@ class Service:
                             break
                         case search.Notice(message):
                             job.emit(events.Notice, message)
+                        case search.TrialEnded(trial) if trial.key != model.key:
+                            pass  # The views show the baseline, and this is another version's.
                         case search.Improved(plan) | search.Finished(plan):
                             self._show(job, opened, plan)
                         case _:

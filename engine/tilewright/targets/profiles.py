@@ -47,6 +47,12 @@ def load_target(name_or_path: str | Path = "host") -> Target:
         raise UserError(f"target profile '{path}': {error}") from error
 
 
+def versions_of(target: Target) -> list[Target]:
+    """Each has its own processor, in the system and the memory of `target`, whose name its pools may still admit."""
+    same = {key: getattr(target, key) for key in ("triple", "toolchain", "pools", "precision", "cores")}
+    return [dataclasses.replace(x, keys=(*x.keys, target.name), **same) for x in map(load_target, target.versions)]
+
+
 def parse_profile(text: str, name: str = "custom") -> Target:
     """The target that a profile's text describes. `name` is used if the profile gives none."""
     table = parse_toml(text, FORMAT)
@@ -134,6 +140,21 @@ def _require(holds: bool, place: str, value: Any, wanted: str) -> None:
         raise UserError(f"{place} = {value!r} must be {wanted}")
 
 
+def _check_versions(target: Target) -> None:
+    is_hosted = target.backend.in_process and target.system in ("linux", "macos", "windows")
+    _require(is_hosted or not target.versions, "versions", target.versions, "empty, but for a CPU with a system")
+    before = target
+    for number, name in enumerate(target.versions):
+        place = f"versions[{number}]"
+        _require(name in target_names()[1:], place, name, "a built-in target other than host")
+        version = load_target(name)
+        is_alike = (version.kind, version.architecture) == (target.kind, target.architecture) and not version.versions
+        _require(is_alike, place, name, f"a target for one {target.architecture} CPU")
+        adds = any(feature.startswith("+") and not before.has(feature[1:]) for feature in version.features)
+        _require(adds, place, name, f"a target with instructions that '{before.name}' lacks")
+        before = version
+
+
 def _check(target: Target) -> None:
     kinds = [name for name, backend in BACKENDS.items() if backend.launches == (target.gpu is not None)]
     wanted = f"{' or '.join(map(repr, kinds))} in a profile {'with' if target.gpu else 'without'} a [gpu] table"
@@ -144,6 +165,7 @@ def _check(target: Target) -> None:
     _require(scalar_core or not target.source, "source", True, 'false here; for C, start from base = "portable-c"')
     for feature in target.features:
         _require(re.fullmatch(r"[+-][\w.-]+", feature) is not None, "features", feature, 'written like "+avx2"')
+    _check_versions(target)
     names = [pool.name for pool in target.complete_pools]
     for number, pool in enumerate(target.pools):
         place = f"pools[{number}]"

@@ -92,6 +92,8 @@ class Target:
     gpu: Gpu | None = None
     cores: int | None = None
     """The threads of a library, unless the user or the device says otherwise."""
+    versions: tuple[str, ...] = ()
+    """Built-in targets whose code a library holds too. It runs the last that its CPU can, or else this one's."""
 
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features

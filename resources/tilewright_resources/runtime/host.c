@@ -69,15 +69,44 @@ static void read_cpu(uint32_t *words) {
 
 #endif
 
-/* Asking the CPU takes tens of microseconds in a virtual machine, so a good answer is kept. */
-static int cpu_suffices(tw_host *host) {
-    if (atomic_load_explicit(&host->cpu_checked, memory_order_relaxed)) return 1;
+static int cpu_suffices(const tw_version *version) {
     uint32_t words[TW_CPU_WORDS] = {0};
     read_cpu(words);
     for (int n = 0; n < TW_CPU_WORDS; n++)
-        if (host->cpu_needs[n] & ~words[n]) return 0;
-    atomic_store_explicit(&host->cpu_checked, 1, memory_order_relaxed);
+        if (version->cpu_needs[n] & ~words[n]) return 0;
     return 1;
+}
+
+/* Asking the CPU takes tens of microseconds in a virtual machine, so a good answer is kept. */
+static tw_version *version_of(tw_host *host) {
+    tw_version *chosen = atomic_load_explicit(&host->chosen, memory_order_relaxed);
+    for (int32_t n = host->version_count; !chosen && n--;)
+        if (cpu_suffices(&host->versions[n]) && atomic_compare_exchange_strong(&host->chosen, &chosen, &host->versions[n]))
+            return &host->versions[n];
+    return chosen;
+}
+
+const char *tw_host_version(tw_host *host) {
+    const tw_version *version = version_of(host);
+    return version ? version->name : NULL;
+}
+
+/* A Windows library has no C runtime. */
+static int same_text(const char *a, const char *b) {
+    while (*a && *a == *b) a++, b++;
+    return *a == *b;
+}
+
+int32_t tw_host_choose(tw_host *host, const char *name) {
+    for (int32_t n = 0; name && n < host->version_count; n++) {
+        if (!same_text(name, host->versions[n].name)) continue;
+        if (!cpu_suffices(&host->versions[n])) return TW_UNSUPPORTED_CPU;
+        atomic_store(&host->chosen, &host->versions[n]);
+        return TW_OK;
+    }
+    if (name) return TW_NAME_NOT_FOUND;
+    atomic_store(&host->chosen, NULL);
+    return version_of(host) ? TW_OK : TW_UNSUPPORTED_CPU;
 }
 
 /* A forked child inherits the count of calls and the pool, but neither the callers nor the workers. */
@@ -128,29 +157,31 @@ static void use_huge_pages(tw_host *host, const tw_call *call) {
 }
 
 /* Other callers wait. A child that was forked meanwhile starts again, since nothing will finish its copy. */
-static void prepare(tw_host *host, tw_call call) {
+static void prepare(tw_host *host, tw_version *version, tw_call call) {
     uint64_t seen;
-    while ((seen = atomic_load_explicit(&host->preparer, memory_order_acquire)) != UINT64_MAX) {
+    while ((seen = atomic_load_explicit(&version->preparer, memory_order_acquire)) != UINT64_MAX) {
         uint64_t own = (uint64_t)(uint32_t)process_id() + 1;
-        if (seen == own || !atomic_compare_exchange_strong(&host->preparer, &seen, own)) {
+        if (seen == own || !atomic_compare_exchange_strong(&version->preparer, &seen, own)) {
             thread_yield();
             continue;
         }
         call.seconds = NULL;
         use_huge_pages(host, &call);
-        tw_interpret(host->preparing, &call); /* Folding has checked every index, so it cannot fail. */
-        atomic_store_explicit(&host->preparer, UINT64_MAX, memory_order_release);
+        tw_interpret(version->preparing, &call); /* Folding has checked every index, so it cannot fail. */
+        atomic_store_explicit(&version->preparer, UINT64_MAX, memory_order_release);
     }
 }
 
-int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call) {
-    if (!cpu_suffices(host)) return TW_UNSUPPORTED_CPU;
+int32_t tw_host_interpret(tw_host *host, const tw_program *programs, tw_call *call) {
+    tw_version *version = version_of(host);
+    if (!version) return TW_UNSUPPORTED_CPU;
+    const tw_program *program = &programs[version - host->versions];
     uint32_t process = this_process(host);
     if (enter(host, process) && host->owns_workspace) return leave(host, TW_BUSY);
     if (program->step_count) use_huge_pages(host, call);
     call->threads = threads_of(host, process);
     call->clock = tw_seconds;
-    if (host->preparing && host->preparing->step_count) prepare(host, *call);
+    if (version->preparing->step_count) prepare(host, version, *call);
     return leave(host, tw_interpret(program, call));
 }
 

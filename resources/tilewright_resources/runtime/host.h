@@ -13,23 +13,36 @@ typedef struct {
     size_t bytes;
 } tw_large_pool;
 
+/* A library's code for one kind of CPU. */
 typedef struct {
+    const char *name;
     uint32_t cpu_needs[TW_CPU_WORDS]; /* bits that must be set in the words that host.c reads from the CPU */
+    const tw_program *preparing;      /* makes the constants that the file does not hold */
+    _Atomic uint64_t preparer;        /* 0, or 1 more than the id of the process that is making them, or all ones after */
+} tw_version;
+
+typedef struct {
+    tw_version *versions; /* the best comes last */
+    int32_t version_count;
     int32_t max_threads;
     int32_t owns_workspace;
     const tw_large_pool *large_pools;
-    const tw_program *preparing; /* makes the constants that the file does not hold */
-    _Atomic uint64_t preparer;   /* 0, or 1 more than the id of the process that is making them, or all ones after */
     _Atomic int32_t thread_count; /* 0 until the caller sets it */
-    _Atomic int32_t cpu_checked;
+    tw_version *_Atomic chosen; /* NULL until the CPU has been asked */
     _Atomic uint64_t calls; /* a process's id << 32 | how many of its calls are running */
     _Atomic uint32_t pools_seen;
     void *_Atomic recent_pools[TW_REMEMBERED_POOLS]; /* those for which huge pages have been asked */
     tw_threads *_Atomic threads;
 } tw_host;
 
-/* Checks the CPU, makes the constants once, then runs the program on the library's threads. */
-int32_t tw_host_interpret(tw_host *host, const tw_program *program, tw_call *call);
+/* Checks the CPU, makes the constants once, then runs its version's one of the programs on the library's threads. */
+int32_t tw_host_interpret(tw_host *host, const tw_program *programs, tw_call *call);
+
+/* The name of the version that calls run, or NULL if the CPU can run none. */
+const char *tw_host_version(tw_host *host);
+
+/* NULL stands for the best that the CPU can run. */
+int32_t tw_host_choose(tw_host *host, const char *version);
 
 int32_t tw_host_limit(tw_host *host, int32_t thread_count);
 

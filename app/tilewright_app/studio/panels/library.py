@@ -15,6 +15,7 @@ from tilewright_app.studio.widgets.code import CodeView
 from tilewright_app.studio.widgets.controls import Line, button, column, holding, row, split
 from tilewright_app.studio.widgets.table import Column, Table
 from tilewright_app.units import size
+from tilewright_app.verdicts import versions_text
 
 INVITATION = "Press Export to write the library.\nIts files, the lines that call it and its self-test then appear here."
 NO_LOADER = "# A microcontroller's library has no Python loader.\n# Export for the target host to try the model here."
@@ -65,7 +66,8 @@ class LibraryPanel(Panel):
     def show_package(self, package: Package) -> None:
         self.package, self._test = package, None
         self.notice.hide()
-        self.place.say(f"Exported for {package.manifest['target']['name']} to {package.folder}")
+        target, versions = package.manifest["target"]["name"], versions_text(package.manifest)
+        self.place.say(f"Exported for {target}{versions and f', with {versions},'} to {package.folder}")
         self.files.set_rows(package.files)
         self.model.clear()
         self.model.addItems(package.models)

@@ -18,7 +18,9 @@ from tilewright.api.search import Search
 from tilewright.api.session import Session, require_threads, target_of
 from tilewright.api.settings import Warn
 from tilewright.errors import UserError
+from tilewright.planning.kept import Kept
 from tilewright.planning.pipeline import Report, silent
+from tilewright.schedule import Schedule
 from tilewright.tuning.events import Notice
 
 Consent = Callable[[Sequence[Program]], bool]
@@ -130,8 +132,7 @@ class Build(AbstractContextManager["Build"]):
         """After an export: whether the records hold schedules that would displace the project's."""
         for model, held, kept in zip(self.models, self._helds, self.plans, strict=True):
             model.follow(replace(held, plans=(kept,), since=0))
-            schedules = ({key: x.schedule for key, x in own.picks.items()} for own in (kept, model.kept()))
-            if next(schedules) != next(schedules):
+            if _schedules(kept) != _schedules(model.kept()):
                 return True
         return False
 
@@ -165,6 +166,10 @@ class Build(AbstractContextManager["Build"]):
     def _place_of_pins(self, entry: int | None) -> str:
         is_own = "pins" in self.project.models[entry or 0][1]
         return self.project.place("models", entry or 0, "pin") if is_own else self.project.place("pin")
+
+
+def _schedules(kept: Kept) -> list[dict[str, Schedule]]:
+    return [{key: pick.schedule for key, pick in own.picks.items()} for own in (kept, *kept.versions)]
 
 
 def _is_tuned(model: OpenModel) -> bool:

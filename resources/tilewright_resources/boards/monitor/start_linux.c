@@ -77,9 +77,9 @@ static void catch_faults(void) {
 }
 
 static int cpu_suffices(int count, char **words) {
-    static tw_host host = {.max_threads = 1, .thread_count = 1};
-    for (int n = 0; n < count && n < TW_CPU_WORDS; n++) host.cpu_needs[n] = (uint32_t)strtoul(words[n], NULL, 10);
-    return tw_host_interpret(&host, &(tw_program){0}, &(tw_call){0}) != TW_UNSUPPORTED_CPU;
+    tw_version version = {.name = ""};
+    for (int n = 0; n < count && n < TW_CPU_WORDS; n++) version.cpu_needs[n] = (uint32_t)strtoul(words[n], NULL, 10);
+    return tw_host_version(&(tw_host){.versions = &version, .version_count = 1}) != NULL;
 }
 
 int main(int argc, char **argv) {
