@@ -52,6 +52,9 @@ def prepared(folder):
     for command in [*(step for made, step in steps.items() if not made.exists()), [*install, f"{ROOT}[onnxruntime]"]]:
         done = subprocess.run(command, input=b"", capture_output=True, check=False)  # Wine's Python needs pipes.
         assert not done.returncode, done.stderr.decode(errors="replace")
+    # Else each step would start Wine's services, and wait for them to close its pipes.
+    for command in (["wineserver", "--persistent=60"], ["wine", "hostname"]):
+        subprocess.run(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=False)
     return ["wine", venv / "Scripts" / "python.exe"]
 
 

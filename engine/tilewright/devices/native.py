@@ -68,7 +68,7 @@ class Code:
         module = llvm.parse_assembly("")
         module.triple = triple_of(target)
         # Code reaches its constants by short offsets, and only llvmlite's memory manager promises to keep them near.
-        # It aborts on some kernels of several objects, so Linux, whose mappings lie side by side, goes without it.
+        # It has no room for the table through which x86's ELF objects call one another, so they go without it.
         keeps_near = True if target.system != "linux" else None
         self._engine = llvm.create_mcjit_compiler(module, new_machine(target), use_lmm=keeps_near)
         for code in [*kernel.objects.values(), *([_probe()] if is_windows else [])]:

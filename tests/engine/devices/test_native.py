@@ -4,6 +4,7 @@ import pytest
 
 from tests.engine.measure.kit import OnBench
 from tests.engine.measure.test_checking import FAULTS, elementwise, faulty_kernel
+from tests.engine.variants.test_winograd import convolution
 from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.cpu import obstacle
 from tilewright.devices.cpu_bench import CpuBench
@@ -13,6 +14,7 @@ from tilewright.schedule.schedule import Schedule
 from tilewright.schedule.steps import Annotate
 from tilewright.targets import host_target, load_target
 from tilewright.tensor import te
+from tilewright.variants.variant import variant_names
 
 PARALLEL = Schedule(steps=(Annotate("map1", "i", "parallel"),))
 
@@ -38,6 +40,14 @@ def test_a_parallel_loop_runs_on_this_systems_threads(target):
     workload = elementwise(te.exp, size=100)
     fault = fault_of(target, workload, build_kernel(workload, PARALLEL, target))
     assert fault == ""
+
+
+def test_a_kernel_of_several_objects_is_loaded_whole(target):
+    workload, _, weights = convolution(8, 8, (9,), (3,))
+    winograd = next(name for name in variant_names(workload, target) if name.startswith("winograd"))
+    kernel = build_kernel(workload, Schedule(winograd, ()), target)
+    fault = OnBench(CpuBench(target, 1), kernel, make_case(workload, [None, weights])).check().fault
+    assert (len(kernel.objects), fault) == (3, "")
 
 
 @pytest.mark.parametrize(("fault", "body"), FAULTS.items())
