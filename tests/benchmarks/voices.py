@@ -8,7 +8,6 @@ whole turns. It is compared up to those phases, and again from the spectrum on, 
 """
 
 import argparse
-import json
 import sys
 import tempfile
 import time
@@ -20,14 +19,13 @@ import tilewright
 from tests.benchmarks.models import download
 from tests.benchmarks.race import OURS, error_between, lead, race
 from tests.benchmarks.ranges import library
+from tests.benchmarks.wider import PIPER, SENTENCES, spoken
 from tilewright.graph import Value
 from tilewright.importers.references import reference_for
 from tilewright.tensor import DType
 
 TOLERANCE = 1e-4
-PIPER = "rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
-SENTENCES = ["hˈaɪ", "ðə kwˈɪk bɹˈaʊn fˈɑːks.", "ðə kwˈɪk bɹˈaʊn fˈɑːks dʒˈʌmps ˌoʊvɚ ðə lˈeɪzi dˈɑːɡ. " * 2]  # noqa: RUF001
 GENERATOR = "/decoder/decoder/generator"
 PHASES = f"{GENERATOR}/m_source/l_sin_gen/Transpose_3_output_0"
 SPECTRUM = f"{GENERATOR}/Sqrt_output_0", f"{GENERATOR}/Where_1_output_0"
@@ -38,13 +36,6 @@ def compared(path, inputs, name, ours):
     theirs = reference_for(path, inputs, {name: Value(name, ours.shape, DType.of(ours))}).tensors[name]
     error = np.abs(ours - theirs).max() / np.abs(theirs).max() if ours.shape == theirs.shape else np.inf
     return error <= TOLERANCE, f"Differs by {error:.1e}."
-
-
-def spoken(sentence, noise=0, width=0):
-    """Piper's inputs."""
-    numbers = json.loads(Path(download(PIPER[0], f"{PIPER[1]}.json")).read_bytes())["phoneme_id_map"]
-    ids = [n for sign in f"^{sentence}" for n in (*numbers[sign], *numbers["_"])] + numbers["$"]
-    return {"input": np.array([ids]), "input_lengths": np.array([len(ids)]), "scales": np.float32([noise, 1, width])}
 
 
 def race_piper(budget, threads):

@@ -20,9 +20,9 @@ import numpy as np
 import onnxruntime
 
 from tests.benchmarks.race import OURS, SETTLING_SECONDS, lead, tilewright
+from tests.benchmarks.wider import WHISPER, export_with_optimum
 from tilewright_resources.loader import Library
 
-REPOSITORY = "openai/whisper-tiny"
 SENTENCE = "The weather is fine today, so we will walk to the station and take the first train into the city."
 START, END, MOST_TOKENS = [50258, 50259, 50359, 50363], 50257, 100
 RATE, HEADS, DEPTH = 16_000, 6, 64
@@ -52,7 +52,7 @@ def spoken(path):
             samples, rate = np.frombuffer(file.readframes(file.getnframes()), np.int16) / 2**15, file.getframerate()
         audio = np.fft.irfft(np.fft.rfft(samples), len(samples) * RATE // rate) * RATE / rate
         features = transformers.WhisperFeatureExtractor()(audio, sampling_rate=RATE, return_tensors="pt").input_features
-        model, seen = transformers.WhisperForConditionalGeneration.from_pretrained(REPOSITORY).eval(), []
+        model, seen = transformers.WhisperForConditionalGeneration.from_pretrained(WHISPER).eval(), []
 
         def step(ids):
             seen.extend(ids[0].tolist())
@@ -151,7 +151,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         (keep := options.keep or Path(scratch)).mkdir(parents=True, exist_ok=True)
         if not ((model := options.model or keep / "whisper") / DECODER).exists():
-            subprocess.run([sys.executable, "-m", "optimum.exporters.onnx", "--model", REPOSITORY, model], check=True)
+            export_with_optimum(WHISPER, model)
         features, expected = spoken(keep / "spoken.npz")
         for threads in options.threads:
             if not (folder := keep / f"whisper-{threads}-{options.budget:.0f}").exists():
