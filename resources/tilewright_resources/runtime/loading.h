@@ -11,7 +11,7 @@
 #include "system.h"
 
 #ifdef _WIN32
-#define open_library(name) ((void *)LoadLibraryA(name))
+#define open_library(name) ((void *)LoadLibraryExA(name, NULL, LOAD_LIBRARY_SEARCH_DEFAULT_DIRS)) /* not the working folder */
 #define find_function(library, name) ((void *)GetProcAddress((HMODULE)(library), name))
 #else
 #include <dlfcn.h>

@@ -11,7 +11,7 @@ from tests.engine.build.tools import PROGRAMS, run
 from tests.wine import bare_prefix
 from tilewright import self_test
 from tilewright.codegen import windows
-from tilewright.codegen.link import Toolset
+from tilewright.codegen.link import RUNTIME, Toolset
 from tilewright.devices.cpu import obstacle
 from tilewright.targets import load_target
 
@@ -74,6 +74,15 @@ def test_static_libraries_link_as_microsoft_does_and_each_keeps_its_own_weights(
 def test_the_same_model_gives_the_same_bytes(package, tmp_path):
     export(tmp_path)
     assert {x.name: x.read_bytes() for x in tmp_path.iterdir()} == {x.name: x.read_bytes() for x in package.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["windows-x86-64", "macos-arm64"])
+def test_the_gpu_drivers_and_the_engines_own_c_link_for_other_systems(name, tmp_path):
+    tools = Toolset(load_target(name))
+    for source in ("cuda.c", "opencl.c", "../planner/search.c", "../devices/stopwatch.c"):
+        objects = [tools.cached_object(RUNTIME / file, ["-fvisibility=default"]) for file in ("gpu.c", source)]
+        tools.shared_library(objects, tmp_path / "linked.dll")
+        assert (tmp_path / "linked.dll").read_bytes()[:2] == (b"MZ" if name.startswith("windows") else b"\xcf\xfa")
 
 
 def test_cmake_gives_a_program_the_import_library(package, tmp_path):
