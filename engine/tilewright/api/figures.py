@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
+from tilewright.cost.small_core import float_instructions
 from tilewright.devices.device import Peaks
 from tilewright.graph.trial_sizes import named
 from tilewright.measure.subjects import subjects
@@ -106,7 +107,7 @@ def figures_of(
     """A profile gives the costs that it has `timed`, in place of the trials'."""
     unit = unit_of(context, plan)
     cycle = 1 / context.target.clock_hz if unit == "seconds" else 1.0
-    peaks = measured_peaks or _nominal_peaks(context.target, context.threads, cycle)
+    peaks = measured_peaks or _nominal_peaks(context.target, context.threads, cycle, plan)
     names: dict[Workload, list[str]] = defaultdict(list)
     for kernel in plan.kernels.kernels:
         names[kernel.workload].append(kernel.name)
@@ -163,9 +164,14 @@ def figures_of(
     )
 
 
-def _nominal_peaks(target: Target, threads: int, cycle: float) -> Peaks:
+def _nominal_peaks(target: Target, threads: int, cycle: float, plan: ModelSchedule) -> Peaks:
+    """Without an FPU, a model that works mostly on floats has the peak of the routines that stand in for one."""
+    dags = [kernel.workload.dag for kernel in plan.kernels.kernels]
+    in_floats = sum(dag.flops for dag in dags if all(stage.dtype.is_float for stage in dag.stages))
+    is_soft = target.has_soft_floats and 2 * in_floats > sum(dag.flops for dag in dags)
+    each = 1 / float_instructions(target) if is_soft else 2 * target.fma_units * target.lanes(4)
     per_cycle = [*(cache.bytes_per_cycle * threads for cache in target.caches), target.memory_bytes_per_cycle]
-    return Peaks(2 * target.fma_units * target.lanes(4) * threads / cycle, tuple(n / cycle for n in per_cycle))
+    return Peaks(each * threads / cycle, tuple(n / cycle for n in per_cycle))
 
 
 @lru_cache(maxsize=4096)

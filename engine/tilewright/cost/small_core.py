@@ -12,7 +12,7 @@ from tilewright.targets import Target
 from tilewright.tensor import DType, Op, Opcode
 
 _FREE = (Opcode.CAST, Opcode.BITCAST, Opcode.PICK, Opcode.SELECT)
-_LOOP, _ENTRY, _BORDER_TEST, _SOFT_FLOAT = 2, 6, 8, 40
+_LOOP, _ENTRY, _BORDER_TEST = 2, 6, 8
 _PAIR_SPAN = 1900
 """The bytes over which one pointer can load rows two words at a time."""
 
@@ -20,10 +20,12 @@ _PAIR_SPAN = 1900
 def _trip(work: Work, target: Target) -> Trip:
     stage, reduces, tests = work.nest.stage, work.reduces, work.arithmetic.selects
     intrinsic, vector = INTRINSICS.get(stage.intrinsic or ""), work.loop_marked(Annotation.VECTORIZE)
-    each = reduces * (not _has_multiply_add(work, target)) + sum(
-        count * (_SOFT_FLOAT if is_float and not target.has_fpu else 1)
+    on_floats = float_instructions(target)
+    adding = 0 if _has_multiply_add(work, target) else on_floats if stage.tensor.dtype.is_float else 1
+    each = reduces * adding + sum(
+        count * (on_floats if is_float else 1)
         for (code, is_float), count in work.arithmetic.operations.items()
-        if code not in _FREE
+        if code not in _FREE or (code is Opcode.CAST and is_float and not target.has_fpu)
     )
     lanes = target.lanes(4) if each else max(max(target.vector_bits, 32) // 8 // work.store.buffer.item, 1)
     copies = work.copies(lanes)
@@ -32,6 +34,7 @@ def _trip(work: Work, target: Target) -> Trip:
     def moves(stream: Stream) -> float:
         scattered = vector and not stream.buffer.packed and abs(stream.offset.terms.get(vector.var, 1)) > 1
         cost = 2 * min(lanes, vector.extent) if vector and scattered else _fetching(stream.buffer.item, intrinsic)[0]
+        cost = _thumb1_load(stream.buffer.dtype) if target.is_thumb1 and stream is not work.store else cost
         return cost * math.prod(n for var, n in copies.items() if var in stream.offset.axes)
 
     loads, stores = sum(map(moves, work.loads)), results if reduces else moves(work.store)
@@ -45,6 +48,11 @@ def _trip(work: Work, target: Target) -> Trip:
 prices = partial(on_cores, _trip)
 
 
+def float_instructions(target: Target) -> int:
+    """Those of one sum or product of float32. With no FPU, they are the mean of GCC's two routines."""
+    return 1 if target.has_fpu else 40 if target.is_thumb2 else 90
+
+
 def _has_multiply_add(work: Work, target: Target) -> bool:
     """Whether a product joins the sum that takes it. Helium has no such instruction for vectors of integers."""
     multiplies = any(isinstance(x, Op) and x.code is Opcode.MUL for x in work.nest.body.expressions)
@@ -53,14 +61,21 @@ def _has_multiply_add(work: Work, target: Target) -> bool:
 
 
 def _multiplies_and_adds(dtype: DType, target: Target) -> bool:
-    return target.has_fpu if dtype.is_float else target.has("dsp")
+    return target.has_fpu if dtype.is_float else target.is_thumb2
 
 
 def _spare_registers(dtype: DType, target: Target) -> int:
     """For sums of this type and their operands, beside two pointers, a count and one to spare."""
     if dtype.is_float:  # only ten survive a call that multiplies floats
         return 30 if dtype is DType.FLOAT32 and target.has_fpu else 10
-    return 10 if target.architecture.startswith("thumb") else 24
+    if target.is_thumb1:  # its count has a high register
+        return 6
+    return 10 if target.is_thumb2 or target.source else 24  # C must suit a core with sixteen registers
+
+
+def _thumb1_load(dtype: DType) -> int:
+    """The instructions that fetch a number. A short signed one is widened apart."""
+    return 2 if dtype.is_integer and dtype.is_signed and dtype.bytes < 4 else 1
 
 
 def _fetching(item: int, intrinsic: Intrinsic | None) -> tuple[int, int]:
@@ -84,6 +99,8 @@ class Tiles:
     def instructions(self, height: int, width: int) -> float:
         (data, _), (weights, _) = (_fetching(x.bytes, self.intrinsic) for x in (self.data, self.weights))
         each = self.intrinsic.cycles if self.intrinsic else 1 if _multiplies_and_adds(self.total, self.target) else 2
+        if self.target.is_thumb1:  # signed rows lie far apart, while packed weights and unsigned rows lie together
+            data, weights = _thumb1_load(self.data) + self.data.is_signed * (height > 1), _thumb1_load(self.weights)
         return height * data + width * weights + height * width * each
 
     def fits(self, height: int, width: int) -> bool:

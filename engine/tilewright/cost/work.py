@@ -17,7 +17,7 @@ from tilewright.schedule import Affine, Annotation, Body, LoopKind, State, atom_
 from tilewright.schedule.nests import Nest, NestLoop, nests
 from tilewright.schedule.regions import Storage
 from tilewright.targets import Target
-from tilewright.tensor import Axis, Op, Opcode, Reduce, on_data
+from tilewright.tensor import Axis, DType, Op, Opcode, Reduce, on_data
 
 _DESCRIBED_PARTS = 4
 
@@ -39,12 +39,16 @@ class Arithmetic(NamedTuple):
 class Buffer(NamedTuple):
     name: str
     storage: Storage
-    item: int
+    dtype: DType
     resident: int
     """Its bytes, if it is the kernel's own: it never leaves a cache that holds it."""
     constant: bool
     packed: bool
     prefetched: bool
+
+    @property
+    def item(self) -> int:
+        return self.dtype.bytes
 
 
 class Stream(NamedTuple):
@@ -136,10 +140,10 @@ def describe(state: State) -> dict[str, Work]:
     bound, buffers = nests(state), {}
     for name, storage in bound.storage.items():
         stage = state[name]
-        item, own = stage.tensor.dtype.bytes, not stage.is_placeholder and not state.is_output(name)
-        resident = storage.size * item * own
+        dtype, own = stage.tensor.dtype, not stage.is_placeholder and not state.is_output(name)
+        resident = storage.size * dtype.bytes * own
         prefetched = stage.prefetched or stage.streamed
-        buffers[name] = Buffer(name, storage, item, resident, stage.tensor.constant, stage.packed, prefetched)
+        buffers[name] = Buffer(name, storage, dtype, resident, stage.tensor.constant, stage.packed, prefetched)
     return {
         name: _work(nest, tuple(buffers[access.tensor] for access in nest.accesses), buffers[name])
         for name, nest in bound.stages.items()

@@ -50,7 +50,7 @@ def _separated(statement: Statement, *, at_border: bool) -> Block | None:
 def _padding_tests(value: Expr) -> list[Holds]:
     """The conditions that must all hold for the value to be loaded. Where any fails, it is one and the same number."""
     match value:
-        case Op(Opcode.CAST, (source,)):
+        case Op(Opcode.CAST | Opcode.BITCAST, (source,)) | Op(Opcode.XOR, (source, Const())):
             return _padding_tests(source)
         case Op(Opcode.SELECT, (condition, chosen, Const())):
             return _padding_tests(chosen) or _conjuncts(condition)

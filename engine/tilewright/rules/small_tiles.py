@@ -18,6 +18,8 @@ _COPIES = 16
 """The loads that one trip of a copy's innermost running loop should make."""
 _LOOP_INSTRUCTIONS = 100
 """The most in the innermost loop. More would save under 3%, and flash is scarce."""
+_THUMB1_REACH = 32
+"""The elements that an M0 reaches from one pointer. Its loops cost more, so each trip takes them all."""
 _SHORTEST_RUN = 4
 _WAITING_BYTES = 2048
 """The most for sums that wait to be scaled as vectors."""
@@ -43,16 +45,17 @@ class Tiler(Draft):
     source: str
     """The stage that copies the data for each tile, or ""."""
 
-    def copy(self, outer: Sequence[str], run: Sequence[tuple[str, int]]) -> None:
+    def copy(self, outer: Sequence[str], run: Sequence[tuple[str, int]], innermost: Sequence[str] = ()) -> None:
         """Arranges the source's loops. Those of `run` follow its input's memory, and the last is contiguous."""
         tensor, (last, extent) = self.state[self.source].tensor, run[-1]
         converts = any(load.dtype is not tensor.dtype for load in tensor.loads())
         if self.target.vector_bits:
             lanes = self.target.lanes(tensor.dtype.bytes)
-        elif not self.target.has("dsp"):  # only Arm's cores move a word at any address
+        elif not self.target.is_thumb2:
             lanes = 1
         elif converts:
-            lanes = 4 if [x.dtype for x in tensor.loads()] == [DType.INT8] and extent % 4 == 0 else 1
+            widens = self.target.has("dsp") and [x.dtype for x in tensor.loads()] == [DType.INT8]
+            lanes = 4 if widens and extent % 4 == 0 else 1
         else:
             lanes = max(4 // tensor.dtype.bytes, 1)
         lanes = lanes if extent >= min(lanes, 4) else 1
@@ -65,7 +68,8 @@ class Tiler(Draft):
             if unrolled < len(run) and (each := math.prod(counts[-unrolled:])) <= 2:
                 place, unrolled = len(run) - unrolled - 1, unrolled + 1
                 loops[place : place + 1] = self.split(self.source, loops[place], 8 // each)
-        self.write_out(self.source, [*outer, *loops[:-unrolled]], loops[-unrolled:], vectorize_last=lanes > 1)
+        written = [*loops[-unrolled:], *innermost]
+        self.write_out(self.source, [*outer, *loops[:-unrolled]], written, vectorize_last=lanes > 1)
 
 
 def is_product(tensor: Tensor, target: Target) -> bool:
@@ -126,11 +130,14 @@ def tile_product(tiler: Tiler) -> None:
     tile = [*own_rows, *own_columns]
     if len(tile) > 1 and tiler.choose.flag((head, "rows_held"), height <= width):
         tile.reverse()
-    _reduce(tiler, outer, tile, intrinsic, int(_LOOP_INSTRUCTIONS / each / remainders**0.5))
+    most = int(_LOOP_INSTRUCTIONS / each / remainders**0.5)
+    if target.is_thumb1 and group.work.dtype is DType.INT32:
+        most = _THUMB1_REACH // max(height, width, 2)
+    _reduce(tiler, outer, tile, intrinsic, most)
     if tiler.source:
         if down:
             tiler.apply(ComputeAt(tiler.source, head, down[0]))
-        _gather(tiler, [group.names[axis] for axis in rows])
+        _gather(tiler, [group.names[axis] for axis in rows], side_by_side=target.is_thumb1 and height > 1)
 
 
 def _vectors_per_block(columns: int, height: int, width: int, lanes: int) -> list[int]:
@@ -155,8 +162,11 @@ def _reduce(tiler: Tiler, outer: Sequence[str], tile: Sequence[str], intrinsic: 
         tiler.apply(Tensorize(work, parts[-1], intrinsic.name))
 
 
-def _gather(tiler: Tiler, rows: Sequence[str]) -> None:
-    """Splits the source's last axis back into the taps that it joins, so that no index needs a division."""
+def _gather(tiler: Tiler, rows: Sequence[str], *, side_by_side: bool) -> None:
+    """Splits the source's last axis back into the taps that it joins, so that no index needs a division.
+
+    A buffer follows the order of its loops, so an innermost loop of one trip puts the rows `side_by_side`.
+    """
     source, load = tiler.state[tiler.source].tensor, data_of(tiler.group.work)
     names = {
         index.name: axis.name for index, axis in zip(load.indices, source.axes, strict=True) if type(index) is Axis
@@ -173,7 +183,8 @@ def _gather(tiler: Tiler, rows: Sequence[str]) -> None:
         del strides[-2]
     factors = [a // b for a, b in itertools.pairwise(strides)]
     loops = tiler.split(source.name, depth.name, *factors) if factors else [depth.name]
-    tiler.copy(outer, list(zip(loops, [-(-depth.extent // strides[0]), *factors], strict=True)))
+    outer = tiler.split(source.name, outer[0], 1) if outer and side_by_side else outer
+    tiler.copy(outer[:1], list(zip(loops, [-(-depth.extent // strides[0]), *factors], strict=True)), outer[1:])
 
 
 def is_window(tensor: Tensor) -> bool:
@@ -201,7 +212,7 @@ def tile_window(tiler: Tiler) -> None:
     *batch, channel = (axis for axis in axes if group.names[axis] not in slides)
     lanes = min(target.lanes(4), extents[channel])
     taps = [axis for axis in group.work.reduce_axes if axis.extent > 1]
-    most = 3 if lanes > 1 else 5 if target.has("dsp") else 8
+    most = 3 if lanes > 1 or target.is_thumb1 else 5 if target.is_thumb2 or target.source else 8
     even = _even_step(extents[along], most)
     sizes = [most if extents[along] % even else even, *range(min(most + 1, extents[along]), 0, -1)]
     count = choose((head, "positions"), sizes)

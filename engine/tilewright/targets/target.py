@@ -109,6 +109,16 @@ class Target:
         """Whether each operation on floats is a call."""
         return self.backend.in_order and not self.has_fpu and not self.source
 
+    @property
+    def is_thumb1(self) -> bool:
+        """An M0, an M0+ or an M23: eight registers for arithmetic, no long product and no unaligned access."""
+        return self.architecture in ("thumbv6m", "thumbv8m.base")
+
+    @property
+    def is_thumb2(self) -> bool:
+        """An M3 or later, which multiplies and adds at once, and moves a word at any address."""
+        return self.has("dsp") or (self.architecture.startswith("thumb") and not self.is_thumb1)
+
     def lanes(self, dtype_bytes: int) -> int:
         """Elements of this width in one vector register; 1 without vectors."""
         return max(1, self.vector_bits // (8 * dtype_bytes))

@@ -19,6 +19,7 @@ from tilewright.targets import Target
 from tilewright.tensor import INDEX, Dag, DType, axes_in, depth_of, points, producers, te
 from tilewright.tensor.contraction import Contraction, products, with_products_rewritten
 from tilewright.tensor.expr import Axis, Expr, Load, Tensor, as_expr, substitute
+from tilewright.variants.dots.retyping import TOP_BIT, converted, without_offsets
 
 _LONGEST_WIDENED_ROW = 1024
 
@@ -40,7 +41,10 @@ def gathering_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable
     }
     if target is None or (not forms and target.lanes(4) == 1):
         offered["gathered"] = None
-    return {name: partial(with_products_rewritten, dag, partial(_as_matrices, x)) for name, x in offered.items()}
+    rewrites = {name: partial(_as_matrices, x) for name, x in offered.items()}
+    if (target is None or target.is_thumb1) and all(x.rows and x.data.dtype is DType.INT8 for x in found):
+        rewrites["gathered unsigned"] = partial(_as_matrices, None, raised=TOP_BIT)
+    return {name: partial(with_products_rewritten, dag, rewrite) for name, rewrite in rewrites.items()}
 
 
 def _worth_trying(forms: _Forms, found: Sequence[Contraction]) -> _Forms:
@@ -68,26 +72,30 @@ def _takes(intrinsic: Intrinsic, types: tuple[DType, DType], product: Contractio
     return product.stage.dtype is intrinsic.pattern.dtype and all(map(DType.holds, types, own))
 
 
-def _as_matrices(intrinsic: Intrinsic | None, product: Contraction) -> Tensor | None:
-    """With no instruction, both operands keep their own types."""
+def _as_matrices(intrinsic: Intrinsic | None, product: Contraction, raised: int = 0) -> Tensor | None:
+    """With no instruction, both operands keep their own types, unless int8 data is `raised` to be unsigned.
+
+    An M0 loads an unsigned byte in one instruction, and a signed one in two.
+    """
     if (column := _column(product)) is None:
         return None
     stage, depth = product.stage, depth_of(product.stage)
     dtype, weight_type = (intrinsic and intrinsic.factors) or (product.data.dtype, product.weights.dtype)
+    dtype = DType.UINT8 if raised else dtype
     taps, length = _in_memory_order(product), depth + (-depth % intrinsic.depth if intrinsic else 0)
     others = [axis for axis in stage.axes if axis is not column]
     # An instruction that sums two by two takes every other byte, and so does the one that widens the data for it.
     by_pairs = intrinsic is not None and [axis.extent for axis in intrinsic.axes] == [2, 2]
     interleaved = by_pairs and product.data.dtype is DType.INT8 and taps[-1].extent % 4 == 0
 
-    def matrix(load: Load, rows: Sequence[Axis], dtype: DType, name: str) -> Tensor:
+    def matrix(load: Load, rows: Sequence[Axis], dtype: DType, name: str, offset: int = 0) -> Tensor:
         def element(*index: Expr) -> Expr:
             digits = [as_expr(digit, INDEX) for digit in unflatten(index[-1], [tap.extent for tap in taps])]
             if interleaved:
                 digits[-1] = digits[-1] // 4 * 4 + digits[-1] % 2 * 2 + digits[-1] % 4 // 2
             places = dict(zip((*rows, *taps), (*index[:-1], *digits), strict=True))
             (value,) = substitute([load], {axis: as_expr(0) for axis in stage.axes if axis.extent == 1} | places)
-            return te.select(index[-1] < depth if length > depth else True, value.astype(dtype), 0)
+            return te.select(index[-1] < depth if length > depth else True, converted(value, dtype, offset), 0)
 
         return te.compute([*(axis.length for axis in rows), length], element, name)
 
@@ -99,9 +107,10 @@ def _as_matrices(intrinsic: Intrinsic | None, product: Contraction) -> Tensor | 
         if isinstance(data, Load) and isinstance(source.body, Load):
             (data,) = substitute([source.body], dict(zip(source.axes, data.indices, strict=True)))
     else:
-        data = matrix(product.data, others, dtype, "gathered")[*others, step]
+        data = matrix(product.data, others, dtype, "gathered", raised)[*others, step]
     value = data.astype(stage.dtype) * weights[column, step].astype(stage.dtype)
-    return replace(stage, body=te.sum(value, step))
+    sums = replace(stage, body=te.sum(value, step))
+    return without_offsets(product, replace(sums, layout=None), raised, 0) if raised else sums
 
 
 def _in_memory_order(product: Contraction) -> list[Axis]:

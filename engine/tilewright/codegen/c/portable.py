@@ -5,10 +5,17 @@ from collections.abc import Mapping
 
 from tilewright.codegen.c.dialect import C99
 from tilewright.codegen.c.statements import Statements
-from tilewright.lowering.ir import Function, Part
+from tilewright.lowering.editing import substituted
+from tilewright.lowering.ir import For, Function, If, Part, Statement
+from tilewright.schedule import Affine
 
 _PARAMETERS = "(void *const *args, struct tw_threads *threads)"
 _NEEDS_MATH = re.compile(r"\b(NAN|INFINITY|(fabs|sqrt|floor|ceil|rint|trunc)f?\()")
+_GCC_OPTIONS = """\
+/* Tensors of different types take turns in a pool. Reordered, a tile's sums would spill from their registers. */
+#if defined __GNUC__ && !defined __clang__
+#pragma GCC optimize("no-strict-aliasing", "no-tree-reassoc", "no-tree-ter", "no-schedule-insns")
+#endif"""
 
 
 def portable_source(functions: Mapping[str, Function], *, static: bool = False) -> str:
@@ -22,11 +29,25 @@ def portable_source(functions: Mapping[str, Function], *, static: bool = False) 
         f"{'static ' * (static or symbol in parts)}int32_t {symbol}{_PARAMETERS} {{\n{body}\n}}"
         for symbol, body in bodies.items()
     )
-    return "\n\n".join([includes, "struct tw_threads;", *helpers, *definitions]) + "\n"
+    return "\n\n".join([includes, _GCC_OPTIONS, "struct tw_threads;", *helpers, *definitions]) + "\n"
+
+
+class _Portable(Statements):
+    """C99 cannot ask for unrolling, and a tile stays in registers only if each of its indices is a number."""
+
+    def statement(self, statement: Statement) -> None:
+        match statement:
+            case For(var, start, stop, annotation, body, limits=()) if annotation.is_static or statement.trips == 1:
+                for value in range(start, stop):
+                    self.block(substituted(body, {var: Affine(const=value)}))
+            case If(condition, then, otherwise) if not condition.terms:
+                self.block(then if condition.const >= 0 else otherwise)
+            case _:
+                super().statement(statement)
 
 
 def _written(function: Function) -> Statements:
-    writer = Statements(C99)
+    writer = _Portable(C99)
     for number, buffer in enumerate(function.parameters):
         writer.pointer(buffer, f"args[{number}]")
     for buffer, place in function.places.items():

@@ -1,4 +1,4 @@
-"""Loop IR as the statements of a C function. Every loop stays a loop, and runs on the calling thread."""
+"""Loop IR as the statements of a C function. Every loop runs on the calling thread."""
 
 import math
 import re

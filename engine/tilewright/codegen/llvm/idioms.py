@@ -45,10 +45,10 @@ def _is_in_order(offset: Affine, lane: Axis) -> bool:
 
 def _vector_lanes(loop: For, target: Target) -> int:
     """On a small core, a copy fills a whole register."""
-    if target.backend.in_order and target.has("dsp"):  # other cores move a word only at a multiple of four
+    if target.backend.in_order and target.is_thumb2:
         nodes = [node for store in every(Store, loop.body) for node in store.nodes]
         sizes = [node.dtype.bytes for node in nodes if node.dtype is not DType.BOOL]
-        if not target.vector_bits and any(map(_widens_bytes, nodes)):
+        if target.has("dsp") and not target.vector_bits and any(map(_widens_bytes, nodes)):
             return 4
         if all(_only_moves(node, target) for node in nodes):
             return max(max(target.vector_bits, 32) // 8 // max(sizes, default=1), 1)
@@ -74,6 +74,8 @@ def expressions_for(target: Target) -> type[Expressions]:
         return _Armv7
     if not target.backend.in_order:
         return _Avx if target.has("avx2") else Expressions
+    if target.is_thumb1:
+        return _Thumb1
     return _Helium if target.has("mve") else _Dsp if target.has("dsp") else _Bare
 
 
@@ -205,6 +207,27 @@ def _widened_half(x: Expr) -> Expr:
     large = (size << 13) + te.select(size < 0x7C00, Const(112 << 23, DType.INT32), Const(224 << 23, DType.INT32))
     small = (size.astype(DType.FLOAT32) * 2.0**-24).bitcast(DType.INT32)
     return (te.select(size < 0x400, small, large) | (word ^ size) << 16).bitcast(DType.FLOAT32)
+
+
+class _Thumb1(_Bare):
+    """The long product of two words is four short ones. LLVM would call a routine that multiplies two long numbers."""
+
+    def _compute(self, node: Expr, mask: Value | None) -> Value:
+        if factors := _high_product_factors(node):
+            return self._value(_upper_word(*factors, 2**15), mask)
+        match node:
+            case Op(Opcode.MUL, (left, right), DType.INT64):
+                if (a := _narrow(left)) is not None and (b := _narrow(right)) is not None:
+                    high, low = _upper_word(a, b, 0).astype(DType.INT64), (a * b).bitcast(DType.UINT32)
+                    return self._value(high << 32 | low.astype(DType.INT64), mask)
+        return super()._compute(node, mask)
+
+
+def _upper_word(a: Expr, b: Expr, rounding: int) -> Expr:
+    """`a * b + (rounding << 16) >> 32`, in 32 bits. With a `rounding` of up to 2**15, no sum overflows."""
+    (a_high, a_low), (b_high, b_low) = ((x >> 16, x & 0xFFFF) for x in (a, b))
+    middle = (a_low * b_low >> 16 & 0xFFFF) + a_high * b_low + rounding
+    return (a_low * b_high + (middle & 0xFFFF) >> 16) + (middle >> 16) + a_high * b_high
 
 
 class _Dsp(_Bare):

@@ -31,6 +31,7 @@ def _options_for(target: Target, rarely_run: bool = False) -> Iterator[None]:
     with _OPTIONS_LOCK:
         llvm.set_option("tilewright", f"-disable-lsr={small or rarely_run}")
         llvm.set_option("tilewright", f"-enable-misched={not small or target.vector_bits > 0}")
+        llvm.set_option("tilewright", f"-pre-RA-sched={'source' if target.is_thumb1 else 'default'}")
         yield
 
 

@@ -17,6 +17,8 @@ from tilewright.tensor import Axis
 
 _HELIUM_REACH = 127
 """How many elements from its pointer a vector load or store can be."""
+_THUMB1_REACH = 31
+"""The same for an M0's unsigned loads, which unlike its signed ones need no register for their offset."""
 _PAIR_REACH = 1020
 """The same for LDRD, in bytes."""
 _SCALAR_REACH = 2047
@@ -82,6 +84,8 @@ class WalkingMemory(Memory):
         if gate is not None or buffer in self.on_stack or not buffer.dtype.is_integer or (lanes and not words):
             return super()._run(buffer, start, number, lanes, gate)
         element = element_type(buffer.dtype)
+        if not lanes and self.target.is_thumb1 and buffer.dtype.is_signed and size < 4 and 0 <= number <= _THUMB1_REACH:
+            return self._unsigned(self._in_order(buffer, start, number, element, size))
         if not lanes:
             return self._in_order(buffer, start, number, element, buffer.dtype.bytes)
         if size == 4 or (start in self._on_words and byte % 4 == 0 and abs(byte) <= _PAIR_REACH):
@@ -90,6 +94,12 @@ class WalkingMemory(Memory):
             halves = (number, number + lanes // 2)
             whole = self.writer.gathered([self._in_order(buffer, start, n, "i32", buffer.dtype.bytes) for n in halves])
         return self.writer.convert("bitcast", whole, element, lanes)
+
+    def _unsigned(self, loaded: Value) -> Value:
+        """Keeps LLVM from joining the load and its widening into a signed load."""
+        word = self.writer.convert("zext", loaded, "i32")
+        hidden = self.writer.pure("i32", 0, f'call i32 asm "", "=l,0"({word.typed}) readnone', word)
+        return self.writer.convert("trunc", hidden, loaded.element)
 
     def _store_run(self, buffer: Buffer, start: Value, number: int, value: Value) -> None:
         byte = number * buffer.dtype.bytes
