@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING
 import ziglang
 
 from tilewright.codegen import windows
+from tilewright.codegen.bare_objects import for_any_firmware
 from tilewright.codegen.tool_cache import cached_file, zig_libraries
 from tilewright.errors import UserError
 from tilewright.limits import limit_met
@@ -143,7 +144,7 @@ class Toolset:
         if (self.target.architecture, self.target.system) == ("x86_64", "windows"):
             objects = [self.stack_probe(), *objects]
         if self.target.system == "none":
-            objects = [_without_stack_note(path, output.parent) for path in objects]
+            objects = [_bare_copy(path, output.parent) for path in objects]
         output.unlink(missing_ok=True)
         _run([_ZIG, "ar", f"--format={kind}", "qcsD", output.name, _response_file(objects, output)], output.parent)
 
@@ -217,10 +218,8 @@ def _system_import_library(dll: str) -> Path:
     return cached_file(f"{dll}-{Path(_ZIG).stat().st_size}.lib", build)
 
 
-def _without_stack_note(path: Path, folder: Path) -> Path:
-    """GNU ld warns when an object with this empty section meets newlib's, which have none. Names end the file."""
-    head, note, tail = path.read_bytes().rpartition(b".note.GNU-stack\0")
-    (folder / path.name).write_bytes(head + note.replace(b"GNU", b"not") + tail)
+def _bare_copy(path: Path, folder: Path) -> Path:
+    (folder / path.name).write_bytes(for_any_firmware(path.read_bytes()))
     return folder / path.name
 
 

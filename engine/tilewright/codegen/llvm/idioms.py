@@ -156,13 +156,17 @@ class _Avx(Expressions):
 
 
 class _Bare(Expressions):
-    """A monitor has no `rint`, and only FPv5 has an instruction for it."""
+    """Only FPv5 has instructions that round.
+
+    A monitor has no `rint`, and a call of `floorf` would tie a core with an FPU to one way of passing floats.
+    """
 
     def _compute(self, node: Expr, mask: Value | None) -> Value:
-        if isinstance(node, Op) and node.code is Opcode.ROUND:
-            fpv5 = any(feature.startswith(("+fp-armv8", "+mve.fp")) for feature in self.target.features)
-            if not (fpv5 and node.dtype is DType.FLOAT32):
-                return self._value(_nearest_even(node.args[0]), mask)
+        match node:
+            case Op(Opcode.ROUND | Opcode.FLOOR | Opcode.CEIL | Opcode.TRUNC as code, (x,)):
+                fpv5 = any(feature.startswith(("+fp-armv8", "+mve.fp")) for feature in self.target.features)
+                if (code is Opcode.ROUND or self.target.has_fpu) and not (fpv5 and node.dtype is DType.FLOAT32):
+                    return self._value(_whole_number(code, x), mask)
         return super()._compute(node, mask)
 
 

@@ -71,6 +71,7 @@ def require_core(board: str, core: str, triple: str, features: Sequence[str], ta
     """The board has the target `core`, with this triple and these features. Code for a lesser one may run on it."""
     same_family = triple[:5] == target.triple[:5] and target.system == "none"
     lacking = [feature[1:] for feature in target.features if feature[0] == "+" and feature not in features]
+    lacking += ["Thumb-2"] * (target.is_thumb2 and replace(target, triple=triple).is_thumb1)
     if not same_family or lacking:
         why = f", which lacks {', '.join(lacking)}" if same_family else ""
         raise UserError(
