@@ -44,7 +44,8 @@ class ToolFailed(UserError):
 
 def kernel_symbol(workload: Workload, schedule: "Schedule", target: Target) -> str:
     """A name that only equal code has, so that static libraries with a kernel in common link into one program."""
-    identity = json.dumps([workload.hash, schedule.to_json(), target.isa, target.precision], sort_keys=True)
+    machine = [target.isa, target.precision, *["aligned"] * target.aligned_only]
+    identity = json.dumps([workload.hash, schedule.to_json(), *machine], sort_keys=True)
     return f"tw_kernel_{hashlib.sha256(identity.encode()).hexdigest()[:20]}"
 
 
@@ -173,6 +174,7 @@ class Toolset:
         if self.target.system == "windows":  # MinGW's form of these flags' work is foreign to Microsoft's linker.
             return []
         apart = ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
+        apart += ["-mno-unaligned-access"] * self.target.aligned_only
         return [*apart, *(_BARE_METAL if self.target.system == "none" else ["-fPIC"])]
 
     @property

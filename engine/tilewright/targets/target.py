@@ -75,6 +75,8 @@ class Target:
     vector_bits: int = 0
     vector_registers: int = 0
     masked_vectors: bool = False
+    aligned_only: bool = False
+    """Code makes no unaligned access, as Arm's device memory demands. External SDRAM is such memory by default."""
     fma_units: int = 1
     """Multiply-adds of a whole vector that can start in one cycle."""
     clock_hz: float = 1e9

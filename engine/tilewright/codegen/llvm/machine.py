@@ -60,7 +60,7 @@ def new_machine(target: Target) -> llvm.TargetMachine:
     llvm.initialize_native_asmparser()  # for assembly in an intrinsic's spelling; llvmlite offers no other
     machine = llvm.Target.from_triple(triple_of(target)).create_target_machine(
         cpu=target.cpu,
-        features=",".join(target.features),
+        features=",".join([*target.features, *["+strict-align"] * target.aligned_only]),
         opt=2,
         reloc="static" if target.system == "none" else "pic",
         codemodel="small",

@@ -33,6 +33,8 @@ class WalkingMemory(Memory):
         self._anchors: dict[Value, list[int]] = {}
         self._on_words: set[Value] = set()
         """The pointers that are known to be multiples of four."""
+        self._in_step: set[Value] = set()
+        """Those that are so if their buffer's start is, which a caller's need not be."""
 
     def enter(self, loop: For) -> bool:
         super().enter(loop)
@@ -59,8 +61,9 @@ class WalkingMemory(Memory):
             pointer = self.writer.carried(pointer, step, self.indices.running[axis].depth)
         elif anchor:  # hidden, or LLVM would fold it back into each address
             pointer = self.writer.pure("ptr", 0, f'call ptr asm "", "=r,0"({pointer.typed}) readnone', pointer)
-        if buffer.role == "intermediate" and not any(n * read.dtype.bytes % 4 for n in (anchor, *base.terms.values())):
-            self._on_words.add(pointer)
+        if not any(n * read.dtype.bytes % 4 for n in (anchor, *base.terms.values())):
+            self._in_step.add(pointer)
+            self._on_words |= {pointer} if buffer.role == "intermediate" else set()
         return pointer, anchor
 
     def _anchor(self, read: Read, pointer: Value, number: int, *, free: bool) -> int:
@@ -88,11 +91,12 @@ class WalkingMemory(Memory):
             return self._unsigned(self._in_order(buffer, start, number, element, size))
         if not lanes:
             return self._in_order(buffer, start, number, element, buffer.dtype.bytes)
+        alignment = 4 if self._is_aligned(start, byte) else buffer.dtype.bytes
         if size == 4 or (start in self._on_words and byte % 4 == 0 and abs(byte) <= _PAIR_REACH):
-            whole = self._in_order(buffer, start, number, f"i{8 * size}", 4 if size == 8 else buffer.dtype.bytes)
+            whole = self._in_order(buffer, start, number, f"i{8 * size}", 4 if size == 8 else alignment)
         else:
             halves = (number, number + lanes // 2)
-            whole = self.writer.gathered([self._in_order(buffer, start, n, "i32", buffer.dtype.bytes) for n in halves])
+            whole = self.writer.gathered([self._in_order(buffer, start, n, "i32", alignment) for n in halves])
         return self.writer.convert("bitcast", whole, element, lanes)
 
     def _unsigned(self, loaded: Value) -> Value:
@@ -105,8 +109,18 @@ class WalkingMemory(Memory):
         byte = number * buffer.dtype.bytes
         if value.lanes * buffer.dtype.bytes == 8 and start in self._on_words and byte % 4 == 0:
             self.writer.store(value, self._offset(buffer, start, number), 4)
+        elif value.lanes * buffer.dtype.bytes == 4 and self._is_aligned(start, byte):
+            word = self.writer.convert("bitcast", value, "i32", 0)
+            self.writer.do(f"store volatile {word.typed}, {self._offset(buffer, start, number).typed}, align 4")
         else:
             super()._store_run(buffer, start, number, value)
+
+    def _is_aligned(self, start: Value, byte: int) -> bool:
+        """Whether a core that keeps to aligned accesses may move a whole word here.
+
+        Such a move is volatile, so it stays one LDR or STR, which normal memory allows at a caller's odd address too.
+        """
+        return self.target.aligned_only and start in self._in_step and byte % 4 == 0
 
     def _in_order(self, buffer: Buffer, start: Value, number: int, element: str, alignment: int) -> Value:
         text = f"load volatile {element}, {self._offset(buffer, start, number).typed}, align {alignment}"
