@@ -37,6 +37,7 @@ PEER_INSTRUCTIONS = {
 PEER_CODE_BYTES = by_model(54_196, 54_196, 52_000, 27_660)
 LEAST_LEAD = {"cortex-m4": by_model(1.25, 1.25, 1.25, 1.0), "cortex-m55": by_model(1.1, 1.1, 1.1, 1.0)}
 MOST_RAM_BYTES = by_model(18_000, 52_000, 42_000, 4_000)
+MOST_INSTRUCTIONS = {("cortex-m0plus", "kws"): 18_500_000, ("portable-c", "kws"): 11_000_000}
 QDQ_STEPS = 25
 """A tenth of the outputs' range, as `check` allows."""
 
@@ -62,7 +63,7 @@ def as_qdq(path, inputs, folder):
     return model, [every_tensor(written, {x.name: array}, [y.name])[y.name] for array in inputs]
 
 
-def measure(target, name, budget, folder, qdq):
+def measure(target, name, budget, folder, qdq, level):
     path = SHARED / "models" / f"mlperf_{name}_int8.tflite"
     known = np.load(path.with_suffix(".tflm.npz"))
     path, outputs = as_qdq(path, known["inputs"], folder) if qdq else (path, known["outputs"])
@@ -70,13 +71,15 @@ def measure(target, name, budget, folder, qdq):
     if budget:
         tilewright("tune", path, *options, "--device", "qemu", "--budget", budget)
     tilewright("export", path, *options, "--output", folder / "package", "--name", "model")
-    result = run_firmware(target, folder / "package", [[x] for x in known["inputs"]], folder)
+    result = run_firmware(target, folder / "package", [[x] for x in known["inputs"]], folder, flags=[f"-O{level}"])
     gaps = (x.ravel().astype(int) - y.ravel() for (x,), y in zip(result.outputs, outputs, strict=True))
     return result, [np.abs(gap).max() <= QDQ_STEPS * qdq for gap in gaps]
 
 
 def row(target, name, result, equal):
     holds, lead = {"outputs": all(equal)}, ""
+    if most := MOST_INSTRUCTIONS.get((target, name)):
+        holds[f"{most:,} instructions"] = result.instructions <= most
     if target in PEER_INSTRUCTIONS:
         ratio = PEER_INSTRUCTIONS[target][name] / result.instructions
         lead = f"{ratio:.2f}×"
@@ -98,6 +101,7 @@ def main():
     parser.add_argument(
         "--keep", type=Path, help="keeps the records, packages and firmware here, and resumes from them"
     )
+    parser.add_argument("-O", dest="level", default="2", help="GCC's, which matters to portable-c: -Os, say")
     parser.add_argument("--qdq", action="store_true")
     options, missed = parser.parse_args(), False
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
@@ -106,7 +110,7 @@ def main():
             for name in options.models:
                 folder = (options.keep or Path(temporary)).resolve() / f"{target}-{name}"
                 folder.mkdir(parents=True, exist_ok=True)
-                cells = row(target, name, *measure(target, name, options.budget, folder, options.qdq))
+                cells = row(target, name, *measure(target, name, options.budget, folder, options.qdq, options.level))
                 missed |= bool(cells[-1])
                 print(f"| {' | '.join(cells)} |", flush=True)
     sys.exit(missed)

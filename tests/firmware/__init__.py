@@ -90,6 +90,8 @@ def run_firmware(core, package, runs, folder, *, sections="", library=None, flag
     script = Template((HERE / "firmware.ld.in").read_text()).substitute(vars(core), sections=sections)
     (folder / "firmware.ld").write_text(script)
     program, *own = core.compiler.split()
+    if any(flag.startswith("-mfloat-abi") for flag in flags):  # Given two, GCC finds no C library.
+        own = [flag for flag in own if not flag.startswith(("-mfloat-abi", "-mfpu"))]
     compiler = [*([sys.executable, "-m", "ziglang"] if program == "zig" else [program]), *own, "-O2", "-I", package]
     compiler += ["-fno-strict-aliasing", *flags]
     _call(folder, *compiler, "-I.", "-c", HERE / "main.c", "-o", "main.o")

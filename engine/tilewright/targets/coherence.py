@@ -69,8 +69,8 @@ def _contradictions(target: Target) -> Iterator[tuple[str, object, str]]:
     is_rv32 = target.architecture == "riscv32" and target.system == "none"
     if (profile in _M_PROFILES or is_rv32) and not target.backend.in_order:
         yield "kind", target.kind, f"{triple} is of a microcontroller, whose kind is 'mcu'"
-    if target.aligned_only and profile not in _M_PROFILES:
-        yield "aligned_only", "true", f"that is for a Cortex-M, which {triple} is not"
+    if target.aligned_only and family != "Arm":
+        yield "aligned_only", "true", f"that is for Arm, which {triple} is not"
     if profile in _M_PROFILES:
         yield from _on_cortex_m(target, profile)
     elif is_rv32:

@@ -9,8 +9,7 @@ from tilewright.cost.work import estimate
 from tilewright.schedule.schedule import Schedule
 from tilewright.targets.profiles import load_target
 
-M4, RV32 = load_target("cortex-m4"), load_target("rv32imac")
-SOFT_M4 = replace(M4, triple="thumbv7em-unknown-none-eabi", features=("+dsp", "+soft-float"))
+M4, SOFT_M4, RV32 = map(load_target, ("cortex-m4", "cortex-m4-soft", "rv32imac"))
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,13 @@ def test_a_fault_is_named(target, words):
         load(bench, scaled(), target, BODIES["reads no memory" if target is M4 else "reads address 4"]).check()
 
 
+def test_kernels_run_from_an_arena_that_is_device_memory_by_default():
+    target, board = load_target("cortex-m55"), replace(load_board("mps3-an547"), arena=Region(1 << 20, 0xC000_0000))
+    bench = Qemu(board).open(target, 1)
+    with closing(bench.connection):
+        assert load(bench, scaled(), target).check().fault == ""
+
+
 def test_qemu_ends_with_a_worker_that_is_killed(workers):
     slot = workers.slots()[0]
     slot.call(jobs.open_device, jobs.Setup(find_device("qemu", RV32), RV32, 1), timeout=300)
@@ -144,6 +151,7 @@ def test_a_missing_qemu_is_not_listed_and_says_how_to_install_it(monkeypatch, tm
         ("qemu", "host", "give --target cortex-m4"),
         ("qemu:riscv32-virt", "cortex-m4", "give --target rv32imac"),
         ("qemu:mps2-an386", "cortex-m55", "lacks mve.*give --target cortex-m4"),
+        ("qemu:nrf51-virt", "cortex-m3", "lacks Thumb-2.*give --target cortex-m0plus"),
         ("qemu:nucleo-f446re", "cortex-m4", "cannot count instructions"),
     ],
 )
