@@ -241,6 +241,8 @@ class Function:
     """How to work out, before the body runs, each size in it that varies."""
     margins: tuple[int, ...] = ()
     """Sizes that no call makes negative."""
+    alignment: int = 1
+    """What the address of each argument should be a multiple of."""
 
     @property
     def parts(self) -> tuple[Part, ...]:

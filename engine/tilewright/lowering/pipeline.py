@@ -20,7 +20,7 @@ from tilewright.lowering.verifier import verified, verified_last
 from tilewright.lowering.whole_vectors import fillings
 from tilewright.schedule import State
 from tilewright.schedule.nests import nests
-from tilewright.targets import Target
+from tilewright.targets import VECTOR_BYTES, Target
 from tilewright.tensor.fixing import margins_of
 
 PASSES = (
@@ -41,7 +41,8 @@ def lower(state: State, target: Target) -> Function:
     body = nested(flat, target)
     # A GPU's launches are all queued at once, so one may follow a test of its sizes that has failed.
     sizes, margins = flat.sizes(body, trusted=not target.backend.launches), margins_of(state.origin)
-    function = Function(flat.parameters, body, tuple(flat.blobs.values()), sizes=sizes, margins=margins)
+    blobs, alignment = tuple(flat.blobs.values()), VECTOR_BYTES if target.gpu else 4 if target.aligned_only else 1
+    function = Function(flat.parameters, body, blobs, sizes=sizes, margins=margins, alignment=alignment)
     passes: Callable[[Function, Flattening, Target], Function] = pkgutil.resolve_name(target.backend.passes)
     return passes(verified(function, nested), flat, target)
 

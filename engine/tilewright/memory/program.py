@@ -10,7 +10,6 @@ from tilewright.errors import UserError
 from tilewright.graph import Kernel, KernelGraph, Value, initial_name
 from tilewright.lowering.packing import Packing
 from tilewright.memory.copies import Run, copied_runs
-from tilewright.targets import VECTOR_BYTES
 from tilewright.tensor import Dag, Workload
 from tilewright.variants.variant import variant
 
@@ -245,9 +244,10 @@ class Program:
         if not runs or any(self.values[name].digest for name in kernel.inputs):
             return False
         built = self.model.kernels.get(kernel.workload)
-        misaligned = any(offset % VECTOR_BYTES for run in runs for offset in (run.offset, run.source_offset))
-        if built and built.function.launches and (misaligned or kernel.guard):
-            return False  # a GPU loads aligned vectors, and only its kernels heed a guard
+        if built and any(n % built.function.alignment for run in runs for n in (run.offset, run.source_offset)):
+            return False
+        if built and built.function.launches and kernel.guard:
+            return False  # on a GPU, only kernels heed a guard
         sources, result = [self._value(name) for name in kernel.inputs], self._value(kernel.outputs[0])
         if len(runs) == 1:
             self.views.put(result, sources[runs[0].source], runs[0].source_offset)

@@ -15,6 +15,7 @@ import tomli_w
 
 from tilewright.errors import UserError
 from tilewright.targets.backends import BACKENDS
+from tilewright.targets.coherence import pointer_bits_of, require_coherent
 from tilewright.targets.host import host_target
 from tilewright.targets.target import Target
 from tilewright.text_file import read_text
@@ -61,6 +62,8 @@ def parse_profile(text: str, name: str = "custom") -> Target:
         raise UserError(f"base = {base!r} is not a built-in target; use one of {', '.join(target_names())}")
     inherited = _table(load_target(base)) if base else {}
     target: Target = _read(Target, inherited | {"name": name} | table, "")
+    if "pointer_bits" not in inherited | table:
+        target = dataclasses.replace(target, pointer_bits=pointer_bits_of(target.triple))
     _check(target)
     return target
 
@@ -165,6 +168,7 @@ def _check(target: Target) -> None:
     _require(scalar_core or not target.source, "source", True, 'false here; for C, start from base = "portable-c"')
     for feature in target.features:
         _require(re.fullmatch(r"[+-][\w.-]+", feature) is not None, "features", feature, 'written like "+avx2"')
+    require_coherent(target)
     _check_versions(target)
     names = [pool.name for pool in target.complete_pools]
     for number, pool in enumerate(target.pools):

@@ -22,7 +22,7 @@ from tilewright.memory.program import LoweredModel
 from tilewright.planning.partition import LAYOUTS, partition_for
 from tilewright.planning.space import Space
 from tilewright.targets import load_target
-from tilewright.tensor import te
+from tilewright.tensor import DType, te
 
 SOFT = ["-mfloat-abi=soft"]
 SOFTFP, HARD = ([f"-mfloat-abi={name}", "-mfpu=fpv4-sp-d16"] for name in ("softfp", "hard"))
@@ -86,6 +86,13 @@ def test_a_cortex_m7_can_work_in_device_memory(tmp_path):
     assert_equals_litert(firmware_of(graph, "cortex-m7", tmp_path)(x, trapping), tmp_path)
     with pytest.raises(AssertionError, match="qemu-system-arm failed"):
         firmware_of(graph, "cortex-m7", tmp_path, aligned_only=False)(x, trapping)
+
+
+def test_a_cortex_m7_reads_no_words_from_a_slice_at_an_odd_address(tmp_path):
+    sketch, x = Sketch("model"), np.arange(40, dtype=np.int8)
+    part = sketch.node("part", 32, lambda i, x: x[i + 3], sketch.vector("x", 40, DType.INT8))
+    run = firmware_of(sketch.done(part), "cortex-m7", tmp_path)
+    np.testing.assert_array_equal(run(x, ["-DTRAP_UNALIGNED"]).outputs[0][0], x[3:35])
 
 
 @pytest.mark.parametrize(("name", "flags"), [("cortex-m0plus", []), ("portable-c", ["-O2"]), ("portable-c", ["-Os"])])
