@@ -36,6 +36,7 @@ RUNTIME = Path(str(resources.files("tilewright_resources") / "runtime"))
 _ZIG = str(Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig"))
 # Unwind tables would pull GCC's unwinder and malloc into a firmware, and its linker warns of enums of another size.
 _BARE_METAL = ["-ffreestanding", "-fno-unwind-tables", "-fno-asynchronous-unwind-tables", "-fshort-enums"]
+_WEB_STACK_BYTES = 1 << 20
 
 
 class ToolFailed(UserError):
@@ -122,6 +123,12 @@ class Toolset:
                 raise
             self._link(command, output.parent)
 
+    def module(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
+        """Of WebAssembly. It has no C library, and exports the functions that are not hidden."""
+        common = ["--no-entry", "--export-dynamic", "--strip-all", "--compress-relocations", "--threads=1"]
+        common += ["--stack-first", "-z", f"stack-size={_WEB_STACK_BYTES}"]
+        _run([_ZIG, "wasm-ld", *common, *flags, "-o", output.name, _response_file(objects, output)], output.parent)
+
     def executable(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
         """A static program. On a microcontroller it gets memcpy and the soft-float routines, but no start-up code."""
         libraries = ["-nostartfiles", "-lm"] if self.cc and self.target.system == "none" else []
@@ -175,7 +182,7 @@ class Toolset:
             return []
         apart = ["-fvisibility=hidden", "-ffunction-sections", "-fdata-sections"]
         apart += ["-mno-unaligned-access"] * self.target.aligned_only
-        return [*apart, *(_BARE_METAL if self.target.system == "none" else ["-fPIC"])]
+        return [*apart, *(_BARE_METAL if self.target.system in ("none", "web") else ["-fPIC"])]
 
     @property
     def compiler(self) -> list[str]:

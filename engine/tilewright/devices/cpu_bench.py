@@ -169,7 +169,7 @@ class _LoadedKernel:
         return self._bench.run([self._code.call(rig.arguments(self._blobs))], scene)[1][0]
 
 
-def _weights_of(call: device.Call) -> list[Placed]:
+def weights_of(call: device.Call) -> list[Placed]:
     """Those of each option. They come through the cache, where an export then finds them."""
     given = [data for data in call.constants if data is not None]
     kinds = {(kernel.variant, kernel.blobs): kernel for kernel in call.options}
@@ -185,7 +185,7 @@ class _LoadedProgram:
         self._code = {symbol: Code(kernel, bench.target) for symbol, kernel in kernels.items()}
         sizes = (k.function.scratch_for(bench.threads) for k in kernels.values())
         self._scratch = _touched(max(sizes, default=0))
-        self._weights = list(map(_weights_of, program.calls))
+        self._weights = list(map(weights_of, program.calls))
         self._options = [
             [self._native(call, *option) for option in zip(call.options, weights, strict=True)]
             for call, weights in zip(program.calls, self._weights, strict=True)

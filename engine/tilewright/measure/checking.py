@@ -75,7 +75,7 @@ def checker_for(target: Target, threads: int) -> Checker:
     """Raises UserError, with the reason, if nothing here runs the target's code."""
     if target.source:
         return Checker(Setup(PortableC(), target, 1), "as C, compiled for this computer")
-    if target.gpu:
+    if target.driver:
         device = find_device(None, target)
         return Checker(Setup(device, target, threads), f"on {device.identity}")
     if not obstacle(target, kernels_only=True):

@@ -36,7 +36,7 @@ def may_prepare(target: Target) -> bool:
     """A profile that limits or places its memory has said where all the constants go."""
     pools = target.complete_pools
     is_open = sum(x.kind == "constant" for x in pools) == 1 and all(x.limit is None and not x.section for x in pools)
-    return target.backend.in_process and not target.source and is_open
+    return (target.backend.in_process or target.backend.downloaded) and not target.source and is_open
 
 
 def preparations(
@@ -47,7 +47,7 @@ def preparations(
     families = defaultdict[str, list[Datum]](list)
     for datum in (datum for datum in free if datum.bytes >= LEAST_BYTES):
         families[max(stock.sources_of(datum), key=stock.sizes.__getitem__, default="")].append(datum)
-    excess, made = stock.excess(), dict[Datum, Dag]()
+    excess, made = stock.excess(exactly=target.backend.downloaded), dict[Datum, Dag]()
     # Those come first that save the most of the file for their RAM.
     for family in sorted(families.values(), key=stock.merit, reverse=True) if excess > 0 else ():
         dags = {datum: dag for datum in family if excess > 0 and (dag := stock.dag_of(datum))}
@@ -114,9 +114,10 @@ class _Stock:
     def stored(self, digest: str, name: str) -> Datum:
         return self._holders.get(digest) or self._constants.intern(name, Constant((digest,), self.sizes[digest]))
 
-    def excess(self) -> float:
+    def excess(self, *, exactly: bool) -> float:
         needed = sum(map(self.sizes.__getitem__, {x for y in self._constants.names for x in self.sources_of(y)}))
-        return sum(datum.bytes for datum in self._constants.names) - _MOST_GROWTH * needed - _SPARE_BYTES
+        allowed = needed if exactly else _MOST_GROWTH * needed + _SPARE_BYTES
+        return sum(datum.bytes for datum in self._constants.names) - allowed
 
     def saving(self, made: Sequence[Datum]) -> int:
         added = {digest for datum in made for digest in self.sources_of(datum)} - self._holders.keys()

@@ -53,6 +53,9 @@ def home_device(target: Target) -> Device | None:
     """What runs the target's code on this computer."""
     if target.gpu:
         return local_gpu(target)
+    if target.driver:
+        with suppress(UserError):
+            return find_device(None, target)
     return None if obstacle(target, kernels_only=True) else find_device(None, target)
 
 

@@ -28,6 +28,8 @@ class Backend:
     """Arithmetic is on wide vectors that shuffle cheaply, so it pays to rearrange data for them."""
     in_order: bool = False
     """Instructions run one by one, from few registers, so each one counts."""
+    loads_first: bool = False
+    """A second compiler starts all the loads of a loop's trip before its arithmetic, so each takes a register."""
     fixed_point: bool = False
     """Floats are slow or absent, so what lies between quantised values is computed on integers."""
     has_caches: bool = True
@@ -36,6 +38,8 @@ class Backend:
     """A smaller kernel is worth a little time."""
     scarce_memory: bool = False
     """A smaller workspace is worth a little time."""
+    downloaded: bool = False
+    """Each visitor fetches the library, so its file holds no more than the model's own weights."""
     stack_bytes: int = 4096
     """A larger buffer goes in scratch memory."""
     alignment: int = 64
@@ -49,6 +53,7 @@ CPU = Backend(
     in_process=True,
     wide_vectors=True,
 )
+WEB = Backend("web", rule=CPU.rule, prices=CPU.prices, wide_vectors=True, loads_first=True, downloaded=True)
 SMALL_CORE = Backend(
     "mcu",
     rule="tilewright.rules.small_cores:RULE",
@@ -71,4 +76,4 @@ GPU = Backend(
     launches=True,
 )
 
-BACKENDS = {backend.name: backend for backend in (CPU, SMALL_CORE, GPU)}
+BACKENDS = {backend.name: backend for backend in (CPU, WEB, SMALL_CORE, GPU)}

@@ -144,12 +144,19 @@ class Target:
         return self.triple.split("-")[0].replace("arm64", "aarch64")
 
     @property
-    def system(self) -> Literal["linux", "macos", "windows", "none"]:
+    def system(self) -> Literal["linux", "macos", "windows", "web", "none"]:
+        if self.triple.startswith("wasm"):
+            return "web"
         if "linux" in self.triple:
             return "linux"
         if "apple" in self.triple:
             return "macos"
         return "windows" if "windows" in self.triple else "none"
+
+    @property
+    def driver(self) -> str | None:
+        """The kind of device that runs its code on any computer, if that is no CPU's own code."""
+        return self.gpu.api if self.gpu else "node" if self.system == "web" else None
 
     @property
     def isa(self) -> str:

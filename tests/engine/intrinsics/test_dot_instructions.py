@@ -15,7 +15,8 @@ from tilewright.tensor.dag import Dag
 from tilewright.tensor.expr import Load, rewrite
 from tilewright.tensor.workload import Workload
 
-ALL = [x for x in INTRINSICS.values() if x.pattern.rank == 1 and len(x.layouts) == 2 and x.pattern.body.code]
+NATIVE = [x for x in INTRINSICS.values() if "simd128" not in x.features]
+ALL = [x for x in NATIVE if x.pattern.rank == 1 and len(x.layouts) == 2 and x.pattern.body.code]
 SATURATING = [intrinsic for intrinsic in ALL if intrinsic.name.endswith("pmaddubsw")]
 ROWS, DEPTH, COLUMNS = 3, 11, 21
 
@@ -53,7 +54,7 @@ def test_the_instruction_is_selected(intrinsic):
     assert intrinsic.name.partition(".")[2] in listing(*tensorized(intrinsic), cpu_with(intrinsic)).assembly
 
 
-@each_of([x for x in INTRINSICS.values() if x.pattern.rank and not x.by_warp])
+@each_of([x for x in NATIVE if x.pattern.rank and not x.by_warp])
 def test_a_library_asks_its_cpu_for_the_instruction(intrinsic):
     """A feature that `build/cpu_features.py` lacks would end in an illegal instruction, and not in a status."""
     assert set(intrinsic.features) - {"sse2"} <= set(needed_features(cpu_with(intrinsic)))

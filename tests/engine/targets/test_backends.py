@@ -58,8 +58,8 @@ def test_no_module_outside_the_targets_asks_for_a_targets_kind() -> None:
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('base = "cortex-m4"\nkind = "dsp"', "kind = 'dsp' must be 'cpu' or 'mcu' in a profile without a"),
-        ('base = "cortex-m4"\nkind = "gpu"', "kind = 'gpu' must be 'cpu' or 'mcu' in a profile without a"),
+        ('base = "cortex-m4"\nkind = "dsp"', "kind = 'dsp' must be 'cpu' or 'web' or 'mcu' in a profile without a"),
+        ('base = "cortex-m4"\nkind = "gpu"', "kind = 'gpu' must be 'cpu' or 'web' or 'mcu' in a profile without a"),
         ('base = "cuda"\nkind = "cpu"', "kind = 'cpu' must be 'gpu' in a profile with a"),
     ],
 )

@@ -16,7 +16,7 @@ from tilewright.programs import command_text, words_of
 from tilewright.records.connection import data_folder
 from tilewright.targets import Target, Toolchain, load_target
 
-_OWN_DEVICES = (None, "local", "cuda", "opencl", "qemu")
+_OWN_DEVICES = (None, "local", "cuda", "opencl", "node", "qemu")
 _CHOOSES_A_CPU = re.compile(r"-m(?!llvm)[\w=+.-]+")
 _ZIG_TARGET = re.compile(r"[\w.-]*")
 

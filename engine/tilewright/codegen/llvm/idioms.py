@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.quantizing import Quantization, quantization_in, split_reciprocal
+from tilewright.codegen.llvm.web import WebExpressions
 from tilewright.codegen.llvm.writer import Value, constant
 from tilewright.lowering.elementary.floats import FORMATS, times_sign
 from tilewright.lowering.ir import For, Holds, Index, Read, Store, every
@@ -72,6 +73,8 @@ def _widens_bytes(node: Expr) -> bool:
 def expressions_for(target: Target) -> type[Expressions]:
     if target.architecture == "armv7":
         return _Armv7
+    if target.system == "web":
+        return WebExpressions
     if not target.backend.in_order:
         return _Avx if target.has("avx2") else Expressions
     if target.is_thumb1:

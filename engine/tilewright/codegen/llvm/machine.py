@@ -29,7 +29,7 @@ def _options_for(target: Target, rarely_run: bool = False) -> Iterator[None]:
     """On a small core, pointers and the order of instructions stay as written: LLVM's own choices spill registers."""
     small = target.backend.in_order
     with _OPTIONS_LOCK:
-        llvm.set_option("tilewright", f"-disable-lsr={small or rarely_run}")
+        llvm.set_option("tilewright", f"-disable-lsr={small or rarely_run or target.system == 'web'}")
         llvm.set_option("tilewright", f"-enable-misched={not small or target.vector_bits > 0}")
         llvm.set_option("tilewright", f"-pre-RA-sched={'source' if target.is_thumb1 else 'default'}")
         yield
@@ -62,7 +62,7 @@ def new_machine(target: Target) -> llvm.TargetMachine:
         cpu=target.cpu,
         features=",".join([*target.features, *["+strict-align"] * target.aligned_only]),
         opt=2,
-        reloc="static" if target.system == "none" else "pic",
+        reloc="static" if target.system in ("none", "web") else "pic",
         codemodel="small",
         abiname=target.toolchain.abi,
     )
