@@ -25,6 +25,7 @@ CPUS = {
     "avxvnni": _extended("x86-64-v3", "avxvnni"),
     "avx512": load_target("x86-64-v4"),
     "vnni": _extended("x86-64-v4", "avx512vnni", "avx512bf16"),
+    "amx": load_target("x86-64-v4-amx"),
     "neon": load_target("aarch64-linux"),
     "dotprod": load_target("aarch64-linux-dotprod"),
     "i8mm": load_target("aarch64-linux-i8mm"),

@@ -12,7 +12,7 @@ _WORDS: dict[str, list[dict[str, int]]] = {
         {"bmi": 3, "avx2": 5, "bmi2": 8, "avx512f": 16, "avx512dq": 17, "avx512ifma": 21, "avx512cd": 28}
         | {"avx512bw": 30, "avx512vl": 31},
         {"avx512vbmi": 1, "avx512vbmi2": 6, "gfni": 8, "avx512vnni": 11, "avx512bitalg": 12, "avx512vpopcntdq": 14},
-        {"avx512fp16": 23},
+        {"amx-bf16": 22, "avx512fp16": 23, "amx-tile": 24, "amx-int8": 25},
         {"avxvnni": 4, "avx512bf16": 5, "avxifma": 23},
         {"avxvnniint8": 4, "avxneconvert": 5, "avxvnniint16": 10},
         {"lzcnt": 5, "sse4a": 6, "xop": 11, "fma4": 16, "tbm": 21},
@@ -20,7 +20,7 @@ _WORDS: dict[str, list[dict[str, int]]] = {
     "aarch64": HWCAPS,
     "armv7": [{"neon": 12, "vfp3": 13, "vfp4": 16, "hwdiv-arm": 17, "d32": 19}],
 }
-_SAVED_REGISTERS = {"avx": 0x06, "avx512f": 0xE0}
+_SAVED_REGISTERS = {"avx": 0x06, "avx512f": 0xE0, "amx-tile": 0x60000}
 
 
 def needed_features(target: Target) -> list[str]:

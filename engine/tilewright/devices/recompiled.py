@@ -1,15 +1,21 @@
 """Code that this computer cannot run, checked by compiling the very same LLVM IR for it.
 
-For x86, LLVM splits the vectors and spells the masks out, and each dot product becomes plain arithmetic. So all that
-Tilewright wrote is run, but not the instructions that LLVM chooses for the real target.
+For x86, LLVM splits the vectors and spells the masks out, and each dot product becomes plain arithmetic, or a call
+to a model of AMX. So all that Tilewright wrote is run, but not the instructions that LLVM would choose.
 """
 
+import ctypes
 import functools
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from importlib import resources
+from pathlib import Path
+
+import llvmlite.binding as llvm
 
 from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.link import native_library
 from tilewright.codegen.llvm import machine
 from tilewright.codegen.llvm.statements import module_text
 from tilewright.devices.cpu import obstacle
@@ -20,6 +26,8 @@ from tilewright.lowering.ir import Function
 from tilewright.targets import Target, host_target, usable_processors
 
 _CALL = re.compile(r"call (<\d+ x \w+>) @llvm\.x86\.(avx512[\w.]+)\((.*)\)")
+_AMX = re.compile(r"@(?:llvm\.x86\.)?(ldtilecfg|tile\w+|tdp\w+|syscall)\(")
+_AMX_MODEL = Path(str(resources.files("tilewright_resources") / "devices" / "amx.c"))
 _VECTOR = re.compile(r"<(\d+) x (\w+)>")
 _WIDENINGS = {
     "pmaddw.d": ("sext", "sext"),
@@ -59,10 +67,17 @@ class _RecompiledBench(CpuBench):
 def recompiled(kernel: BuiltKernel, target: Target, stand_in: Target) -> BuiltKernel:
     def code(function: Function, symbol: str, visibility: str) -> bytes:
         text = _with_plain_products(module_text(function, target, symbol, visibility))
-        return machine.object_code(text, stand_in, rarely_run=True)
+        return machine.object_code(_with_modelled_tiles(text), stand_in, rarely_run=True)
 
     parts = {part.symbol: code(part.function, part.symbol, "hidden") for part in kernel.function.parts}
     return replace(kernel, object=code(kernel.function, kernel.symbol, "default"), parts=parts)
+
+
+def _with_modelled_tiles(text: str) -> str:
+    for name in set(_AMX.findall(text)):
+        address = ctypes.cast(native_library(_AMX_MODEL)[f"tw_amx_{name}"], ctypes.c_void_p).value
+        llvm.add_symbol(f"tw_amx_{name}", address)
+    return _AMX.sub(r"@tw_amx_\1(", text)
 
 
 def _with_plain_products(text: str) -> str:

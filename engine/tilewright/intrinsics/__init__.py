@@ -16,6 +16,6 @@ _FILES = [importlib.import_module(f"{__name__}.{file.name}") for file in pkgutil
 INTRINSICS: dict[str, Intrinsic] = {x.name: x for file in _FILES for x in getattr(file, "FAMILY", ())}
 
 
-def intrinsics_of(target: Target | None) -> list[Intrinsic]:
-    """Those that the target has, or with None all of them."""
-    return [intrinsic for intrinsic in INTRINSICS.values() if target is None or intrinsic.runs_on(target)]
+def intrinsics_of(target: Target | None, *, in_tiles: bool = False) -> list[Intrinsic]:
+    """Those that the target has, or with None all of them. AMX's come apart, so that they change no default."""
+    return [x for x in INTRINSICS.values() if x.in_tiles == in_tiles and (target is None or x.runs_on(target))]

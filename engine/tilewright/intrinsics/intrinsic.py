@@ -36,6 +36,8 @@ class Intrinsic:
     """How they are rounded for a warp's instruction, if not by a cast."""
     by_warp: bool = False
     """Whether the threads of a GPU's warp compute it together."""
+    in_tiles: bool = False
+    """It works on AMX's tile registers, and `spelling` is its name. Only a timed trial may choose it."""
     only_on: str | None = None
     """The architecture, where another has features of the same names."""
 

@@ -4,6 +4,7 @@ import random
 
 from tilewright.cache import cached
 from tilewright.codegen.detours import lower_kernel
+from tilewright.intrinsics.amx import without_amx
 from tilewright.memory.limits import MemoryLimit
 from tilewright.planning.candidates import space_of
 from tilewright.planning.space import Candidate, Space
@@ -24,11 +25,12 @@ def excess(workload: Workload, target: Target, threads: int, memory_limit: Memor
 def best_within(workload: Workload, target: Target, threads: int, memory_limit: MemoryLimit) -> tuple[int, Candidate]:
     """The best estimate that was found within the memory limit, or else the nearest to it; and its excess.
 
-    Threads that run ahead of each other rule out most overlaps, so schedules for one thread get their turn too.
+    Threads that run ahead of each other rule out most overlaps, so schedules for one thread get their turn too. Nothing
+    here is timed, so AMX is left out.
     """
     found = []
     for share in dict.fromkeys((threads, 1)):
-        found.append(_Descent(space_of(workload, target, share), threads, memory_limit).run())
+        found.append(_Descent(space_of(workload, without_amx(target), share), threads, memory_limit).run())
         if not found[-1][0]:
             break
     return min(found, key=lambda pair: pair[0])

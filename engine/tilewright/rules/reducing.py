@@ -125,7 +125,7 @@ def reduce_across(
 def dot_instructions(group: Group, row: Sequence[str], column: str, size: tuple[int, int], target: Target) -> list[str]:
     """Those that can load each lane's share of the sum in one piece, the fastest for so many rows and columns first.
 
-    `row` holds the axes of the head that the tile's rows run over.
+    `row` holds the axes of the head that the tile's rows run over. The first may be "", for none, and is never AMX's.
     """
     rows, columns = max(size[0], 1), size[1]
     sides = [[group.names.get(axis, "") for axis in axes] for axes in (row, [column]) if axes]
@@ -138,7 +138,9 @@ def dot_instructions(group: Group, row: Sequence[str], column: str, size: tuple[
         across = x.cycles_on(target) * -(-columns // x.columns) + _PARTIAL * bool(columns % x.columns)
         return across / x.depth * (-(-rows // x.rows) / rows)
 
-    return [x.name for x in sorted(filter(suits, intrinsics_of(target) if column else ()), key=cycles)]
+    usual = [x.name for x in sorted(filter(suits, intrinsics_of(target) if column else ()), key=cycles)]
+    tiled = [x for x in intrinsics_of(target, in_tiles=True) if rows >= x.rows and columns >= x.columns and suits(x)]
+    return [*(usual or [""]), *(x.name for x in tiled)]
 
 
 def _loads_words(group: Group, column: str, depth: int) -> bool:

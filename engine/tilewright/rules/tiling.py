@@ -25,6 +25,8 @@ _FEW_FILTERS = 6
 _EVERY_TILE = 2**6 * 3 * 5 * 7
 _LONG_BLOCK = 32
 _GUEST_ROWS = 12
+_TILES_OF_TILES = ((2, 2), (1, 4), (4, 1), (1, 2), (2, 1), (1, 1))
+"""The rows and columns of AMX's accumulators, those with the fewest loads first."""
 
 
 class Tiling(Draft):
@@ -165,7 +167,7 @@ class Tiling(Draft):
         shares = self.group.shares_rows(column)
         along = self.state[self.name].loop(row).axes if row else ()
         names = dot_instructions(self.group, along, column, (rows, columns), self.target)
-        self.intrinsic = INTRINSICS.get(self.choose((self.name, "intrinsic"), names or [""]))
+        self.intrinsic = INTRINSICS.get(self.choose((self.name, "intrinsic"), names))
         registers, tall = self.target.vector_registers or 10, 1
         if self.intrinsic is not None:
             self.lanes, tall = self.intrinsic.columns, self.intrinsic.rows
@@ -173,6 +175,10 @@ class Tiling(Draft):
             spare = 1 + 2 * max(len(self.group.operands) - 2, 0)
             registers = self.intrinsic.registers or registers - spare
             rows = -(-rows // tall)
+            if self.intrinsic.in_tiles:
+                fitting = [(h, w) for h, w in _TILES_OF_TILES if h <= rows and (w - 1) * self.lanes < columns]
+                height, width = self.choose.tile((self.name, "tile"), fitting)
+                return height * tall, width
         grains = [x.divisors.get(self.group.names.get(column, ""), 1) for x in self.group.operands]
         grain = max(self.group.head.storage.block, *grains, 1)
         registers //= max(sum(dtype.bytes for dtype in self.group.work.dtypes) // 4, 1)

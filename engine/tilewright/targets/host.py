@@ -1,6 +1,7 @@
 """The machine that Tilewright is running on, as a target."""
 
 import contextlib
+import ctypes
 import functools
 import platform
 import sys
@@ -17,6 +18,8 @@ from tilewright.targets.target import Cache, Target, Toolchain
 
 _TYPICAL_CACHE_BYTES = (32 << 10, 512 << 10, 16 << 20)
 _APPLE_CACHES = {1: "hw.perflevel0.l1dcachesize", 2: "hw.perflevel0.l2cachesize"}
+_ASK_FOR_AMX = tuple(map(ctypes.c_long, (158, 0x1023, 18)))
+"""The system call by which a kernel asks too. A sandbox may refuse it."""
 _ONE_512_BIT_UNIT = ("znver4", "cannonlake", "icelake-client", "tigerlake", "rocketlake")
 _FOUR_NEON_UNITS = ("apple", "neoverse-v", "cortex-x", "grace", "oryon")
 
@@ -50,6 +53,8 @@ def portable_triple(triple: str) -> str:
 
 
 def _with_x86_vectors(target: Target) -> Target:
+    if target.has("amx-tile") and target.system == "linux" and ctypes.CDLL(None).syscall(*_ASK_FOR_AMX):
+        target = replace(target, features=tuple(sorted(x.replace("+amx", "-amx") for x in target.features)))
     if all(target.has(f"avx512{part}") for part in ("f", "bw", "dq", "vl")):
         units = 1 if target.cpu in _ONE_512_BIT_UNIT else 2
         keys = ("avx512", "avx2", "x86", "cpu")

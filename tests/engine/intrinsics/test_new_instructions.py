@@ -8,7 +8,9 @@ import pytest
 
 from tests.engine.cpus import CPUS, run_on
 from tests.engine.variants.dots.products import convolution, drawn, matrices
+from tests.engine.variants.test_varying_sizes import one_kernel
 from tilewright.codegen.kernel import listing
+from tilewright.graph.operators import matmul
 from tilewright.intrinsics import INTRINSICS, Intrinsic
 from tilewright.intrinsics.intrinsic import product
 from tilewright.planning.space import Space
@@ -132,6 +134,16 @@ def test_arms_matrix_instructions_are_first_choices_and_exact_at_the_extremes(ty
     extremes = [rng.choice([x.dtype.lowest, x.dtype.highest], x.shape).astype(x.dtype.numpy) for x in inputs]
     (found,) = run_on(CPUS["i8mm"], layer.workload, schedule, extremes)
     np.testing.assert_array_equal(found, layer.expected(extremes))
+
+
+def test_a_number_of_rows_that_varies_costs_one_test_a_row():
+    weights = np.random.default_rng(0).integers(-128, 128, (32, 8), np.int8)
+    workload, arguments = one_kernel((range(1, 60), 32), DType.INT8, lambda x, constant: matmul(x, constant(weights)))
+    schedule = Space(workload, CPUS["i8mm"], 1).first().schedule
+    assert uses(schedule, SMMLA) and ".b }" not in listing(workload, schedule, CPUS["i8mm"]).assembly
+    for inputs in map(arguments, (1, 59)):
+        (found,) = run_on(CPUS["i8mm"], workload, schedule, inputs)
+        np.testing.assert_array_equal(found, inputs[0].astype(np.int32) @ weights)
 
 
 @pytest.mark.parametrize("seed", range(8))

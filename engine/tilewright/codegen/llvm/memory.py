@@ -41,6 +41,20 @@ class Memory:
             "bitcast", self._run(first.buffer, starts[0], numbers[0], 2 * lanes, None), "i16", lanes
         )
 
+    def even_rows(self, read: Read, count: int) -> tuple[Value, int] | None:
+        """If the lanes are so many runs at even steps, where the first starts and the bytes of a step."""
+        if (
+            read.dynamic is not None
+            or read.dtype is not read.buffer.dtype
+            or len(self.indices.positions(read.offset)[0]) > 1
+        ):
+            return None
+        (start,), numbers = self._places(read, None)
+        length, numbers = self.indices.lanes // count, _each(numbers, self.indices.lanes)
+        step = numbers[length] - numbers[0]
+        is_even = list(numbers) == [numbers[0] + row * step + n for row in range(count) for n in range(length)]
+        return (self._offset(read.buffer, start, numbers[0]), step * read.buffer.dtype.bytes) if is_even else None
+
     def _needed(self, place: Read, mask: Value | None) -> Value | None:
         """A tile of sums needs no mask, which would keep it out of registers: its other lanes are never stored."""
         is_by_lanes = mask is not None and mask.lanes and mask.known is None

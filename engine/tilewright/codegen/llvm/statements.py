@@ -1,9 +1,10 @@
 """Loop IR as an LLVM module: the kernel, and a task function for each parallel loop."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
+from tilewright.codegen.llvm.amx import TileRegisters, uses_tiles
 from tilewright.codegen.llvm.idioms import expressions_for, runs_of_lanes
 from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.memory import Memory
@@ -41,12 +42,14 @@ def module_text(function: Function, target: Target, symbol: str, visibility: str
     body.memory.pointers.update(zip(function.parameters, pointers, strict=False))
     body.scratch = pointers[-1]
     body.work_out_sizes()
+    ordinary: Callable[[], None] = partial(body.write, function.body)
+    if body.tiles:
+        ordinary = partial(body.tiles.if_allowed, ordinary)
     if detour := function.detour:
         uneven = body.writer.is_set(body.called(detour.guard, pointers))
-        ordinary = partial(body.write, function.body)
         body.writer.branch(uneven, lambda: body.expressions.report(body.called(detour.direct, pointers)), ordinary)
     else:
-        body.write(function.body)
+        ordinary()
     body.finish(f"define {_UNEXPORTED.get(target.system, visibility)} i32 @{symbol}(ptr %args, ptr %threads)")
     return "\n\n".join([*module.functions[::-1], "\n".join(module.declarations.values())]) + "\n"
 
@@ -64,6 +67,8 @@ class Body:
         self.writer, self.indices, self.target = memory.writer, memory.indices, memory.target
         self.expressions = expressions_for(self.target)(memory)
         self.scratch = self.thread_scratch = Value("null", "ptr")
+        has_tiles = self.target.has("amx-tile") and uses_tiles(function.body)
+        self.tiles = TileRegisters(self.expressions, self.write) if has_tiles else None
 
     def work_out_sizes(self) -> None:
         for parameter, value in self.function.sizes.items():
@@ -104,7 +109,8 @@ class Body:
             case Store():
                 self.expressions.assign(statement, mask)
             case For():
-                self._for(statement)
+                if not (self.tiles and self.tiles.takes(statement)):
+                    self._for(statement)
             case If():
                 self._if(statement, mask)
             case Allocate(buffers, body):
@@ -228,6 +234,8 @@ class Body:
         call = f"call i32 {run.text}(ptr %threads, ptr @{name}, {closure.typed}, {count.typed})"
         self.expressions.report(writer.here("i32", 0, call))
         self.memory.forget_loads()
+        if self.tiles:  # This thread may have run a task, which released them.
+            self.tiles.configure()
 
     def _task(self, loop: For, name: str, elements: Sequence[str]) -> None:
         task = _body(self.writer.module, self.function, self.target, self.symbol)
@@ -241,5 +249,8 @@ class Body:
         own = writer.binary("mul", thread, constant(integer, self.function.thread_scratch_bytes))
         own = writer.binary("add", own, constant(integer, self.function.scratch_bytes))
         task.thread_scratch = task.memory.step(task.scratch, "i8", own)
-        writer.branch(writer.binary("icmp ult", begin, end, "i1"), partial(task._running, loop, begin, end))
+        run: Callable[[], None] = partial(task._running, loop, begin, end)
+        writer.branch(
+            writer.binary("icmp ult", begin, end, "i1"), partial(task.tiles.configured, run) if task.tiles else run
+        )
         task.finish(f"define internal i32 @{name}(ptr %closure, i32 %begin, i32 %end, i32 %thread)")

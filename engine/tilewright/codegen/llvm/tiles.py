@@ -30,18 +30,20 @@ class Tile:
         self.spatial = self.loops[: self.intrinsic.pattern.rank]
         self.reducing = {loop.var for loop in self.loops[len(self.spatial) :]}
         self.count = self.intrinsic.pattern.size
+        self._fixed: Sequence[For] = ()
+        """The loop over rows, while they are taken one at a time."""
 
     def write(self) -> None:
         writer, (target,) = self.writer, self.store.targets
         inputs = {name: [self.loops[place] for place in layout] for name, layout in self.intrinsic.layouts.items()}
-        masks, mask = {name: self._mask(loops) for name, loops in inputs.items()}, self._mask(self.spatial)
+        masks, mask = {name: self.mask(loops) for name, loops in inputs.items()}, self.mask(self.spatial)
         if any(x is not None and x.known == (False,) for x in (*masks.values(), mask)):
             return
         nodes = operands_of(self.store, self.intrinsic, [loop.var for loop in self.loops])
         operands = {name: self._operand(nodes[name], loops, masks[name]) for name, loops in inputs.items()}
         lanes = [lane for lane in range(self.count) if mask is None or mask.known is None or mask.known[lane]]
         mask = None if mask is None or mask.known is not None else mask
-        with self.indices.in_lanes({var: [x[n] for n in lanes] for var, x in _lanes(self.spatial).items()}):
+        with self.indices.in_lanes({var: [x[n] for n in lanes] for var, x in lanes_of(self.spatial).items()}):
             (total,) = self.expressions.values([target], mask)
             if len(lanes) < self.count:
                 picks = [lanes.index(lane) if lane in lanes else 0 for lane in range(self.count)]
@@ -52,12 +54,27 @@ class Tile:
             self.expressions.memory.store(target, None, total, mask)
 
     def _operand(self, node: Expr, loops: Sequence[For], mask: Value | None) -> Value:
-        with self.indices.in_lanes(_lanes(loops)):
+        if mask is not None and mask.lanes and mask.known is None and loops[0] in self.spatial[:-1] and not self._fixed:
+            return self._by_rows(node, loops)
+        with self.indices.in_lanes(lanes_of(loops)):
             value = self._words(node, [loop for loop in loops if loop.var not in self.reducing])
             value = value or self.expressions.values([node], mask)[0]
             if mask is not None and any(guard.axes & self.reducing for guard in self.guards):
                 value = self.writer.select(mask, value, constant(value.element, 0))
             return self.writer.spread(value, self.indices.lanes)
+
+    def _by_rows(self, node: Expr, loops: Sequence[For]) -> Value:
+        """Where a size that varies may leave out a row. One test then serves all of its elements."""
+        rows = []
+        for row in range(loops[0].stop):
+            self.indices.fixed[loops[0].var], self._fixed = row, loops[:1]
+            rows.append(self._operand(node, loops[1:], self.mask(loops[1:])))
+        self._fixed = ()
+        whole, lanes = rows[0], rows[0].lanes
+        for row in rows[1:]:
+            padded = self.writer.shuffle(row, [min(lane, lanes) for lane in range(whole.lanes)])
+            whole = self.writer.shuffle(whole, range(whole.lanes + lanes), padded)
+        return whole
 
     def _words(self, node: Expr, spatial: Sequence[For]) -> Value | None:
         """If each lane's elements are the parts of one word, from the lowest up, those words as they are."""
@@ -68,16 +85,16 @@ class Tile:
                 index = amount.args[0] if isinstance(amount, Op) and amount.code is Opcode.CAST else amount
                 in_order = isinstance(index, Index) and self.indices.value(index.affine).known == shifts
                 if in_order and axes_used([word]).isdisjoint(self.reducing):
-                    with self.indices.in_lanes(_lanes(spatial)):
-                        (words,) = self.expressions.values([word], self._mask(spatial))
+                    with self.indices.in_lanes(lanes_of(spatial)):
+                        (words,) = self.expressions.values([word], self.mask(spatial))
                     words = self.writer.spread(words, count)
                     return self.writer.convert("bitcast", words, f"i{node.dtype.bits}", lanes)
         return None
 
-    def _mask(self, loops: Sequence[For]) -> Value | None:
+    def mask(self, loops: Sequence[For]) -> Value | None:
         """That of the guards which need no other loop of the tile; None if they hold in every lane."""
-        others, mask = {loop.var for loop in self.loops if loop not in loops}, None
-        with self.indices.in_lanes(_lanes(loops)):
+        others, mask = {loop.var for loop in self.loops if loop not in (*loops, *self._fixed)}, None
+        with self.indices.in_lanes(lanes_of(loops)):
             for guard in (guard for guard in self.guards if guard.axes.isdisjoint(others)):
                 mask = self.expressions.both(mask, self.indices.holds(guard))
         return None if mask is None or mask.known == (True,) else mask
@@ -97,7 +114,7 @@ def runs_over_rows(loop: For) -> bool:
     return loop.annotation is Annotation.TENSORIZED and any(every(For, loop.body))
 
 
-def _lanes(loops: Sequence[For]) -> dict[Axis, list[int]]:
+def lanes_of(loops: Sequence[For]) -> dict[Axis, list[int]]:
     """Each loop's index in each lane, with the innermost changing fastest."""
     points = list(itertools.product(*(range(loop.stop) for loop in loops)))
     return {loop.var: [point[n] for point in points] for n, loop in enumerate(loops)}

@@ -98,6 +98,11 @@ class Writer:
         self._floor = 0
         """The scope above which nothing is hoisted."""
 
+    @property
+    def place(self) -> object:
+        """Equal only between instructions that no branch or loop parts."""
+        return self._scopes[-1].label
+
     def finish(self, heading: str) -> None:
         lines = [f"{heading} {{", "entry:", *self._allocas, *self._scopes[0].lines, "}"]
         self.module.functions.append("\n".join(lines))

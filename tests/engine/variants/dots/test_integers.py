@@ -65,7 +65,7 @@ def test_the_longest_sum_of_the_largest_products_is_exact(types, cpu):
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("DOT_PRODUCT_SEEDS", 28))))
 def test_random_schedules_of_random_products_are_exact(seed):
-    rng, cpus = np.random.default_rng(seed), [name for name in CPUS if name != "avxvnni"]
+    rng, cpus = np.random.default_rng(seed), [name for name in CPUS if name not in ("avxvnni", "amx")]
     product = drawn(rng, (U8S8, S8, U8, S8U8, S16S8)[rng.integers(5)])
     target, inputs = CPUS[cpus[seed % len(cpus)]], product.inputs(rng)
     space = Space(product.workload, target, 1)
