@@ -117,13 +117,13 @@ def test_a_kernel_that_linux_refuses_the_tiles_returns_a_status():
 
 
 def test_a_quantised_layer_is_checked_and_linked(tmp_path):
-    weights = np.random.default_rng(0).integers(-128, 128, (48, 128, 1, 1), np.int8)
+    weights = np.random.default_rng(0).integers(-128, 128, (128, 48), np.int8)
     numbers = np.float32(0.1), np.uint8(100), weights, np.float32(0.01), np.int8(0), np.float32(2), np.uint8(9)
-    case = one_node("QLinearConv", np.zeros((1, 128, 7, 7), np.uint8), *map(Constant, numbers))
+    case = one_node("QLinearMatMul", np.zeros((49, 128), np.uint8), *map(Constant, numbers))
     onnx.save(case.model, tmp_path / "layer.onnx")
     with tilewright.load(tmp_path / "layer.onnx", target=AMX.name, threads=THREADS) as model:
         (kernel,) = model.kernels
-        kernel.pin(with_amx(kernel._workload, variant="dot u8s8"))
+        kernel.pin(with_amx(kernel._workload))
         manifest = model.export(tmp_path / "out")
     assert "amx-int8" in manifest["cpu_features"] and b"syscall" in (tmp_path / "out/liblayer.so").read_bytes()
     assert "1 of 1 kernels checked" in (tmp_path / "out/report.md").read_text()

@@ -71,8 +71,8 @@ class Tile:
             rows.append(self._operand(node, loops[1:], self.mask(loops[1:])))
         self._fixed = ()
         whole, lanes = rows[0], rows[0].lanes
-        for row in rows[1:]:
-            padded = self.writer.shuffle(row, [min(lane, lanes) for lane in range(whole.lanes)])
+        for part in rows[1:]:
+            padded = self.writer.shuffle(part, [min(lane, lanes) for lane in range(whole.lanes)])
             whole = self.writer.shuffle(whole, range(whole.lanes + lanes), padded)
         return whole
 
