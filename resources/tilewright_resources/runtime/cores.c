@@ -126,8 +126,9 @@ int32_t tw_usable_processors(void) {
         const SYSTEM_LOGICAL_PROCESSOR_INFORMATION_EX *record = (void *)(records + at);
         const PROCESSOR_RELATIONSHIP *core = &record->Processor;
         DWORD_PTR own = core->GroupMask[0].Group ? 0 : core->GroupMask[0].Mask & allowed;
-        if (own && core->EfficiencyClass > best) best = core->EfficiencyClass, count = 0;
-        for (; own && core->EfficiencyClass == best; own &= own - 1) count++;
+        int32_t rank = ((const BYTE *)core)[1]; /* EfficiencyClass, which MinGW 10's headers lack */
+        if (own && rank > best) best = rank, count = 0;
+        for (; own && rank == best; own &= own - 1) count++;
         at += record->Size;
     }
     free(records);

@@ -1,5 +1,8 @@
 """Kernels for the other x86-64 systems, run in this process as they will be linked."""
 
+import re
+from dataclasses import replace
+
 import pytest
 
 from tests.engine.measure.kit import OnBench
@@ -39,6 +42,18 @@ def test_kernels_are_checked_here_though_the_library_may_not_run(target):
 def test_a_parallel_loop_runs_on_this_systems_threads(target):
     workload = elementwise(te.exp, size=100)
     fault = fault_of(target, workload, build_kernel(workload, PARALLEL, target))
+    assert fault == ""
+
+
+def test_the_oldest_cpu_rounds_and_converts_with_no_library(target):
+    """A call would find this system's library, which may have the other convention."""
+    target = replace(target, cpu="x86-64", features=("+sse", "+sse2"), vector_bits=128)
+    roundings = (te.floor, te.ceil, te.round, te.trunc, lambda x: x.astype("float16").astype("float32"))
+    workload = elementwise(lambda x: sum((f(x * 9) for f in roundings), x), size=100)
+    kernel = build_kernel(workload, PARALLEL, target)
+    calls = re.findall(rb"floor|ceil|rint|trunc|hfsf", kernel.object)
+    assert calls == []
+    fault = fault_of(target, workload, kernel)
     assert fault == ""
 
 

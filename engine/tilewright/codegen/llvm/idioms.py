@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
+from tilewright.codegen.llvm.lacking import SelfContained, whole_number
 from tilewright.codegen.llvm.quantizing import Quantization, quantization_in, split_reciprocal
 from tilewright.codegen.llvm.web import WebExpressions
 from tilewright.codegen.llvm.writer import Value, constant
-from tilewright.lowering.elementary.floats import FORMATS, times_sign
 from tilewright.lowering.ir import For, Holds, Index, Read, Store, every
 from tilewright.schedule import Affine
 from tilewright.targets import Target
-from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode, te
+from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode
 
 _LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 3, 2)
 """So many float operations in a row outlast what a core looks ahead, so it must be given several vectors in turns."""
@@ -76,13 +76,13 @@ def expressions_for(target: Target) -> type[Expressions]:
     if target.system == "web":
         return WebExpressions
     if not target.backend.in_order:
-        return _Avx if target.has("avx2") else Expressions
+        return _Avx if target.has("avx2") else SelfContained
     if target.is_thumb1:
         return _Thumb1
     return _Helium if target.has("mve") else _Dsp if target.has("dsp") else _Bare
 
 
-class _Avx(Expressions):
+class _Avx(SelfContained):
     """Fixed-point scaling multiplies the even lanes and then the odd ones where they lie, and widens no vector.
 
     Quantising takes no division, saturates as it packs, and is not narrowed for a reader that would widen it again.
@@ -169,51 +169,17 @@ class _Bare(Expressions):
             case Op(Opcode.ROUND | Opcode.FLOOR | Opcode.CEIL | Opcode.TRUNC as code, (x,)):
                 fpv5 = any(feature.startswith(("+fp-armv8", "+mve.fp")) for feature in self.target.features)
                 if (code is Opcode.ROUND or self.target.has_fpu) and not (fpv5 and node.dtype is DType.FLOAT32):
-                    return self._value(_whole_number(code, x), mask)
+                    return self._value(whole_number(code, x), mask)
         return super()._compute(node, mask)
 
 
-def _nearest_even(x: Expr) -> Expr:
-    """A sum that leaves no bits for a fraction is rounded by the addition itself."""
-    whole, size = 2.0 ** FORMATS[x.dtype].fraction_bits, abs(x)
-    return times_sign(te.select(size < whole, size + whole - whole, size), x)
-
-
-class _Armv7(Expressions):
-    """It has no instruction that rounds, and before VFPv4 none for float16. LLVM would make a call for each lane."""
-
-    def _compute(self, node: Expr, mask: Value | None) -> Value:
-        match node:
-            case Op(Opcode.ROUND | Opcode.FLOOR | Opcode.CEIL | Opcode.TRUNC as code, (x,)):
-                return self._value(_whole_number(code, x), mask)
-            case Op(Opcode.CAST, (x,), DType.FLOAT32) if x.dtype is DType.FLOAT16 and not self.target.has("vfp4"):
-                return self._value(_widened_half(x), mask)
-        return super()._compute(node, mask)
-
+class _Armv7(SelfContained):
     def _extreme(self, comparison: str, a: Value, b: Value) -> Value:
         lanes, name = max(a.lanes, b.lanes), "minimum" if comparison.endswith("lt") else "maximum"
         if lanes not in (2, 4, 8, 16) or a.element != "float":
             return super()._extreme(comparison, a, b)
         a, b = (self.writer.spread(x, lanes) for x in (a, b))
         return self.writer.call("float", lanes, f"llvm.{name}.{a.suffix}", a, b)
-
-
-def _whole_number(code: Opcode, x: Expr) -> Expr:
-    if code is Opcode.TRUNC:
-        return times_sign(_whole_number(Opcode.FLOOR, abs(x)), x)
-    if code is Opcode.CEIL:
-        return -_whole_number(Opcode.FLOOR, -x)
-    nearest = _nearest_even(x)
-    return nearest if code is Opcode.ROUND else te.select(x < nearest, nearest - 1.0, nearest)
-
-
-def _widened_half(x: Expr) -> Expr:
-    """No step has a subnormal float32, which NEON would take for zero."""
-    word = x.bitcast(DType.UINT16).astype(DType.INT32)
-    size = word & 0x7FFF
-    large = (size << 13) + te.select(size < 0x7C00, Const(112 << 23, DType.INT32), Const(224 << 23, DType.INT32))
-    small = (size.astype(DType.FLOAT32) * 2.0**-24).bitcast(DType.INT32)
-    return (te.select(size < 0x400, small, large) | (word ^ size) << 16).bitcast(DType.FLOAT32)
 
 
 class _Thumb1(_Bare):

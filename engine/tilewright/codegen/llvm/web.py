@@ -1,17 +1,16 @@
-"""What WebAssembly needs written differently: its addresses, and what it has no instruction for."""
+"""What WebAssembly needs written differently: its addresses, and its least and greatest."""
 
 import math
 from collections.abc import Sequence
 
-from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.lacking import SelfContained
 from tilewright.codegen.llvm.memory import Memory, stored_type
 from tilewright.codegen.llvm.walking import WalkingMemory
 from tilewright.codegen.llvm.writer import Value
 from tilewright.lowering.ir import Buffer, Read
 from tilewright.schedule import Affine
 from tilewright.targets import Target
-from tilewright.tensor import DType, Expr, Op, Opcode, te
 
 _LEAST_ADDRESS = 1 << 18
 """Only the far end of the stack lies below it."""
@@ -50,17 +49,7 @@ class WebMemory(WalkingMemory):
         return self.writer.here("ptr", 0, text, start)
 
 
-class WebExpressions(Expressions):
-    """LLVM would convert float16 one lane at a time, by calling a library."""
-
-    def _compute(self, node: Expr, mask: Value | None) -> Value:
-        match node:
-            case Op(Opcode.CAST, (source,)) if source.dtype is DType.FLOAT16:
-                return self._value(_from_half(source), mask)
-            case Op(Opcode.CAST, (source,), DType.FLOAT16):
-                return self._value(_to_half(source), mask)
-        return super()._compute(node, mask)
-
+class WebExpressions(SelfContained):
     def _extreme(self, comparison: str, a: Value, b: Value) -> Value:
         """`pmin` and `pmax` keep a NaN in their first operand, and are one instruction each on x86, unlike `min`."""
         value, limit = (a, b) if b.known is not None else (b, a)
@@ -68,22 +57,3 @@ class WebExpressions(Expressions):
             return super()._extreme(comparison, a, b)
         name = "pmin" if comparison == "fcmp olt" else "pmax"
         return self.writer.call("float", 4, f"llvm.wasm.{name}.v4f32", value, self.writer.spread(limit, 4))
-
-
-def _from_half(half: Expr) -> Expr:
-    """A small one is the difference of two normal floats, since arithmetic on subnormal ones is slow."""
-    bits = half.bitcast(DType.UINT16).astype(DType.INT32)
-    size = bits & 0x7FFF
-    small = ((size | 0x3F00_0000).bitcast(DType.FLOAT32) - 0.5).bitcast(DType.INT32)
-    normal = (size << 13) + te.select(size < 0x7C00, te.const(112 << 23, DType.INT32), 224 << 23)
-    return (te.select(size < 0x400, small, normal) | (bits ^ size) << 16).bitcast(DType.FLOAT32)
-
-
-def _to_half(single: Expr) -> Expr:
-    """To the nearest, with ties to even. Adding a half rounds a small one to the steps of a subnormal."""
-    bits = single.bitcast(DType.INT32)
-    size = bits & 0x7FFF_FFFF
-    small = (size.bitcast(DType.FLOAT32) + 0.5).bitcast(DType.INT32) - 0x3F00_0000
-    normal = te.minimum((size - (112 << 23) + 0xFFF + ((size >> 13) & 1)) >> 13, 0x7C00)
-    unsigned = te.select(size < 113 << 23, small, te.select(size <= 0x7F80_0000, normal, 0x7E00))
-    return (unsigned | (bits >> 16) & 0x8000).astype(DType.UINT16).bitcast(DType.FLOAT16)
