@@ -15,6 +15,7 @@ from functools import partial
 
 from tilewright.lowering.arithmetic import expand_arithmetic
 from tilewright.lowering.editing import guarded
+from tilewright.lowering.fetching import block_hints, running_loops
 from tilewright.lowering.flatten import Flattening
 from tilewright.lowering.ir import Allocate, Block, Buffer, Fold, For, Prefetch, Read, Role, Store
 from tilewright.schedule import (
@@ -50,6 +51,7 @@ def nested(flat: Flattening, target: Target) -> Block:
 class _Nesting:
     def __init__(self, flat: Flattening, target: Target) -> None:
         self.bound, self.flat, self.target = flat.bound, flat, target
+        self._block_hints = block_hints(flat, target.cache_line) if target.backend.wide_vectors else {}
 
     def stages(self, names: Sequence[str], rest: Block) -> Block:
         """The stages one after another, and then `rest`, which may read them."""
@@ -71,20 +73,21 @@ class _Nesting:
             block = self.loops(nest, nest.loops, (store,), working=True)
         if isinstance(tensor.body, Scatter):
             block += self._updates(nest, tensor.body, values[1])
-        if not _running(nest.loops):
+        if not running_loops(nest.loops):
             block = (*self._streams(nest), *block)
         own = {loop.var for loop in nest.loops}
         return guarded([guard for guard in reversed(self.flat.guards(nest)) if guard.axes.isdisjoint(own)], block)
 
     def loops(self, nest: Nest, loops: Sequence[NestLoop], body: Block, *, working: bool = False) -> Block:
         """`body` in these loops, under the guards that they decide. Only `working` loops host other stages."""
-        running = _running(nest.loops)
+        running = running_loops(nest.loops)
         guards = self.flat.guards(nest)[::-1]
         for loop in reversed(loops):
             if working and running and loop is running[-1]:
                 body = (*self._prefetches(nest), *self._streams(nest), *body)
             if working and not loop.over_blocks:
                 body = self.stages(self.bound.state.attached.get(Site(loop.stage, loop.name), ()), body)
+            body = (*self._block_hints.get(loop, ()), *body) if working else body
             later = {x.var for x in nest.loops[nest.loops.index(loop) + 1 :]}
             body = guarded([g for g in guards if loop.var in g.axes and g.axes.isdisjoint(later)], body)
             if loop.extent != 1 or loop.annotation is Annotation.TENSORIZED or loop.annotation.is_binding:
@@ -211,16 +214,12 @@ def _unless_empty(nest: Nest, hints: Block) -> Block:
     return guarded([x.substituted(first) for x in ends if not x.axes.isdisjoint(first)], hints)
 
 
-def _running(loops: Sequence[NestLoop]) -> list[NestLoop]:
-    return [loop for loop in loops if not loop.annotation.is_static and loop.extent > 1]
-
-
 def _stream_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Block:
     """Hints that pass evenly through a constant, up to a trip of its outermost loop ahead, however often it is reread.
 
     A core that computes between its loads does not run far enough ahead to keep memory busy by itself.
     """
-    moving = [loop for loop in _running(loops) if loop.var in read.offset.axes]
+    moving = [loop for loop in running_loops(loops) if loop.var in read.offset.axes]
     if not moving:
         return ()
     extents = [loop.extent for loop in moving]
@@ -236,7 +235,7 @@ def _panel_hints(read: Read, loops: Sequence[NestLoop], line_bytes: int) -> Bloc
 
     Without them, the first pass over each panel waits for memory and the later passes leave memory idle.
     """
-    running = _running(loops)
+    running = running_loops(loops)
     reuses = [loop.var not in read.offset.axes and loop.annotation is Annotation.NONE for loop in running]
     if not any(reuses):
         return ()

@@ -6,11 +6,11 @@ from collections.abc import Mapping, Sequence
 from tilewright.rules.blocks import Setting
 from tilewright.rules.draft import Chooser, Draft, Rule, after
 from tilewright.rules.groups import Group, folded_columns, groups_of, often_single
-from tilewright.rules.inlining import inline_stages
+from tilewright.rules.inlining import inline_stages, picked_axes
 from tilewright.rules.packed import packed_operands, tile_packed_products
 from tilewright.rules.tiling import Tiling
 from tilewright.schedule import Site, State, bodies, nest_of
-from tilewright.schedule.steps import CacheRead, ComputeAt
+from tilewright.schedule.steps import CacheRead, ComputeAt, Pragma
 from tilewright.schedule.steps.cache import cache_of
 from tilewright.tensor import Axis, Expr, Reduce, is_heavy, points
 from tilewright.tensor.dag import axes_in
@@ -33,6 +33,7 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
         for source, favourite in _copyable(draft.state, group):
             if draft.choose.flag((group.work.name, "copies", source), favourite):
                 draft.apply(CacheRead(source, (group.work.name,)))
+    fetched = _fetch_large_arguments(draft, left_alone)
     state, groups = draft.state, groups_of(draft.state, lanes, left_alone, turned)
     attends = any(map(_holds_scores, groups))
     hosts = _hosts(state, groups, draft.choose, attends=attends)
@@ -57,13 +58,25 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
             _extents(state, group, alone),
             threads if busy and alone else 1,
             "" if not guests else "columns" if only_copies or _splits_by_columns(group) else "rows",
-            sum(guest.head.bytes for guest in guests),
+            sum(guest.head.bytes for guest in guests) + fetched * (bool(guests) and not only_copies),
             _whole_axes(state, group, hosts, groups),
             bool(folded),
         )
         tiling = Tiling(state, group, setting, draft.target, draft.choose)
         state, sites[name] = tiling.run(), tiling.site
     return state
+
+
+def _fetch_large_arguments(draft: Draft, left_alone: frozenset[str]) -> int:
+    """Those that no cache of a core's own holds, where there is arithmetic to do meanwhile. Gives their bytes."""
+    dag, caches = draft.state.origin, draft.target.caches
+    if len(caches) < 2 or left_alone or dag.symbols or not any(map(is_heavy, dag.stages)):
+        return 0
+    large = [x for x in (*dag.inputs, *dag.outputs) if not x.constant and x.bytes > caches[1].bytes]
+    favourite = not any(map(picked_axes, dag.stages))  # Winograd's tiles leave the cache no room for it.
+    fetched = [x for x in large if draft.choose.flag((x.name, "prefetched"), favourite)]
+    draft.apply(*(Pragma(x.name, "prefetch") for x in fetched))
+    return sum(x.bytes for x in fetched)
 
 
 def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:

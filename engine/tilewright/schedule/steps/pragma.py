@@ -1,4 +1,4 @@
-"""Requests that lowering carries out: automatic unrolling, and packing and prefetching of constants."""
+"""Requests that lowering carries out: automatic unrolling, and packing and prefetching."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,8 @@ class Pragma:
 
     - `auto_unroll`: unroll the stage's innermost loops, up to `value` copies of its statement.
     - `pack`: store a constant in the order in which its reader's loops visit it.
-    - `prefetch`: while one panel of a packed constant is in use, fetch the next into the cache.
+    - `prefetch`: while one panel of a packed constant is in use, fetch the next into the cache. So too with
+      the blocks of an input or an output that the outer loops go through in order.
     - `stream`: the same for a constant that already lies in the order of its panels, and so is not packed.
     """
 
@@ -28,6 +29,9 @@ class Pragma:
         if self.name not in ("pack", "prefetch", "stream"):
             raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, pack, prefetch or stream")
         stage = state[self.stage]
+        is_argument = stage.is_placeholder or state.is_output(stage.name)
+        if self.name == "prefetch" and is_argument and not stage.tensor.constant:
+            return state.with_stage(stage._replace(prefetched=self.value > 0))
         if not stage.tensor.constant:
             raise IllegalStep(f"{stage.name} is not known at build time; cache_read repacks a tensor as it runs")
         if self.name == "pack":
