@@ -3,9 +3,10 @@
 Each of fixed shapes runs a second time with a NaN in its input, which must reach the same outputs in both. Each whose
 sizes vary is compiled once, and runs at its least, its greatest and two awkward sizes.
 
-python -m tests.engine.test_random_graphs FIRST_SEED COUNT           # the long form
-python -m tests.engine.test_random_graphs ranges FIRST_SEED COUNT    # the same, for sizes that vary
-python -m tests.engine.test_random_graphs pruned FIRST_SEED COUNT    # the same, for networks with filters of zeros
+python -m tests.engine.test_random_graphs [KIND] FIRST_SEED COUNT    # the long form
+
+A KIND is ranges, for sizes that vary; pruned, for filters of zeros; or branching or branching-ranges, for channels
+that are split and joined.
 """
 
 import random
@@ -19,6 +20,7 @@ import onnx
 import pytest
 
 from tests.engine.importers.onnx.models import in_onnxruntime
+from tests.engine.random_branches import random_branching_case, random_ranged_branching_case
 from tests.engine.random_graphs import random_case
 from tests.engine.random_pruned import random_pruned_case
 from tests.engine.random_ranges import random_ranged_case
@@ -88,8 +90,8 @@ def verdicts(seeds, drawn=random_case):
             )
 
 
-def ranged_verdicts(seeds):
-    cases = {seed: random_ranged_case(seed) for seed in seeds}
+def ranged_verdicts(seeds, drawn=random_ranged_case):
+    cases = {seed: drawn(seed) for seed in seeds}
     graphs = {seed: case.graph() for seed, case in cases.items()}
     with load_models([compiled(*item) for item in graphs.items()], host_target(), THREADS) as library:
         for seed, case in cases.items():
@@ -112,12 +114,19 @@ def test_random_pruned_networks_agree_with_onnx_runtime():
     assert set(verdicts(range(6), random_pruned_case)) <= {AGREES, DECIDED}
 
 
+def test_random_networks_that_split_and_join_agree_with_onnx_runtime():
+    assert set(verdicts([5, 11], random_branching_case)) <= {AGREES, DECIDED}
+
+
 if __name__ == "__main__":
     verifier.ENABLED = True
     start, count = map(int, sys.argv[-2:])
-    judged = {"ranges": ranged_verdicts, "pruned": partial(verdicts, drawn=random_pruned_case)}.get(
-        sys.argv[1], verdicts
-    )
+    judged = {
+        "ranges": ranged_verdicts,
+        "pruned": partial(verdicts, drawn=random_pruned_case),
+        "branching": partial(verdicts, drawn=random_branching_case),
+        "branching-ranges": partial(ranged_verdicts, drawn=random_ranged_branching_case),
+    }.get(sys.argv[1], verdicts)
     tally = Counter()
     for first in range(start, start + count, BATCH):
         for found in judged(range(first, min(first + BATCH, start + count))):

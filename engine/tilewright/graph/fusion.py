@@ -4,13 +4,14 @@ Element-wise work joins the reduction that feeds it, and copies join whatever re
 that do little work for each byte passed between them are chained, so that a schedule can keep those bytes in cache.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from tilewright.graph.joins import is_shift
 from tilewright.graph.model import Graph, Node
 from tilewright.graph.operators.packed import has_packed_product
-from tilewright.tensor import Expr, Load, Op, Opcode, Reduce, Tensor, is_heavy, operations, tap_along, walk
+from tilewright.tensor import Dag, Expr, Load, Op, Opcode, Reduce, Tensor, course, is_heavy, operations, tap_along, walk
 
 _MOST_NODES = 40
 _MOST_HEAVY = 3
@@ -45,8 +46,7 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
     for node in graph.nodes:
         for name in node.inputs:
             readers.setdefault(name, []).append(node)
-    kept = {*graph.results, *(state.updated for state in graph.states), *(x for n in graph.nodes for x in n.controls)}
-    caches = {state.updated for state in graph.caches}
+    kept, caches = _kept(graph), {state.updated for state in graph.caches}
     kinds = {node: _kind(node, caches) for node in graph.nodes}
     makers = {name: node for node in graph.nodes for name in node.outputs}
     groups: dict[Node, _Group] = {}
@@ -94,7 +94,13 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
             in_step.add(node)
 
     ends = [node for node in graph.nodes if chains and groups[node].nodes[0] is node and groups[node].heavy]
-    for node in sorted(ends, key=lambda node: -node.dag.outputs[0].usual_bytes):
+
+    def urgency(node: Node) -> tuple[int, bool]:
+        """Of large tensors of one size, one that overlapping windows read gains least, since its blocks overlap too."""
+        size = node.dag.outputs[0].usual_bytes
+        return -size, size >= _FAR_BYTES and any(_overlaps(x.dag) for x in readers.get(node.outputs[0], ()))
+
+    for node in sorted(ends, key=urgency):
         producer, consumer = groups[node], only_group(node)
         if consumer is not None and (
             _worth_chaining(producer, consumer, node.dag.outputs[0]) or _attends(producer, consumer, caches)
@@ -106,6 +112,43 @@ def fuse(graph: Graph, *, chains: bool) -> list[list[Node]]:
     for node in graph.nodes:
         members[groups[node]].append(node)
     return list(members.values())
+
+
+def passing_copies(graph: Graph, groups: Sequence[Sequence[Node]]) -> set[Node]:
+    """The last nodes of those groups of copies that each of their readers could take in, and so save a pass.
+
+    Such a group is a slice, or else its readers only slice it, and read no element twice.
+    """
+    kept, caches = _kept(graph), {state.updated for state in graph.caches}
+    readers: dict[str, list[tuple[Node, Sequence[Node]]]] = {}
+    for group in groups:
+        for node in group:
+            for name in node.inputs:
+                readers.setdefault(name, []).append((node, group))
+
+    def kinds(group: Sequence[Node]) -> set[_Kind]:
+        return {_kind(node, caches) for node in group}
+
+    def is_slice(node: Node) -> bool:
+        return len(node.inputs) == 1 and node.inputs[0] not in caches and all(map(is_shift, node.dag.stages))
+
+    def passes(group: Sequence[Node], name: str) -> bool:
+        own = readers.get(name, [])
+        if name in kept or not own or not all(_is_copy(stage) for node in group for stage in node.dag.stages):
+            return False
+        if any(group[-1].guard not in (None, reader.guard) for reader, _ in own):
+            return False
+        around = {kind for nodes in (group, *(theirs for _, theirs in own)) for kind in kinds(nodes)}
+        is_shared_out = sum(x.dag.outputs[0].size for x, _ in own) <= graph.values[name].size
+        is_shared_out = is_shared_out and all(is_slice(x) for x, _ in own) and _Kind.HEAVY not in around
+        return _Kind.OPAQUE not in around and (is_shared_out or all(map(is_slice, group)))
+
+    return {group[-1] for group in groups if passes(group, group[-1].outputs[0])}
+
+
+def _kept(graph: Graph) -> set[str]:
+    """The values that must be stored."""
+    return {*graph.results, *(state.updated for state in graph.states), *(x for n in graph.nodes for x in n.controls)}
 
 
 def _attends(producer: _Group, consumer: _Group, caches: Set[str]) -> bool:
@@ -125,6 +168,15 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
         return False
     most = _FAR_FLOPS_PER_BYTE if passed.usual_bytes >= _FAR_BYTES and not slides else _CHAIN_FLOPS_PER_BYTE
     return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.usual_bytes
+
+
+def _overlaps(dag: Dag) -> bool:
+    """Whether neighbouring windows share elements."""
+    for stage in dag.stages:
+        windows = ((load, axis, tap_along(stage, axis)) for load in stage.loads() for axis in stage.axes)
+        if any(tap is not None and tap.extent > (course(x, axis) or (0, tap.extent))[1] for x, axis, tap in windows):
+            return True
+    return False
 
 
 def _kind(node: Node, caches: Set[str]) -> _Kind:

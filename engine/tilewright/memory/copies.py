@@ -9,7 +9,7 @@ import numpy as np
 from tilewright.tensor import INDEX, Dag, Expr, Load, Op, Opcode, Tensor, Workload, axes_in, rewrite, walk
 from tilewright.tensor.evaluate import evaluate
 
-_MOST_ELEMENTS = 1 << 22
+_MOST_ELEMENTS = 1 << 24
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,7 @@ def copied_runs(workload: Workload) -> tuple[Run, ...]:
     The kernel is evaluated on its elements' own addresses, so layouts and fused reshapes need no special case.
     """
     dag = workload.dag
-    if len(dag.outputs) != 1 or not dag.inputs or not all(only_moves(stage.body) for stage in dag.stages):
-        return ()
-    if dag.symbols or any(x.constant for x in dag.inputs) or sum(x.size for x in dag.tensors) > _MOST_ELEMENTS:
+    if not can_be_runs(dag):
         return ()
     # One unused address between inputs keeps a run from crossing from one to the next.
     starts = [0, *itertools.accumulate(tensor.size + 1 for tensor in dag.inputs)]
@@ -48,6 +46,14 @@ def copied_runs(workload: Workload) -> tuple[Run, ...]:
         source = int(np.searchsorted(starts, moved[begin], side="right")) - 1
         runs.append(Run(source, (int(moved[begin]) - starts[source]) * width, begin * width, (end - begin) * width))
     return tuple(runs)
+
+
+def can_be_runs(dag: Dag) -> bool:
+    """In some layouts."""
+    if len(dag.outputs) != 1 or not dag.inputs or not all(only_moves(stage.body) for stage in dag.stages):
+        return False
+    is_small = sum(x.size for x in dag.tensors) <= _MOST_ELEMENTS
+    return is_small and not dag.symbols and not any(x.constant for x in dag.inputs)
 
 
 def only_moves(body: object) -> bool:

@@ -79,12 +79,22 @@ def _pays(state: State, tensor: Tensor, after_heavy: bool) -> bool:
     each_step = any(state.scan_around(reader.name) != state.scan_around(tensor.name) for reader, _ in reads)
     if (reused or each_step) and any(isinstance(x, Op) and x.code is Opcode.CHECKED for x in walk(tensor.loads())):
         return False  # it would gather the same elements again and again
+    if len(reads) > 1 and _gathers_from_join(tensor):
+        return False
     if operations(tensor) == 0 and not (reused and converts):
         return not _swells(state, tensor, [load for _, load in reads])
     if len(reads) != 1 or reused:
         return False
     reader, load = reads[0]
     return not after_heavy or (isinstance(reader.body, Expr) and same_element(reader, load) is not None)
+
+
+def _gathers_from_join(tensor: Tensor) -> bool:
+    """Whether it only copies from a join of reshaped or transposed tensors, whose elements are dear to find twice."""
+    while isinstance(tensor.body, Load):
+        tensor = tensor.body.tensor
+    is_join = isinstance(tensor.body, Op) and len(tensor.loads()) > 1 and operations(tensor) == 0
+    return is_join and any(isinstance(x.tensor.body, Load) for x in tensor.loads())
 
 
 def _swells(state: State, copy: Tensor, reads: Sequence[Load]) -> bool:

@@ -5,7 +5,10 @@ import pytest
 from onnx import helper
 
 from tests.engine.importers.onnx.models import Case, build
+from tilewright.memory.planning import lay_out
+from tilewright.memory.program import LoweredModel
 from tilewright.planning.partition import partition
+from tilewright.targets.host import host_target
 
 
 def kernels(lines, inputs, constants=None, outputs=None, layout="channels-last"):
@@ -81,3 +84,53 @@ def test_each_branch_of_a_quantised_sum_is_quantised_where_it_is_made():
         ("e", "Add", "c d", {}),
     ]
     assert groups(kernels(lines, MAP, {**WEIGHTS, "step": ()})) == ["a b", "c d e"]
+
+
+def test_a_large_map_that_overlapping_windows_read_is_the_one_that_is_stored():
+    depthwise = {**SAME, "group": 32}
+    lines = [("a", "Conv", "x w", {}), ("b", "Conv", "a v", depthwise), ("c", "Conv", "b w", {})]
+    lines += [("d", "Conv", "c v", depthwise), ("e", "MaxPool", "d", {"kernel_shape": [2, 2], "strides": [2, 2]})]
+    assert groups(kernels(lines, {"x": (1, 32, 128, 128)}, {"v": (32, 1, 3, 3), "w": (32, 32, 1, 1)})) == [
+        "a b c",
+        "d e",
+    ]
+
+
+def calls(graph):
+    """The steps that are left once views have been made."""
+    program = lay_out([LoweredModel("model", graph, {})], host_target(), 1).programs[0]
+    return [" ".join(step.nodes) for step in program.steps]
+
+
+HALVES = {"zero": np.array([0]), "half": np.array([16]), "end": np.array([32]), "one": np.array([1])}
+SPLIT_AND_JOINED = [
+    ("a", "Conv", "x u", {}),
+    ("low", "Slice", "a zero half one", {}),
+    ("high", "Slice", "a half end one", {}),
+    ("b", "Conv", "high v", SAME),
+    ("c", "Add", "b high", {}),
+    ("d", "Concat", "low high c", {"axis": 1}),
+    ("e", "Conv", "d w", {}),
+]
+SPLIT_WEIGHTS = {"u": (32, 8, 1, 1), "v": (16, 16, 3, 3), "w": (8, 48, 1, 1), **HALVES}
+
+
+@pytest.mark.parametrize("batch", [1, 3])
+def test_channels_are_split_and_joined_with_no_copy(batch):
+    graph = kernels(SPLIT_AND_JOINED, {"x": (batch, 8, 12, 12)}, SPLIT_WEIGHTS)
+    assert calls(graph) == ["a", "high b c", "e"]
+    assert len({kernel.name for kernel in graph.kernels}) == len(graph.kernels)
+
+
+def test_a_join_with_a_part_that_the_caller_owns_keeps_its_layout():
+    graph = kernels(SPLIT_AND_JOINED, {"x": (1, 8, 12, 12)}, SPLIT_WEIGHTS, outputs=["c", "e"])
+    assert calls(graph) == ["a", "high b c", "high low d", "e"]
+    assert str(graph.kernels[-1].workload.dag.inputs[0].storage) == "NHWC"
+
+
+def test_a_join_that_is_only_taken_apart_is_read_through():
+    lines = [("a", "Conv", "x u", {}), ("b", "Conv", "y u", {}), ("c", "Concat", "a b", {"axis": 3})]
+    lines += [("low", "Slice", "c zero half one", {}), ("high", "Slice", "c half end one", {})]
+    lines += [("p", "Softmax", "low", {"axis": 1}), ("q", "Sigmoid", "high", {})]
+    graph = kernels(lines, dict.fromkeys("xy", (1, 8, 4, 4)), SPLIT_WEIGHTS, outputs=["p", "q"])
+    assert sorted(calls(graph)) == ["a", "b", "c high q", "c low p"]
