@@ -66,10 +66,10 @@ def attention():
 
 @pytest.mark.parametrize("lanes", ["rows", "columns"])
 def test_stages_that_fill_their_last_vectors_keep_the_result(lanes):
-    workload, filled = attention(), set()
+    workload, filled, target = attention(), set(), load_target("x86-64-v3")
     for seed in range(3):
         choices = {"variant": "direct", "fusion": "rows", "lanes": lanes}
-        candidate = Space(workload, host_target(), 1).realise(choices, random.Random(seed) if seed else None)
+        candidate = Space(workload, target, 1).realise(choices, random.Random(seed) if seed else None)
         assert candidate.choices["lanes"] == lanes
         filled |= fillings(nests(candidate.schedule.state(workload))).keys()
         check(workload, candidate.schedule, host_target(), seed)
