@@ -68,7 +68,11 @@ def alone(qapp, data_folder):
 
 @pytest.fixture(scope="module")
 def _shared_window(qapp, tmp_path_factory):
-    yield from opened(tmp_path_factory.mktemp("studio"))
+    """It does no work ahead or afterwards: plots are made when they are shown, and pytest's objects are not scanned."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tilewright_app.studio.workspace.Workspace._prepare_a_plot", lambda _: None)
+        patch.setattr("tilewright_app.studio.window.collect_everything", gc.collect)
+        yield from opened(tmp_path_factory.mktemp("studio"))
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from tests.app.studio.driver import CONTROL, click, pause, type_into, wait_until
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
+from tilewright_app.studio.interpreter import collect_everything
 from tilewright_resources.loader import Library
 
 
@@ -98,7 +99,8 @@ def test_a_run_pauses_resumes_and_stops_with_its_trials_kept(studio, convolution
     assert {trial.id for trial in tuning.trials} <= studio.stored()
 
 
-def test_a_closed_model_is_freed(studio, dense):
+def test_a_closed_model_is_freed(studio, dense, monkeypatch):
+    monkeypatch.setattr("tilewright_app.studio.window.collect_everything", collect_everything)
     document = studio.open(dense).document
     studio.tune(1)
     graph = weakref.ref(document.graph)
