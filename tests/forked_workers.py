@@ -26,7 +26,7 @@ _PRELOADED = (
     "tilewright.tuning.run",
     "xgboost",
 )
-_MOST_BYTES = 1 << 20
+_MOST_BYTES = 1 << 17
 
 
 def _read_at_start(environment):
@@ -43,7 +43,7 @@ class Origin:
 
     def __init__(self):
         self._channel, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        self._turn, self._environment = threading.Lock(), _read_at_start(os.environ)
+        self._environment = _read_at_start(os.environ)
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-m", __name__],
@@ -63,9 +63,12 @@ class Origin:
         return subprocess.Popen(command, **options)
 
     def ask(self, request, descriptors=()):
-        with self._turn:
-            socket.send_fds(self._channel, [pickle.dumps(request)], descriptors)
-            return pickle.loads(self._channel.recv(_MOST_BYTES))
+        """Each request brings a socket for its answer. A lock would not do: a finalizer may ask in the middle."""
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours:
+            with theirs:
+                socket.send_fds(self._channel, [pickle.dumps(request)], [theirs.fileno(), *descriptors])
+            return pickle.loads(ours.recv(_MOST_BYTES))
 
 
 class Forked:
@@ -100,19 +103,20 @@ def _fork_on_request():
     """Returns only in a new worker."""
     with socket.socket(fileno=os.dup(0)) as channel:
         while True:
-            request, descriptors, *_ = socket.recv_fds(channel, _MOST_BYTES, 3)
+            request, descriptors, *_ = socket.recv_fds(channel, _MOST_BYTES, 4)
             if not request:
                 sys.exit()
-            if not descriptors:
-                ended, status = os.waitpid(pickle.loads(request), os.WNOHANG)
-                answer = os.waitstatus_to_exitcode(status) if ended else None
-            elif answer := _fork():
-                os.setpgid(answer, answer)
-                for descriptor in descriptors:
-                    os.close(descriptor)
-            else:
-                return _take_over(descriptors, *pickle.loads(request))
-            channel.send(pickle.dumps(answer))
+            with socket.socket(fileno=descriptors.pop(0)) as asker:
+                if not descriptors:
+                    ended, status = os.waitpid(pickle.loads(request), os.WNOHANG)
+                    answer = os.waitstatus_to_exitcode(status) if ended else None
+                elif answer := _fork():
+                    os.setpgid(answer, answer)
+                    for descriptor in descriptors:
+                        os.close(descriptor)
+                else:
+                    return _take_over(descriptors, *pickle.loads(request))
+                asker.send(pickle.dumps(answer))
 
 
 def _fork():
