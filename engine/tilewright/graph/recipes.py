@@ -6,8 +6,10 @@ Such are widened or dequantised weights, expanded masks, tables of positions, an
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+import numpy as np
+
 from tilewright.graph.model import Graph, Recipe, Value
-from tilewright.tensor import COMPARISONS, TRANSCENDENTALS, Dag, Expr, Op, Opcode, Tensor, Workload, te, walk
+from tilewright.tensor import COMPARISONS, INDEX, TRANSCENDENTALS, Dag, Expr, Op, Opcode, Tensor, Workload, te, walk
 
 LEAST_BYTES = 8192
 """A smaller constant takes hardly more room than the code that would make it."""
@@ -32,9 +34,23 @@ def recipe_for(result: Value, folded: Dag, inputs: Sequence[Value | Recipe]) -> 
     return Recipe(result, Workload.of(dag), sources) if is_plain and not _turns_on_rounding(dag) else None
 
 
+def recipe_of_kept(result: Value, whole: Recipe) -> Recipe | None:
+    """For what is left of a constant without some of its channels."""
+    indices = {own.dimension: np.array(own.indices, INDEX.numpy) for own in result.kept}
+    values = [Value(f"{result.name}:kept{d}", own.shape, INDEX, own) for d, own in indices.items()]
+    tables = {d: te.placeholder(own.shape, INDEX) for d, own in indices.items()}
+    source = te.placeholder(whole.result.shape, whole.workload.dag.outputs[0].dtype)
+
+    def element(*index: Expr) -> Expr:
+        return source[[te.checked(tables[d][i], source.shape[d]) if d in tables else i for d, i in enumerate(index)]]
+
+    return recipe_for(result, Dag((source, *tables.values()), (te.compute(result.shape, element),)), [whole, *values])
+
+
 def worth_keeping(recipes: Iterable[Recipe], graph: Graph) -> tuple[Recipe, ...]:
     """Those of its constants that have grown, or whose sources serve for something else too."""
-    used = [recipe for recipe in recipes if recipe.result.name in graph.values]
+    held = {id(value.data) for value in graph.values.values()}
+    used = [recipe for recipe in recipes if id(recipe.result.data) in held]
     uses = Counter([*graph.values, *(source.name for recipe in used for source in recipe.sources)])
     return tuple(
         recipe

@@ -128,7 +128,7 @@ def maker(dag: Dag, packing: Packing | None, stored: Sequence[Packing | None], t
         return replace(tensor.body, values=values) if isinstance(tensor.body, Reduce) else values[0]
 
     for stage in (stage for stage in dag.stages if stage in late or stage is result):
-        moved[stage] = te.compute(shape, lambda *index, own=stage: element(own, index))  # type: ignore[misc]
+        moved[stage] = te.compute(shape, lambda *index, own=stage: element(own, index))
 
     def packed(*index: Axis) -> Expr:
         return te.select((position(index) >= 0) & (position(index) < result.size), moved[result][index], 0)

@@ -19,6 +19,8 @@ from tilewright.tensor import Dag, Workload
 
 _MOST_GROWTH, _SPARE_BYTES = 1.035, 128 << 10
 """Stored constants may pass the model's by so much, which leaves padded tiles and small models alone."""
+_MOST_BYTES = (2 << 30) - (64 << 20)
+"""Of stored and prepared constants together. Linkers reach no further than 2 GiB."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,11 +50,13 @@ def preparations(
     for datum in (datum for datum in free if datum.bytes >= LEAST_BYTES):
         families[max(stock.sources_of(datum), key=stock.sizes.__getitem__, default="")].append(datum)
     excess, made = stock.excess(exactly=target.backend.downloaded), dict[Datum, Dag]()
+    room = _MOST_BYTES - sum(datum.bytes for datum in constants.names)
     # Those come first that save the most of the file for their RAM.
     for family in sorted(families.values(), key=stock.merit, reverse=True) if excess > 0 else ():
         dags = {datum: dag for datum in family if excess > 0 and (dag := stock.dag_of(datum))}
-        if (saving := stock.saving(list(dags))) >= LEAST_BYTES:
-            excess, made = excess - saving, made | dags
+        saving = stock.saving(list(dags))
+        if saving >= LEAST_BYTES and (added := sum(datum.bytes for datum in dags) - saving) <= max(room, 0):
+            excess, room, made = excess - saving, room - added, made | dags
     found = []
     for datum in (datum for datum in free if datum in made):
         sources = [stock.stored(x, f"{datum.name}:source{n}") for n, x in enumerate(stock.sources_of(datum))]

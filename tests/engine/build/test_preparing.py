@@ -22,6 +22,7 @@ from tilewright.lowering.packing import Packing
 from tilewright.memory.making import can_unpack, from_sources, maker
 from tilewright.memory.planning import lay_out
 from tilewright.memory.program import Constant, LoweredModel
+from tilewright.planning.adapting import adapted
 from tilewright.planning.partition import partition
 from tilewright.planning.space import Space
 from tilewright.targets.pools import Pool
@@ -153,6 +154,20 @@ def test_what_folding_enlarges_and_tied_weights_are_stored_as_the_model_has_them
         case.check(library.model().run_list(list(case.inputs.values())))
         assert library.manifest["owned_pools"][0]["bytes"] < 1.035 * path.stat().st_size + (128 << 10)
     assert "weights, at the first call" in (tmp_path / "out/report.md").read_text()
+
+
+def test_widened_weights_that_lose_channels_are_still_made_from_their_halves():
+    text = """(float[4,256] x) => (float[4,256] y) {
+        up = Cast<to=1>(first) down = Cast<to=1>(second) wide = MatMul(x, up) on = Relu(wide) y = MatMul(on, down)
+    }"""
+    first, second = floats(256, 512).astype(np.float16), floats(512, 256, seed=1).astype(np.float16)
+    first[:, 1::4] = 0
+    case = case_of(text, {"first": first, "second": second}, x=floats(4, 256))
+    graph = adapted(case.graph(), HOST)
+    assert graph.narrowed
+    with load_models([compile_untuned(graph)], HOST, 1) as library:
+        case.check(library.model().run_list([case.inputs["x"]]))
+        assert library.manifest["owned_pools"][0]["bytes"] < 1.035 * case.model.ByteSize() + (128 << 10)
 
 
 def test_a_table_that_a_last_bit_could_change_is_stored():

@@ -1,13 +1,14 @@
 """Rebuilding a graph with only the channels that stay. Every node and every value between nodes keeps its name."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.channels.constants import broadcast
 from tilewright.graph.channels.sums import Edits
 from tilewright.graph.channels.ties import Place, Stages, dimensions_along
-from tilewright.graph.model import Graph, KeptChannels, Node, Value
+from tilewright.graph.model import Graph, KeptChannels, Node, Recipe, Value
+from tilewright.graph.recipes import recipe_of_kept, worth_keeping
 from tilewright.tensor import Array, Axis, Expr, Load, Op, Opcode, Reduce, Tensor, axes_in, rewrite, te, walk
 
 
@@ -15,15 +16,17 @@ def narrowed(graph: Graph, stages: Stages, edits: Edits) -> Graph:
     changed = {stages.nodes[place.stage] for place in edits.kept}
     unchanged = {name for node in graph.nodes if node not in changed for name in node.inputs}
     staying = (x for x in graph.values.values() if x.data is None or x.name in unchanged or x.name in graph.outputs)
-    narrowing = _Narrowing(stages, edits, {value.name: value for value in staying})
+    narrowing = _Narrowing(stages, edits, {value.name: value for value in staying}, graph.recipes)
     nodes = tuple(narrowing.node(node) if node in changed else node for node in graph.nodes)
-    return pruned(replace(graph, values={**graph.values, **narrowing.values}, nodes=nodes))
+    graph = pruned(replace(graph, values={**graph.values, **narrowing.values}, nodes=nodes))
+    return replace(graph, recipes=worth_keeping(narrowing.recipes, graph))
 
 
 class _Narrowing:
-    def __init__(self, stages: Stages, edits: Edits, values: dict[str, Value]) -> None:
+    def __init__(self, stages: Stages, edits: Edits, values: dict[str, Value], recipes: Sequence[Recipe]) -> None:
         self._stages, self._constants, self._edits, self.values = stages, stages.constants, edits, values
         self._new: dict[Tensor, Tensor] = {}
+        self.recipes, self._folded = list(recipes), {stages.holders.get(x.result.name): x for x in recipes}
 
     def node(self, node: Node) -> Node:
         dag = self._stages.dags[node]
@@ -96,10 +99,12 @@ class _Narrowing:
         name = f"{self._stages.nodes[reader].name}/{tensor.name}" if tensor.is_computed else tensor.name
         while name in self.values:
             name += "'"
-        data = self._edits.weights.get((reader, tensor))
+        edited = self._edits.weights.get((reader, tensor))
         value = Value(name, tensor.shape, tensor.dtype, kept=_described(tensor, taken))
-        data = value.kept_of(self._constants.of(tensor) if data is None else data)
+        data = value.kept_of(self._constants.of(tensor) if edited is None else edited)
         self.values[name] = replace(value, shape=data.shape, data=data)
+        if edited is None and (whole := self._folded.get(tensor)):
+            self.recipes += filter(None, [recipe_of_kept(self.values[name], whole)])
         return te.placeholder(data.shape, tensor.dtype, name, constant=True)
 
 
