@@ -34,6 +34,8 @@ def _trip(work: Work, target: Target) -> Trip:
     steps = count / results if work.reduces else 0
     spills = max(results * len(stage.tensor.dtypes) + 2 - (target.vector_registers or 12), 0) * steps
     computing = count * each + widening / target.fma_units
+    if target.backend.loads_first and work.reduces:
+        spills = max(spills, results + loads - target.vector_registers)
     busiest = max(computing, (loads + spills) / target.fma_units, _LATENCY * steps, stores / work.held + spills)
     return Trip(busiest + (0.05 * loads + 0.4 + (stores + 12 * work.reduces) / work.held), copies, loads)
 
@@ -68,7 +70,7 @@ def _accesses(stream: Stream, copies: Mapping[Axis, int], vector: NestLoop | Non
 
 @lru_cache(maxsize=1024)
 def register_tiles(
-    rows: int, columns: int, lanes: int, registers: int, units: int, *, shared_rows: bool, taps: int, grain: int
+    rows: int, columns: int, lanes: int, registers: int, target: Target, *, shared_rows: bool, taps: int, grain: int
 ) -> list[tuple[int, int]]:
     """`(rows, vectors)` that fit in the registers, the fastest first, by the price of one step of the sum.
 
@@ -76,7 +78,7 @@ def register_tiles(
     one for each result, and `taps` neighbouring rows share it. A tile's width must divide `grain`, or be a multiple;
     with a grain of 0, it takes all the columns.
     """
-    vectors = -(-columns // lanes)
+    vectors, units = -(-columns // lanes), target.fma_units
 
     def cycles(height: int, width: int) -> float:
         loads = height + width if shared_rows else (height + 2 * taps - 1) * width / taps
@@ -87,12 +89,17 @@ def register_tiles(
         tight = 1.02 if tile[0] * tile[1] + tile[1] + 1 >= registers else 1.0
         return tight * with_remainders(cycles, (rows, vectors), tile)
 
+    def loads_fit(height: int, width: int) -> bool:
+        loads = height + width if shared_rows else (height + 2 * taps - 1) * width
+        return not target.backend.loads_first or height * width <= max(registers - loads, 2)
+
     tiles = [
         (height, width)
         for height in range(1, min(rows, registers) + 1)
         for width in range(1, min(vectors, 8) + 1)
         if height * width + (min(width, height) + 1 if shared_rows or height > 1 else 1) <= registers
         and (height == 1 or height * width + width + 1 <= registers)
+        and loads_fit(height, width)
         and (shared_rows or height * width <= _MOST_UNSHARED)
         and (taps == 1 or height == 1 or (height + 2 * taps) * width <= registers)
         and (width == vectors or (grain and (grain % (width * lanes) == 0 or width * lanes % grain == 0)))

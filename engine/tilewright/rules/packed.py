@@ -131,7 +131,7 @@ class _Product:
         most_rows = math.prod(registers if x.size is not None else x.extent for x in self.rows[-1:])
         most_vectors = -(-self.column.extent // self.lanes)
         if self.weights:
-            sums = registers - (4 if self.is_stored else 6)
+            sums = registers - (4 if self.is_stored and not self.draft.target.backend.loads_first else 6)
             tiles = [(sums // width, width) for width in ((2, 1, 4) if self.is_stored else (1, 2, 4))]
         else:  # The integer sums stay in registers. The float ones are touched once a block, so they need not.
             sums = registers // 2
@@ -191,7 +191,8 @@ class _Product:
     def _sum_floats(self, weights: PackedWeights, tile: Sequence[str], panel: Site | None) -> None:
         draft, work, operand = self.draft, self.group.work, self.operand
         by_words = weights.block // weights.per_word, weights.per_word
-        steps = draft.split(work.name, work.reduce_axes[0].name, *((4,) if panel else by_words))
+        unrolled = 1 if draft.target.backend.loads_first else 4
+        steps = draft.split(work.name, work.reduce_axes[0].name, *((unrolled,) if panel else by_words))
         draft.write_out(work.name, steps[:-1], [steps[-1], *tile], vectorize_last=self.column.extent > 1)
         if panel is None:
             draft.apply(ComputeInline(operand.name))

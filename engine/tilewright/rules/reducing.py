@@ -40,7 +40,10 @@ def reduce_around(
     # A product has no register to spare for that. A window on its own has, if it finishes one row before the next.
     # Nor has a product one for the branch that ends unrolled steps along a size that varies.
     varies = any(axis.size is not None and loops[-1:] == [axis.name] for axis in group.work.reduce_axes)
-    unrolled = _unrolled_steps(draft, group, loops, extents, rolled=(slides or varies) and group.shares_rows(column))
+    rolled = (slides or varies) and group.shares_rows(column)
+    if draft.target.backend.loads_first:  # The registers hold the loads of one step, or of one row of a window.
+        rolled = group.shares_rows(column) or not slides
+    unrolled = _unrolled_steps(draft, group, loops, extents, rolled=rolled)
     if tap is not None and unrolled[-1:] == [tap.name] and len(tile) > 1:
         tile.insert(len(tile) - bool(column), unrolled.pop())
     draft.reorder(work, [*loops, *unrolled, *tile, *block])
@@ -86,7 +89,8 @@ def _unrolled_steps(
         return []
     last = extents[loops[-1]]
     favourite = 1 if rolled else depth if depth <= 9 else last if last <= 7 else 4
-    room = draft.choose((group.head.name, "unroll"), [n for n in (favourite, min(last, 8), 1, 2, 4) if n <= depth])
+    favourites = [min(favourite, last), favourite] if draft.target.backend.loads_first else [favourite]
+    room = draft.choose((group.head.name, "unroll"), [n for n in (*favourites, min(last, 8), 1, 2, 4) if n <= depth])
     unrolled: list[str] = []
     while loops and 0 < extents[loops[-1]] <= room:
         room //= extents[loops[-1]]

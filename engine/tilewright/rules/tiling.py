@@ -172,7 +172,7 @@ class Tiling(Draft):
         if self.intrinsic is not None:
             self.lanes, tall = self.intrinsic.columns, self.intrinsic.rows
             # Beyond a multiply-add, it needs one register for its product, and two for each further operand.
-            spare = 1 + 2 * max(len(self.group.operands) - 2, 0)
+            spare = (not self.target.backend.loads_first) + 2 * max(len(self.group.operands) - 2, 0)
             registers = self.intrinsic.registers or registers - spare
             rows = -(-rows // tall)
             if self.intrinsic.in_tiles:
@@ -190,7 +190,7 @@ class Tiling(Draft):
         tap = None if shares else self.group.tap_along(row)
         taps = tap.extent if tap is not None and tap.extent <= 7 else 1
         tiles = register_tiles(
-            rows, columns, self.lanes, registers, self.target.fma_units, shared_rows=shares, taps=taps, grain=grain
+            rows, columns, self.lanes, registers, self.target, shared_rows=shares, taps=taps, grain=grain
         )
         height, width = self.choose.tile((self.name, "tile"), tiles)
         return height * tall, width

@@ -10,6 +10,7 @@ from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.tiles import Tile, runs_over_rows, tensorized_store
 from tilewright.codegen.llvm.walking import WalkingMemory
+from tilewright.codegen.llvm.web import WebMemory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
 from tilewright.lowering.ir import (
     SUMS,
@@ -55,7 +56,7 @@ def module_text(function: Function, target: Target, symbol: str, visibility: str
 
 
 def _body(module: Module, function: Function, target: Target, symbol: str) -> "Body":
-    memory = WalkingMemory if target.backend.in_order else Memory
+    memory = WebMemory if target.system == "web" else WalkingMemory if target.backend.in_order else Memory
     return Body(function, symbol, memory(Indices(Writer(module), f"i{target.pointer_bits}"), target))
 
 
