@@ -9,7 +9,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from tests.systems import skip_what_this_system_lacks
+from tests.systems import Module, skip_what_this_system_lacks
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
@@ -42,6 +42,10 @@ def pytest_configure(config):
     config.add_cleanup(folder.cleanup)
     config.add_cleanup(log.close)
     os.environ["TILEWRIGHT_FAULT_LOG"] = log.name
+
+
+def pytest_pycollect_makemodule(module_path, parent):
+    return Module.from_parent(parent, path=module_path)
 
 
 def pytest_collection_modifyitems(items):

@@ -15,7 +15,9 @@ LINUX_ONLY = {
         "engine/back_ends/gpu/test_opencl_devices.py",
         "engine/build/test_hollow.py",
         "engine/build/test_package.py",
+        "engine/build/test_versions.py::test_the_file_has_one_copy",
         "engine/codegen/c/test_portable.py",
+        "engine/intrinsics/test_amx.py",
         "engine/memory/test_accesses.py",
         "engine/planning/test_pipeline.py::test_programs_that_fill_one_cache",
     ),
@@ -41,6 +43,7 @@ NOT_ON_WINDOWS = {
     ),
     "uses POSIX's shell, terminals, links or permissions": (
         "app/cli/test_boards.py",
+        "app/cli/test_build.py::test_a_person_at_a_terminal",
         "app/cli/test_build.py::test_nothing_that_a_project_names",
         "app/studio/test_citizen.py::test_a_view_that_cannot_be_saved",
         "app/studio/test_projects.py",
@@ -51,15 +54,33 @@ NOT_ON_WINDOWS = {
         "engine/records/test_connection.py::test_a_read_only_folder",
         "engine/test_cache.py::test_many_large_entries",
         "engine/test_extras.py",
+        "engine/workers/test_workers.py::test_only_a_yielding_worker",
+    ),
+    "names a file as Windows does not allow": (
+        "engine/records/test_connection.py::test_sqlite_opens_the_address",
+        "engine/records/test_database.py::test_another_connection_sees",
     ),
 }
 
 
-def skip_what_this_system_lacks(items):
+def _skip_for(node):
     lacking = {"linux": {}, "darwin": LINUX_ONLY}.get(sys.platform, LINUX_ONLY | NOT_ON_WINDOWS)
-    for reason, starts in lacking.items():
-        for item in (item for item in items if item.nodeid.removeprefix("tests/").startswith(starts)):
-            item.add_marker(pytest.mark.skip(f"it {reason}"))
+    name = node.nodeid.removeprefix("tests/")
+    return next((f"it {reason}" for reason, starts in lacking.items() if name.startswith(starts)), None)
+
+
+class Module(pytest.Module):
+    """A file that is skipped whole is not imported."""
+
+    def collect(self):
+        if reason := _skip_for(self):
+            pytest.skip(reason, allow_module_level=True)
+        return super().collect()
+
+
+def skip_what_this_system_lacks(items):
+    for item in filter(_skip_for, items):
+        item.add_marker(pytest.mark.skip(_skip_for(item)))
 
 
 def require_linux(reason):

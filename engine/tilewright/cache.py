@@ -26,7 +26,9 @@ from numpy.typing import NDArray
 
 from tilewright.compiler_digest import compiler_digest
 from tilewright.limits import most_open_files
+from tilewright.programs import take_turn
 from tilewright.temporary import lasting_folder, removed_afterwards, temporary_name
+from tilewright.whole_file import move
 
 FOLDER_VARIABLE = "TILEWRIGHT_CACHE"
 MOST_BYTES = 2 << 30
@@ -153,7 +155,7 @@ def kept_folder(key: str, fill: Callable[[Path], None]) -> Path:
                 fill(partial)
                 (partial / "seal").write_bytes(_folder_seal(partial))
                 shutil.rmtree(folder, ignore_errors=True)
-                partial.rename(folder)
+                move(partial, folder)
                 _sweep_folders(home)
         return folder
     fill(folder := lasting_folder())
@@ -177,15 +179,11 @@ def _folder_seal(folder: Path) -> bytes:
 
 @contextlib.contextmanager
 def _one_at_a_time(folder: Path) -> Iterator[None]:
-    """It only saves work, so it need not hold where there are no such locks."""
-    with contextlib.ExitStack() as stack:
-        if sys.platform != "win32":
-            import fcntl
-
-            stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
-            with contextlib.suppress(OSError):
-                fcntl.flock(descriptor, fcntl.LOCK_EX)
+    turn = take_turn(folder.with_suffix(".lock"))
+    try:
         yield
+    finally:
+        os.close(turn)
 
 
 def _sweep_folders(home: Path) -> None:

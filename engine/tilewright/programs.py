@@ -1,12 +1,20 @@
-"""Other programs on any system: how to start them, how they ended, and their commands as text."""
+"""Other programs on any system: starting them, taking turns with them, how they ended, and their commands as text."""
 
+import contextlib
 import os
 import re
 import shlex
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
+from pathlib import Path
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 NO_WINDOW: int = getattr(subprocess, "CREATE_NO_WINDOW", 0)
 """The `creationflags` without which Windows opens a console for each program that the studio starts."""
@@ -27,6 +35,21 @@ def own_python() -> tuple[str, dict[str, str]]:
     if sys.platform == "win32" and itself != sys.executable and not getattr(sys, "frozen", False):
         return itself, {"__PYVENV_LAUNCHER__": sys.executable}
     return sys.executable, {}
+
+
+def take_turn(path: Path) -> int:
+    """Waits for this file's lock, and returns a descriptor that holds it until closed. Some file systems have none."""
+    descriptor = os.open(path, os.O_CREAT | os.O_RDWR, 0o600)
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            while True:  # Its own waiting gives up after ten seconds.
+                with contextlib.suppress(PermissionError):
+                    msvcrt.locking(descriptor, msvcrt.LK_NBLCK, 1)
+                    break
+                time.sleep(0.02)
+        else:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return descriptor
 
 
 def crash(status: int) -> str:

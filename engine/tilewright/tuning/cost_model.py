@@ -62,9 +62,9 @@ def train(groups: Sequence[Samples]) -> bytes:
     """The fitted trees, or nothing if no workload has two trials to compare. Raises Unavailable."""
     try:
         import xgboost
-    except Exception as error:  # It has errors of its own for a library that is missing, or lacks another.
+    except Exception as failure:  # It has errors of its own for a library that is missing, or lacks another.
         way_out = "run `brew install libomp`" if sys.platform == "darwin" else "install it again"
-        cause = str(error).strip().partition("\n")[0].rstrip(".")
+        cause = str(failure).strip().partition("\n")[0].rstrip(".")
         raise Unavailable(f"XGBoost does not load ({cause}), so the search learns no cost model; {way_out}") from None
 
     width = statistics.mode([len(features) // 4 for group in groups for features in group.features] or [0])

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import pty
 import shutil
 import sys
 import time
@@ -244,7 +243,7 @@ def test_the_patches_that_were_kept_are_used_again(tmp_path):
 def test_a_person_at_a_terminal_is_asked_once(copy, monkeypatch):
     copy.write_text(PROJECT.format('cc = "false"'))
     for reply, told in (("n", "--trust"), ("y", "false failed"), ("", "false failed")):
-        ours, theirs = pty.openpty()
+        ours, theirs = os.openpty()
         os.write(ours, f"{reply}\n".encode())
         with os.fdopen(theirs) as keys, os.fdopen(os.dup(theirs), "w") as screen, monkeypatch.context() as patch:
             patch.setattr(sys, "stdin", keys)

@@ -1,7 +1,9 @@
-"""Libraries for Windows, run under Wine."""
+"""Libraries for Windows, run under Wine, or on Windows itself."""
 
 import shutil
 import subprocess
+import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from tilewright.devices.cpu import obstacle
 from tilewright.targets import load_target
 
 WINDOWS = load_target("windows-x86-64")
+WINE = [] if sys.platform == "win32" else ["wine"]
 WIDE, WIDE_IN_NUMPY = perceptron("wide", (37, 301, 11))
 
 
@@ -23,7 +26,7 @@ WIDE, WIDE_IN_NUMPY = perceptron("wide", (37, 301, 11))
 def wine(tmp_path_factory):
     if reason := obstacle(WINDOWS, kernels_only=True):
         pytest.skip(f"the CPU lacks instructions: {reason}")
-    with bare_prefix(tmp_path_factory.mktemp("wine")):
+    with bare_prefix(tmp_path_factory.mktemp("wine")) if WINE else nullcontext():
         yield
 
 
@@ -42,13 +45,13 @@ def test_a_dll_runs_on_its_threads_which_keep_it_loaded_until_they_are_stopped(w
     tools.compile(PROGRAMS / "windows_threads.c", tmp_path / "main.o", ["-I", str(package)])
     tools.program([tmp_path / "main.o"], tmp_path / "main.exe")
     shutil.copy(package / "pair.dll", tmp_path)
-    *lines, numbers = run("wine", tmp_path / "main.exe").splitlines()
+    *lines, numbers = run(*WINE, tmp_path / "main.exe").splitlines()
     assert lines == ["2 more threads, right", "freed: loaded", "stopped and freed: gone"]
     np.testing.assert_allclose(np.float32(numbers.split()), WIDE_IN_NUMPY(np.arange(37) / 8), rtol=1e-4)
 
 
 def test_the_self_test_links_the_import_library_and_sees_a_damaged_dll(wine, package, tmp_path):
-    assert self_test(package).verdict == "The self-test passed under Wine."
+    assert self_test(package).verdict == f"The self-test passed {'under Wine' if WINE else 'on this computer'}."
     dll = shutil.copytree(package, tmp_path / "copy") / "pair.dll"
     weights = floats(301, 37).tobytes()[:64]
     dll.write_bytes(dll.read_bytes().replace(weights, bytes(64)))
@@ -67,7 +70,7 @@ def test_static_libraries_link_as_microsoft_does_and_each_keeps_its_own_weights(
     files = [*tmp_path.glob("*.o"), package / "pair_static.lib", other / "other_static.lib"]
     monkeypatch.setattr(windows, "LINKER", ["lld-link", "--rsp-quoting=posix", "-nodefaultlib", "-WX"])
     tools.program(files, tmp_path / "both.exe")
-    assert run("wine", tmp_path / "both.exe").split() == ["passed", "passed"]
+    assert run(*WINE, tmp_path / "both.exe").split() == ["passed", "passed"]
     assert not any(b"-exclude-symbols" in file.read_bytes() for file in files[-2:])
 
 

@@ -3,7 +3,6 @@
 import ctypes
 import functools
 import os
-import sys
 import weakref
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, byref, c_char_p, c_double, c_int32, c_uint32, c_uint64, c_void_p
@@ -15,6 +14,7 @@ from tilewright.codegen.launches import Command
 from tilewright.codegen.link import RUNTIME, native_library
 from tilewright.devices.device import TooLarge
 from tilewright.errors import UserError
+from tilewright.programs import take_turn
 from tilewright.tensor import Array
 from tilewright.workers.after_job import AFTER_JOB
 from tilewright.workers.worker import shared_folder
@@ -179,11 +179,7 @@ def _error(functions: Any) -> str:
 
 def _turn_among_workers() -> Handle | None:
     """Waits until no other worker of this program has one."""
-    if sys.platform == "win32" or (folder := shared_folder()) is None:
+    if (folder := shared_folder()) is None:
         return None
-    import fcntl
-
-    descriptor = os.open(folder / "gpu.lock", os.O_CREAT | os.O_RDWR, 0o600)
-    turn = Handle(c_void_p(), lambda _: os.close(descriptor))
-    fcntl.flock(descriptor, fcntl.LOCK_EX)
-    return turn
+    descriptor = take_turn(folder / "gpu.lock")
+    return Handle(c_void_p(), lambda _: os.close(descriptor))

@@ -6,7 +6,6 @@ waits for it, so a missing wait gives stale results. Its clock counts pieces of 
 """
 
 import ctypes
-import fcntl
 import gc
 import inspect
 import itertools
@@ -121,6 +120,8 @@ class Driver:
         if EXCLUSIVE in os.environ and not self.retained:
             self.lock = Path(os.environ[EXCLUSIVE]).open("w")  # noqa: SIM115
             try:
+                import fcntl  # Tests on Windows import this module too.
+
                 fcntl.flock(self.lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise Refused(46) from None
