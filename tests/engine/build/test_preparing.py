@@ -158,7 +158,8 @@ def test_what_folding_enlarges_and_tied_weights_are_stored_as_the_model_has_them
 
 def test_widened_weights_that_lose_channels_are_still_made_from_their_halves():
     text = """(float[4,256] x) => (float[4,256] y) {
-        up = Cast<to=1>(first) down = Cast<to=1>(second) wide = MatMul(x, up) on = Relu(wide) y = MatMul(on, down)
+        up = Cast<to=1>(first) down = Cast<to=1>(second)
+        wide = MatMul(x, up) on = Relu(wide) sums = MatMul(on, down) y = Relu(sums)
     }"""
     first, second = floats(256, 512).astype(np.float16), floats(512, 256, seed=1).astype(np.float16)
     first[:, 1::4] = 0
