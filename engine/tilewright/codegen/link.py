@@ -95,6 +95,8 @@ class Toolset:
 
     def shared_library(self, objects: Sequence[Path], output: Path) -> None:
         """A DLL gets its import library beside it."""
+        if self.target.system == "windows":
+            windows.require_loadable(objects)
         if self._is_windows_by_zig:
             self._link_for_windows(objects, output, "-dll", "-noentry", f"-implib:{import_library_of(output.name)}")
             return

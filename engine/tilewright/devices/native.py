@@ -77,8 +77,8 @@ class Code:
         self.address: int = self._engine.get_function_address(kernel.symbol)
 
     def call(self, arguments: Sequence[int], guard: int | None = None) -> NativeCall:
-        function, *words = [*self._adapter, self.address, *arguments]
-        return NativeCall(function, (ctypes.c_void_p * len(words))(*words), guard)
+        words = [*self._adapter, self.address, *arguments]
+        return NativeCall(words[0], (ctypes.c_void_p * len(words[1:]))(*words[1:]), guard)
 
 
 @functools.cache

@@ -15,6 +15,7 @@ from tilewright import self_test
 from tilewright.codegen import windows
 from tilewright.codegen.link import RUNTIME, Toolset
 from tilewright.devices.cpu import obstacle
+from tilewright.errors import UserError
 from tilewright.targets import load_target
 
 WINDOWS = load_target("windows-x86-64")
@@ -72,6 +73,13 @@ def test_static_libraries_link_as_microsoft_does_and_each_keeps_its_own_weights(
     tools.program(files, tmp_path / "both.exe")
     assert run(*WINE, tmp_path / "both.exe").split() == ["passed", "passed"]
     assert not any(b"-exclude-symbols" in file.read_bytes() for file in files[-2:])
+
+
+def test_a_dll_that_windows_would_not_load_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(windows, "MOST_BYTES", 40_000)
+    with pytest.raises(UserError, match="Windows loads at most 40,000; make the weights smaller"):
+        export(tmp_path / "out")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_same_model_gives_the_same_bytes(package, tmp_path):
