@@ -28,8 +28,10 @@ from tilewright.records.entries import Key
 from tilewright.schedule import Schedule
 from tilewright.targets import Target, versions_of
 from tilewright.tensor import Workload
+from tilewright.workers.faults import log_exception
 from tilewright.workers.pool import Workers
 from tilewright.workers.slots import Slot
+from tilewright.workers.worker import WorkerLost
 
 JOB_SECONDS = 120
 
@@ -160,11 +162,21 @@ class Context(AbstractContextManager["Context"]):
             slot = slot or self.slots()[0]
             with slot.timing(urgent=True), self._probing:
                 if again or not self._peaks:
-                    self._peaks.append(slot.call(jobs.peaks, self.setup, timeout=SET_UP_SECONDS))
+                    self._peaks.append(self._probed(slot))
         if not (seen := [peaks for peaks in self._peaks if peaks]):
             return None
         bandwidths = zip(*(peaks.bandwidths for peaks in seen), strict=True)
         return Peaks(max(peaks.flops for peaks in seen), tuple(map(max, bandwidths)))
+
+    def _probed(self, slot: Slot) -> Peaks | None:
+        """None after a crash, such as a kill for want of memory, at which each round of a search would else end."""
+        try:
+            return slot.call(jobs.peaks, self.setup, timeout=SET_UP_SECONDS)
+        except WorkerLost as lost:
+            if lost.status == "interrupted":
+                raise
+            log_exception("measuring the peaks", lost)
+            return None
 
     def kernels(self, graph: Graph, layout: str, patching: Patching | None = None) -> KernelGraph:
         """The same object while the model has a planner. Unless it is given, the target decides on patches."""

@@ -1,4 +1,5 @@
 import math
+import os
 import threading
 import time
 from contextlib import closing
@@ -165,6 +166,19 @@ def test_a_peak_that_was_timed_on_a_busy_machine_is_timed_again_and_ends_no_run(
         context = on_device(Context(workers, records, HOST, 1), BusyAtFirst(peak=peak, busy=busy))
         assert tune(context, product()[0], after(14)).finished.reason == "stopped"
         assert context.peaks().flops == found * peak
+
+
+@dataclass(frozen=True)
+class CrashingProbe(BusyAtFirst):
+    def peaks(self):
+        os.abort()
+
+
+@pytest.mark.provokes_faults
+def test_a_crash_in_measuring_the_peaks_leaves_the_search_without_a_roofline(context):
+    context = on_device(context, CrashingProbe())
+    outcome = tune(context, product()[0], after(3))
+    assert (len(outcome.trials), outcome.notices, context.peaks()) == (3, [], None)
 
 
 def test_even_a_spent_budget_gives_one_trial_and_a_plan(context):
