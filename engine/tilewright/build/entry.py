@@ -147,7 +147,7 @@ def pool_definition(name: str, usage: PoolUsage, number: int, target: Target, ho
     if number == hollow:
         constant, enter = False, f".pushsection {HOLLOW_SECTION}"
     elif target.system == "macos":
-        enter = f".pushsection {pool.section or ('__TEXT,__const' if constant else '__DATA,__data')}"
+        enter = f".pushsection {pool.section or ('__TEXT,__const' if constant else '__DATA,__bss,zerofill')}"
     elif target.system == "windows":
         label += f"_{name}"  # MinGW reaches it through a pointer that all of a program's objects share by its name.
         section, flags = (".rdata", "dr") if constant else (".bss", "bw")

@@ -12,7 +12,7 @@ import pytest
 from onnx import numpy_helper
 
 import tilewright
-from tests.engine.build.models import HOST, Sketch, export_compiled, floats
+from tests.engine.build.models import HOST, Sketch, compiled, export_compiled, floats
 from tests.engine.build.test_processes import apart
 from tests.engine.importers.onnx.models import Case, parsed
 from tests.engine.sampled import compile_untuned, contents_of, load_models
@@ -25,7 +25,7 @@ from tilewright.memory.program import Constant, LoweredModel
 from tilewright.planning.adapting import adapted
 from tilewright.planning.partition import partition
 from tilewright.planning.space import Space
-from tilewright.targets.pools import Pool
+from tilewright.targets import Pool, load_target
 from tilewright.tensor.evaluate import evaluate
 from tilewright_resources.loader import Library
 
@@ -177,14 +177,24 @@ def test_a_table_that_a_last_bit_could_change_is_stored():
     assert [recipe.result.name for recipe in graph.recipes] == ["p"]
 
 
-def test_a_state_that_starts_as_zeros_is_not_stored():
-    sketch, zeros = Sketch("total"), np.zeros(100_000, np.float32)
+def running_total(size):
+    sketch, zeros = Sketch("total"), np.zeros(size, np.float32)
     before = sketch.state("before", zeros)
-    sketch.update(
-        before, after := sketch.map("after", lambda a, b: a + b, before, sketch.vector("x", zeros.size)), zeros
-    )
-    with load_models([compile_untuned(sketch.done(after))], HOST, 1) as library:
-        model, x = library.model(), floats(zeros.size)
+    sketch.update(before, after := sketch.map("after", lambda a, b: a + b, before, sketch.vector("x", size)), zeros)
+    return sketch.done(after)
+
+
+@pytest.mark.parametrize("name", ["macos-arm64", "windows-x86-64"])
+def test_the_prepared_pool_takes_no_room_in_the_files_of_other_systems(name, tmp_path):
+    target = load_target(name)
+    manifest = export_compiled([compiled(running_total(200_000), target)], target, 1, tmp_path, "total")
+    assert manifest["owned_pools"][-1]["bytes"] == 800_000
+    assert all((tmp_path / manifest[file]).stat().st_size < CODE_BYTES for file in ("library", "static_library"))
+
+
+def test_a_state_that_starts_as_zeros_is_not_stored():
+    with load_models([compile_untuned(running_total(100_000))], HOST, 1) as library:
+        model, x = library.model(), floats(100_000)
         for _ in range(2):
             model.reset()
             np.testing.assert_array_equal([model.run_list([x])[0] for _ in range(2)], [x, 2 * x])
