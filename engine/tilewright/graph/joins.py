@@ -65,7 +65,7 @@ def joining_layouts(joins: Iterable[Join]) -> Mapping[str, Layout]:
     for join in joins:
         kin = [own for own in families if any({*other.values} & {*join.values} for other in own)]
         families = [*(own for own in families if own not in kin), [*(other for own in kin for other in own), join]]
-    layouts = {}
+    layouts: dict[str, Layout] = {}
     for family in families:
         d, named = (
             family[0].dimension,

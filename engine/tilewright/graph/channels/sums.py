@@ -60,7 +60,7 @@ class FloatSum:
         rows = _by_channel(fixed, data, place).astype(np.float64)
         usable = fixed.channels & np.isfinite(rows).all(1) & np.isfinite(self._weights).all()
         rows[~usable] = 0
-        if weights.dtype is not DType.FLOAT32 or not (self._weights % _ROUND_STEP).any():
+        if weights.dtype is not DType.FLOAT32 or ((steps := self._weights / _ROUND_STEP) == steps.round()).all():
             usable &= ~rows.any(1)
         peaks = rows[np.arange(len(rows)), np.abs(rows).argmax(1)]
         self._witness = int(np.argmax(np.where(usable, np.abs(peaks), -1)))
