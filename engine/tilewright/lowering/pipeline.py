@@ -2,6 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
+from functools import partial
 
 from tilewright.errors import IllegalStep
 from tilewright.intrinsics import INTRINSICS
@@ -16,7 +17,7 @@ from tilewright.lowering.rounding import with_results_rounded
 from tilewright.lowering.scratch import place_buffers
 from tilewright.lowering.short_tiles import overlap_short_tiles
 from tilewright.lowering.specialise import specialise
-from tilewright.lowering.verifier import verified, verified_last
+from tilewright.lowering.verifier import verified, verify_last
 from tilewright.lowering.whole_vectors import fillings
 from tilewright.schedule import State
 from tilewright.schedule.nests import nests
@@ -49,7 +50,12 @@ def lower(state: State, target: Target) -> Function:
 
 def run_passes(function: Function, _: Flattening, target: Target) -> Function:
     """Those of a CPU or a small core."""
-    return verified_last([(function := each(function, target), each) for each in PASSES])
+    checks = []
+    for lowering_pass in PASSES:
+        function = lowering_pass(function, target)
+        checks.append(partial(verified, function, lowering_pass))
+    verify_last(checks)
+    return function
 
 
 def _check_target(state: State, target: Target) -> None:

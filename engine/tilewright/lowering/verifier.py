@@ -51,13 +51,14 @@ def verified(
     return function
 
 
-def verified_last(results: Sequence[tuple[Function, Callable[..., object]]]) -> Function:
-    """Of passes that ran in turn. What one breaks stays broken, so the others are looked at only to name it."""
+def verify_last(checks: Sequence[Callable[[], Function]]) -> None:
+    """There is one for each pass. What a pass breaks stays broken, so the earlier ones only serve to name it."""
     try:
-        return verified(*results[-1])
+        for check in checks[-1:]:
+            check()
     except BrokenProgram:
-        for result in results:
-            verified(*result)
+        for check in checks:
+            check()
         raise
 
 

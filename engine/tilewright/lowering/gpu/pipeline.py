@@ -4,6 +4,7 @@ import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 from tilewright.errors import IllegalStep
 from tilewright.intrinsics import INTRINSICS
@@ -93,7 +94,7 @@ def _verify(
 ) -> None:
     """`results` are those of each pass. They are looked at last, since a schedule that is refused means nothing."""
     before: Mapping[Bindings, Block] = {}
-    careless, idled = set[str](), False
+    careless, idled, checks = set[str](), False, []
     for after, bodies in results.items() if verifier.ENABLED else ():
         idled |= (idles := inspect.unwrap(after) is idle_spare_threads)
         if after is drop_guards:
@@ -101,9 +102,11 @@ def _verify(
             careless = {new.store.stage for old, new in pairs if old.conditions != new.conditions}
         if bodies != before or idles:
             grids = (_over_grid(x, body if idled else idle_spare_threads(body, x)) for x, body in bodies.items())
-            shared = (x for launch, body in bodies.items() for x in written(body) if launch.is_common(x))
-            verifier.verified(replace(function, body=(Allocate(between, tuple(grids)),)), after, shared, careless)
+            shared = [x for launch, body in bodies.items() for x in written(body) if launch.is_common(x)]
+            whole = replace(function, body=(Allocate(between, tuple(grids)),))
+            checks.append(partial(verifier.verified, whole, after, shared, careless))
         before = bodies
+    verifier.verify_last(checks)
 
 
 def _over_grid(launch: Bindings, body: Block) -> Statement:
