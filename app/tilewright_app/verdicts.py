@@ -8,7 +8,7 @@ from tilewright.api.footprint import Usage
 from tilewright.api.generation import CacheSize, Generation
 from tilewright.api.overview import LEVEL, Overview
 from tilewright.graph.model import Graph
-from tilewright_app.units import cost, counted, figure, percent, size
+from tilewright_app.units import cost, counted, duration, figure, percent, size
 
 _BRIEF_SECONDS = 100e-6
 """In a shorter run, what it costs to call either runtime is a fair part of the time."""
@@ -61,7 +61,8 @@ def speed(overview: Overview) -> Verdict:
         "trials": f"This is from tuning on {device}.",
         "estimate": "This is an estimate.",
     }[overview.basis]
-    title, reasons = latency(overview), (origin, overview.obstacle, overview.no_rival)
+    delay = stalls(overview.delay_seconds) * (overview.delay_seconds > 0)
+    title, reasons = latency(overview), (origin, delay, overview.obstacle, overview.no_rival)
     return Verdict(title[0].upper() + title[1:], " ".join(filter(None, reasons)))
 
 
@@ -105,14 +106,18 @@ def cache_text(cache: CacheSize) -> str:
 def memory(usage: Usage) -> Verdict:
     """The detail tells of the limit."""
     title = size(usage.bytes) + (f" of {size(usage.limit)}" if usage.limit is not None else "")
-    match usage.fit:
-        case "over":
-            return Verdict(title, f"Does not fit: its pools are {size(usage.excess)} short.", "bad")
-        case "tight":
-            return Verdict(title, "Its pools fit, but the rest takes it over their limit.", "warning")
-        case "fits":
-            return Verdict(title, f"Fits, in {percent(usage.bytes / (usage.limit or 1))} of the limit.", "good")
-    return Verdict(title, "The target sets no limit.")
+    tone = {"over": "bad", "tight": "warning", "fits": "good"}.get(usage.fit, "")
+    return Verdict(title, usage.verdict, tone)
+
+
+def beyond_pools(name: str) -> str:
+    """The way out of a tight fit of "RAM" or "Flash"."""
+    pin = ", or pin the inputs and outputs to a pool" * (name == "RAM")
+    return f"{name} is over its pools' limits together. Give the profile {name.lower()}_bytes to limit the whole{pin}."
+
+
+def stalls(delay_seconds: float) -> str:
+    return f"Slow pools add about {duration(delay_seconds)} of stalls to each run."
 
 
 def parts(usage: Usage) -> str:

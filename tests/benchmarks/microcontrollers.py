@@ -5,6 +5,8 @@ python -m tests.benchmarks.microcontrollers [--budget SECONDS] [--targets T...] 
 Each model is tuned and exported by the command line. The library is linked into a separate firmware, which runs the
 eight inputs of the model's *.tflm.npz from flash. A budget of 0 takes no trial. It exits with 1 if a bar is missed.
 With --qdq, each is its float file instead, quantised from those inputs. Its outputs must then be near ONNX Runtime's.
+RAM leaves out the input, unless --pin puts it in the workspace. "Stated" is how far the manifest's whole RAM and flash
+are from the firmware's.
 """
 
 import argparse
@@ -41,7 +43,19 @@ MOST_INSTRUCTIONS = {("cortex-m0plus", "kws"): 18_500_000, ("portable-c", "kws")
 QDQ_STEPS = 25
 """A tenth of the outputs' range, as `check` allows."""
 
-HEADINGS = ("Target", "Model", "Instructions", "Lead", "RAM", "of it, stack", "Code", "Weights", "Equal", "Missed")
+HEADINGS = (
+    "Target",
+    "Model",
+    "Instructions",
+    "Lead",
+    "RAM",
+    "of it, stack",
+    "Code",
+    "Weights",
+    "Stated",
+    "Equal",
+    "Missed",
+)
 
 
 def tilewright(*arguments):
@@ -63,11 +77,17 @@ def as_qdq(path, inputs, folder):
     return model, [every_tensor(written, {x.name: array}, [y.name])[y.name] for array in inputs]
 
 
-def measure(target, name, budget, folder, qdq, level):
+def measure(target, name, budget, folder, qdq, level, pin):
     path = SHARED / "models" / f"mlperf_{name}_int8.tflite"
     known = np.load(path.with_suffix(".tflm.npz"))
     path, outputs = as_qdq(path, known["inputs"], folder) if qdq else (path, known["outputs"])
-    options = ["--target", target, "--db", folder / "records.db"]
+    options = [
+        "--target",
+        target,
+        "--db",
+        folder / "records.db",
+        *["--pin", "inputs=workspace", "--pin", "outputs=workspace"] * pin,
+    ]
     if budget:
         tilewright("tune", path, *options, "--device", "qemu", "--budget", budget)
     tilewright("export", path, *options, "--output", folder / "package", "--name", "model")
@@ -88,9 +108,12 @@ def row(target, name, result, equal):
             f"RAM of {MOST_RAM_BYTES[name]:,}": result.ram_bytes <= MOST_RAM_BYTES[name],
             f"code of {PEER_CODE_BYTES[name]:,}": result.code_bytes <= PEER_CODE_BYTES[name],
         }
+    if not result.stated["flash"]["is_estimate"]:
+        holds["RAM and flash as stated"] = max(map(abs, result.errors)) <= 0.02
+    stated = ", ".join(f"{error:+.2%}" for error in result.errors)
     sizes = (f"{size:,}" for size in (result.ram_bytes, result.stack_bytes, result.code_bytes, result.weight_bytes))
     missed = "; ".join(bar for bar, held in holds.items() if not held)
-    return target, name, f"{result.instructions:,}", lead, *sizes, f"{sum(equal)} of {len(equal)}", missed
+    return target, name, f"{result.instructions:,}", lead, *sizes, stated, f"{sum(equal)} of {len(equal)}", missed
 
 
 def main():
@@ -103,6 +126,7 @@ def main():
     )
     parser.add_argument("-O", dest="level", default="2", help="GCC's, which matters to portable-c: -Os, say")
     parser.add_argument("--qdq", action="store_true")
+    parser.add_argument("--pin", action="store_true")
     options, missed = parser.parse_args(), False
     print(f"| {' | '.join(HEADINGS)} |\n{'|---' * len(HEADINGS)}|")
     with tempfile.TemporaryDirectory() as temporary:
@@ -110,7 +134,11 @@ def main():
             for name in options.models:
                 folder = (options.keep or Path(temporary)).resolve() / f"{target}-{name}"
                 folder.mkdir(parents=True, exist_ok=True)
-                cells = row(target, name, *measure(target, name, options.budget, folder, options.qdq, options.level))
+                cells = row(
+                    target,
+                    name,
+                    *measure(target, name, options.budget, folder, options.qdq, options.level, options.pin),
+                )
                 missed |= bool(cells[-1])
                 print(f"| {' | '.join(cells)} |", flush=True)
     sys.exit(missed)

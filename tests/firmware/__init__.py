@@ -72,6 +72,16 @@ class Result:
     code_bytes: int
     """What the library adds to flash besides its weights."""
     weight_bytes: int
+    input_bytes: int
+    """Of those that lie in no pool. This firmware keeps them in flash, and a real one in RAM."""
+    stated: dict
+    """The manifest's footprint."""
+
+    @property
+    def errors(self):
+        """Of the stated RAM and flash, as shares of what the linker placed and the stack that was touched."""
+        real = {"ram": self.ram_bytes + self.input_bytes, "flash": self.code_bytes + self.weight_bytes}
+        return [self.stated[kind]["bytes"] / count - 1 for kind, count in real.items()]
 
 
 def programs(core):
@@ -123,7 +133,16 @@ def _run_header(manifest, runs):
         rows = (",".join(map(str, np.asarray(run[n], tensor["dtype"]).tobytes())) for run in runs)
         data = ",".join(f"{{{row}}}" for row in rows)
         lines.append(f"static const _Alignas({_alignment(tensor)}) uint8_t in{n}[][{_bytes(tensor)}] = {{{data}}};")
-    lines += [f"static _Alignas({_alignment(t)}) uint8_t out{n}[{_bytes(t)}];" for n, t in enumerate(model["outputs"])]
+    inputs = [
+        f"put({t['accessor']}(&pools), in{n}[run], {_bytes(t)})" if "accessor" in t else f"(const void *)in{n}[run]"
+        for n, t in enumerate(model["inputs"])
+    ]
+    for n, t in enumerate(model["outputs"]):
+        own = f"static _Alignas({_alignment(t)}) uint8_t out{n}[{_bytes(t)}];"
+        lines += [
+            f"#define out{n} {t['accessor']}(&pools)" if "accessor" in t else own,
+            f"#define BYTES{n} {_bytes(t)}",
+        ]
     lines += [f"static _Alignas({p['alignment']}) uint8_t pool{n}[{p['bytes']}];" for n, p in enumerate(pools)]
 
     def each(text, items, separator=" "):
@@ -132,10 +151,10 @@ def _run_header(manifest, runs):
     return "\n".join(
         [
             *lines,
-            f"static const model_outputs outputs = {{{each('(void *)out#', model['outputs'], ',')}}};",
+            f"#define OUTPUTS {{{each('(void *)out#', model['outputs'], ',')}}}",
             f"static const model_pools pools = {{{each('pool#', pools, ',') or 0}}};",
-            f"#define INPUTS(run) {{{each('(const void *)in#[run]', model['inputs'], ',') or 0}}}",
-            "#define PRINT_OUTPUTS " + each('print("output ", out#, sizeof out#);', model["outputs"]),
+            f"#define INPUTS(run) {{{','.join(inputs) or 0}}}",
+            "#define PRINT_OUTPUTS " + each('print("output ", out#, BYTES#);', model["outputs"]),
             "#define POISON_POOLS "
             + each("for (volatile uint8_t *byte = pool#; byte < pool# + sizeof pool#;) *byte++ = 0xa5;", pools),
         ]
@@ -163,4 +182,6 @@ def _result(core, manifest, log):
         ram_bytes=max(words["stack"]) + words["statics"][0] + placed,
         code_bytes=words["flash"][0] - sum(pool["bytes"] for pool in constant if not pool["section"]),
         weight_bytes=sum(pool["bytes"] for pool in constant),
+        input_bytes=sum(_bytes(tensor) for tensor in manifest["models"][0]["inputs"] if "accessor" not in tensor),
+        stated=manifest["footprint"],
     )

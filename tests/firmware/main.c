@@ -43,8 +43,15 @@ static void print(const char *label, const void *start, uint32_t count) {
 
 static void print_word(const char *label, uint32_t word) { print(label, &word, sizeof word); }
 
+/* As a camera would fill an input that lies in a pool. */
+static inline const void *put(volatile void *goal, const uint8_t *source, uint32_t count) {
+    for (uint32_t n = 0; n < count; n++) ((volatile uint8_t *)goal)[n] = source[n];
+    return (const void *)goal;
+}
+
 static void measure(int run) {
     const model_inputs inputs = INPUTS(run);
+    const model_outputs outputs = OUTPUTS;
     volatile uint32_t *top, *word;
     uint32_t start, end;
     READ_STACK_POINTER(top);

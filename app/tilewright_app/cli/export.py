@@ -6,9 +6,11 @@ from typing import Any
 
 import click
 
+from tilewright.api.footprint import Footprint
 from tilewright.api.model import export_models
+from tilewright_app import verdicts
 from tilewright_app.cli import options
-from tilewright_app.cli.output import note, say, show_json
+from tilewright_app.cli.output import note, say, show_json, warn
 from tilewright_app.cli.request import Request
 from tilewright_app.cli.summaries import machine_text, show_error
 from tilewright_app.units import size
@@ -18,13 +20,19 @@ from tilewright_app.verdicts import versions_text
 @click.command("export")
 @click.argument("paths", metavar="MODEL...", nargs=-1, required=True)
 @click.option("--output", "-o", "folder", type=options.PATH, metavar="DIR", required=True, help="The library's folder.")
-@options.name
+@options.library
 @options.model
 @options.pins
 @options.compiler
 @options.as_json
 def command(
-    paths: tuple[str, ...], folder: Path, name: str | None, pins: dict[str, str], as_json: bool, **given: Any
+    paths: tuple[str, ...],
+    folder: Path,
+    name: str | None,
+    package: str | None,
+    pins: dict[str, str],
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Write one standalone library of the models, with the best schedules that the records hold.
 
@@ -32,7 +40,7 @@ def command(
     """
     request = Request(**given)
     with request.opened(*request.functions(paths)) as (models, progress):
-        manifest = export_models(models, folder, name, progress, pins)
+        manifest = export_models(models, folder, name, progress, pins, package)
         picks = [pick for model in models for pick in model.plan(progress, pins).picks.values()]
         returned = any(model.history.returned for model in models)
     if returned:
@@ -59,6 +67,13 @@ def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
             note(floats["text"])
     if versions := versions_text(manifest):
         say(f"It has {versions}; {manifest['name']}_cpu_version() tells which one runs.")
+    for name, usage in Footprint.from_json(manifest["footprint"]).named.items():
+        if usage.limit is not None or library.suffix in (".a", ".c"):
+            say(f"{name}: {'about ' * usage.is_estimate}{usage.bytes:,} bytes. {verdicts.parts(usage)} {usage.verdict}")
+        if usage.fit == "tight":
+            warn(verdicts.beyond_pools(name))
+    if manifest["delay_seconds"] > 0:
+        say(verdicts.stalls(manifest["delay_seconds"]))
 
 
 def _ranges(model: Mapping[str, Any]) -> str:

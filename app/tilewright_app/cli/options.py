@@ -66,4 +66,4 @@ quantizing = group(*map(flag, _of("quantizing")))
 """`recipe_of` makes a `Recipe` of them."""
 compiler = group(flag("cc"))
 pins = group(flag("pin"))
-name = group(flag("name"))
+library = group(flag("name"), flag("package"))

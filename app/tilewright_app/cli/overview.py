@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from tilewright.api.arrays import sizes_of
-from tilewright.api.footprint import Usage
+from tilewright.api.model import hold_pins
 from tilewright.api.overview import SECONDS, Overview, survey
 from tilewright.api.sizes import named, sizes_text
 from tilewright_app import verdicts
@@ -28,11 +28,13 @@ _COMMANDS = {"memory": "tilewright plan", "device": "tilewright tune --device NA
 )
 @options.inputs
 @options.model
+@options.pins
 @options.compiler
 @options.as_json
-def command(path: str, budget: float, inputs: Path | None, as_json: bool, **given: Any) -> None:
+def command(path: str, budget: float, inputs: Path | None, pins: dict[str, str], as_json: bool, **given: Any) -> None:
     """Show a model's latency beside ONNX Runtime or LiteRT, whether they agree, its size, and what to do next."""
     with Request(**given).fed(path, inputs, emulating=True) as (model, arrays, progress):
+        hold_pins([model], None, pins, progress)
         *_, found = survey(model, None, budget, arrays if inputs else None, progress)
     if as_json:
         show_json({"model": model.graph.name} | machine_json(model) | _json(found) | over_range_json(found.over_range))
@@ -58,6 +60,8 @@ def command(path: str, budget: float, inputs: Path | None, as_json: bool, **give
         verdict = verdicts.memory(usage)
         rows.append([name, verdict.title, f"{verdicts.parts(usage)} {verdict.detail}"])
     show_table(["What", "Result", "Detail"], rows)
+    for name in (name for name, usage in footprint.named.items() if usage.fit == "tight"):
+        say(verdicts.beyond_pools(name))
     show_over_range(found.over_range, found.unit, found.rival if found.rival_latency else None)
     say()
     show_layers(found.layers, found.unit, estimated=found.basis == "estimate")
@@ -66,17 +70,13 @@ def command(path: str, budget: float, inputs: Path | None, as_json: bool, **give
 
 def _json(found: Overview) -> dict[str, Any]:
     same: tuple[str, ...] = ("unit", "latency", "basis", "obstacle", "rival", "rival_latency", "speedup", "no_rival")
-    same += ("disturbed", "install", "agrees", "no_comparison", "fits")
+    same += ("disturbed", "install", "agrees", "no_comparison", "fits", "delay_seconds")
     footprint, comparison = found.footprint, found.comparison
     return {name: getattr(found, name) for name in same} | {
         "outputs": [asdict(output) for output in comparison.outputs] if comparison else [],
         "library_bytes": footprint.library_bytes,
-        "ram": _usage_json(footprint.ram),
-        "flash": _usage_json(footprint.flash),
+        "ram": footprint.ram.to_json(),
+        "flash": footprint.flash.to_json(),
         "layers": [asdict(layer) for layer in found.layers],
         "next_step": asdict(found.next_step),
     }
-
-
-def _usage_json(usage: Usage) -> dict[str, Any]:
-    return {"bytes": usage.bytes, "fit": usage.fit} | asdict(usage)

@@ -12,6 +12,7 @@ from tilewright.api.session import target_of
 from tilewright.api.sizes import size_rows
 from tilewright.errors import UserError
 from tilewright.memory.plan import MemoryPlan
+from tilewright_app import verdicts
 from tilewright_app.cli import options
 from tilewright_app.cli.output import note, say, show_json, show_table
 from tilewright_app.cli.request import Request
@@ -81,5 +82,7 @@ def _show(plan: MemoryPlan) -> None:
     )
     say()
     show_pools(plan)
+    if plan.delay_seconds > 0:
+        say(f"\n{verdicts.stalls(plan.delay_seconds)}")
     above = sum(usage.bytes - usage.lower_bound for usage in plan.pools if usage.pool.kind == "workspace")
     say(f"\nThe {plan.planner} planner took {plan.seconds:.2f} s, and is {above:,} bytes above the lower bound.")

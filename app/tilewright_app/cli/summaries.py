@@ -15,7 +15,7 @@ from tilewright.api.sizes import shape_json, size_rows, sizes_note
 from tilewright.graph.model import Graph, Value
 from tilewright.memory.plan import MemoryPlan
 from tilewright_app.cli.output import say, show_table
-from tilewright_app.units import cost, counted, figure, percent, size
+from tilewright_app.units import cost, counted, duration, figure, percent, size
 from tilewright_app.verdicts import bandwidth_text, cache_text
 
 
@@ -159,11 +159,12 @@ def show_layers(layers: Iterable[Layer], unit: str, *, estimated: bool = False) 
 
 def show_pools(plan: MemoryPlan) -> None:
     show_table(
-        ["Pool", "Kind", ">Size", ">Bytes", ">Lower bound", ">Limit"],
+        ["Pool", "Kind", ">Size", ">Bytes", ">Lower bound", ">Limit", ">Stalls"],
         (
             [
                 *(usage.pool.name, usage.pool.kind, size(usage.bytes), f"{usage.bytes:,}", f"{usage.lower_bound:,}"),
                 "none" if usage.pool.limit is None else f"{usage.pool.limit:,}",
+                duration(usage.stall_seconds),
             ]
             for usage in plan.pools
         ),

@@ -12,7 +12,7 @@ import click
 
 from tilewright.api.figures import ModelFigures
 from tilewright.api.library_process import why_not_here
-from tilewright.api.model import export_models, function_names, require_exportable
+from tilewright.api.model import export_models, function_names, hold_pins, require_exportable
 from tilewright.api.precision import measuring_seconds
 from tilewright.api.race import peer_of
 from tilewright.api.search import Search
@@ -36,28 +36,41 @@ _ENDINGS = {"stopped": ", then stopped", "roofline": ", until no kernel had more
 @click.argument("path", metavar="MODEL")
 @click.option("--budget", type=options.seconds, default=60, metavar="SECONDS", help="Wall-clock time. [default: 60]")
 @click.option("--export", "folder", type=options.PATH, metavar="DIR", help="Export a library, within the budget.")
-@options.name
+@options.library
+@options.pins
 @options.model
 @options.rules
 @options.compiler
 @options.as_json
 @click.pass_obj
 def command(
-    started: float, /, path: str, budget: float, folder: Path | None, name: str | None, as_json: bool, **given: Any
+    started: float,
+    /,
+    path: str,
+    budget: float,
+    folder: Path | None,
+    name: str | None,
+    package: str | None,
+    pins: dict[str, str],
+    as_json: bool,
+    **given: Any,
 ) -> None:
     """Search for faster schedules. Each trial is stored as it ends: Ctrl-C loses nothing, and a later run resumes."""
     request = Request(**given)
     sources = request.functions([path])
     if folder:
-        require_exportable(folder, name or sources[0].path.stem, target_of(request.machine))
+        require_exportable(folder, name or sources[0].path.stem, target_of(request.machine), package)
+    elif package:
+        raise click.UsageError("--package is for an export; give --export too")
     with request.opened(*sources, tuning=True) as (models, progress):
+        hold_pins(models, name, pins, progress)
         budget -= min(sum(measuring_seconds(model.graph) for model in models if model.is_rounded), budget / 2)
         search = Search(models, budget, {}, started, exporting=bool(folder))
         statuses = follow(search, progress)
         ends = search.ends
         stopped = ends[-1].reason == "stopped"
         figures = [m.figures(end.plan, measuring_peaks=not stopped) for m, end in zip(models, ends, strict=False)]
-        manifest = export_models(models, folder, name, progress) if folder and not stopped else None
+        manifest = export_models(models, folder, name, progress, package=package) if folder and not stopped else None
         if manifest:
             errors = [entry.get("added_error") for entry in manifest["models"]]
         else:

@@ -23,7 +23,7 @@ class OpenProject(QObject):
         super().__init__(parent)
         self.file, self.saved, self._came_modified = file, saved, now is not None
         self.machine, self.name, self.folder = (now or saved).machine, (now or saved).name, (now or saved).folder
-        self._named = self.machine
+        self._named, self.package = self.machine, (now or saved).package
         self._entries: dict[Workspace, int | None] = {}
         self._unplanned: set[Workspace] = set()
         """What each is first planned as counts as saved: it is what a build would choose too."""
@@ -38,7 +38,7 @@ class OpenProject(QObject):
     @property
     def setup(self) -> Setup:
         functions = (w.document.function(w.document.held, at) for w, at in self._entries.items())
-        return Setup(self.machine, tuple(functions), self.name, self.folder)
+        return Setup(self.machine, tuple(functions), self.name, self.folder, self.package)
 
     @property
     def is_modified(self) -> bool:
@@ -125,7 +125,7 @@ class OpenProject(QObject):
         if workspace in self._entries and {command.model, *command.others} == numbers:
             if command.name != self._library_name:
                 self.name = command.name
-            self.folder = travelling(command.folder, self.file.path) or self.folder
+            self.folder, self.package = travelling(command.folder, self.file.path) or self.folder, command.package
         self._changed()
 
     @property
@@ -135,8 +135,9 @@ class OpenProject(QObject):
     def _changed(self) -> None:
         if self._entries and self.folder:
             first, *others = (workspace.document.number for workspace in self._entries)
+            usual = commands.Export(first, self.folder, self._library_name, tuple(others), self.package)
             for workspace in self._entries:
-                workspace.document.usual_export = commands.Export(first, self.folder, self._library_name, tuple(others))
+                workspace.document.usual_export = usual
         self.changed.emit()
 
 
@@ -166,4 +167,4 @@ def ask_for_choices(documents: Sequence[Document], done: Callable[[list[Held | N
 
 def _essence(setup: Setup) -> object:
     functions = [(x.source, dict(x.held.pins), x.held.plans[:1], x.recipe) for x in setup.functions]
-    return setup.machine, setup.name, setup.folder, functions
+    return setup.machine, setup.name, setup.folder, setup.package, functions

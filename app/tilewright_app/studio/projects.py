@@ -95,7 +95,7 @@ class Projects(QObject):
         for workspace in workspaces:
             document, workspace.consent.named = workspace.document, setup.machine
             if setup.folder and not project:
-                document.usual_export = commands.Export(document.number, setup.folder, setup.name)
+                document.usual_export = commands.Export(document.number, setup.folder, setup.name, (), setup.package)
             document.open()
         return workspaces
 
@@ -171,7 +171,8 @@ class Projects(QObject):
             last = next(filter(None, exports), None)
             functions = (w.document.function(x) for w, x in zip(workspaces, choices, strict=True))
             name, folder = (last.name, travelling(last.folder, path)) if last else (path.stem, None)
-            file, saved = save(path, Setup(workspaces[0].document.machine, tuple(functions), name, folder))
+            machine, package = workspaces[0].document.machine, last.package if last else None
+            file, saved = save(path, Setup(machine, tuple(functions), name, folder, package))
             self._enlist(project := OpenProject(self, file, saved), workspaces, saved)
         agree(agreed, path)
         project.now_saved(file, saved)
@@ -289,8 +290,8 @@ def _has_changed(project: OpenProject) -> bool:
 
 def _loose_setup(workspace: Workspace, held: Held) -> Setup:
     document, last = workspace.document, workspace.document.usual_export
-    name, folder = (last.name, last.folder) if last and not last.others else (None, None)
-    return Setup(document.machine, (document.function(held),), name, folder)
+    export = (last.name, last.folder, last.package) if last and not last.others else ()
+    return Setup(document.machine, (document.function(held),), *export)
 
 
 def _to_export(workspace: Workspace, held: Held) -> Setup:

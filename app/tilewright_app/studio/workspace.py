@@ -21,7 +21,7 @@ from tilewright_app.studio.consent import Consent
 from tilewright_app.studio.controls import Controls
 from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.studio.dialogs.files import ask_to_open
-from tilewright_app.studio.dialogs.limits import LimitsDialog, has_one_pool_of_each
+from tilewright_app.studio.dialogs.limits import LimitsDialog
 from tilewright_app.studio.dialogs.profile import ProfileDialog
 from tilewright_app.studio.dialogs.shapes import ShapesDialog
 from tilewright_app.studio.dialogs.source import CutDialog, RuleDialog
@@ -234,7 +234,7 @@ class Workspace(QWidget):
             ProfileDialog(self, self.document.target, self.controls.use_target).open()
 
     def ask_for_limits(self) -> None:
-        if (target := self.document.target) and target.system == "none" and has_one_pool_of_each(target):
+        if (target := self.document.target) and target.system == "none":
             LimitsDialog(self, target, self.controls.use_target).open()
         else:
             self.edit_profile()

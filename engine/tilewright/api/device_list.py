@@ -66,8 +66,8 @@ def moved_to(machine: Machine, device: str, target: str) -> Machine:
     if machine.target not in target_names() and target in target_names():
         with suppress(UserError):  # A profile that cannot be read has nothing to keep.
             own = machine.target if isinstance(machine.target, Target) else load_target(machine.target)
-            new = load_target(target)
-            chosen = machine.target if own.isa == new.isa else _with_pools_of(own, new) if own.pools else target
+            new, has_memory = load_target(target), own.pools or own.ram_bytes or own.flash_bytes
+            chosen = machine.target if own.isa == new.isa else _with_pools_of(own, new) if has_memory else target
     return replace(machine, device=device, target=chosen, precision=None, threads=None)
 
 
@@ -78,7 +78,7 @@ def _with_pools_of(old: Target, new: Target) -> Target:
         replace(pool, access=tuple(replace(way, target=renamed.get(way.target, way.target)) for way in pool.access))
         for pool in old.pools
     )
-    return replace(new, pools=tuple(pools))
+    return replace(new, pools=tuple(pools), ram_bytes=old.ram_bytes, flash_bytes=old.flash_bytes)
 
 
 def add(name: str, target: str | None = None) -> Entry:

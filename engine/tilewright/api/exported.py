@@ -22,6 +22,10 @@ _PURPOSES = {
     "selftest.c": "Checks the results",
     "CMakeLists.txt": "For add_subdirectory",
     "report.md": "Speed and memory",
+    "library.properties": "For Arduino",
+    "library.json": "For PlatformIO",
+    "zephyr/module.yml": "For Zephyr",
+    "idf_component.yml": "For ESP-IDF",
 }
 
 

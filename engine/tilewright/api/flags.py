@@ -10,11 +10,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from tilewright.build.platforms import PLATFORMS, platform_named
 from tilewright.quantizing.images import parse_channels, parse_normalize, parse_numbers, parse_resize
 
 Settings = Mapping[str, Any]
 """The options that were given, by field."""
 
+PACKAGES = {name: title for name, (title, _) in PLATFORMS.items()}
 LAYER_TYPES = ("int8", "int16", "float")
 BITS, BLOCKS, USUAL_BLOCK = (4, 8), (16, 32, 64, 128, 256), 32
 
@@ -157,6 +159,7 @@ _ALL = (
     Flag("rules", "rule_files", "FILE.py", "Run a file that registers schedule rules.", "machine", "list", Path),
     Flag("cc", "cc", "COMMAND", "Link with this C compiler, not the bundled one.", "machine"),
     Flag("output", "folder", "DIR", "The library's folder.", "library", parse=Path),
+    Flag("package", "package", "KIND", f"Also a package: {', '.join(PLATFORMS)}.", "library", parse=platform_named),
     Flag("budget", "budget", "SECONDS", "Tune for this long first.", "library", parse=seconds),
     Flag("db", "db", "FILE", "The records database, if not the user's own.", "library", parse=Path),
     Flag("shape", "shapes", "INPUT=1x128", "Sizes or ranges of an input.", "model", "pairs", parse_shapes, shapes_text),
@@ -168,7 +171,7 @@ _ALL = (
     Flag("cut-output", "cut_outputs", "TENSOR", "End the graph at this tensor.", "model", "list"),
     Flag("signature", "signatures", "KEY", "Take only this signature of a TFLite file.", "model", "list"),
     Flag("schedule-rule", "schedule_rules", "KERNEL[:STAGE]=NAME", "Ask for a custom rule.", "model", "pairs"),
-    Flag("pin", "pins", "BUFFER=POOL", "Keep a buffer in a pool.", "model", "pairs"),
+    Flag("pin", "pins", "BUFFER=POOL", "Keep a buffer, or all inputs or outputs, in a pool.", "model", "pairs"),
     _quantizing("samples", "SAMPLES", "An .npz file, or a folder of .npz, .npy or image files.", Path),
     _quantizing("resize", "HOW", "Of images: stretch, crop, letterbox or none. [default: stretch]", parse_resize),
     _quantizing("channels", "rgb|bgr", "The model's order of colours. [default: rgb]", parse_channels),

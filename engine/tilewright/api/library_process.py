@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tilewright.api.comparison import Comparison, compare_decoder, compare_outputs
-from tilewright.api.footprint import Linked, linked_sizes
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
 from tilewright.api.running import Runner
 from tilewright.build.c_text import prefixes
 from tilewright.build.contents import Contents
+from tilewright.build.footprint import Linked, linked_sizes
 from tilewright.build.package import built_library
 from tilewright.build.weights import Weights
 from tilewright.codegen.kernel import BuiltKernel
@@ -131,7 +131,7 @@ def _link(
     contents = Contents(target, layout, [fused], Weights(layout, [fused]), kernels)
     with built_library(contents, cc) as (folder, manifest):
         _held.append(_Held(graph, contents, cc, Runner(Library(folder)) if loading else None))
-        return linked_sizes(contents, folder / manifest["library"])
+        return linked_sizes(contents, manifest, folder, cc)
 
 
 def _run(inputs: Sequence[Array], emulator: Device | None) -> None:

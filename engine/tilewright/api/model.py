@@ -20,6 +20,7 @@ from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
 from tilewright.build.contents import BASELINE, Contents
 from tilewright.build.package import load_library, require_exportable
+from tilewright.build.platforms import platform_files
 from tilewright.cache import cache_key, recall, remember
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench
@@ -50,6 +51,7 @@ __all__ = [
     "export_models",
     "function_names",
     "go_back",
+    "hold_pins",
     "open_models",
     "plan_csv",
     "require_exportable",
@@ -241,24 +243,40 @@ def export_models(
     name: str | None = None,
     report: Report = silent,
     pins: Mapping[str, str] = NO_PINS,
+    package: str | None = None,
 ) -> dict[str, Any]:
     """One library of these models. Returns its manifest."""
     first, names = models[0], function_names(models, name)
     for own, model in zip(names, models, strict=True):
         if (model.target, model.key.threads) != (first.target, first.key.threads):
             raise UserError(f"'{own}' has another target or thread count than '{names[0]}'; make them the same")
+    platform_files(package, name or first.stem, first.target)  # for its refusals, ahead of any work
+    members = _members(models, name, pins, report)
+    errors = [model.error_meter(None, report)() for model in models if model.is_rounded]
+    manifest, batch = (
+        export(members, folder, name or first.stem, first.machine.cc, errors, report, package),
+        time.time(),
+    )
+    for model, member in zip(models, members, strict=True):
+        model.history.note_export(model.plan(pins=member.pins), folder, manifest, batch)
+    return manifest
+
+
+def hold_pins(models: Sequence[OpenModel], name: str | None, pins: Mapping[str, str], report: Report = silent) -> None:
+    """For as long as the models are open."""
+    for member in _members(models, name, pins, report):
+        member.planner.pins = member.pins
+
+
+def _members(models: Sequence[OpenModel], name: str | None, pins: Mapping[str, str], report: Report) -> list[Member]:
     members = [
         Member(own, model.planner, {buffer.removeprefix(f"{own}/"): pool for buffer, pool in pins.items()})
-        for own, model in zip(names, models, strict=True)
+        for own, model in zip(function_names(models, name), models, strict=True)
     ]
     for buffer in pins:
         if all(buffer.removeprefix(f"{m.name}/") in m.planner.plan(report, m.pins).memory.unused_pins for m in members):
             raise UserError(f"there is no buffer '{buffer}' to pin; tilewright plan lists a model's buffers")
-    errors = [model.error_meter(None, report)() for model in models if model.is_rounded]
-    manifest, batch = export(members, folder, name or first.stem, first.machine.cc, errors, report), time.time()
-    for model, member in zip(models, members, strict=True):
-        model.history.note_export(model.plan(pins=member.pins), folder, manifest, batch)
-    return manifest
+    return members
 
 
 def go_back(models: Sequence[OpenModel], entry: Entry) -> None:

@@ -8,7 +8,6 @@ from typing import Literal
 
 from tilewright.api.comparison import Comparison, random_inputs
 from tilewright.api.figures import ModelFigures
-from tilewright.api.footprint import Footprint, footprint_of
 from tilewright.api.generation import Generation, generation_of, prompt_and_step, tokens_in
 from tilewright.api.layers import Layer, by_kind
 from tilewright.api.library_process import LibraryProcess, emulator_of, why_not_here
@@ -26,6 +25,7 @@ from tilewright.api.race import (
     timed_across,
 )
 from tilewright.api.running import Timing
+from tilewright.build.footprint import Footprint, footprint_of
 from tilewright.errors import UserError
 from tilewright.extras import install_command
 from tilewright.graph.trial_sizes import input_elements, sizes_across
@@ -79,6 +79,8 @@ class Overview:
     """Where the model has ranges, its times from the least sizes up. `latency` is for the typical ones."""
     generation: Generation | None = None
     """Of a decoder, whose `latency` is that of a prompt."""
+    delay_seconds: float = 0.0
+    """An estimate of what pools that are slower than the target's own memory add to `latency`."""
 
     @property
     def unit(self) -> str:
@@ -95,12 +97,12 @@ class Overview:
 
     @property
     def fits(self) -> bool:
-        return not (self.footprint.ram.excess or self.footprint.flash.excess)
+        return self.footprint.fits
 
     @property
     def next_step(self) -> NextStep:
-        if not self.fits:
-            return NextStep("memory", "The model does not fit the target's pools, so it cannot be exported yet.")
+        if self.footprint.ram.excess or self.footprint.flash.excess:
+            return NextStep("memory", "The model does not fit the target's memory, so it cannot be exported yet.")
         if self.agrees is False:
             return NextStep("check", f"The outputs differ from {self.rival}'s. A check finds the node where it begins.")
         is_tuned = self.figures.measured or not self.figures.workloads
@@ -114,7 +116,8 @@ class Overview:
             return NextStep("tune", f"{state} first schedules. Tuning searches for faster ones on this device.")
         if self.speedup and self.speedup < 1 - LEVEL:
             return NextStep("profile", f"{self.rival} is still ahead. A profile shows where the time is lost.")
-        return NextStep("export", "The model is tuned and within its pools. An export writes it as a library.")
+        room = "within its limits" if self.fits else "within its pools, though the rest needs room beside them"
+        return NextStep("export", f"The model is tuned and {room}. An export writes it as a library.")
 
 
 def estimate(model: OpenModel, report: Report = silent, library: LibraryProcess | None = None) -> Overview:
@@ -123,8 +126,9 @@ def estimate(model: OpenModel, report: Report = silent, library: LibraryProcess 
     figures, obstacle = model.figures(plan), "" if emulator_of(model) else why_not_here(model)
     layers = by_kind((kernel, kernel.seconds) for kernel in figures.workloads.values() for _ in kernel.kernels)
     basis: Basis = "trials" if figures.measured else "estimate"
-    footprint, can_tune = footprint_of(plan, model.target, linked), model.context.device is not None
+    footprint, can_tune = footprint_of(plan.layout, model.target, linked), model.context.device is not None
     found = Overview(figures, figures.latency, basis, obstacle, footprint, layers, can_tune)
+    found = replace(found, delay_seconds=max(0.0, plan.memory.delay_seconds))
     if model.source is None:
         reason = "The model came from no file, so no other runtime can run it."
         return replace(found, no_rival=reason, no_comparison=reason)

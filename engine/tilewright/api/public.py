@@ -217,9 +217,17 @@ class Model(AbstractContextManager["Model"]):
         """Has a decoder keep only its first `length` positions."""
         self._runner().rewind(length)
 
-    def export(self, folder: Path | str, name: str | None = None) -> dict[str, Any]:
-        """Writes a standalone library, and returns its manifest."""
-        return export_models([self._open(), *self._further], Path(folder), name)
+    def pin(self, buffer: str, pool: str | None) -> None:
+        """Keeps a buffer in a pool from now on, or all of the "inputs" or the "outputs". None unpins."""
+        model = self._open()
+        if pool is not None and buffer in model.plan(pins={buffer: pool}).memory.unused_pins:
+            raise UserError(f"there is no buffer '{buffer}' to pin; tilewright plan lists a model's buffers")
+        model.pin_buffer(buffer, pool)
+        _unload(self._loaded)
+
+    def export(self, folder: Path | str, name: str | None = None, *, package: str | None = None) -> dict[str, Any]:
+        """Writes a standalone library, and returns its manifest. `package` is as on the command line."""
+        return export_models([self._open(), *self._further], Path(folder), name, package=package)
 
     def history(self) -> list[Entry]:
         """Its runs and exports on every device, oldest first."""

@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tilewright.build.c_text import rendered, table
+from tilewright.build.c_text import c_type, rendered, table
 from tilewright.build.contents import Contents
 from tilewright.build.cpu_features import needed_bits
 from tilewright.build.hollow import HOLLOW_SECTION
+from tilewright.build.manifest import accessors
 from tilewright.build.pages import HUGE_PAGE
 from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.memory.layout import MemoryLayout
@@ -52,21 +53,27 @@ def model_functions(layout: MemoryLayout, definitions: Sequence[str]) -> str:
     for number, (program, text) in enumerate(zip(layout.programs, definitions, strict=True)):
         counts = {"inputs": len(program.inputs), "outputs": len(program.outputs), "pools": len(layout.supplied_pools)}
         texts.append(rendered("model.c", name=program.model.name, number=number, programs=text, **counts))
-        for template, (pool, offset) in state_functions(layout, program).items():
+        for template, pool, parts in pool_functions(layout, program):
             supplied, owned = ([usage.pool for usage in own] for own in (layout.supplied_pools, layout.owned_pools))
             base = f"(void *)pool{owned.index(pool)}" if pool.is_owned else ""
             base = base or f"pools ? ((void *const *)pools)[{supplied.index(pool)}] : NULL"
-            parts = {"name": program.model.name, "pools": "void", "pool": base, "offset": offset}
-            texts.append(rendered(template, exported="EXPORTED ", **parts))
+            texts.append(
+                rendered(template, exported="EXPORTED ", name=program.model.name, pools="void", pool=base, **parts)
+            )
     return "\n".join(texts)
 
 
-def state_functions(layout: MemoryLayout, program: Program) -> dict[str, tuple[Pool, int]]:
-    """The templates of the model's functions that work on a word of its state, each with that word's place."""
+def pool_functions(layout: MemoryLayout, program: Program) -> list[tuple[str, Pool, dict[str, object]]]:
+    """The model's functions that work on one place in a pool: the template of each, the pool, and its other parts."""
     length, context = layout.length_of(program), program.model.graph.graph.context
     rewinds = context and context.rewinds
     places = {"seed.c": layout.seed_of(program), "length.c": length, "rewind.c": length if rewinds else None}
-    return {template: place for template, place in places.items() if place}
+    found = [(template, at[0], dict[str, object](offset=at[1])) for template, at in places.items() if at]
+    for datum, function in accessors(program).items():
+        (pool, offset), kind = layout.address(program.pooled[datum]), c_type(program.values[datum.name].dtype.value)
+        assert isinstance(pool, Pool)
+        found.append(("accessor.c", pool, {"offset": offset, "function": function, "type": kind}))
+    return found
 
 
 def registry(models: Sequence[str], prefix: str = "") -> dict[str, str]:

@@ -44,7 +44,7 @@ def staging_area(folder: Path) -> Iterator[Path]:
 def require_free(folder: Path, names: Sequence[str]) -> set[str]:
     """Refuses a folder in which something else has one of these names. Returns the files of the package in it."""
     ours = _our_files(folder) if folder.exists() else set()
-    if foreign := [name for name in (*names, MANIFEST) if name not in ours and os.path.lexists(folder / name)]:
+    if foreign := [name for name in (*names, MANIFEST) if name not in ours and _is_taken(folder, name)]:
         raise UserError(
             f"exporting to '{folder}' would replace {', '.join(foreign)}, which Tilewright did not write or which "
             "changed since; move that away or choose another folder"
@@ -52,17 +52,25 @@ def require_free(folder: Path, names: Sequence[str]) -> set[str]:
     return ours
 
 
+def _is_taken(folder: Path, name: str) -> bool:
+    """By anything, or by a file or a link in the place of one of its folders."""
+    above = [folder / parent for parent in Path(name).parents[:-1]]
+    return os.path.lexists(folder / name) or any(path.is_symlink() or path.is_file() for path in above)
+
+
 def publish(files: Sequence[Path], manifest: Manifest, folder: Path) -> Manifest:
-    """Move files from the staging area to `folder`, with the manifest that lists them, which is returned."""
-    package = files[0].parent / "package"
-    package.mkdir()
-    known = manifest.get("files", {})
-    manifest = manifest | {"files": known | digests_of([file for file in files if file.name not in known])}
-    for file in files:
-        file.rename(package / file.name)
+    """Move files from the staging area to `folder`, with the manifest that lists them, which is returned.
+
+    The first lies at the top, and the others may lie in folders.
+    """
+    staging, known = files[0].parent, manifest.get("files", {})
+    package, names = staging / "package", [file.relative_to(staging).as_posix() for file in files]
+    manifest = manifest | {"files": known | digests_of(staging, [name for name in names if name not in known])}
+    for name in names:
+        _move(staging / name, package / name)
     (package / MANIFEST).write_text(json.dumps(manifest, indent=1) + "\n", "utf-8", newline="\n")
     if folder.exists():
-        _exchange(package, [file.name for file in files], folder)
+        _exchange(package, names, folder)
     else:
         package.rename(folder)
     return manifest
@@ -80,7 +88,7 @@ def _exchange(package: Path, names: list[str], folder: Path) -> None:
     done = []
     try:
         for source, destination in moves:
-            source.replace(destination)
+            _move(source, destination)
             done.append((source, destination))
     except BaseException:
         for source, destination in reversed(done):
@@ -88,14 +96,26 @@ def _exchange(package: Path, names: list[str], folder: Path) -> None:
         raise
     for name in (_LEAVING, _ARRIVING):
         (folder / name).unlink(missing_ok=True)
+    for parent in (parent for name in ours for parent in Path(name).parents[:-1]):
+        with suppress(OSError):  # unless it is empty
+            (folder / parent).rmdir()
+
+
+def _move(source: Path, destination: Path) -> None:
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    source.replace(destination)
 
 
 def _our_files(folder: Path) -> set[str]:
-    present = {path.name for path in folder.iterdir() if path.is_file() and not path.is_symlink()}
-    ours = set()
-    for record in present & {MANIFEST, _LEAVING, _ARRIVING}:
+    def is_present(name: str) -> bool:
+        """As a plain file, which no link or ".." leads to."""
+        path = root / name
+        return os.path.isfile(path) and path.resolve() == path and path.is_relative_to(root)  # noqa: PTH113
+
+    root, ours = folder.resolve(), set()
+    for record in filter(is_present, (MANIFEST, _LEAVING, _ARRIVING)):
         listed = _listed_files(folder / record)
-        digests = digests_of([folder / name for name in present & listed.keys()])
+        digests = digests_of(folder, list(filter(is_present, listed)))
         ours |= {name for name, digest in digests.items() if digest == listed[name]}
         ours |= {MANIFEST} if listed and record == MANIFEST else set()
     return ours
@@ -112,9 +132,9 @@ def _listed_files(path: Path) -> dict[str, str]:
     return {}
 
 
-def digests_of(paths: Sequence[Path]) -> dict[str, str]:
+def digests_of(folder: Path, names: Sequence[str]) -> dict[str, str]:
     with ThreadPoolExecutor(2) as threads:
-        return dict(zip((path.name for path in paths), threads.map(_digest, paths), strict=True))
+        return dict(zip(names, threads.map(_digest, (folder / name for name in names)), strict=True))
 
 
 def _digest(path: Path) -> str:

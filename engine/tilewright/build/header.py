@@ -2,7 +2,10 @@
 
 import math
 import re
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from tilewright.build.c_text import c_type, comment, rendered
 from tilewright.build.manifest import SIZES, Manifest, sizes_of
@@ -27,6 +30,18 @@ _REWIND = """
 /* Keeps only the first `length` positions. Returns TW_BAD_SIZE if there are fewer. */
 int32_t {0}_rewind(const {0}_pools *pools, int32_t length);
 """
+_ACCESSORS = """
+/* These lie in a pool. Fill an input there before every run, since a run overwrites it, and read an output there
+   before anything else is written to the pool. Passed to {0}_run, these pointers save a copy. */
+{1}"""
+_FLOAT_CALLS = """\
+#if defined __GNUC__ && defined __ARM_ARCH_PROFILE && __ARM_ARCH_PROFILE == 'M' && {0}defined __ARM_PCS_VFP
+#error "this library is for {1}"
+#endif
+
+"""
+_HARD_CALLS = "-mfloat-abi=hard; for these flags, export it for cortex-m4-soft, cortex-m3 or cortex-m0plus"
+_SOFT_CALLS = "-mfloat-abi=soft or softfp; for these flags, export it for cortex-m4, cortex-m7 or cortex-m33"
 _RUN_DEVICE = """\
 int32_t {0}_run_device(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     void *stream);
@@ -58,7 +73,8 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         NAME=name.upper(),
         summary="one model" if len(models) == 1 else f"{len(models)} models",
         target=comment(f"{manifest['target']['name']} ({manifest['target']['cpu']})"),
-        runtime="".join(line for line in runtime if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
+        runtime=_float_calls(manifest)
+        + "".join(line for line in runtime if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
         weights_crc=f"{manifest['weights_crc']:#010x}u",
         pool_macros=_defines(macros),
         models="".join(_model(model, manifest["pools"], hosted=hosted) for model in models),
@@ -67,13 +83,25 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
     )
 
 
+def _float_calls(manifest: Manifest) -> str:
+    """Arm's linker would refuse the other convention too, but would not say what to do."""
+    if not (triple := manifest["target"]["triple"]).startswith("thumb") or manifest["library"].endswith(".c"):
+        return ""
+    return _FLOAT_CALLS.format(*(("!", _HARD_CALLS) if triple.endswith("hf") else ("", _SOFT_CALLS)))
+
+
 def pool_macro(manifest: Manifest, pool: dict[str, Any]) -> str:
     """What the names of a pool's size and alignment start with."""
     return f"{manifest['name']}_{pool['member']}".upper()
 
 
+def tensor_macro(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
+    """What the names of a tensor's constants start with."""
+    return f"{model['name']}_{side.removesuffix('s')}_{tensor['member']}".upper()
+
+
 def elements_macro(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
-    return f"{model['name']}_{side.removesuffix('s')}_{tensor['member']}_ELEMENTS".upper()
+    return f"{tensor_macro(model, side, tensor)}_ELEMENTS"
 
 
 def size_macro(model: dict[str, Any], size: dict[str, Any], end: str) -> str:
@@ -87,7 +115,7 @@ def _gpu_functions(manifest: Manifest) -> str:
     return rendered("gpu.h", name=manifest["name"], pointer=pointer, stream=stream, context=context, entries=entries)
 
 
-def _defines(macros: dict[str, int]) -> str:
+def _defines(macros: Mapping[str, object]) -> str:
     return "".join(f"#define {macro} {value}\n" for macro, value in macros.items())
 
 
@@ -101,7 +129,8 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
     return rendered(
         "model.h",
         name=model["name"],
-        macros=_defines(sizes) + _sizes(model),
+        macros=_defines(sizes) + _scales(model) + _sizes(model),
+        accessors=_accessors(model),
         inputs=_struct([f"const {member}" for member in _members(model, "inputs")]),
         outputs=_struct(_members(model, "outputs")),
         pools=_struct([f"void *{pool['member']}; /* {pool['kind']}, {pool['bytes']} bytes */" for pool in pools]),
@@ -113,6 +142,31 @@ def _model(model: dict[str, Any], pools: list[dict[str, Any]], *, hosted: bool) 
         + _LENGTH.format(model["name"], positions) * bool(context)
         + _REWIND.format(model["name"]) * context.get("rewinds", False),
     )
+
+
+def _scales(model: dict[str, Any]) -> str:
+    macros: dict[str, object] = {}
+    for side, tensor in [(key, x) for key in ("inputs", "outputs") for x in model[key]]:
+        own: dict[str, object] = {}
+        if whole := tensor.get("quantization"):
+            own = {"SCALE": _float(whole["scale"]), "ZERO_POINT": f"({whole['zero_point']})"}
+        elif each := tensor.get("channel_quantization"):
+            own = {"AXIS": each["axis"], "CHANNELS": len(each["scales"])}
+            own["SCALES"] = f"{{{', '.join(map(_float, each['scales']))}}}"
+            own["ZERO_POINTS"] = f"{{{', '.join(map(str, each['zero_points']))}}}"
+        macros |= {f"{tensor_macro(model, side, tensor)}_{key}": value for key, value in own.items()}
+    return f"\n/* real = scale * (stored - zero point) */\n{_defines(macros)}" * bool(macros)
+
+
+def _float(value: float) -> str:
+    """The shortest decimal that is read back as the same float. C++ has had no hexadecimal ones for long."""
+    return f"{np.format_float_scientific(np.float32(value), trim='0')}f"
+
+
+def _accessors(model: dict[str, Any]) -> str:
+    placed = [tensor for tensor in (*model["inputs"], *model["outputs"]) if "accessor" in tensor]
+    lines = (f"{c_type(x['dtype'])} *{x['accessor']}(const {model['name']}_pools *pools);\n" for x in placed)
+    return _ACCESSORS.format(model["name"], "".join(lines)) * bool(placed)
 
 
 def _members(model: dict[str, Any], side: str) -> list[str]:
@@ -164,8 +218,6 @@ def _formula_comment(text: str) -> str:
 
 def _tensor(model: dict[str, Any], tensor: dict[str, Any]) -> str:
     notes = [f"{tensor['name']}: {tensor['dtype']}{shape_words(model, tensor).replace('*', ' x ')}"]
-    if quantization := tensor.get("quantization"):
-        notes.append(f"scale {quantization['scale']:.9g}, zero point {quantization['zero_point']}")
     if "pool" in tensor:
         notes.append(f"not copied if it points to byte {tensor['offset']} of pool {tensor['pool']}")
     return f"{c_type(tensor['dtype'])} *{tensor['member']}; /* {comment(', '.join(notes))} */"

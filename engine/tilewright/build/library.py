@@ -89,6 +89,6 @@ def build_library(contents: Contents, tools: Toolset, name: str, folder: Path, *
     if static:  # for a package, whose manifest lists them
         manifest["files"] = recall(key := cache_key("digests", *linked.values(), weights.identity, weights.crc))
         if manifest["files"] is None:
-            manifest["files"] = digests_of([folder / file for file in links])
+            manifest["files"] = digests_of(folder, list(links))
             remember(key, manifest["files"])
     return manifest

@@ -67,6 +67,7 @@ def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
             for program, kernels in zip(layout.programs, contents.graphs, strict=True)
         ],
         "pools": [_pool(usage) | {"member": member} for usage, member in zip(supplied, pool_members, strict=True)],
+        "delay_seconds": layout.plan.delay_seconds,
         "owned_pools": [_owned_pool(usage, layout.plan) for usage in layout.plan.pools if usage.pool.is_owned],
     }
 
@@ -75,6 +76,34 @@ def sizes_of(model: dict[str, Any], side: str) -> list[dict[str, Any]]:
     """Those that the last member of its "inputs" or its "outputs" points to."""
     listed: list[dict[str, Any]] = model.get("sizes", {}).get(_KINDS[side], [])
     return listed
+
+
+def entry_points(manifest: Manifest) -> list[str]:
+    """The functions that a program which runs the models calls."""
+    names = []
+    for model in manifest["models"]:
+        optional = {"seed": "random" in model, "length": "context" in model}
+        optional["rewind"] = model.get("context", {}).get("rewinds", False)
+        names += [f"{model['name']}_{x}" for x in ("run", "reset", *filter(optional.get, optional))]
+        names += [tensor["accessor"] for tensor in (*model["inputs"], *model["outputs"]) if "accessor" in tensor]
+    return names
+
+
+def accessors(program: Program) -> dict[Datum, str]:
+    """The function that gives the address of each input and output that lies in a pool. A GPU's have none."""
+    if any(step.built and step.built.function.launches for step in program.steps):
+        return {}
+    placed = ((datum, member) for datum, member in _named(program).items() if datum in program.pooled and datum.bytes)
+    return {datum: f"{program.model.name}_{datum.kind}_{member}" for datum, member in placed}
+
+
+def _named(program: Program) -> dict[Datum, str]:
+    """Each input and output with its member. A further datum of either side holds the sizes."""
+    graph, found = program.model.graph.graph, dict[Datum, str]()
+    for data, count in ((program.inputs, len(graph.inputs)), (program.outputs, len(graph.outputs))):
+        taken = [SIZES] * (len(data) - count)
+        found |= zip(data, members([*taken, *(datum.name for datum in data[:count])])[len(taken) :], strict=False)
+    return found
 
 
 def struct_members(model: dict[str, Any], side: str) -> list[str]:
@@ -92,17 +121,18 @@ def _owned_pool(usage: PoolUsage, plan: MemoryPlan) -> dict[str, Any]:
 
 
 def _model(program: Program, layout: MemoryLayout) -> dict[str, Any]:
-    def tensors(data: tuple[Datum, ...], count: int) -> list[dict[str, Any]]:
-        """A datum after the first `count` holds the sizes."""
-        taken = [SIZES] * (len(data) - count)
-        named = zip(data, members([*taken, *(datum.name for datum in data[:count])])[len(taken) :], strict=False)
-        return [_tensor(datum, program, layout) | {"member": member} for datum, member in named]
+    def tensors(data: tuple[Datum, ...]) -> list[dict[str, Any]]:
+        return [
+            _tensor(x, program, layout) | {"member": named[x]} | ({"accessor": functions[x]} if x in functions else {})
+            for x in data
+            if x in named
+        ]
 
-    graph = program.model.graph.graph
+    graph, named, functions = program.model.graph.graph, _named(program), accessors(program)
     return {
         "name": program.model.name,
-        "inputs": tensors(program.inputs, len(graph.inputs)),
-        "outputs": tensors(program.outputs, len(graph.outputs)),
+        "inputs": tensors(program.inputs),
+        "outputs": tensors(program.outputs),
         **({"sizes": _sizes(graph)} if graph.given or graph.bounded else {}),
         "stateful": bool(program.states),
         **({"random": True} if layout.seed_of(program) else {}),
@@ -156,6 +186,9 @@ def _tensor(datum: Datum, program: Program, layout: MemoryLayout) -> dict[str, A
     if value.quantization:
         scale, zero_point = value.quantization.scale, value.quantization.zero_point
         entry["quantization"] = {"scale": float(scale), "zero_point": int(zero_point)}
+    if each := value.channel_quantization:
+        numbers = {"scales": list(each.scales), "zero_points": list(each.zero_points)}
+        entry["channel_quantization"] = {"axis": each.axis, **numbers}
     if datum in program.pooled and datum.bytes:
         pool, offset = layout.address(program.pooled[datum])
         assert isinstance(pool, Pool)

@@ -9,11 +9,13 @@ from pathlib import Path
 from tilewright.build.c_text import prefixes, rendered
 from tilewright.build.contents import Contents
 from tilewright.build.folder import MANIFEST, publish, require_free, staging_area
+from tilewright.build.footprint import footprint_of, linked_sizes
 from tilewright.build.generating import generating_sources
 from tilewright.build.header import header_source
 from tilewright.build.known_outputs import Expectation, expectation
 from tilewright.build.library import build_library, packaging_of
 from tilewright.build.manifest import Manifest, file_names, linked_file
+from tilewright.build.platforms import platform_files, write_platform
 from tilewright.build.report import Remarks, report_text
 from tilewright.build.samples import example_source, self_test_source
 from tilewright.build.source import write_source
@@ -30,6 +32,7 @@ def export_package(
     name: str,
     *,
     cc: str | None = None,
+    platform: str | None = None,
     expected: Sequence[Expectation] = (),
     remarks: Sequence[Remarks] = (),
     errors: Sequence[float | None] = (),
@@ -49,14 +52,16 @@ def export_package(
                 told["latency"], checks[f"{entry['name']} ({version})"] = asdict(theirs.latency), theirs.checks
         for entry, error in zip(models, errors, strict=False):
             entry["added_error"] = error
-        library_bytes = (staging / manifest["library"]).stat().st_size
+        linked = linked_sizes(contents, manifest, staging, cc)
+        (footprint := footprint_of(contents.layout, target, linked)).require_fit()
+        manifest["footprint"] = footprint.to_json()
         texts = {
             manifest["header"]: header_source(manifest, hosted=hosted),
             "example.c": example_source(manifest),
             "selftest.c": self_test_source(manifest, expected),
             "CMakeLists.txt": rendered("CMakeLists.txt", name=name),
             f"{name}Config.cmake": _cmake_targets(manifest, target),
-            "report.md": report_text(manifest, contents.layout.plan, library_bytes, checks),
+            "report.md": report_text(manifest, contents.layout.plan, linked.file_bytes, checks),
         }
         if hosted:
             texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
@@ -66,12 +71,14 @@ def export_package(
         for file, text in texts.items():
             (staging / file).write_text(text, "utf-8", errors="replace", newline="\n")
         files = dict.fromkeys([manifest["library"], linked_file(manifest), manifest["static_library"], *texts])
+        files |= dict.fromkeys(write_platform(platform, manifest, target, staging))
         return publish([staging / file for file in files], manifest, folder)
 
 
-def require_exportable(folder: Path, name: str, target: Target) -> None:
+def require_exportable(folder: Path, name: str, target: Target, platform: str | None = None) -> None:
     """Raises now what an export would raise about its folder, so that no tuning is spent first."""
-    own = file_names(prefixes([name])[0], target).values()
+    (name,) = prefixes([name])
+    own = [*file_names(name, target).values(), *platform_files(platform, name, target)]
     with staging_area(folder):
         require_free(folder, [*own, "example.c", "selftest.c", "CMakeLists.txt", "report.md"])
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tilewright.build.footprint import Footprint
 from tilewright.build.manifest import Manifest
 from tilewright.memory.plan import MemoryPlan
 
@@ -86,17 +87,38 @@ def report_text(
             cells = (latency, latency.device or "not measured: an estimate") if latency else ("", "not measured")
             lines.append(_row(name, len(own["steps"]), *cells))
     lines += [
+        *_delay_lines(plan),
         *_size_lines(manifest),
+        *_footprint_lines(Footprint.from_json(manifest["footprint"])),
         "",
-        "| Pool | Kind | Supplied by | Bytes | Lower bound | Limit | Fullest at |",
-        "|---|---|---|---|---|---|---|",
+        "| Pool | Kind | Supplied by | Bytes | Lower bound | Limit | Stalls | Fullest at |",
+        "|---|---|---|---|---|---|---|---|",
     ]
     for usage in plan.pools:
         pool = usage.pool
         peak = plan.steps[usage.peak_step].name if pool.kind == "workspace" and usage.bytes else ""
         sizes = ("none" if size is None else f"{size:,}" for size in (usage.bytes, usage.lower_bound, pool.limit))
-        lines.append(_row(pool.name, pool.kind, "the library" if pool.is_owned else "the caller", *sizes, peak))
+        owner, stalls = "the library" if pool.is_owned else "the caller", Latency(usage.stall_seconds, "seconds", None)
+        lines.append(_row(pool.name, pool.kind, owner, *sizes, stalls, peak))
     return "\n".join([*lines, *_float_lines(manifest), *_check_lines(checks)]) + "\n"
+
+
+def _delay_lines(plan: MemoryPlan) -> list[str]:
+    slow = ", ".join(f"`{_text(usage.pool.name)}`" for usage in plan.pools if usage.delay_seconds > 0)
+    delay = Latency(plan.delay_seconds, "seconds", None)
+    note = (
+        f"**Add about {delay} of stalls.** Latency is for the target's own memory, and these pools are slower: {slow}."
+    )
+    return ["", note] * (plan.delay_seconds > 0)
+
+
+def _footprint_lines(footprint: Footprint) -> list[str]:
+    lines = ["", "| Memory | Bytes | Of which | Not counted | Limit | Verdict |", "|---|---|---|---|---|---|"]
+    for name, usage in footprint.named.items():
+        parts = ", ".join(f"{part} {count:,}" for part, count in usage.parts.items())
+        limit = "none" if usage.limit is None else f"{usage.limit:,}"
+        lines.append(_row(name, f"{usage.bytes:,}", parts, usage.left_out, limit, usage.verdict))
+    return lines
 
 
 def _float_lines(manifest: Manifest) -> list[str]:

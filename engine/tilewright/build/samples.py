@@ -25,7 +25,7 @@ def example_source(manifest: Manifest) -> str:
             if math.prod(t["shape"])
         ]
         return rendered(
-            "example_model.c", prints="\n".join([*_shape_prints(model), *prints]), **_declarations(manifest, model)
+            "example_model.c", prints="\n".join([*_shape_prints(model), *prints]), **declarations(manifest, model)
         )
 
     return _program("example.c", manifest, [model_source(model) for model in manifest["models"]])
@@ -34,7 +34,7 @@ def example_source(manifest: Manifest) -> str:
 def call_source(manifest: Manifest, model: dict[str, Any]) -> str:
     """The shortest program that runs one of the models."""
     reset = f"    {model['name']}_reset(&pools); /* once: the state lasts between runs */\n" * model["stateful"]
-    return _program("call.c", manifest, [rendered("call_model.c", reset=reset, **_declarations(manifest, model))])
+    return _program("call.c", manifest, [rendered("call_model.c", reset=reset, **declarations(manifest, model))])
 
 
 def self_test_source(manifest: Manifest, expected: Sequence[Expectation]) -> str:
@@ -95,10 +95,12 @@ def _length(model: dict[str, Any], side: str, tensor: dict[str, Any]) -> str:
     return elements_macro(model, side, tensor) if all(tensor["shape"]) else "1"
 
 
-def _declarations(manifest: Manifest, model: dict[str, Any]) -> dict[str, str]:
+def declarations(manifest: Manifest, model: dict[str, Any]) -> dict[str, str]:
     name, sides = model["name"], {"inputs": "in", "outputs": "out"}
     tensors = [
-        f"    static {c_type(t['dtype'])} {prefix}_{t['member']}[{_length(model, side, t)}];"
+        f"    {c_type(t['dtype'])} *{prefix}_{t['member']} = {t['accessor']}(&pools);"
+        if "accessor" in t
+        else f"    static {c_type(t['dtype'])} {prefix}_{t['member']}[{_length(model, side, t)}];"
         for side, prefix in sides.items()
         for t in model[side]
     ]
@@ -130,7 +132,7 @@ def _model_test(manifest: Manifest, model: dict[str, Any], expected: Expectation
     if given := sizes_of(model, "inputs"):
         beyond = f"    sizes.{given[0]['member']} = {size_macro(model, given[0], 'MIN')} - 1;"
         cases.append(rendered("selftest_case.c", **_outcome(model, "TW_BAD_SIZE"), fills=beyond, checks=""))
-    return rendered("selftest_model.c", cases="\n".join(cases), **_declarations(manifest, model))
+    return rendered("selftest_model.c", cases="\n".join(cases), **declarations(manifest, model))
 
 
 def _case(model: dict[str, Any], case: Case) -> str:

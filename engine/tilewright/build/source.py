@@ -1,12 +1,12 @@
 """A library as one file of C99, for cores that only their maker's compiler knows. Its programs are plain calls."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tilewright.build.c_text import comment, rendered
 from tilewright.build.contents import Contents
-from tilewright.build.entry import registry, state_functions
+from tilewright.build.entry import pool_functions, registry
 from tilewright.build.manifest import Manifest, describe, struct_members
 from tilewright.build.sizes import STATUSES, owned_bytes
 from tilewright.build.weights import Weights, crc_source
@@ -80,12 +80,12 @@ class _Calls:
             pools=_arguments(tensors, tensors + pools),
             pool_count=pools,
             pools_alone=_arguments(0, pools),
-        ) + "".join(self._state_function(x, *at) for x, at in state_functions(self.layout, program).items())
+        ) + "".join(self._pool_function(*each) for each in pool_functions(self.layout, program))
 
-    def _state_function(self, template: str, pool: Pool, offset: int) -> str:
+    def _pool_function(self, template: str, pool: Pool, parts: Mapping[str, object]) -> str:
         name, base = self.program.model.name, self.bases[pool]
         base = f"(void *){base}" if pool.is_owned else f"pools ? {base} : NULL"
-        return rendered(template, exported="", name=name, pools=f"{name}_pools", pool=base, offset=offset)
+        return rendered(template, exported="", name=name, pools=f"{name}_pools", pool=base, **parts)
 
     def _body(self, steps: Sequence[Step]) -> str:
         checks = [self._check(*need) for need in self.layout.needs(self.program, steps).items()]

@@ -52,6 +52,15 @@ class KeptChannels:
         return f"{len(self.indices):,} of {self.count:,} channels"
 
 
+@dataclass(frozen=True)
+class ChannelQuantization:
+    """The same, with a scale and a zero point for each index along an axis."""
+
+    axis: int
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
     name: str
@@ -64,6 +73,7 @@ class Value:
     """What made-up data should hold in an input that picks a branch, where other values make the call fail."""
     digest: str | None = None
     """In an outline, this stands for the data."""
+    channel_quantization: ChannelQuantization | None = None
     kept: tuple[KeptChannels, ...] = ()
 
     @property

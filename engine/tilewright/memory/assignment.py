@@ -1,18 +1,23 @@
 """Which pool each block goes into: the least estimated stall time within the pools' limits."""
 
+import heapq
+import itertools
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.memory.packing import Block
+from tilewright.memory.packing import Packing, Problem
 from tilewright.targets import Pool, Target
 
 Choice = list[int]
 """A pool's number for each block."""
 
-_REPACKINGS = 8
-_MOST_BLOCKS_TO_SEARCH = 400
+_REPACKINGS = 16
+_WAYS_KEPT = 256
+_MOST_BLOCKS_TO_SEARCH = 2_000
+_MOST_LIVE = 48
 
 
 def stall_seconds(pool: Pool, target: Target, read_bytes: int, written_bytes: int) -> float:
@@ -31,49 +36,56 @@ def stall_seconds(pool: Pool, target: Target, read_bytes: int, written_bytes: in
 
 
 def assign(
-    blocks: Sequence[Block],
+    problem: Problem,
     costs: Sequence[Sequence[float]],
     limits: Sequence[int | None],
-    height: Callable[[Sequence[int]], int],
-    effort: int,
+    pack: Callable[[Problem], Packing],
 ) -> Choice:
-    """`costs[block][pool]` is infinite where a block may not go. `height` packs some blocks and gives their bytes.
+    """`costs[block][pool]` is infinite where a block may not go.
 
     The search counts only the bytes that are live together. Where packing then needs more, it tries again with less
-    room. `effort` bounds the nodes of each search. If nothing fits, the result is what overflows least.
+    room. If nothing fits, the result is what overflows least.
     """
     cheapest = [min(range(len(limits)), key=row.__getitem__) for row in costs]
     if len(limits) == 1:
         return cheapest
 
+    def parts(choice: Choice) -> list[Problem]:
+        return [problem.restricted_to([n for n, own in enumerate(choice) if own == p]) for p in range(len(limits))]
+
     def excesses(choice: Choice) -> list[int]:
-        members = [[n for n, chosen in enumerate(choice) if chosen == pool] for pool in range(len(limits))]
-        return [0 if limit is None else max(0, height(m) - limit) for m, limit in zip(members, limits, strict=True)]
+        pairs = zip(parts(choice), limits, strict=True)
+        return [0 if limit is None else max(0, pack(part).height - limit) for part, limit in pairs]
 
     if not any(excesses(cheapest)):
         return cheapest
-    # Overlapping results let one pool hold more than its live bytes say, so each is also offered everything.
     candidates = [
         [pool if math.isfinite(row[pool]) else fallback for row, fallback in zip(costs, cheapest, strict=True)]
         for pool in range(len(limits))
     ]
     room = [math.inf if limit is None else limit for limit in limits]
     for _ in range(_REPACKINGS):
-        search = _Search(blocks, costs, room)
-        candidates.append(search.best(effort))
-        over = excesses(candidates[-1])
-        if not any(over):
+        search = _Search(problem, costs, room)
+        candidates += [search.greedily(), *filter(None, [search.in_time()])]
+        if not any(over := excesses(candidates[-1])):
             break
-        peaks = search.peaks(candidates[-1])
+        peaks = [part.lower_bound for part in parts(candidates[-1])]
         room = [min(old, peak - 1) if excess else old for old, peak, excess in zip(room, peaks, over, strict=True)]
     return min(candidates, key=lambda c: (sum(excesses(c)), sum(row[p] for row, p in zip(costs, c, strict=True))))
 
 
-class _Search:
-    """Greedy choices in a few orders, then branch and bound."""
+class _Way(NamedTuple):
+    """Pools for the blocks that are born up to some time."""
 
-    def __init__(self, blocks: Sequence[Block], costs: Sequence[Sequence[float]], room: Sequence[float]) -> None:
-        self.blocks, self.costs, self.room = blocks, costs, room
+    cost: float
+    choice: tuple[int, ...]
+    """In their order of birth."""
+
+
+class _Search:
+    def __init__(self, problem: Problem, costs: Sequence[Sequence[float]], room: Sequence[float]) -> None:
+        blocks = problem.blocks
+        self.blocks, self.costs, self.room, self.shared = blocks, costs, room, problem.shared
         times = sorted({time for block in blocks for time in (block.lower, block.upper)})
         section = {time: number for number, time in enumerate(times)}
         self.spans = [slice(section[block.lower], section[block.upper]) for block in blocks]
@@ -86,13 +98,8 @@ class _Search:
             for row, pools in zip(costs, self.options, strict=True)
         ]
 
-    def peaks(self, choice: Choice) -> list[int]:
-        self.loads[:] = 0
-        for block, pool in enumerate(choice):
-            self.loads[pool, self.spans[block]] += self.blocks[block].size
-        return [int(peak) for peak in self.loads.max(axis=1)]
-
-    def best(self, effort: int) -> Choice:
+    def greedily(self) -> Choice:
+        """The best of a few orders. It may overflow."""
         numbers, blocks, regrets = range(len(self.blocks)), self.blocks, self.regrets
         orders = [
             sorted(numbers, key=lambda n: -regrets[n]),
@@ -100,10 +107,7 @@ class _Search:
             sorted(numbers, key=lambda n: -regrets[n] / blocks[n].size / (blocks[n].upper - blocks[n].lower)),
             sorted(numbers, key=lambda n: (math.isfinite(regrets[n]), -blocks[n].size)),
         ]
-        overflow, cost, choice = min(map(self._greedy, orders))
-        if len(blocks) > _MOST_BLOCKS_TO_SEARCH:
-            return choice
-        return self._branch_and_bound(orders[0], math.inf if overflow else cost, effort) or choice
+        return min(map(self._greedy, orders))[2]
 
     def _overflow(self, block: int, pool: int) -> float:
         return max(0, int(self.loads[pool, self.spans[block]].max()) + self.blocks[block].size - self.room[pool])
@@ -117,24 +121,34 @@ class _Search:
             self.loads[choice[block], self.spans[block]] += self.blocks[block].size
         return overflow, sum(row[pool] for row, pool in zip(self.costs, choice, strict=True)), choice
 
-    def _branch_and_bound(self, order: Sequence[int], to_beat: float, effort: int) -> Choice | None:
-        self.loads[:] = 0
-        choice, found = [0] * len(order), None
+    def in_time(self) -> Choice | None:
+        """Block by block as they are born, keeping the cheapest way to each placement of those that are still live.
 
-        def descend(depth: int, bound: float) -> None:
-            nonlocal effort, found, to_beat
-            if depth == len(order):
-                found, to_beat = list(choice), bound
-                return
-            block, row = order[depth], self.costs[order[depth]]
-            for pool in self.options[block]:
-                effort -= 1
-                raised = bound + row[pool] - min(row)
-                if effort > 0 and raised < to_beat and not self._overflow(block, pool):
-                    choice[block] = pool
-                    self.loads[pool, self.spans[block]] += self.blocks[block].size
-                    descend(depth + 1, raised)
-                    self.loads[pool, self.spans[block]] -= self.blocks[block].size
-
-        descend(0, sum(map(min, self.costs)))
-        return found
+        It finds the least cost, unless there are more such placements than it keeps.
+        """
+        blocks, overlapping = self.blocks, {below for below, _ in self.shared}
+        if len(blocks) > _MOST_BLOCKS_TO_SEARCH:
+            return None
+        order = sorted(
+            range(len(blocks)), key=lambda n: (blocks[n].lower, n not in overlapping, -self.regrets[n] / blocks[n].size)
+        )
+        at, ways = {block: place for place, block in enumerate(order)}, [_Way(0.0, ())]
+        for place, new in enumerate(order):
+            live = [n for n in range(place + 1) if blocks[order[n]].upper > blocks[new].lower]
+            if len(live) > _MOST_LIVE:
+                return None
+            sizes, now = [blocks[order[n]].size for n in live], {order[n] for n in live}
+            pairs = [(at[a], at[b], shared) for (a, b), shared in self.shared.items() if a in now and b in now]
+            cheapest: dict[tuple[int, ...], _Way] = {}
+            for cost, earlier in ways:
+                for pool in self.options[new]:
+                    way = _Way(cost + self.costs[new][pool], choice := (*earlier, pool))
+                    placement = tuple(map(choice.__getitem__, live))
+                    load = sum(itertools.compress(sizes, map(pool.__eq__, placement)))
+                    if (
+                        load - sum(shared for a, b, shared in pairs if choice[a] == choice[b] == pool)
+                        <= self.room[pool]
+                    ):
+                        cheapest[placement] = min(cheapest.get(placement, way), way)
+            ways = heapq.nsmallest(_WAYS_KEPT, cheapest.values())
+        return [ways[0].choice[at[block]] for block in range(len(blocks))] if ways else None

@@ -1,16 +1,19 @@
 """What the pools' limits leave for each kernel's schedule, once the activations and the bare weights are in."""
 
+import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from tilewright.graph import KernelGraph
 from tilewright.lowering.ir import Function
 from tilewright.memory.accesses import shared_bytes
 from tilewright.memory.lifetimes import Timeline
+from tilewright.memory.placement import selections
 from tilewright.memory.plan import MemoryPlan
 from tilewright.memory.planning import NO_PINS, lay_out
 from tilewright.memory.program import LoweredModel
+from tilewright.memory.whole import spelt_out, within_whole
 from tilewright.targets import PoolKind, Target
 from tilewright.tensor import Workload
 
@@ -38,6 +41,11 @@ class MemoryLimit:
         constants = 0 if self.constant_bytes is None else packed_bytes(function) - self.constant_bytes
         return max(0, workspace) + max(0, constants)
 
+    def need(self, function: Function, threads: int) -> int:
+        """The same for the workspace alone, and less than none if the kernel leaves room."""
+        scratch = function.scratch_for(threads)
+        return max((scratch - room.bytes - _shared(function, room, threads) for room in self.rooms), default=0)
+
     def most_scratch(self, workload: Workload) -> int | None:
         """More than this is too much, however far the results overlap."""
         results = sum(tensor.bytes for tensor in workload.dag.outputs)
@@ -56,6 +64,8 @@ def memory_limits(
     kernels: KernelGraph, target: Target, threads: int, pins: Mapping[str, str] = NO_PINS
 ) -> dict[Workload, MemoryLimit]:
     """Empty without limits. A plan can fit only if each kernel keeps to its own, and it then usually does."""
+    graphs = {kernels.graph.name: kernels.graph}
+    target, pins = within_whole(target, graphs, pins), spelt_out(pins, graphs)
     workspace, constants = (capacity(target, kind) for kind in ("workspace", "constant"))
     if math.isinf(workspace) and math.isinf(constants):
         return {}
@@ -85,6 +95,20 @@ def capacity(target: Target, kind: PoolKind) -> float:
     """Infinite if one of the pools has no limit."""
     pools = (pool for pool in target.complete_pools if pool.kind == kind and pool.access_by(target.names))
     return sum(math.inf if pool.limit is None else pool.limit for pool in pools)
+
+
+def has_limit(target: Target, kind: PoolKind) -> bool:
+    return any(pool.kind == kind and pool.limit is not None for pool in target.pools)
+
+
+def with_fewer_pools(target: Target, kinds: Collection[PoolKind], kept: Collection[str]) -> Iterator[Target]:
+    """The target as it would be without some pools of these kinds. Those that `kept` names stay."""
+    pools = target.complete_pools
+    groups = [[pool for pool in pools if pool.kind == kind and pool.access_by(target.names)] for kind in kinds]
+    for chosen in itertools.product(*(selections(len(group)) for group in groups)):
+        gone = {x.name for group, own in zip(groups, chosen, strict=True) for n, x in enumerate(group) if n not in own}
+        if gone and gone.isdisjoint(kept):
+            yield replace(target, pools=tuple(pool for pool in pools if pool.name not in gone))
 
 
 def _free_bytes(plan: MemoryPlan, target: Target) -> list[int]:

@@ -43,17 +43,21 @@ class Problem:
         return [n for n, block in enumerate(self.blocks) if block.size and block.lower < block.upper]
 
     @cached_property
+    def shared(self) -> dict[tuple[int, int], int]:
+        """The most bytes that each pair with a lead can have in common."""
+        blocks = self.blocks
+        return {(a, b): min(blocks[a].size - max(lead, 0), blocks[b].size) for (a, b), lead in self.leads.items()}
+
+    @cached_property
     def loads(self) -> dict[int, int]:
         """The least bytes that the live blocks take, at each time when that may change."""
         changes: Counter[int] = Counter()
         for block in (self.blocks[n] for n in self.occupying):
             changes[block.lower] += block.size
             changes[block.upper] -= block.size
-        for (below, above), lead in self.leads.items():
-            output = self.blocks[below]
-            shared = min(output.size - max(lead, 0), self.blocks[above].size)
-            changes[output.lower] -= shared
-            changes[output.lower + 1] += shared
+        for (below, _), shared in self.shared.items():
+            changes[self.blocks[below].lower] -= shared
+            changes[self.blocks[below].lower + 1] += shared
         total, loads = 0, {}
         for time in sorted(changes):
             total = loads[time] = total + changes[time]

@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tilewright.errors import UserError
@@ -13,7 +13,9 @@ from tilewright.memory.packing import Block, Leads, Packing, Problem, pack_greed
 from tilewright.memory.plan import Buffer, PoolUsage
 from tilewright.targets import Pool, Target, rounded_up
 
-_GREEDY_EFFORT, _EXACT_EFFORT = 5_000, 200_000
+_MOST_POOLS_TRIED_ALONE = 3
+_SHARE_TO_CHOOSE = 0.1
+"""Of a budget in wall-clock time, for each set of pools that is tried."""
 
 
 @dataclass(frozen=True)
@@ -25,39 +27,94 @@ class Budget:
     """Spend it only on pools that overflow, and in a way that always gives the same plan."""
 
 
+@dataclass(frozen=True)
+class _Spread:
+    """The buffers, shared out among some of the pools."""
+
+    problem: Problem
+    members: dict[int, list[int]]
+    """The numbers of the buffers, by that of their pool."""
+    packings: dict[int, Packing]
+    excess: int
+    stall_seconds: float
+
+
 def place(
     buffers: Sequence[Buffer], pools: Sequence[Pool], target: Target, leads: Leads, budget: Budget | None
 ) -> tuple[list[Buffer], list[PoolUsage]]:
     """A pinned buffer comes with its pool. `pools` are all of one kind. Without a budget, the plan is greedy."""
-    started = time.monotonic()
-    # Sizes are padded for the strictest pool, so that a block is the same in each.
-    alignment = max(pool.alignment or 1 for pool in pools)
-    blocks = [Block(rounded_up(buffer.bytes, alignment), buffer.lower, buffer.upper) for buffer in buffers]
-    problem = Problem(blocks, {pair: rounded_up(lead, alignment) for pair, lead in leads.items()})
-    pack = pack_greedily if pools[0].kind == "workspace" else _one_after_another
-    costs = [_costs(buffer, pools, target) for buffer in buffers]
-    effort = _GREEDY_EFFORT if budget is None else _EXACT_EFFORT
-    choice = assign(blocks, costs, [p.limit for p in pools], lambda m: pack(problem.restricted_to(m)).height, effort)
-    placed, usages = {}, []
+    started, costs = time.monotonic(), [_costs(buffer, pools, target) for buffer in buffers]
+    is_exact = budget and not budget.to_fit and pools[0].kind == "workspace"
+    to_choose = Budget(budget.seconds * _SHARE_TO_CHOOSE * (len(pools) > 1)) if budget and is_exact else budget
+    spread, placed, usages = _best_spread(buffers, pools, costs, leads, to_choose), {}, []
     for number, pool in enumerate(pools):
-        members = [n for n, chosen in enumerate(choice) if chosen == number]
-        own, names = problem.restricted_to(members), [buffers[n].name for n in members]
-        if budget is None or pool.kind != "workspace":
-            packing = pack(own)
-        elif budget.to_fit:
-            packing = pack_to_fit(own, pool.limit, budget.seconds / len(pools))
-        else:
-            left = started + budget.seconds - time.monotonic()
-            packing = pack_exactly(own, pool.limit, left / (len(pools) - number))
+        members = spread.members.get(number, [])
+        own, names = spread.problem.restricted_to(members), [buffers[n].name for n in members]
+        packing = spread.packings.get(number, Packing({}, 0, 0))
+        if budget and is_exact:
+            left = (started + budget.seconds - time.monotonic()) / (len(pools) - number)
+            packing = min(pack_exactly(own, pool.limit, left), packing, key=lambda found: found.height)
         for position, n in enumerate(members):
             reason = _why_this_pool(buffers[n], costs[n], pools, number)
             if pool.kind == "workspace":
                 reason += " " + why_this_offset(own, packing, position, names)
             reason = f"{reason} {buffers[n].reason}".strip()
             placed[n] = replace(buffers[n], pool=pool.name, offset=packing.offsets[position], reason=reason)
-        stall = sum(costs[n][number] for n in members)
-        usages.append(PoolUsage(pool, packing.height, packing.lower_bound, own.peak_time, stall))
+        stall, least = math.fsum(costs[n][number] for n in members), math.fsum(min(costs[n]) for n in members)
+        usual = (stall_seconds(Pool(""), target, buffers[n].read_bytes, buffers[n].written_bytes) for n in members)
+        times = stall, stall - math.fsum(usual), stall - least
+        usages.append(PoolUsage(pool, packing.height, packing.lower_bound, own.peak_time, *times))
     return [placed[n] for n in range(len(buffers))], usages
+
+
+def selections(count: int) -> Iterator[tuple[int, ...]]:
+    """The numbers of all of so many pools, and then those of fewer."""
+    yield tuple(range(count))
+    for size in range(1, min(count, _MOST_POOLS_TRIED_ALONE + 1)):
+        yield from itertools.combinations(range(count), size)
+
+
+def _best_spread(
+    buffers: Sequence[Buffer],
+    pools: Sequence[Pool],
+    costs: Sequence[Sequence[float]],
+    leads: Leads,
+    budget: Budget | None,
+) -> _Spread:
+    """Neither search is complete, so each is also run without some pools. A further pool then never does harm."""
+    best = None
+    for numbers in selections(len(pools)):
+        least = math.fsum(min(row[n] for n in numbers) for row in costs)
+        if best is None or least < (math.inf if best.excess else best.stall_seconds):
+            found = _spread(buffers, {n: pools[n] for n in numbers}, costs, leads, budget)
+            if best is None or (not found.excess and (best.excess or found.stall_seconds < best.stall_seconds)):
+                best = found
+    assert best is not None
+    return best
+
+
+def _spread(
+    buffers: Sequence[Buffer],
+    pools: dict[int, Pool],
+    costs: Sequence[Sequence[float]],
+    leads: Leads,
+    budget: Budget | None,
+) -> _Spread:
+    # Sizes are padded for the strictest pool, so that a block is the same in each.
+    alignment = max(pool.alignment or 1 for pool in pools.values())
+    blocks = [Block(rounded_up(buffer.bytes, alignment), buffer.lower, buffer.upper) for buffer in buffers]
+    problem = Problem(blocks, {pair: rounded_up(lead, alignment) for pair, lead in leads.items()})
+    is_workspace = all(pool.kind == "workspace" for pool in pools.values())
+    pack = pack_greedily if is_workspace else _one_after_another
+    own, limits = [[row[n] for n in pools] for row in costs], [pool.limit for pool in pools.values()]
+    choice = assign(problem, own, limits, pack)
+    members = {number: [n for n, chosen in enumerate(choice) if chosen == at] for at, number in enumerate(pools)}
+    packings, excess = {}, 0
+    for number, pool in pools.items():
+        part = problem.restricted_to(members[number])
+        packing = pack_to_fit(part, pool.limit, budget.seconds / len(pools)) if budget and is_workspace else pack(part)
+        packings[number], excess = packing, excess + (0 if pool.limit is None else max(0, packing.height - pool.limit))
+    return _Spread(problem, members, packings, excess, math.fsum(row[at] for row, at in zip(own, choice, strict=True)))
 
 
 def why_this_offset(problem: Problem, packing: Packing, block: int, names: Sequence[str]) -> str:

@@ -53,6 +53,11 @@ class PoolUsage:
     peak_step: int
     """The step at which the most bytes are live."""
     stall_seconds: float = 0.0
+    """The time that the traffic of its buffers takes."""
+    delay_seconds: float = 0.0
+    """How much longer that is than in the target's own memory, which a kernel's cost assumes. It may be negative."""
+    spill_seconds: float = 0.0
+    """How much longer it is than if the faster pools had room."""
 
     @property
     def optimal(self) -> bool:
@@ -96,6 +101,17 @@ class MemoryPlan:
         return sum(usage.stall_seconds for usage in self.pools)
 
     @property
+    def delay_seconds(self) -> float:
+        return sum(usage.delay_seconds for usage in self.pools)
+
+    def spill_of(self, *kinds: PoolKind) -> float:
+        return sum(usage.spill_seconds for usage in self.pools if usage.pool.kind in kinds)
+
+    def is_cramped(self, *kinds: PoolKind) -> bool:
+        """Whether fewer bytes of these kinds would fit better, or stall less."""
+        return bool(self.excess_of(*kinds) or self.spill_of(*kinds))
+
+    @property
     def shortfall(self) -> str | None:
         """What does not fit and why, or None."""
         return "\n".join(self._overflow(usage) for usage in self.pools if usage.excess) or None
@@ -120,6 +136,7 @@ class MemoryPlan:
                 "above_lower_bound": usage.bytes - usage.lower_bound,
                 "peak_step": usage.peak_step,
                 "stall_seconds": usage.stall_seconds,
+                "delay_seconds": usage.delay_seconds,
             }
             for usage in self.pools
         ]

@@ -16,6 +16,7 @@ from tilewright.memory.placement import Budget, place
 from tilewright.memory.plan import Buffer, MemoryPlan, Moment, PoolUsage
 from tilewright.memory.preparation import may_prepare, preparations
 from tilewright.memory.program import Constants, Datum, LoweredModel, Program, by_version, in_all_versions
+from tilewright.memory.whole import spelt_out, within_whole
 from tilewright.targets import Pool, PoolKind, Target
 
 NO_PINS: Mapping[str, str] = MappingProxyType({})
@@ -36,18 +37,19 @@ def lay_out(
     keep the whole alive.
     """
     started = time.monotonic()
+    graphs = {model.name: model.graph.graph for model in models}
+    target, pins = within_whole(target, graphs, pins), spelt_out(pins, graphs)
     models = list(map(_ordered, models))
-    best, overlapping = _Attempt(models, target, threads, pins, as_views=True), target.backend.scarce_memory
-    layout = best.layout(overlapping=overlapping)
-    if overlapping or layout.plan.excess_of("workspace") or _spills(layout.plan):
-        attempts, overlapping = [best], True
+    attempts, overlapping = [_Attempt(models, target, threads, pins, as_views=True)], target.backend.scarce_memory
+    layout, best = _least_needy(attempts, overlapping)
+    if overlapping or layout.plan.is_cramped("workspace"):
         if any(copied_runs(kernel.workload) for model in models for kernel in model.graph.kernels):
             attempts.append(_Attempt(models, target, threads, pins, as_views=False))
-        layout, best = min(((each.layout(overlapping=True), each) for each in attempts), key=lambda x: _need(x[0].plan))
+        layout, best = _least_needy(attempts, overlapping := True)
     if budget and not budget.to_fit:
         layout = best.layout(overlapping=overlapping, budget=Budget(started + budget.seconds - time.monotonic()))
-    elif budget and layout.plan.may_yet_fit:
-        layout = best.layout(overlapping=overlapping, budget=budget)
+    elif budget and (layout.plan.may_yet_fit or layout.plan.spill_of("workspace")):
+        layout, _ = _least_needy(attempts, overlapping, budget)
     check_layout(layout)
     return replace(layout, plan=replace(layout.plan, seconds=time.monotonic() - started))
 
@@ -56,12 +58,15 @@ def _ordered(model: LoweredModel) -> LoweredModel:
     return replace(model, graph=lowest_peak_order(outline(model.graph)), versions=tuple(map(_ordered, model.versions)))
 
 
-def _spills(plan: MemoryPlan) -> bool:
-    return sum(usage.pool.kind == "workspace" and usage.bytes > 0 for usage in plan.pools) > 1
+def _least_needy(
+    attempts: Sequence["_Attempt"], overlapping: bool, budget: Budget | None = None
+) -> tuple[MemoryLayout, "_Attempt"]:
+    found = ((each.layout(overlapping=overlapping, budget=budget), each) for each in attempts)
+    return min(found, key=lambda pair: _need(pair[0].plan))
 
 
 def _need(plan: MemoryPlan) -> tuple[int, float, int]:
-    stall = plan.stall_seconds if _spills(plan) else 0.0
+    stall = plan.stall_seconds if plan.spill_of("workspace") else 0.0
     return plan.excess_of("workspace", "constant"), stall, plan.bytes_of("workspace") + plan.bytes_of("constant")
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 from tilewright.build.report import Latency
 from tilewright.compiler_digest import compiler_digest
 from tilewright.planning.context import Context
-from tilewright.planning.plan import ModelSchedule
+from tilewright.planning.plan import ModelSchedule, Plan
 from tilewright.tensor import Workload
 
 
@@ -20,13 +20,27 @@ def unit_of(context: Context, plan: ModelSchedule) -> str:
 
 def costs_of(context: Context, plan: ModelSchedule) -> dict[Workload, float]:
     """Of one call. The analytic model takes an instruction for a cycle."""
-    per_second = 1.0 if unit_of(context, plan) == "seconds" else context.target.clock_hz
+    per_second = _per_second(context, plan)
     return {workload: pick.recorded or pick.predicted * per_second for workload, pick in plan.picks.items()}
 
 
 def total_cost(context: Context, plan: ModelSchedule) -> float:
     costs = costs_of(context, plan)
     return sum(costs[kernel.workload] for kernel in plan.kernels.kernels)
+
+
+def cost_in_pools(context: Context, plan: Plan) -> float:
+    """With what the pools add to the kernels' costs by being slower than the target's own memory."""
+    return total_cost(context, plan) + plan.memory.delay_seconds * _per_second(context, plan)
+
+
+def spill_cost(context: Context, plan: Plan) -> float:
+    """What is lost because the faster workspace pools are full."""
+    return plan.memory.spill_of("workspace") * _per_second(context, plan)
+
+
+def _per_second(context: Context, plan: ModelSchedule) -> float:
+    return 1.0 if unit_of(context, plan) == "seconds" else context.target.clock_hz
 
 
 def latency_of(context: Context, plan: ModelSchedule) -> Latency:

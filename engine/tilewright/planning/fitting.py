@@ -1,29 +1,43 @@
 """Plans that keep to the limits of the target's pools: a slower schedule that fits beats a faster one that does not."""
 
-import itertools
-import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from tilewright.graph.patches import Patching, patchings
-from tilewright.memory.limits import MemoryLimit, Room, bare_bytes, capacity, memory_limits, packed_bytes
+from tilewright.graph.patches import Patching, in_patches, patchings
+from tilewright.memory.limits import (
+    MemoryLimit,
+    Room,
+    bare_bytes,
+    capacity,
+    has_limit,
+    memory_limits,
+    packed_bytes,
+    with_fewer_pools,
+)
 from tilewright.memory.planning import NO_PINS
+from tilewright.memory.whole import within_whole
 from tilewright.planning import low_memory
 from tilewright.planning.context import Context, answer
-from tilewright.planning.costs import total_cost
+from tilewright.planning.costs import cost_in_pools, spill_cost, total_cost
 from tilewright.planning.laying_out import planned
-from tilewright.planning.patching import promising
+from tilewright.planning.patching import is_worthwhile, promising
 from tilewright.planning.picks import assemble, best_record, has_failed
 from tilewright.planning.plan import ModelSchedule, Pick, Plan
-from tilewright.targets import Pool, Target
+from tilewright.targets import Pool, PoolKind, Target
 from tilewright.tensor import Workload
 from tilewright.workers.pool import Progress
 
-_ROUNDS = 6
+_ROUNDS = 32
+_NO_PATCHES = Patching(0, 1, 0, 0.0)
+_KINDS: tuple[PoolKind, ...] = ("workspace", "constant")
+_LEAST_OF_A_PEAK = 0.8
+"""Of its estimate. Pools that are smaller together are not tried alone."""
 _MOST_TRADEOFFS = 8
 _LEAST_SAVING = 0.05
 """The share of the workspace that one trade-off must save on the last."""
 _LITTLE_TIME = 0.02
+_STACK_BYTES = 768
+"""Left free of the target's RAM where that can be done, since the stack is known only once the library is linked."""
 
 
 def fitted(
@@ -33,17 +47,21 @@ def fitted(
 
     A microcontroller whose workspace has no limit gives a little time for less RAM.
     """
-    target, fitter = context.target, _Fitter(context, context.target, pins, progress)
-    if any(pool.limit is not None for pool in target.pools):
-        plan = fitter.within_limits(plan)
-    tuned = any(pick.recorded for pick in plan.picks.values())
-    if target.backend.scarce_memory and tuned and math.isinf(capacity(target, "workspace")):
-        return fitter.thrifty(plan)
-    return plan
+    target = within_whole(context.target, {"": plan.kernels.graph}, pins, _STACK_BYTES)
+    fitter = _Fitter(context, target, pins, progress)
+    if has_limit(target, "workspace"):
+        found = fitter.within_limits(plan)
+        return found if found.memory.fits else replace(fitter, target=context.target).planned(found)
+    if pins and plan.kernels.whole:
+        plan = fitter.in_patches_if_they_save(plan)
+    if has_limit(target, "constant"):
+        plan = fitter.in_best_pools(plan)
+    is_tuned = any(pick.recorded for pick in plan.picks.values())
+    return fitter.thrifty(plan) if target.backend.scarce_memory and is_tuned else plan
 
 
 def _limited(target: Target, workspace_bytes: int | None) -> Target:
-    return replace(target, pools=(Pool("workspace", limit=workspace_bytes),))
+    return replace(target, pools=(Pool("workspace", limit=workspace_bytes),), ram_bytes=None, flash_bytes=None)
 
 
 def tradeoffs(context: Context, plan: ModelSchedule, progress: Progress | None = None) -> list[Plan]:
@@ -91,15 +109,55 @@ class _Fitter:
         kernels = self.context.kernels(graph, plan.kernels.layout, patching)
         return plan if kernels is plan.kernels else assemble(self.context, graph, self.progress, kernels)
 
+    def in_patches_if_they_save(self, plan: ModelSchedule) -> Plan:
+        """An input that is pinned to a pool stays there until the last patch, where one kernel would overwrite it."""
+        patched = self.planned(plan)
+        if not any(given.kind == "input" for given in patched.layout.programs[0].pooled):
+            return patched
+        whole = self.planned(self.patched(plan, _NO_PATCHES))
+        return patched if is_worthwhile(patched.workspace_bytes, whole.workspace_bytes) else whole
+
     def within_limits(self, plan: ModelSchedule) -> Plan:
-        whole, outcomes = plan.kernels.whole or plan.kernels, list[Plan]()
-        in_patches = (self.patched(plan, patching) for patching in promising(whole, self.target))
-        for candidate in itertools.chain([] if plan.kernels.whole else [plan], in_patches):
-            if all(outcome.kernels is not candidate.kernels for outcome in outcomes):
-                outcomes.append(self.fit(candidate))
-            if not outcomes[-1].memory.excess_of("workspace"):
-                break
-        return min(outcomes, key=lambda outcome: outcome.memory.excess_of("workspace", "constant"))
+        """Patches are tried for as long as they may save more, in stalls and in slowed kernels, than they repeat."""
+        whole, best = plan.kernels.whole or plan.kernels, None
+        options = promising(whole, self.target)
+        if not plan.kernels.whole and options[0].depth:
+            options.insert(0, _NO_PATCHES)  # The estimate of the peak knows nothing of views.
+        cost_at = _NO_PATCHES, 0.0
+        for patching in options:
+            least = cost_at[1] * (1 + (patching.extra_work - cost_at[0].extra_work) / 2)
+            if best is None or self._may_beat(best, least) or self._was_tuned(best, patching):
+                candidate = self.patched(plan, patching)
+                cost_at = patching, total_cost(self.context, candidate)
+                if best is None or self._may_beat(best, cost_at[1]):
+                    found = self.in_best_pools(candidate, patching.peak_bytes)
+                    best = min(best or found, found, key=self._rank)
+        assert best is not None
+        return best
+
+    def _may_beat(self, best: Plan, cost: float) -> bool:
+        to_beat = total_cost(self.context, best) + spill_cost(self.context, best)
+        return bool(best.memory.excess_of("workspace")) or cost < to_beat
+
+    def _was_tuned(self, best: Plan, patching: Patching) -> bool:
+        """Under a smaller limit, where the best plan has not been."""
+        if not self.context.key.device or all(pick.recorded for pick in best.picks.values()):
+            return False
+        first = in_patches(best.kernels.whole or best.kernels, patching).kernels[0]
+        return bool(self.context.records.best(first.workload, self.context.key, 1))
+
+    def _rank(self, plan: Plan) -> tuple[int, float]:
+        return plan.memory.excess_of(*_KINDS), cost_in_pools(self.context, plan)
+
+    def in_best_pools(self, plan: ModelSchedule, peak_bytes: int = 0) -> Plan:
+        """Kernels that are slowed to fit fewer pools may lose less than the other pools would stall them."""
+        best, weights = self.fit(plan), _bare_weights(plan)
+        kinds = [kind for kind in _KINDS if best.memory.is_cramped(kind)]
+        for fewer in with_fewer_pools(self.target, kinds, self.pins.values()):
+            if capacity(fewer, "workspace") >= _LEAST_OF_A_PEAK * peak_bytes and capacity(fewer, "constant") >= weights:
+                found = replace(self, target=fewer).fit(plan)
+                best = min(best, self.planned(found), key=self._rank) if found.memory.fits else best
+        return best
 
     def thrifty(self, plan: ModelSchedule) -> Plan:
         """Step by step, the kernels at the peak take their fastest records that need less scratch."""
@@ -115,23 +173,31 @@ class _Fitter:
         return best
 
     def fit(self, plan: ModelSchedule) -> Plan:
-        """Kernels within their limits may still pack badly, or take too many constants together. Then all get less."""
+        """Kernels within their limits may still pack badly, or take too many constants together. Then all get less.
+
+        The workspace is taken from them in steps that displace one schedule each, so no limit passes over a plan.
+        """
         best = last = self.planned(plan)
         if best.memory.fits:
             return best
-        allowed, margin = memory_limits(plan.kernels, self.target, self.context.threads, self.pins), 0
+        threads, allowed = (
+            self.context.threads,
+            memory_limits(plan.kernels, self.target, self.context.threads, self.pins),
+        )
         allowed = allowed or dict.fromkeys(plan.picks, MemoryLimit())  # A pin overfills a pool beside an unlimited one.
-        for _ in range(_ROUNDS):
+        for turn in range(_ROUNDS):
             picks, missed = self._picks_within(last, allowed)
             if picks != last.picks:
                 last = self.planned(ModelSchedule(plan.kernels, picks))
-                best = min(best, last, key=lambda outcome: outcome.memory.excess_of("workspace", "constant"))
-            if last.memory.fits or (missed and margin):
+                best = min(best, last, key=lambda outcome: outcome.memory.excess_of(*_KINDS))
+            elif turn:
                 break
-            if missed and last.memory.excess_of("workspace") <= missed:
+            if last.memory.fits or (missed and last.memory.excess_of("workspace") <= missed):
                 break
-            margin = max(2 * margin, last.memory.excess_of("workspace"))
-            allowed = {workload: own.less(margin) for workload, own in _fewer_constants(allowed, last).items()}
+            allowed = _fewer_constants(allowed, last)
+            if last.memory.excess_of("workspace"):
+                margin = 1 - max(allowed[w].need(kernel.function, threads) for w, kernel in last.lowered.items())
+                allowed = {workload: own.less(max(0, margin)) for workload, own in allowed.items()}
         return best
 
     def _leaner(self, last: Plan, limit: int) -> ModelSchedule | None:
@@ -171,6 +237,12 @@ class _Fitter:
             return 0, Pick.of(record)
         excess, found = answer(slot, low_memory.best_within, workload, context.target, context.threads, limit)
         return excess, Pick(found.schedule, found.rule, "first", found.predicted)
+
+
+def _bare_weights(plan: ModelSchedule) -> int:
+    values = plan.kernels.graph.values
+    read = {name for kernel in plan.kernels.kernels for name in kernel.inputs}
+    return sum(values[name].bytes for name in read if values[name].data is not None)
 
 
 def _fewer_constants(allowed: Mapping[Workload, MemoryLimit], last: Plan) -> dict[Workload, MemoryLimit]:

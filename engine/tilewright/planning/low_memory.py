@@ -1,19 +1,34 @@
 """Jobs for workers that find schedules within a kernel's limit of memory. They lower, but compile nothing."""
 
 import random
+from typing import NamedTuple
 
 from tilewright.cache import cached
 from tilewright.codegen.detours import lower_kernel
 from tilewright.intrinsics.amx import without_amx
-from tilewright.memory.limits import MemoryLimit
+from tilewright.memory.limits import MemoryLimit, packed_bytes
 from tilewright.planning.candidates import space_of
 from tilewright.planning.space import Candidate, Space
 from tilewright.schedule import Schedule
 from tilewright.targets import Target
 from tilewright.tensor import Workload
 
-_MUTATIONS_IN_VAIN = 60
+_MUTATIONS_IN_VAIN = 50
 _MUTATIONS_TO_IMPROVE = 20
+
+
+class _Option(NamedTuple):
+    workspace: int
+    constants: int
+    candidate: Candidate
+
+    @property
+    def bytes(self) -> int:
+        return self.workspace + self.constants
+
+    def is_as_good_as(self, other: "_Option") -> bool:
+        is_as_small = self.workspace <= other.workspace and self.constants <= other.constants
+        return is_as_small and self.candidate.predicted <= other.candidate.predicted
 
 
 @cached
@@ -25,42 +40,60 @@ def excess(workload: Workload, target: Target, threads: int, memory_limit: Memor
 def best_within(workload: Workload, target: Target, threads: int, memory_limit: MemoryLimit) -> tuple[int, Candidate]:
     """The best estimate that was found within the memory limit, or else the nearest to it; and its excess.
 
-    Threads that run ahead of each other rule out most overlaps, so schedules for one thread get their turn too. Nothing
-    here is timed, so AMX is left out.
+    Every limit chooses from the same schedules, so a larger one never gets a slower. Where memory is plentiful,
+    kernels are large and slow to lower, so the search is spared if one of its starts fits. Nothing here is
+    timed, so AMX is left out.
     """
-    found = []
-    for share in dict.fromkeys((threads, 1)):
-        found.append(_Descent(space_of(workload, without_amx(target), share), threads, memory_limit).run())
-        if not found[-1][0]:
-            break
-    return min(found, key=lambda pair: pair[0])
+    free, most = min((room.bytes for room in memory_limit.rooms), default=0), memory_limit.constant_bytes
+    no_room = MemoryLimit(memory_limit.less(free).rooms)
+
+    def best(*, searching: bool) -> tuple[int, Candidate]:
+        found = [
+            (max(0, x.workspace - free) + (0 if most is None else max(0, x.constants - most)), x.candidate)
+            for x in _front(workload, without_amx(target), threads, no_room, searching)
+        ]
+        return min(found, key=lambda pair: (pair[0], pair[1].predicted))
+
+    first = best(searching=target.backend.scarce_memory)
+    return best(searching=True) if first[0] else first
+
+
+@cached
+def _front(workload: Workload, target: Target, threads: int, no_room: MemoryLimit, searching: bool) -> list[_Option]:
+    """Threads that run ahead of each other rule out most overlaps, so schedules for one thread get their turn too."""
+    spaces = (space_of(workload, target, share) for share in dict.fromkeys((threads, 1) if searching else [threads]))
+    return [option for space in spaces for option in _Descent(space, threads, no_room).run(searching)]
 
 
 class _Descent:
-    """From the space's starts, one mutation at a time. The same question always gets the same answer."""
+    """From the space's starts to the fewest bytes, one mutation at a time. It always gives the same answer."""
 
-    def __init__(self, space: Space, threads: int, memory_limit: MemoryLimit) -> None:
-        self._space, self._threads, self._limit = space, threads, memory_limit
+    def __init__(self, space: Space, threads: int, no_room: MemoryLimit) -> None:
+        self._space, self._threads, self._limit = space, threads, no_room
         self._rng = random.Random(0)
-        self._excesses: dict[Schedule, int] = {}
+        self._seen: dict[Schedule, _Option] = {}
+        self._front: list[_Option] = []
 
-    def run(self) -> tuple[int, Candidate]:
-        starts = self._space.starts()
-        best = next((start for start in starts if not self._excess(start)), None) or min(starts, key=self._excess)
-        in_vain = 0
-        while self._excess(best) and in_vain < _MUTATIONS_IN_VAIN:
-            other = self._space.mutate(best, self._rng)
-            in_vain = 0 if self._excess(other) < self._excess(best) else in_vain + 1
+    def run(self, searching: bool) -> list[_Option]:
+        """Those that no other beats in time and in both kinds of memory."""
+        best, in_vain = min(map(self._weighed, self._space.starts()), key=lambda option: option.bytes), 0
+        while searching and in_vain < _MUTATIONS_IN_VAIN:
+            other = self._mutated(best)
+            in_vain = 0 if other.bytes < best.bytes else in_vain + 1
             # A step that gains nothing is taken too, since an overlap often needs two choices to change.
-            best = min(other, best, key=self._excess)
-        for _ in range(_MUTATIONS_TO_IMPROVE):
-            other = self._space.mutate(best, self._rng)
-            if other.predicted < best.predicted and self._excess(other) <= self._excess(best):
-                best = other
-        return self._excess(best), best
+            best = min(other, best, key=lambda option: option.bytes)
+        for _ in range(_MUTATIONS_TO_IMPROVE * searching):
+            self._mutated(self._rng.choice(self._front))
+        return self._front
 
-    def _excess(self, candidate: Candidate) -> int:
-        if candidate.schedule not in self._excesses:
+    def _mutated(self, parent: _Option) -> _Option:
+        return self._weighed(self._space.mutate(parent.candidate, self._rng))
+
+    def _weighed(self, candidate: Candidate) -> _Option:
+        if candidate.schedule not in self._seen:
             function = lower_kernel(self._space.workload, candidate.schedule, self._space.target)
-            self._excesses[candidate.schedule] = self._limit.excess(function, self._threads)
-        return self._excesses[candidate.schedule]
+            new = _Option(self._limit.need(function, self._threads), packed_bytes(function), candidate)
+            self._seen[candidate.schedule] = new
+            if not any(old.is_as_good_as(new) for old in self._front):
+                self._front = [*(old for old in self._front if not new.is_as_good_as(old)), new]
+        return self._seen[candidate.schedule]

@@ -1,10 +1,8 @@
 """Choosing whether a model's first kernels run in patches, before anything is compiled or measured."""
 
-import math
-
 from tilewright.graph import KernelGraph
 from tilewright.graph.patches import Patching, patchings
-from tilewright.memory.limits import capacity
+from tilewright.memory.limits import capacity, has_limit
 from tilewright.targets import Target
 
 _LITTLE_WORK = 0.05
@@ -18,10 +16,15 @@ def default_patching(kernels: KernelGraph, target: Target) -> Patching | None:
     if not target.backend.scarce_memory:
         return None
     options, room = patchings(kernels), capacity(target, "workspace")
-    if math.isfinite(room):
+    if has_limit(target, "workspace"):
         return next((x for x in options if x.peak_bytes + _SCRATCH_BYTES <= room), None)
-    most = options[0].peak_bytes - max(_WORTHWHILE_BYTES, _WORTHWHILE_SHARE * options[0].peak_bytes)
-    return next((x for x in reversed(options) if x.extra_work <= _LITTLE_WORK and x.peak_bytes <= most), None)
+    light = (x for x in reversed(options) if x.extra_work <= _LITTLE_WORK)
+    return next((x for x in light if is_worthwhile(x.peak_bytes, options[0].peak_bytes)), None)
+
+
+def is_worthwhile(in_patches: int, without: int) -> bool:
+    """Whether patches bring the peak down by enough bytes."""
+    return in_patches <= without - max(_WORTHWHILE_BYTES, _WORTHWHILE_SHARE * without)
 
 
 def promising(kernels: KernelGraph, target: Target) -> list[Patching]:

@@ -48,6 +48,8 @@ class Planner:
         self.context, self.graph, self.identity = context, graph, model_identity(graph)
         self.versions = [Planner(version, graph) for version in context.versions]
         self._fusions = context.fusions(graph)
+        self.pins = NO_PINS
+        """Those of a command, which are not stored."""
         self._grounds: object = None
         self._made: ModelSchedule
         self._lock = threading.RLock()
@@ -71,7 +73,7 @@ class Planner:
             return made
 
     def _with_stored(self, pins: Mapping[str, str]) -> dict[str, str]:
-        return {**buffer_pins(self.context, self.graph, self.identity), **pins}
+        return {**buffer_pins(self.context, self.graph, self.identity), **self.pins, **pins}
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,13 @@ class Member:
 
 
 def export(
-    members: Sequence[Member], folder: Path, name: str, cc: str | None, errors: Sequence[float | None], report: Report
+    members: Sequence[Member],
+    folder: Path,
+    name: str,
+    cc: str | None,
+    errors: Sequence[float | None],
+    report: Report,
+    platform: str | None = None,
 ) -> Manifest:
     """`errors` are those that the target's precision adds to each model, if it has a precision of its own."""
     target, graphs = members[0].planner.context.target, [m.planner.schedule(report, m.pins).kernels for m in members]
@@ -92,7 +100,9 @@ def export(
         expected = beside.map_async(partial(expectation, target=target), graphs)
         contents, remarks = checked_contents(members, report)
         report("Writing the library", 0, 0)
-        return export_package(contents, folder, name, cc=cc, expected=expected.get(), remarks=remarks, errors=errors)
+        return export_package(
+            contents, folder, name, cc=cc, platform=platform, expected=expected.get(), remarks=remarks, errors=errors
+        )
 
 
 def prepare(planner: Planner) -> None:

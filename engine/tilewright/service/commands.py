@@ -126,6 +126,7 @@ class Export(ModelCommand):
     name: str | None = None
     others: tuple[int, ...] = ()
     """Other open models to put in the same library."""
+    package: str | None = None
 
 
 class ReadPackage(Command):

@@ -197,7 +197,7 @@ class Service:
     @_serve.register
     def _export(self, command: commands.Export, job: Job) -> None:
         models = [self._model(number) for number in (command.model, *command.others)]
-        export_models(models, command.folder, command.name, job.report)
+        export_models(models, command.folder, command.name, job.report, package=command.package)
         job.emit(events.Exported, read_package(command.folder))
 
     @_serve.register

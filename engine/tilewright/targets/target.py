@@ -94,6 +94,9 @@ class Target:
     gpu: Gpu | None = None
     cores: int | None = None
     """The threads of a library, unless the user or the device says otherwise."""
+    ram_bytes: int | None = None
+    """The limit of all that a library takes, in pools or not. So is the next."""
+    flash_bytes: int | None = None
     versions: tuple[str, ...] = ()
     """Built-in targets whose code a library holds too. It runs the last that its CPU can, or else this one's."""
 

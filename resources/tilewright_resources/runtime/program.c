@@ -1,4 +1,4 @@
-/* Freestanding: it needs only memcpy. */
+/* Freestanding: it needs no C library. */
 
 #include "program.h"
 
@@ -8,6 +8,26 @@ static int32_t serially(tw_threads *self, tw_task task, void *closure, int32_t c
 }
 
 static const tw_threads one_thread = {serially};
+
+#if __STDC_HOSTED__
+#define copy __builtin_memcpy
+#else
+/* Not memcpy, whose size and speed differ from one C library to the next. */
+static void copy(void *to, const void *from, size_t bytes) {
+    typedef struct __attribute__((may_alias)) { uint32_t words[4]; } block;
+    typedef struct __attribute__((may_alias, packed)) { uint32_t word; } word;
+    char *goal = to;
+    const char *source = from;
+    if (((uintptr_t)to | (uintptr_t)from) % sizeof(uint32_t) == 0)
+#pragma GCC unroll 1
+        for (; bytes >= sizeof(block); bytes -= sizeof(block), goal += sizeof(block), source += sizeof(block))
+            for (int n = 0; n < 4; n++) ((block *)goal)->words[n] = ((const block *)source)->words[n];
+#pragma GCC unroll 1
+    for (; bytes >= sizeof(word); bytes -= sizeof(word), goal += sizeof(word), source += sizeof(word))
+        ((word *)goal)->word = ((const word *)source)->word;
+    while (bytes--) *goal++ = *source++;
+}
+#endif
 
 static char *base_of(const tw_call *call, const tw_place *place) {
     return ((char *const *)call->groups[place->group])[place->index];
@@ -21,7 +41,7 @@ static int32_t take_step(const tw_step *step, const tw_place *places, const tw_c
     size_t count = step->kernel ? step->count : 2;
     for (size_t n = 0; n < count; n++) call->args[n] = base_of(call, &places[n]) + places[n].offset;
     if (step->kernel) return step->kernel(call->args, call->threads ? call->threads : (tw_threads *)&one_thread);
-    if (call->args[0] != call->args[1]) __builtin_memcpy(call->args[0], call->args[1], step->count);
+    if (call->args[0] != call->args[1]) copy(call->args[0], call->args[1], step->count);
     return TW_OK;
 }
 

@@ -29,7 +29,7 @@ def test_without_qemu_source_for_another_processor_has_estimates_and_no_profile(
     monkeypatch.setattr("tilewright.planning.context.emulator", lambda _: None)
     text = tilewright("overview", dense, "--target", "portable-c").stdout
     assert "This is an estimate." in text and "does not run on this computer" in text and "as fast as" not in text
-    assert "Not counted: the code, which your compiler makes" in text
+    assert "Not counted: what your compiler makes differently" in text
     assert "needs a device" in tilewright.refusal("profile", dense, "--target", "portable-c")
 
 

@@ -5,7 +5,8 @@ import sys
 
 from PySide6.QtGui import QGuiApplication
 
-from tests.app.studio.driver import click, pick
+from tests.app.studio.driver import click, pick, type_into
+from tilewright_app.studio.dialogs.export import ExportDialog
 from tilewright_app.units import size
 
 
@@ -32,6 +33,23 @@ def test_an_export_shows_its_files_and_lines_and_tests_itself(studio, dense, tmp
     click(library.test)
     studio.settle()
     assert "failed" in library.notice.message.text() and "weights are damaged" in library.notice.message.text()
+
+
+def test_a_microcontrollers_export_may_be_a_package_with_its_input_in_the_pool(studio, dense, tmp_path):
+    workspace = studio.open(dense)
+    pick(workspace.controls.target, "cortex-m4")
+    studio.settle()
+    studio.show(workspace.memory).holding_ends.trigger()
+    studio.settle()
+    assert workspace.memory.holding_ends.isChecked()
+    click(workspace.controls.export)
+    dialog = studio.dialog(ExportDialog)
+    type_into(dialog.folder, str(tmp_path / "out"))
+    pick(dialog.package, "Arduino")
+    click(dialog.confirm)
+    studio.settle()
+    assert "dense_input_x(&pools)" in (tmp_path / "out/examples/RunModel/RunModel.ino").read_text()
+    assert "dense_input_x(&pools)" in workspace.library.code.toPlainText()
 
 
 def test_a_self_test_that_cannot_run_says_why(studio, dense, tmp_path, monkeypatch):

@@ -85,15 +85,16 @@ def test_ram_and_flash_are_two_fields_and_a_model_that_cannot_fit_leads_back_to_
     assert re.fullmatch(r"About [\d,]+,000 instructions a run", panel.headline.text())
     click(panel.limits)
     dialog = studio.dialog(LimitsDialog)
-    type_into(dialog.entries["workspace"], "100")
-    type_into(dialog.entries["constant"], "plenty")
+    type_into(dialog.entries["ram_bytes"], "100")
+    type_into(dialog.entries["flash_bytes"], "plenty")
     click(dialog.confirm)
     assert dialog.problem.text().startswith("Flash cannot be 'plenty'")
-    type_into(dialog.entries["constant"], "256 KB")
+    type_into(dialog.entries["flash_bytes"], "256 KB")
     click(dialog.confirm)
     studio.settle()
     assert re.fullmatch("✗ .* of 100 B", panel.ram.value.text()) and not workspace.notice.isVisible()
-    assert re.fullmatch("✓ .* of 256 KiB", panel.flash.value.text()) and panel.limits.isVisible()
+    assert re.fullmatch(r"\d.* of 256 KiB", panel.flash.value.text()), "no mark while the code is not counted"
+    assert panel.limits.isVisible()
 
     click(panel.step)
     studio.settle()
@@ -101,10 +102,10 @@ def test_ram_and_flash_are_two_fields_and_a_model_that_cannot_fit_leads_back_to_
     click(workspace.tradeoff.notice.buttons["Change the limits…"])
     dialog = studio.dialog(LimitsDialog)
     assert [entry.text() for entry in dialog.entries.values()] == ["100", "256 KiB"]
-    type_into(dialog.entries["workspace"], "64k")
+    type_into(dialog.entries["ram_bytes"], "64k")
     click(dialog.confirm)
     studio.settle()
-    assert not workspace.tradeoff.notice.isVisible() and studio.show(panel).ram.value.text().startswith("✓")
+    assert not workspace.tradeoff.notice.isVisible() and "Should fit" in studio.show(panel).ram.toolTip()
 
 
 def test_a_pin_or_another_target_takes_the_measured_figures_away(studio, dense, monkeypatch):

@@ -104,6 +104,7 @@ def test_a_target_that_cannot_run_here_has_estimates_beside_its_limits(session, 
     if not found.obstacle:
         pytest.skip("this CPU lacks nothing of AArch64")
     assert found.basis == "estimate" and "cannot run board" in found.obstacle and found.speedup is None
+    assert not found.fits
     assert tuple(usage.fit for usage in usages(found)) == fits and found.next_step.action == step
     assert [usage.limit for usage in usages(found)] == [4000, flash]
 
@@ -119,12 +120,9 @@ def test_ram_and_flash_are_no_less_than_a_firmware_finds_and_little_more(target,
     real, (ram, flash) = run_firmware(target, tmp_path / "package", [[network.input(0)]], tmp_path), usages(found)
     assert (found.basis, found.unit, found.agrees, found.speedup) == ("library", "instructions", True, None)
     assert found.latency == pytest.approx(real.instructions, rel=0.01) == pytest.approx(profile.total, rel=0.05)
-    assert real.stack_bytes <= ram.parts["stack"] <= real.stack_bytes + 256
-    assert ram.bytes - ram.parts["inputs"] - ram.parts["stack"] == pytest.approx(
-        real.ram_bytes - real.stack_bytes, abs=16
-    )
+    assert real.stack_bytes <= ram.parts["stack"] <= real.stack_bytes + 32
+    assert real.errors == pytest.approx([0, 0], abs=0.02) and found.footprint.to_json() == real.stated
     assert flash.parts["weights"] == real.weight_bytes
-    assert flash.parts["code"] == pytest.approx(real.code_bytes, abs=1536)
 
 
 def test_each_kind_of_layer_is_told_apart(session, tmp_path):

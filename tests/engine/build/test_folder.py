@@ -30,6 +30,7 @@ for last in itertools.count():
 def write(folder, texts):
     with staging_area(folder) as staging:
         for name, text in texts.items():
+            (staging / name).parent.mkdir(parents=True, exist_ok=True)
             (staging / name).write_text(text)
         publish([staging / name for name in texts], {"format": 1, "tilewright": "0"}, folder)
 
@@ -68,6 +69,19 @@ def test_links_and_a_manifest_that_lists_files_elsewhere_lead_to_no_loss(tmp_pat
     (tmp_path / "package/new.so").unlink()
     write(tmp_path / "package", NEW)
     assert contents(tmp_path / "other") == OLD
+
+
+def test_files_in_folders_are_replaced_alike_and_never_through_a_link(tmp_path):
+    write(package := tmp_path / "package", OLD | {"src/m4/old.a": "old", "examples/main.c": "old"})
+    (package / "examples/mine.c").write_text("mine")
+    write(package, NEW | {"examples/main.c": "new"})
+    assert contents(package) == NEW | {"main.c": "new", "mine.c": "mine"} and not (package / "src").exists()
+    (package / "examples").rename(tmp_path / "elsewhere")
+    (package / "examples").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(UserError, match=r"would replace examples/other\.c"):
+        write(package, NEW | {"examples/other.c": "new"})
+    write(package, NEW)
+    assert contents(tmp_path / "elsewhere") == {"main.c": "new", "mine.c": "mine"}
 
 
 def test_a_taken_name_or_a_file_for_a_folder_is_refused_before_any_work(tmp_path):

@@ -11,7 +11,7 @@ from tests.engine.sampled import load_models
 from tilewright.errors import UserError
 from tilewright.memory.assignment import assign
 from tilewright.memory.limits import memory_limits
-from tilewright.memory.packing import Block, Problem
+from tilewright.memory.packing import Block, Packing, Problem
 from tilewright.memory.placement import Budget
 from tilewright.memory.plan import DoesNotFit
 from tilewright.memory.planning import lay_out
@@ -122,7 +122,7 @@ def test_the_assignment_has_the_least_cost_of_all_that_fit(seed):
         return sum(row[pool] for row, pool in zip(costs, choice, strict=True)) if fits else np.inf
 
     best = min(map(cost, itertools.product(range(3), repeat=len(blocks))))
-    assert cost(assign(blocks, costs, limits, height, 10_000)) == pytest.approx(best)
+    assert cost(assign(Problem(blocks), costs, limits, lambda x: Packing({}, x.lower_bound, 0))) == pytest.approx(best)
 
 
 def test_when_nothing_fits_the_message_names_the_pool_the_shortfall_and_the_peak():

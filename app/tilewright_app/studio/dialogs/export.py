@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from PySide6.QtWidgets import QCheckBox, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
+from tilewright.api.flags import PACKAGES
 from tilewright.errors import UserError
 from tilewright.service import commands
 from tilewright_app.studio.dialogs.files import ask_for_folder
@@ -22,10 +23,9 @@ class ExportDialog(Form):
         plan = (
             f"the plan of {back.title}, which you went back to" if back else "the best schedules so far, and your pins"
         )
-        introduction = (
-            "The folder gets the library, its header, a manifest, a C example, a CMake file and a Python loader. "
-            f"It uses {plan}."
-        )
+        is_bare = bool(document.target and document.target.system == "none")
+        rest = " and a CMake file" if is_bare else ", a CMake file and a Python loader"
+        introduction = f"The folder gets the library, its header, a manifest, a C example{rest}. It uses {plan}."
         super().__init__(parent, "Export a library", introduction, "Export")
         self._document, self._send, stem = document, send, document.source.path.stem
         self.name = QLineEdit(stem)
@@ -37,6 +37,12 @@ class ExportDialog(Form):
         self.fields.addRow("&Name", self.name)
         self.fields.addRow("Folder", row(self.folder, choose))
         self.folder.setAccessibleName("Folder")
+        self.package = QComboBox()
+        for kind, title in [(None, "None"), *PACKAGES.items()]:
+            self.package.addItem(title, kind)
+        self._is_bare = is_bare
+        self.fields.addRow("&Package", self.package)
+        self.fields.setRowVisible(self.package, self._is_bare)
         self.compiler = QLineEdit(document.machine.cc or "", placeholderText="The bundled compiler; or name your own")
         self.fields.addRow("&Link with", self.compiler)
         self.others = {other.number: QCheckBox(plain_title(other.title)) for other in others}
@@ -45,6 +51,7 @@ class ExportDialog(Form):
         if usual := document.usual_export:
             self.name.setText(usual.name or stem)
             self.folder.setText(str(usual.folder))
+            self.package.setCurrentIndex(max(0, self.package.findData(usual.package)))
             for number, box in self.others.items():
                 box.setChecked(number in (usual.model, *usual.others))
         for position, box in enumerate(self.others.values()):
@@ -61,4 +68,5 @@ class ExportDialog(Form):
         numbers, usual = (self._document.number, *others), self._document.usual_export
         if usual and {usual.model, *usual.others} == {*numbers}:
             numbers = (usual.model, *usual.others)  # in a project's order, from whichever tab
-        self._send(commands.Export(numbers[0], folder, self.name.text().strip() or None, numbers[1:]))
+        package = self.package.currentData() if self._is_bare else None
+        self._send(commands.Export(numbers[0], folder, self.name.text().strip() or None, numbers[1:], package))

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
 
 from PySide6.QtWidgets import QLineEdit, QWidget
 
@@ -11,31 +10,25 @@ from tilewright.targets.target import Target
 from tilewright_app.studio.dialogs.form import Form
 from tilewright_app.studio.dialogs.pool_fields import LIMIT
 
-TITLES: dict[Literal["workspace", "constant"], str] = {"workspace": "RAM", "constant": "Flash"}
+TITLES = {"ram_bytes": "RAM", "flash_bytes": "Flash"}
 INTRODUCTION = (
-    "Give what your program can spare for this model. Tuning and exports keep the workspace and the weights within "
-    "these, and the overview warns if the rest takes the total over. Model → Edit the target profile has more pools."
+    "Give what your program can spare for this model in all: with its inputs, outputs and stack, and with its code. "
+    "Tuning and exports keep within these. Model → Edit the target profile has pools, and their own limits."
 )
-
-
-def has_one_pool_of_each(target: Target) -> bool:
-    return all(sum(pool.kind == kind for pool in target.complete_pools) == 1 for kind in TITLES)
 
 
 class LimitsDialog(Form):
     def __init__(self, parent: QWidget, target: Target, use: Callable[[Target], None]) -> None:
         super().__init__(parent, f"Limits of {target.name}", INTRODUCTION, "Use")
         self._target, self._use = target, use
-        limits = {pool.kind: pool.limit for pool in target.complete_pools}
-        self.entries = {kind: QLineEdit(_exactly(limits[kind]), placeholderText=LIMIT.hint) for kind in TITLES}
-        for kind, title in TITLES.items():
-            self.fields.addRow(f"&{title}", self.entries[kind])
+        self.entries = {key: QLineEdit(_exactly(getattr(target, key)), placeholderText=LIMIT.hint) for key in TITLES}
+        for key, title in TITLES.items():
+            self.fields.addRow(f"&{title}", self.entries[key])
 
     def submit(self) -> None:
-        target = self._target
-        for kind, title in TITLES.items():
-            text = self.entries[kind].text()
-            target = target.with_limit(kind, replace(LIMIT, title=title).value(text) if text.strip() else None)
+        texts = {title: self.entries[key].text() for key, title in TITLES.items()}
+        ram, flash = (replace(LIMIT, title=title).value(x) if x.strip() else None for title, x in texts.items())
+        target = replace(self._target, ram_bytes=ram, flash_bytes=flash)
         self._use(parse_profile(profile_text(target)))  # The profile's reader judges the values.
 
 

@@ -26,6 +26,7 @@ from tilewright_app.units import duration, size
 
 EXACT_BUDGETS = (2, 10, 60)
 BUFFERS_LISTED = 300
+ENDS_TIP = "Keep the inputs and outputs in the workspace. The header then has a function for the address of each."
 
 
 class MemoryPanel(Panel):
@@ -77,6 +78,9 @@ class MemoryPanel(Panel):
         self.to_peak = action(self, "Peak", self._go_to_peak, tip="Move the cursor to where the most memory is live")
         self.tools.addAction(self.to_peak)
         self.tools.addAction(action(self, "Pools…", self.pools_asked.emit, tip="Edit the target's pools and limits"))
+        self.holding_ends = action(self, "Inputs and outputs", self._pin_ends, tip=ENDS_TIP)
+        self.holding_ends.setCheckable(True)
+        self.tools.addAction(self.holding_ends)
         self.why.setContentsMargins(8, 6, 8, 6)
         self._rival_side = holding(column(self._rival_title, self.rival, spacing=0))
         self._details = holding(column(self.cursor_title, self.table, self.why, spacing=0))
@@ -89,6 +93,15 @@ class MemoryPanel(Panel):
     def pin(self, buffer: Buffer, pool: str | None) -> None:
         self.document.plans.clear()
         self.document.send(commands.PinBuffer(self.document.number, buffer.name, pool))
+
+    def _pin_ends(self) -> None:
+        """To the pool that holds the most."""
+        if (plan := self.document.memory) and (graph := self.document.graph):
+            fullest = max((x for x in plan.pools if x.pool.kind == "workspace"), key=lambda usage: usage.bytes)
+            pool = fullest.pool.name if self.holding_ends.isChecked() else None
+            self.document.plans.clear()
+            for name in (*graph.inputs, *graph.outputs, *(() if pool else ("inputs", "outputs"))):
+                self.document.send(commands.PinBuffer(self.document.number, name, pool))
 
     def _plan_exactly(self, seconds: float) -> None:
         self.comparing.setChecked(True)
@@ -106,6 +119,8 @@ class MemoryPanel(Panel):
         self.show_body()
         rival = next((other for other in self.document.plans.values() if other is not plan), None)
         is_comparing = self.comparing.isChecked() and rival is not None
+        pinned, graph = {name for x in plan.buffers if x.pinned for name in x.holds}, self.document.graph
+        self.holding_ends.setChecked(bool(graph and pinned.intersection((*graph.inputs, *graph.outputs))))
         self.map.set_plan(plan)
         self.rival.set_plan(rival or plan)
         self.summary.say("" if is_comparing else _summary(plan))
@@ -177,8 +192,9 @@ class MemoryPanel(Panel):
 
 
 def _summary(plan: MemoryPlan) -> str:
-    has_speeds = any(usage.pool.read_bytes_per_cycle or usage.pool.read_latency_cycles for usage in plan.pools)
-    stalls = f" · about {duration(plan.stall_seconds)} of stalls" if has_speeds else ""
+    has_speeds = any(usage.delay_seconds for usage in plan.pools)
+    stalls = f" · about {duration(plan.stall_seconds)} of stalls" * has_speeds
+    stalls += f", of which slow pools add {duration(plan.delay_seconds)}" if plan.delay_seconds > 0 else ""
     return f"{plan.planner.capitalize()} plan, made in {duration(plan.seconds)}{stalls}"
 
 

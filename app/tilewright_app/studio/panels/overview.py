@@ -66,10 +66,11 @@ class Card(QFrame):
         self.detail.setText(_FIGURE.sub("\\1\N{NO-BREAK SPACE}", verdict.detail))
         self.setToolTip(plain_tip(tip))
 
-    def show_usage(self, usage: Usage) -> None:
+    def show_usage(self, name: str, usage: Usage) -> None:
         verdict = verdicts.memory(usage)
         trouble = f"{verdict.detail} " * (usage.fit in ("tight", "over"))
-        self.say(verdict._replace(detail=trouble + verdicts.parts(usage)), verdict.detail)
+        way_out = f" {verdicts.beyond_pools(name)}" * (usage.fit == "tight")
+        self.say(verdict._replace(detail=trouble + verdicts.parts(usage)), verdict.detail + way_out)
         self.meter.whole = usage.limit or 0
         self.meter.show_parts([Part("In use", usage.bytes, verdict.title, colours().named(verdict.tone or "accent"))])
         self.meter.setVisible(usage.limit is not None)
@@ -169,8 +170,8 @@ class OverviewPanel(Panel):
             self.flash.name.setText(f"Flash{file}" if is_bare else "Library")
         else:
             self.flash.name.setText(f"{'Flash' if is_bare else 'Library'}, without its code")
-        self.flash.show_usage(footprint.flash)
-        self.ram.show_usage(footprint.ram)
+        self.flash.show_usage("Flash", footprint.flash)
+        self.ram.show_usage("RAM", footprint.ram)
         self._draw_decoder(overview)
         self._draw_range(overview)
         self._draw_layers(overview)

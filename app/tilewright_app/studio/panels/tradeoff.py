@@ -97,7 +97,7 @@ class TradeoffPanel(Panel):
             self.invalidate(self._draw)
 
     def _tell_if_none_fits(self) -> None:
-        pools = self.document.target.complete_pools if self.document.target else ()
+        pools = [usage.pool for usage in self.document.memory.pools] if self.document.memory else []
         limit = next((pool.limit for pool in pools if pool.kind == "workspace"), None)
         if limit is not None and self.points and (least := min(point.bytes for point in self.points)) > limit:
             message = f"No plan fits: the smallest needs {least:,} bytes of workspace, and the limit is {limit:,}."

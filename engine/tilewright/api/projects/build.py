@@ -98,7 +98,7 @@ class Build(AbstractContextManager["Build"]):
         with project.placed("threads"):
             require_threads(target, project.settings.get("threads", 1))
         if self.budget:
-            require_exportable(self.folder, setup.name or sources[0].path.stem, target)
+            require_exportable(self.folder, setup.name or sources[0].path.stem, target, setup.package)
         places = [project.place("models", function.entry or 0, "path") for function in setup.functions]
         self.models = open_models(self._session, sources, machine, tuning=bool(self.budget), places=places)
         self._helds, pools = [], [pool.name for pool in target.complete_pools]
@@ -122,7 +122,7 @@ class Build(AbstractContextManager["Build"]):
         self._require_buffers(report)
         for model, held in zip(self.models, self._helds, strict=True):
             model.follow(replace(held, plans=(model.kept(report),), since=math.inf))
-        manifest = export_models(self.models, self.folder, self._setup.name, report)
+        manifest = export_models(self.models, self.folder, self._setup.name, report, package=self._setup.package)
         self.plans = [model.kept() for model in self.models]
         self._keep()
         return manifest

@@ -19,7 +19,7 @@ def model_command(setup: Setup, db: Path | None, budget: int | None = None) -> s
     if budget:
         words = ["tune", str(function.source.path), *arguments(settings | {"budget": budget})]
     else:
-        settings |= {"name": setup.name, "folder": setup.folder, "pins": function.held.pins}
+        settings |= {"name": setup.name, "folder": setup.folder, "package": setup.package, "pins": function.held.pins}
         words = ["export", str(function.source.path), *arguments(settings, SEARCH_ONLY)]
     return command_text(["tilewright", *words])
 

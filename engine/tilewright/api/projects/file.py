@@ -65,6 +65,12 @@ class Setup:
     functions: tuple[Function, ...]
     name: str | None = None
     folder: Path | None = None
+    package: str | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Those that are not a model's."""
+        return settings_of(self.machine) | {"name": self.name, "folder": self.folder, "package": self.package}
 
 
 class Project:
@@ -120,7 +126,7 @@ class Project:
                 at, plans = len(functions), self.lock.plans
                 functions.append(Function(source, Held((*plans[at:], *plans[:at]), pins, since), entry, recipe))
         machine = machine_of(self.settings) if afresh else self._as_locked(warn)
-        return Setup(machine, tuple(functions), self.settings.get("name"), self.folder)
+        return Setup(machine, tuple(functions), self.settings.get("name"), self.folder, self.settings.get("package"))
 
     @property
     def foreign(self) -> str | None:

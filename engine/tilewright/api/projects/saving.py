@@ -16,7 +16,6 @@ from tilewright.api.projects.keys import OF_A_MODEL, Table, path_text, pool_tabl
 from tilewright.api.projects.lock import lock_path, lock_text, parse_lock
 from tilewright.api.projects.text import change, editing, insert_table, remove_table
 from tilewright.api.session import target_of
-from tilewright.api.settings import settings_of
 from tilewright.api.sources import further_sources, signatures_of
 from tilewright.errors import UserError
 from tilewright.importers.load import files_beside
@@ -90,9 +89,7 @@ def _require_replaceable(path: Path) -> None:
 
 def _own_keys(before: Setup, now: Setup, folder: Path, *, is_new: bool) -> tuple[Table, Table]:
     """The keys that are not a model's, as they were and as they are."""
-    old, new = (
-        write_keys(settings_of(x.machine) | {"name": x.name, "folder": x.folder}, folder) for x in (before, now)
-    )
+    old, new = (write_keys(x.settings, folder) for x in (before, now))
     new = {"name": now.name, "target": "host"} | new if is_new and now.name else new
     if now.machine.target == before.machine.target:
         return _without_target(old), new if is_new else _without_target(new)

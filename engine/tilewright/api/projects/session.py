@@ -12,7 +12,7 @@ from tilewright.api.options import Held, Source
 from tilewright.api.projects.file import Function, Project, Setup
 from tilewright.api.projects.keys import read_keys, write_keys
 from tilewright.api.projects.lock import Lock, lock_text, parse_lock
-from tilewright.api.settings import Warn, functions_of, machine_of, recipe_of, settings_of
+from tilewright.api.settings import Warn, functions_of, machine_of, recipe_of
 from tilewright.errors import UserError
 from tilewright.records.connection import data_folder
 from tilewright.whole_file import whole_file
@@ -81,7 +81,7 @@ def _written(opened: Opened) -> Document:
     if project and now:  # so that a save can still tell whether the files have changed
         entry["files"] = [base64.b64encode(data).decode() for data in (project.data, project.lock_data)]
     if now:
-        entry["keys"] = write_keys(settings_of(now.machine) | {"name": now.name, "folder": now.folder}, None)
+        entry["keys"] = write_keys(now.settings, None)
         entry["models"] = [
             {"path": str(x.source.path), "listed": x.source.listed, "entry": x.entry, "since": x.held.since}
             | {"keys": write_keys(x.settings, None)}
@@ -102,7 +102,7 @@ def _read(entry: Document, warn: Warn) -> Opened:
         plans = (*parse_lock(model["lock"], session_path()).plans, *(project.lock.plans if project else ()))
         held = Held(plans, own.get("pins", {}), float(model["since"]))
         functions.append(Function(replace(source, listed=tuple(model["listed"])), held, model["entry"], recipe_of(own)))
-    now = Setup(machine_of(keys), tuple(functions), keys.get("name"), keys.get("folder"))
+    now = Setup(machine_of(keys), tuple(functions), keys.get("name"), keys.get("folder"), keys.get("package"))
     return Opened(project, _as_saved(project, warn) if project else None, now)
 
 
@@ -112,4 +112,5 @@ def _as_saved(project: Project, warn: Warn) -> Setup:
         return project.setup(warn, time.time())
     except UserError:
         unknown = tuple(Function(Source(Path()), Held(), entry) for entry in range(len(project.models)))
-        return Setup(machine_of(project.settings), unknown, project.settings.get("name"), project.folder)
+        keys = project.settings
+        return Setup(machine_of(keys), unknown, keys.get("name"), project.folder, keys.get("package"))

@@ -8,9 +8,12 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
+
 from tilewright.errors import UnsupportedModel, UserError
 from tilewright.graph import NO_WISHES, Graph, Quantization, SizeWishes, Value
 from tilewright.graph.found import with_bounds
+from tilewright.graph.model import ChannelQuantization
 from tilewright.importers.refusals import AlreadyRefused, check_cut_names
 from tilewright.importers.shapes import UNNAMED, DeclaredInput, Shapes, fixed_shapes, input_shapes
 from tilewright.importers.tflite.schema import FileTensor, Operator, Subgraph, parse
@@ -72,7 +75,10 @@ def _read(
     graph = builder.finish(results, {main.tensors[k].name: q for k in ends if (q := _quantization(main.tensors[k]))})
     graph = translator.branches.avoided_in(graph)
     places = dict(zip(results, graph.outputs, strict=True))
-    return replace(graph, outputs=tuple(places[main.tensors[index].name] for index in ends))
+    outputs, values = tuple(places[main.tensors[index].name] for index in ends), dict(graph.values)
+    for name, index in zip((*graph.inputs, *outputs), (*starts, *ends), strict=True):
+        values[name] = replace(values[name], channel_quantization=_by_channel(main.tensors[index]))
+    return replace(graph, outputs=outputs, values=values)
 
 
 def _is_accepted(translator: Translator, scope: Scope, index: int) -> bool:
@@ -109,8 +115,17 @@ def _declared(tensor: FileTensor) -> DeclaredInput:
 
 def _quantization(tensor: FileTensor) -> Quantization | None:
     encoding = tensor.encoding
-    described = encoding.dtype.is_integer and encoding.scales.size == 1 and encoding.scales[0] > 0
+    described = encoding.dtype.is_integer and encoding.scales.size == 1 and 0 < encoding.scales[0] < np.inf
     return Quantization(encoding.scale, encoding.zero_point) if described else None
+
+
+def _by_channel(tensor: FileTensor) -> ChannelQuantization | None:
+    encoding, count = tensor.encoding, tensor.encoding.scales.size
+    is_whole = tensor.shape[encoding.axis :][:1] == (count,) and encoding.zero_points.size in (0, 1, count)
+    if not (encoding.is_quantized and count > 1 and is_whole and np.isfinite(encoding.scales).all()):
+        return None
+    zero_points = np.resize(encoding.zero_points, count).tolist()
+    return ChannelQuantization(encoding.axis, tuple(encoding.scales.tolist()), tuple(zero_points))
 
 
 def _indices(main: Subgraph, names: Sequence[str]) -> tuple[int, ...]:

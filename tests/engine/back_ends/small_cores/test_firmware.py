@@ -29,6 +29,7 @@ def test_a_model_in_patches_equals_litert_in_less_than_its_largest_map(target, t
     result = exported_and_run(path, target, runs, tmp_path)
     np.testing.assert_equal(result.outputs, run_litert(path.read_bytes(), runs))
     assert result.ram_bytes < 0.7 * 64 * 24 * 24
+    assert result.errors == pytest.approx([0, 0], abs=0.02)
 
 
 @pytest.mark.parametrize("target", TARGETS)

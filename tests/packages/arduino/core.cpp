@@ -1,0 +1,8 @@
+#include "Arduino.h"
+
+Printer Serial;
+
+int main() {
+    setup();
+    loop();
+}
