@@ -34,14 +34,12 @@ _ACCESSORS = """
 /* These lie in a pool. Fill an input there before every run, since a run overwrites it, and read an output there
    before anything else is written to the pool. Passed to {0}_run, these pointers save a copy. */
 {1}"""
-_FLOAT_CALLS = """\
-#if defined __GNUC__ && defined __ARM_ARCH_PROFILE && __ARM_ARCH_PROFILE == 'M' && {0}defined __ARM_PCS_VFP
-#error "this library is for {1}"
+_NEEDS_FPU = """\
+#if defined __GNUC__ && defined __arm__ && !defined __ARM_FP && !defined __ARM_FEATURE_MVE
+#error "this library needs the FPU; build with -mfloat-abi=hard or softfp, or export it for cortex-m4-soft"
 #endif
 
 """
-_HARD_CALLS = "-mfloat-abi=hard; for these flags, export it for cortex-m4-soft, cortex-m3 or cortex-m0plus"
-_SOFT_CALLS = "-mfloat-abi=soft or softfp; for these flags, export it for cortex-m4, cortex-m7 or cortex-m33"
 _RUN_DEVICE = """\
 int32_t {0}_run_device(const {0}_inputs *inputs, const {0}_outputs *outputs, const {0}_pools *pools,
     void *stream);
@@ -73,7 +71,7 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         NAME=name.upper(),
         summary="one model" if len(models) == 1 else f"{len(models)} models",
         target=comment(f"{manifest['target']['name']} ({manifest['target']['cpu']})"),
-        runtime=_float_calls(manifest)
+        runtime=_NEEDS_FPU * manifest.get("needs_fpu", False)
         + "".join(line for line in runtime if not line.startswith("#include")).replace("\n\n\n\n", "\n\n"),
         weights_crc=f"{manifest['weights_crc']:#010x}u",
         pool_macros=_defines(macros),
@@ -81,13 +79,6 @@ def header_source(manifest: Manifest, *, hosted: bool) -> str:
         gpu=_gpu_functions(manifest) if "gpu" in manifest else "",
         versions=rendered("versions.h", name=name, versions=", ".join(versions)) * bool(versions),
     )
-
-
-def _float_calls(manifest: Manifest) -> str:
-    """Arm's linker would refuse the other convention too, but would not say what to do."""
-    if not (triple := manifest["target"]["triple"]).startswith("thumb") or manifest["library"].endswith(".c"):
-        return ""
-    return _FLOAT_CALLS.format(*(("!", _HARD_CALLS) if triple.endswith("hf") else ("", _SOFT_CALLS)))
 
 
 def pool_macro(manifest: Manifest, pool: dict[str, Any]) -> str:

@@ -42,7 +42,7 @@ _BOARDS = {
 
 
 def _arduino(name: str, target: Target) -> Files:
-    """Arduino looks in src/MCU/FPU-ABI, and then in src/MCU. The header refuses a board with other calls."""
+    """Arduino looks in src/MCU/FPU-ABI, and then in src/MCU."""
     flags = dict(flag.split("=", 1) for flag in target.toolchain.cc_flags if "=" in flag)
     floats = [f"{target.cpu}/{flags['-mfpu']}-{flags['-mfloat-abi']}"] if {"-mfpu", "-mfloat-abi"} <= {*flags} else []
     folders = _esp_chips(target) or [target.cpu, *floats, *_OTHER_ARDUINO_CORES.get(_core(target), ())]

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import numpy as np
 import pytest
@@ -64,7 +63,7 @@ def test_arduino_finds_the_library_by_its_boards_mcu(target, folder):
     assert target == "rv32imc" or not any("esp32c3" in file for file in files)
 
 
-def test_a_project_builds_a_package_whose_header_refuses_other_float_calls(path, tmp_path):
+def test_a_project_builds_a_package_whose_header_suits_any_float_calls(path, tmp_path):
     if not shutil.which("arm-none-eabi-gcc"):
         pytest.skip("arm-none-eabi-gcc is not installed")
     keys = f'format = 1\nname = "m"\ntarget = "cortex-m4"\npackage = "arduino"\n[[models]]\npath = "{path.as_posix()}"'
@@ -74,8 +73,8 @@ def test_a_project_builds_a_package_whose_header_refuses_other_float_calls(path,
     assert {"name", "version", "author", "maintainer", "sentence", "paragraph", "url"} < stated.keys()
     assert (stated["precompiled"], stated["includes"]) == ("true", "m.h")
     command = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mfpu=fpv4-sp-d16", "-fsyntax-only", tmp_path / "out/src/m.h"]
-    call(*command, "-mfloat-abi=hard")
-    assert "cortex-m4-soft" in subprocess.run([*command, "-mfloat-abi=softfp"], capture_output=True, text=True).stderr
+    for convention in ("hard", "softfp", "soft"):
+        call(*command, f"-mfloat-abi={convention}")
 
 
 @pytest.mark.parametrize(
