@@ -164,7 +164,8 @@ def contest(name, threads, options):
     others, peers = [name for name in times if name != OURS], [peer for peer in options.peers if peer in times]
     medians = {runtime: statistics.median(turns) for runtime, turns in times.items()}
     tolerance = max(0.1 if "int8" in path.stem else TOLERANCES[options.precision], entrant.tolerance)
-    peak = None if entrant.flags else seconds_at_peak(path, inputs, threads, options.target)
+    is_fixed = "--max-size" not in entrant.flags  # Otherwise its arithmetic depends on the data.
+    peak = seconds_at_peak(path, inputs, threads, options.target) if is_fixed else None
     return {
         "model": path.stem,
         "threads": threads,
