@@ -166,6 +166,10 @@ class Reader:
         libraries = [library for package in self._packages() for library in package.glob("lib*.so")]
         self._run(tools.build("main.c", Path.cwd() / "program", *libraries))
 
+    def js(self, code):
+        Path("main.mjs").write_text(code, "utf-8")
+        tools.run("node", "main.mjs")
+
     def cmake(self, code):
         """It builds the page's last C program."""
         start = "cmake_minimum_required(VERSION 3.16)\nproject(app C)\nadd_executable(app main.c)\n"
@@ -228,6 +232,8 @@ def test_the_examples_run_in_order(page, reader, monkeypatch):
         convert_in_process(monkeypatch)
     if "--device qemu" in text:
         tools.run("qemu-system-arm", "--version")
+    if "--target wasm32" in text:
+        tools.run("node", "--version")
     reader.follow(text)
 
 

@@ -59,9 +59,12 @@ def command(
 
 def show_export(folder: Path, manifest: Mapping[str, Any]) -> None:
     library = folder / manifest["library"]
-    say(f"Exported {library} ({size(library.stat().st_size)}); include {manifest['header']} and call:")
-    for model in manifest["models"]:
-        say(f"  {model['name']}_run" + _ranges(model))
+    module = manifest.get("module")
+    how = f"import {{ load }} from {module}" if module else f"include {manifest['header']}"
+    say(f"Exported {library} ({size(library.stat().st_size)}); {how} and call:")
+    for number, model in enumerate(manifest["models"]):
+        chosen = f'.model("{model["name"]}")' * bool(number)
+        say((f"  (await load()){chosen}.run" if module else f"  {model['name']}_run") + _ranges(model))
         show_error(manifest["target"]["precision"], model.get("added_error"))
         for floats in model.get("soft_floats", ()):
             note(floats["text"])

@@ -16,11 +16,10 @@ import numpy as np
 from tilewright.api.arrays import sizes_of
 from tilewright.api.draws import reference_with_draws
 from tilewright.api.options import Source
-from tilewright.api.running import PastBound, Runner, run_once
+from tilewright.api.running import PastBound, Runner, run_once, runner_of
 from tilewright.api.sequences import EXACT_DIVERGENCE, ROUNDED_DIVERGENCE, Divergence, Pair, decoded, repeated
 from tilewright.api.streams import Stream
 from tilewright.build.contents import Contents
-from tilewright.build.package import load_library
 from tilewright.errors import UserError
 from tilewright.graph import RANDOM_STATE, Graph, Node, evaluate_values
 from tilewright.graph.integers import ROUNDED
@@ -164,13 +163,13 @@ def compare(
 ) -> Comparison:
     """`graph` is the one that was read from `source`, before partitioning."""
     if graph.context:
-        with closing(Runner(load_library(contents, cc))) as runner:
+        with closing(runner_of(contents, cc)) as runner:
             return compare_decoder(source, graph, contents.target, runner, inputs, tolerance)
     run, written = partial(run_once, contents, cc, inputs), partial(_written, contents, cc, inputs)
     found = _compared(source, graph, contents.target, inputs, tolerance, run, written)
     if not source.states or not found.agrees or RANDOM_STATE in graph.values:
         return found
-    with closing(Runner(load_library(contents, cc))) as runner:
+    with closing(runner_of(contents, cc)) as runner:
         later = _over_calls(graph, list(repeated(source, graph, runner, inputs)), _DRIFT * found.tolerance)
     return replace(found, outputs=later)
 
@@ -210,7 +209,7 @@ def compare_over_range(
     if not graph.given or graph.context:
         return compare(source, graph, contents, cc, random_inputs(graph), tolerance)
     choices = sizes_across(graph)
-    with closing(Runner(load_library(contents, cc))) as runner:
+    with closing(runner_of(contents, cc)) as runner:
         rows = [_verdict_at(source, graph, contents.target, runner, sizes, tolerance) for sizes in choices]
     compared = [(sizes, row) for sizes, row in zip(choices, rows, strict=True) if row.error is not None]
     shown, _ = min(

@@ -10,6 +10,7 @@ from tilewright.build.folder import MANIFEST
 from tilewright.build.manifest import FORMAT, Manifest, linked_file, sizes_of
 from tilewright.build.samples import call_source
 from tilewright.build.sizes import shape_words
+from tilewright.build.web import call_script, script_names
 from tilewright.devices.self_test import SelfTest, run_self_test
 from tilewright.errors import UserError
 from tilewright.targets import Target, load_target, target_names
@@ -26,6 +27,12 @@ _PURPOSES = {
     "library.json": "For PlatformIO",
     "zephyr/module.yml": "For Zephyr",
     "idf_component.yml": "For ESP-IDF",
+}
+_SCRIPTS = {
+    "module": "Loads and calls it",
+    "example": _PURPOSES["example.c"],
+    "selftest": _PURPOSES["selftest.c"],
+    "page": "Both, in a browser",
 }
 
 
@@ -66,6 +73,10 @@ class Package:
         prints = (f"print(outputs[{x['name']!r}])  # {x['dtype']}{shape_words(entry, x)}" for x in entry["outputs"])
         return "\n".join([*lines, "})", *prints, ""])
 
+    def script_lines(self, model: str) -> str:
+        """A whole program in JavaScript, for a package that has a `module`."""
+        return call_script(self.manifest, [self._entry(model)])
+
     def _entry(self, model: str) -> dict[str, Any]:
         entry: dict[str, Any] = self.manifest["models"][self.models.index(model)]
         return entry
@@ -91,7 +102,7 @@ def read_package(folder: Path) -> Package:
 def self_test(
     folder: Path | str, *, target: Target | Path | str | None = None, device: str | None = None, cc: str | None = None
 ) -> SelfTest:
-    """Builds and runs an exported folder's `selftest.c`: on `device`, or else here or under an emulator.
+    """Builds and runs an exported folder's self-test: on `device`, or else here or under an emulator.
 
     `target` is needed only for a profile whose processor no built-in target has.
     """
@@ -103,6 +114,7 @@ def self_test(
         manifest["static_library"],
         manifest.get("header"),
         "selftest.c",
+        *(script_names(manifest["name"])[part] for part in ("module", "selftest")),
     )
     if missing := [file.name for file in package.files if file.bytes is None and file.name in needed]:
         raise UserError(f"'{package.folder}' has lost {', '.join(missing)}; export the library again")
@@ -130,6 +142,8 @@ def _purposes(manifest: Manifest, name: str) -> Mapping[str, str]:
     own.setdefault(static, "The same, static")
     own.setdefault(linked_file(manifest), "Links the DLL")
     own |= {manifest.get("header", ""): "For C and C++", f"{name}_loader.py": "A Python loader"}
+    if "module" in manifest:
+        own |= {manifest["header"]: "For TypeScript"} | {file: _SCRIPTS[x] for x, file in script_names(name).items()}
     return own | _PURPOSES | {f"{name}Config.cmake": "For find_package"}
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from tilewright.api.comparison import Comparison, compare_decoder, compare_outputs
 from tilewright.api.model import OpenModel
 from tilewright.api.options import Source
-from tilewright.api.running import Runner
+from tilewright.api.running import Runner, runner_in
 from tilewright.build.c_text import prefixes
 from tilewright.build.contents import Contents
 from tilewright.build.footprint import Linked, linked_sizes
@@ -32,7 +32,6 @@ from tilewright.planning.plan import Plan
 from tilewright.targets import Target
 from tilewright.tensor import Array
 from tilewright.workers.pool import Workers
-from tilewright_resources.loader import Library
 
 _LONGEST_SECONDS = 1800
 _LEAST_RUNS, _MOST_RUNS = 3, 2000
@@ -49,7 +48,7 @@ def why_not_here(model: OpenModel) -> str:
     target, device = model.target, model.context.device
     if device and device.identity != model.context.home:
         return f"Its device is {device.name}, and not this computer."
-    if target.gpu:
+    if target.driver:
         try:
             find_device(None, target)
         except UserError as error:
@@ -130,7 +129,7 @@ def _link(
 ) -> Linked:
     contents = Contents(target, layout, [fused], Weights(layout, [fused]), kernels)
     with built_library(contents, cc) as (folder, manifest):
-        _held.append(_Held(graph, contents, cc, Runner(Library(folder)) if loading else None))
+        _held.append(_Held(graph, contents, cc, runner_in(folder, target) if loading else None))
         return linked_sizes(contents, manifest, folder, cc)
 
 

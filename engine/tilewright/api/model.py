@@ -15,11 +15,11 @@ from tilewright.api.history import History
 from tilewright.api.history_entries import Entry
 from tilewright.api.options import Held, Machine, Source
 from tilewright.api.precision import added_error, refuse_idle_precision, warn_of_idle_precision
-from tilewright.api.running import Runner
+from tilewright.api.running import Runner, runner_of
 from tilewright.api.session import Session, target_of
 from tilewright.api.sources import read_graph
 from tilewright.build.contents import BASELINE, Contents
-from tilewright.build.package import load_library, require_exportable
+from tilewright.build.package import require_exportable
 from tilewright.build.platforms import platform_files
 from tilewright.cache import cache_key, recall, remember
 from tilewright.codegen.link import Toolset
@@ -108,7 +108,7 @@ class OpenModel:
         contents, context = self._contents(report), self.context
         report("Linking", 0, 0)
         if not self.runs_on_a_board:
-            return Runner(load_library(contents, self.machine.cc))
+            return runner_of(contents, self.machine.cc)
         bench = context.setup.device.open(context.target, context.threads)
         assert isinstance(bench, BoardBench)
         return BoardRunner(bench, contents, Toolset(context.target, self.machine.cc))
@@ -145,7 +145,7 @@ class OpenModel:
 
     def _require_runnable(self) -> None:
         target = self.target
-        if target.gpu:
+        if target.driver:
             find_device(None, target)
         elif reason := obstacle(target):
             way_out = "export it, use --target host, or give run, check or bench a --device that runs it"

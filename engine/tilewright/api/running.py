@@ -1,4 +1,4 @@
-"""Running a model's library in this process, and timing it."""
+"""Running a model's library in this process or in Node, and timing it."""
 
 import statistics
 import threading
@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from tilewright.build.contents import Contents
-from tilewright.build.package import load_library
+from tilewright.build.package import built_library, load_library
+from tilewright.devices.node.library import NodeLibrary
 from tilewright.errors import IndexOutOfRange, UserError
+from tilewright.targets import Target
 from tilewright.tensor import Array
 from tilewright_resources.loader import Library, RunError
 
@@ -25,7 +28,7 @@ class PastBound(UserError):
 class Runner:
     """Owns the library, and one set of pools. Threads take turns."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: Library | NodeLibrary) -> None:
         self._library, self._model = library, library.model()
         self._turn = threading.Lock()
 
@@ -85,8 +88,20 @@ class Runner:
             raise {1: IndexOutOfRange, 15: PastBound}.get(error.status, UserError)(f"{error}{advice}") from error
 
 
+def runner_in(folder: Path, target: Target) -> Runner:
+    """Of a library that has been built there. The folder may then go."""
+    return Runner(NodeLibrary(folder) if target.system == "web" else Library(folder))
+
+
+def runner_of(contents: Contents, cc: str | None) -> Runner:
+    if contents.target.system != "web":
+        return Runner(load_library(contents, cc))
+    with built_library(contents, cc) as (folder, _):
+        return runner_in(folder, contents.target)
+
+
 def run_once(contents: Contents, cc: str | None, inputs: Sequence[Array]) -> dict[str, Array]:
-    with closing(Runner(load_library(contents, cc))) as runner:
+    with closing(runner_of(contents, cc)) as runner:
         return runner.run(inputs)
 
 
@@ -105,13 +120,16 @@ class Timing:
 
 
 def times_of(call: Callable[[], object], seconds: float, undo: Callable[[], object] | None = None) -> list[float]:
-    """Each of as many calls as fit, after one that warms the caches and wakes the threads. `undo` is not timed."""
+    """Each of as many calls as fit, after one that warms the caches and wakes the threads. `undo` is not timed.
+
+    A call that runs in another process returns its own seconds.
+    """
     end, times = time.perf_counter() + seconds, list[float]()
     call()
     while time.perf_counter() < end or len(times) < _LEAST_RUNS:
         if undo:
             undo()
         start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        own = call()
+        times.append(own if isinstance(own, float) else time.perf_counter() - start)
     return times

@@ -21,7 +21,7 @@ def pool_file(number: int) -> str:
 
 
 def runtime_files(target: Target) -> list[str]:
-    return ["program.c", *([] if target.system == "none" else ["host.c", "cores.c", "pages.c", "threads.c"])]
+    return ["program.c", *([] if target.system in ("none", "web") else ["host.c", "cores.c", "pages.c", "threads.c"])]
 
 
 def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
@@ -153,6 +153,8 @@ def pool_definition(name: str, usage: PoolUsage, number: int, target: Target, ho
     leave = ".popsection"
     if number == hollow:
         constant, enter = False, f".pushsection {HOLLOW_SECTION}"
+    elif target.system == "web":
+        enter, leave = f'.section .{"rodata" if constant else "bss"}.{label},"",@', f".size {label}, {usage.bytes}"
     elif target.system == "macos":
         enter = f".pushsection {pool.section or ('__TEXT,__const' if constant else '__DATA,__bss,zerofill')}"
     elif target.system == "windows":

@@ -52,7 +52,7 @@ def build_library(contents: Contents, tools: Toolset, name: str, folder: Path, *
     source += f"\nEXPORTED int32_t {name}_fingerprint(void) {{ return {fingerprint}; }}\n"
     shared, objects = names["library"], {} if packaging.kernel_sources else contents.objects
     links = {shared: tools.shared_library} | ({names["static_library"]: tools.static_library} if static else {})
-    links |= {shared: tools.static_library} if target.system == "none" else {}
+    links |= {shared: only} if (only := {"none": tools.static_library, "web": tools.module}.get(target.system)) else {}
     runtime = [tools.cached_object(RUNTIME / file) for file in packaging.runtime(target)]
 
     def link() -> None:

@@ -30,6 +30,9 @@ _SYSTEM_HEADERS |= {"stdio", "stdlib", "string", "strings", "threads", "time", "
 
 
 def file_names(name: str, target: Target) -> dict[str, str]:
+    if target.system == "web":
+        suffixes = {"library": "wasm", "static_library": "wasm", "header": "d.mts", "module": "mjs"}
+        return {key: f"{name}.{suffix}" for key, suffix in suffixes.items()}
     shared, is_windows = Toolset(target).shared_name(name), target.system == "windows"
     return {
         "library": f"lib{name}.a" if target.system == "none" else shared,

@@ -19,6 +19,7 @@ from tilewright.build.platforms import platform_files, write_platform
 from tilewright.build.report import Remarks, report_text
 from tilewright.build.samples import example_source, self_test_source
 from tilewright.build.source import write_source
+from tilewright.build.web import script_names, web_sources
 from tilewright.codegen.link import Toolset
 from tilewright.errors import UserError
 from tilewright.targets import Target, host_target
@@ -39,7 +40,7 @@ def export_package(
 ) -> Manifest:
     """Write the package and return its manifest. Each sequence is empty, or has an item for each model."""
     target, name = contents.target, prefixes([name])[0]
-    hosted, expected = target.system != "none", expected or [expectation(graph, target) for graph in contents.graphs]
+    expected = expected or [expectation(graph, target) for graph in contents.graphs]
     with staging_area(folder) as staging:
         if target.source:
             manifest = write_source(contents, name, staging)
@@ -55,17 +56,8 @@ def export_package(
         linked = linked_sizes(contents, manifest, staging, cc)
         (footprint := footprint_of(contents.layout, target, linked)).require_fit()
         manifest["footprint"] = footprint.to_json()
-        texts = {
-            manifest["header"]: header_source(manifest, hosted=hosted),
-            "example.c": example_source(manifest),
-            "selftest.c": self_test_source(manifest, expected),
-            "CMakeLists.txt": rendered("CMakeLists.txt", name=name),
-            f"{name}Config.cmake": _cmake_targets(manifest, target),
-            "report.md": report_text(manifest, contents.layout.plan, linked.file_bytes, checks),
-        }
-        if hosted:
-            texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
-            texts |= generating_sources(manifest)
+        texts = web_sources(manifest, expected) if target.system == "web" else _c_sources(manifest, target, expected)
+        texts["report.md"] = report_text(manifest, contents.layout.plan, linked.file_bytes, checks)
         if kernel_sources := packaging_of(target).kernel_sources:
             texts |= kernel_sources(contents)
         for file, text in texts.items():
@@ -79,8 +71,9 @@ def require_exportable(folder: Path, name: str, target: Target, platform: str | 
     """Raises now what an export would raise about its folder, so that no tuning is spent first."""
     (name,) = prefixes([name])
     own = [*file_names(name, target).values(), *platform_files(platform, name, target)]
+    beside = script_names(name).values() if target.system == "web" else ["example.c", "selftest.c", "CMakeLists.txt"]
     with staging_area(folder):
-        require_free(folder, [*own, "example.c", "selftest.c", "CMakeLists.txt", "report.md"])
+        require_free(folder, [*own, *beside, "report.md"])
 
 
 def load_library(contents: Contents, cc: str | None = None) -> loader.Library:
@@ -107,6 +100,21 @@ def built_library(contents: Contents, cc: str | None) -> Iterator[tuple[Path, Ma
             ) from error
         (folder / MANIFEST).write_text(json.dumps(manifest), "utf-8")
         yield folder, manifest
+
+
+def _c_sources(manifest: Manifest, target: Target, expected: Sequence[Expectation]) -> dict[str, str]:
+    name, hosted = manifest["name"], target.system != "none"
+    texts = {
+        manifest["header"]: header_source(manifest, hosted=hosted),
+        "example.c": example_source(manifest),
+        "selftest.c": self_test_source(manifest, expected),
+        "CMakeLists.txt": rendered("CMakeLists.txt", name=name),
+        f"{name}Config.cmake": _cmake_targets(manifest, target),
+    }
+    if hosted:
+        texts[f"{name}_loader.py"] = Path(loader.__file__).read_text("utf-8")
+        texts |= generating_sources(manifest)
+    return texts
 
 
 def _cmake_targets(manifest: Manifest, target: Target) -> str:

@@ -23,6 +23,7 @@ KINDS = {
     "local": Kind("local", "tilewright.devices.cpu"),
     "cuda": Kind("cuda", "tilewright.devices.gpu.local", "cuda"),
     "opencl": Kind("opencl", "tilewright.devices.gpu.local", "opencl"),
+    "node": Kind("node", "tilewright.devices.node", "wasm32"),
     "qemu": Kind("qemu", "tilewright.devices.boards.qemu", "cortex-m4", monitored=True),
     "serial": Kind("serial:PORT", "tilewright.devices.boards.serial_port", "cortex-m4", monitored=True),
     "ssh": Kind("ssh:HOST", "tilewright.devices.boards.ssh", "aarch64-linux", monitored=True),
@@ -39,8 +40,8 @@ def kind_of(name: str) -> Kind:
 def find_device(name: str | None, target: Target) -> Device:
     """The device that `--device NAME` means for this target. The caller closes it."""
     name = name or "local"
-    if target.gpu and name == "local":
-        name = target.gpu.api
+    if target.driver and name == "local":
+        name = target.driver
     if name in ("cuda", "opencl") and (target.gpu is None or target.gpu.api != name):
         raise UserError(f"the device '{name}' cannot run target '{target.name}'; give --target {name}")
     device: Device = importlib.import_module(kind_of(name).module).connect(name.partition(":")[2], target)

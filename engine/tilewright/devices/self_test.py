@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright.build.manifest import Manifest, linked_file
+from tilewright.build.web import script_names
 from tilewright.codegen.link import Toolset
 from tilewright.devices.boards.bench import BoardBench
 from tilewright.devices.boards.board import BOARDS
@@ -19,6 +20,7 @@ from tilewright.devices.boards.image import link_files
 from tilewright.devices.boards.monitor import Monitor
 from tilewright.devices.catalogue import find_device, kind_of
 from tilewright.devices.cpu import obstacle
+from tilewright.devices.node.process import node_program
 from tilewright.devices.stand_ins import emulator_for
 from tilewright.errors import UserError
 from tilewright.programs import NO_WINDOW, crash
@@ -49,6 +51,9 @@ def run_self_test(folder: Path, manifest: Manifest, target: Target, device: str 
     with temporary_folder(runnable=True) as scratch:
         if device and kind_of(device).monitored:
             return _on_a_board(folder, manifest, target, device, scratch)
+        if target.system == "web":
+            find_device(device, target)
+            return _outcome([node_program(), str(folder / script_names(manifest["name"])["selftest"])], "in Node")
         if target.source:
             program = _program(folder, manifest, Toolset(host_target()), scratch)
             return _outcome([str(program)], "as C, compiled for this computer")

@@ -9,7 +9,7 @@ static int32_t serially(tw_threads *self, tw_task task, void *closure, int32_t c
 
 static const tw_threads one_thread = {serially};
 
-#if __STDC_HOSTED__
+#if TW_HAS_SYSTEM
 #define copy __builtin_memcpy
 #else
 /* Not memcpy, whose size and speed differ from one C library to the next. */
@@ -54,11 +54,11 @@ int32_t tw_interpret(const tw_program *program, const tw_call *call) {
     const tw_place *places = program->places;
     for (uint32_t n = 0; n < program->step_count; n++) {
         const tw_step *step = &program->steps[n];
-#if __STDC_HOSTED__
+#if TW_HAS_SYSTEM
         double start = call->seconds ? call->clock() : 0;
 #endif
         int32_t status = take_step(step, places, call);
-#if __STDC_HOSTED__
+#if TW_HAS_SYSTEM
         if (call->seconds) call->seconds[n] = call->clock() - start;
 #endif
         if (status != TW_OK) return status;

@@ -8,6 +8,13 @@
 #include "status.h"
 #include "threads.h"
 
+/* Whether there is a clock, and a quick memcpy. WebAssembly has both with no C library. */
+#if __STDC_HOSTED__ || defined __wasm__
+#define TW_HAS_SYSTEM 1
+#else
+#define TW_HAS_SYSTEM 0
+#endif
+
 typedef int32_t tw_kernel(void *const *args, tw_threads *threads);
 
 /* The arrays of pointers that places refer to. The last holds the pools that the library owns. */

@@ -1,8 +1,10 @@
 """After an export: the files, the lines that call the library, and its self-test."""
 
+import shutil
 import subprocess
 import sys
 
+import pytest
 from PySide6.QtGui import QGuiApplication
 
 from tests.app.studio.driver import click, pick, type_into
@@ -50,6 +52,20 @@ def test_a_microcontrollers_export_may_be_a_package_with_its_input_in_the_pool(s
     studio.settle()
     assert "dense_input_x(&pools)" in (tmp_path / "out/examples/RunModel/RunModel.ino").read_text()
     assert "dense_input_x(&pools)" in workspace.library.code.toPlainText()
+
+
+@pytest.mark.skipif(not shutil.which("node"), reason="Node is not installed")
+def test_an_export_for_the_browser_shows_javascript_and_tests_itself_in_node(studio, dense, tmp_path):
+    workspace = studio.open(dense)
+    pick(workspace.controls.target, "wasm32")
+    studio.settle()
+    studio.export(tmp_path / "out")
+    click(workspace.library.copy)
+    lines = QGuiApplication.clipboard().text().encode()
+    assert b", 40 ] 0" in subprocess.check_output(["node", "--input-type=module"], input=lines, cwd=tmp_path / "out")
+    click(workspace.library.test)
+    studio.settle()
+    assert "passed in Node" in workspace.library.notice.message.text()
 
 
 def test_a_self_test_that_cannot_run_says_why(studio, dense, tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ from tilewright_app.verdicts import versions_text
 
 INVITATION = "Press Export to write the library.\nIts files, the lines that call it and its self-test then appear here."
 NO_LOADER = "# A microcontroller's library has no Python loader.\n# Export for the target host to try the model here."
-LANGUAGES = ("C", "Python")
+LANGUAGES = ("C", "Python", "JavaScript")
 
 
 class LibraryPanel(Panel):
@@ -42,7 +42,7 @@ class LibraryPanel(Panel):
         self.place, self.model, self.language = Line(indent=6), QComboBox(), QTabBar(expanding=False)
         self.reveal, self.copy = button("Show the folder", self._reveal), button("Copy", self._copy, "content-copy")
         self.test = button("Run the self-test", self._run_test, "check-circle-outline")
-        self.test.setToolTip("Build selftest.c against the library, and run it here, on the device or under QEMU")
+        self.test.setToolTip("Run the library's self-test here, in Node, on the device or under QEMU")
         self._arrange()
         self.language.currentChanged.connect(self._show_lines)
         self.model.activated.connect(self._show_lines)
@@ -72,6 +72,10 @@ class LibraryPanel(Panel):
         self.model.clear()
         self.model.addItems(package.models)
         self.model.setVisible(len(package.models) > 1)
+        for place, language in enumerate(LANGUAGES):
+            self.language.setTabVisible(place, (language == "JavaScript") == ("module" in package.manifest))
+        if not self.language.isTabVisible(self.language.currentIndex()):
+            self.language.setCurrentIndex(next(filter(self.language.isTabVisible, range(len(LANGUAGES)))))
         self._show_lines()
         self._offer_tools()
         self.show_body()
@@ -83,7 +87,9 @@ class LibraryPanel(Panel):
     def _show_lines(self) -> None:
         if package := self.package:
             language, model = LANGUAGES[self.language.currentIndex()], self.model.currentText()
-            lines = package.c_lines(model) if language == "C" else package.python_lines(model)
+            lines = {"C": package.c_lines, "Python": package.python_lines, "JavaScript": package.script_lines}[
+                language
+            ](model)
             self.code.set_code(lines or NO_LOADER, language.lower())
             self.copy.setEnabled(lines is not None)
 
