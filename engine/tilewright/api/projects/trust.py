@@ -14,7 +14,7 @@ from tilewright.devices.boards.board import board_names, load_board
 from tilewright.errors import UserError
 from tilewright.programs import command_text, words_of
 from tilewright.records.connection import data_folder
-from tilewright.targets import Target, Toolchain, load_target
+from tilewright.targets import Target, Toolchain, load_target, target_names
 
 _OWN_DEVICES = (None, "local", "cuda", "opencl", "node", "qemu")
 _CHOOSES_A_CPU = re.compile(r"-m(?!llvm)[\w=+.-]+")
@@ -85,6 +85,8 @@ def _device(name: str) -> Program:
 
 def _harmless(tools: Toolchain) -> Toolchain:
     """Other flags can have a compiler load a plug-in, or start any program as its linker."""
+    if any(tools == load_target(name).toolchain for name in target_names()):
+        return tools
     zig_flags, cc_flags = (tuple(filter(_CHOOSES_A_CPU.fullmatch, own)) for own in (tools.zig_flags, tools.cc_flags))
     zig_target = tools.zig_target if _ZIG_TARGET.fullmatch(tools.zig_target) else ""
     return replace(tools, zig_target=zig_target, zig_flags=zig_flags, cc_flags=cc_flags)
