@@ -14,7 +14,7 @@ from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.program import Datum, Program
 from tilewright.targets import Pool, Target
-from tilewright.tensor import Symbol
+from tilewright.tensor import Symbol, walk
 from tilewright.tensor.sizes import size_to_json
 
 FORMAT = 1
@@ -63,6 +63,7 @@ def describe(contents: Contents, name: str, fingerprint: int) -> Manifest:
         "target": {"name": target.name, "triple": target.triple, "cpu": target.cpu, "precision": target.precision},
         **({"gpu": target.gpu.api} if target.gpu else {}),
         "cpu_features": needed_features(target),
+        **({"needs_fpu": True} if _needs_fpu(contents) else {}),
         **({"cpu_versions": versions} if len(versions) > 1 else {}),
         "max_threads": layout.threads,
         "models": [
@@ -148,6 +149,15 @@ def _further_steps(program: Program, contents: Contents) -> dict[str, Any]:
     named = zip(list(contents.versions)[1:], program.versions, strict=True)
     versions = {name: {"steps": [step.name for step in own.steps]} for name, own in named}
     return {"cpu_versions": versions} if versions else {}
+
+
+def _needs_fpu(contents: Contents) -> bool:
+    """Of a Cortex-M, whose firmware may leave it off. Helium is turned on with it."""
+    target, dags = contents.target, (kernel.workload.dag for kernel in contents.kernels)
+    if not (target.is_thumb2 and target.system == "none" and target.triple.endswith("hf")) or target.source:
+        return False
+    nodes = (node for dag in dags for stage in dag.stages for node in walk(stage.expressions()))
+    return target.vector_bits > 0 or any(node.dtype.is_float for node in nodes)
 
 
 def _soft_floats(graph: Graph, target: Target) -> dict[str, Any]:

@@ -69,7 +69,10 @@ def test_integers_need_no_fpu_and_link_under_any_float_convention(tmp_path):
 
 def test_floats_use_the_fpu_in_a_firmware_that_passes_them_in_general_registers(tmp_path):
     graph, x = of_each_element(lambda x: te.floor(x * 8) + te.sqrt(abs(x))), floats(16)
-    result = firmware_of(graph, "cortex-m4", tmp_path)(x, SOFTFP)
+    run = firmware_of(graph, "cortex-m4", tmp_path)
+    with pytest.raises(AssertionError, match=r"needs the FPU.*cortex-m4-soft"):
+        run(x, SOFT)
+    result = run(x, SOFTFP)
     np.testing.assert_array_equal(result.outputs[0][0], np.floor(x * 8) + np.sqrt(abs(x)))
     assert result.instructions < 16 * 60
 
