@@ -49,7 +49,7 @@ def lay_out(
     if budget and not budget.to_fit:
         layout = best.layout(overlapping=overlapping, budget=Budget(started + budget.seconds - time.monotonic()))
     elif budget and (layout.plan.may_yet_fit or layout.plan.spill_of("workspace")):
-        layout, _ = _least_needy(attempts, overlapping, budget)
+        layout = min(layout, _least_needy(attempts, overlapping, budget)[0], key=lambda found: _need(found.plan))
     check_layout(layout)
     return replace(layout, plan=replace(layout.plan, seconds=time.monotonic() - started))
 

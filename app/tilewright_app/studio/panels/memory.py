@@ -194,8 +194,8 @@ class MemoryPanel(Panel):
 def _summary(plan: MemoryPlan) -> str:
     has_speeds = any(usage.delay_seconds for usage in plan.pools)
     stalls = f" · about {duration(plan.stall_seconds)} of stalls" * has_speeds
-    stalls += f", of which slow pools add {duration(plan.delay_seconds)}" if plan.delay_seconds > 0 else ""
-    return f"{plan.planner.capitalize()} plan, made in {duration(plan.seconds)}{stalls}"
+    delay = f"Slow pools add {duration(plan.delay_seconds)} · " if plan.delay_seconds > 0 else ""
+    return f"{delay}{plan.planner.capitalize()} plan, made in {duration(plan.seconds)}{stalls}"
 
 
 def _explanation(buffer: Buffer) -> str:
