@@ -24,6 +24,12 @@ with Workers(1) as workers:
     assert workers.call(os.getpid) == workers.slots()[0].worker.pid
     assert workers.call(eval, "__import__('sys').prefix") == sys.prefix != sys.base_prefix
 """
+TRIALS = """
+import sqlite3
+counts = dict(sqlite3.connect("data/records.db").execute("SELECT status, count(*) FROM trials GROUP BY status"))
+print(counts)
+assert counts["ok"] >= 64, "too few to train the cost model; give a larger --budget"
+"""
 LOADER = """
 import os, shutil, sys, numpy as np
 sys.path.insert(0, "out")
@@ -66,6 +72,7 @@ def checks(python, model, budget):
     return {
         "workers": ([*python, "-c", WORKERS], ""),
         "tune": ([*there, "tune", model, *named, "--budget", budget, "--export", "out"], "net.dll"),
+        "trials": ([sys.executable, "-c", TRIALS], ""),
         "checks": (["cat", "out/report.md"], "kernels checked on this computer"),
         "selftest": ([*there, "selftest", "out"], "passed on this computer"),
         "loader": ([*python, "-c", LOADER], ""),
@@ -89,7 +96,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("model", nargs="?", default="example:cnn")
-    parser.add_argument("--budget", default="30")
+    parser.add_argument("--budget", default="60")
     options, failed = parser.parse_args(), False
     python = prepared(options.folder)
     with tempfile.TemporaryDirectory(prefix="a user's ü ", dir=options.folder) as place:
@@ -102,7 +109,9 @@ def main():
             faults = b"".join(log.read_bytes() for log in Path(place).glob("faults"))
             said = (done.stdout + done.stderr + faults).decode(errors="replace")
             is_ok = not done.returncode and not faults and wanted in said
-            print(f"{name}: {'ok' if is_ok else said}", flush=True)
+            print(
+                f"{name}: {'ok' if is_ok else 'FAILED'}\n{said * (not is_ok or name == 'trials')}".strip(), flush=True
+            )
             failed |= not is_ok
     sys.exit(failed)
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from tilewright.build.manifest import FORMAT, Manifest
 from tilewright.errors import UserError
 from tilewright.temporary import removed_afterwards, temporary_name
+from tilewright.whole_file import move
 
 MANIFEST = "manifest.json"
 # While files are being exchanged there is no manifest. These two say whose the files are, if the process is killed.
@@ -32,7 +33,7 @@ def staging_area(folder: Path) -> Iterator[Path]:
         beside.parent.mkdir(parents=True, exist_ok=True)
         with removed_afterwards(inside, beside):
             staging = inside if folder.exists() else beside
-            staging.mkdir(0o700)
+            staging.mkdir(0o700 if os.name == "posix" else 0o777)  # On Windows its files would stay private for good.
             # Beside the folder if files can be renamed from there, so that it never holds half a package.
             with suppress(OSError):
                 staging = staging.rename(beside)
@@ -72,7 +73,7 @@ def publish(files: Sequence[Path], manifest: Manifest, folder: Path) -> Manifest
     if folder.exists():
         _exchange(package, names, folder)
     else:
-        package.rename(folder)
+        move(package, folder)
     return manifest
 
 
@@ -92,7 +93,7 @@ def _exchange(package: Path, names: list[str], folder: Path) -> None:
             done.append((source, destination))
     except BaseException:
         for source, destination in reversed(done):
-            destination.replace(source)
+            move(destination, source)
         raise
     for name in (_LEAVING, _ARRIVING):
         (folder / name).unlink(missing_ok=True)
@@ -103,7 +104,7 @@ def _exchange(package: Path, names: list[str], folder: Path) -> None:
 
 def _move(source: Path, destination: Path) -> None:
     destination.parent.mkdir(parents=True, exist_ok=True)
-    source.replace(destination)
+    move(source, destination)
 
 
 def _our_files(folder: Path) -> set[str]:

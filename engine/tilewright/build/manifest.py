@@ -27,13 +27,18 @@ _KINDS = {"inputs": "given", "outputs": "found"}
 _SYSTEM_HEADERS = {"assert", "complex", "ctype", "endian", "errno", "features", "float", "limits", "locale", "malloc"}
 _SYSTEM_HEADERS |= {"math", "memory", "pthread", "sched", "search", "signal", "stdarg", "stdbool", "stddef", "stdint"}
 _SYSTEM_HEADERS |= {"stdio", "stdlib", "string", "strings", "threads", "time", "unistd", "wchar", "windows"}
+# These name Windows' devices whatever their suffix, or the DLLs and headers that every program there uses.
+_WINDOWS_NAMES = {"aux", "con", "nul", "prn", *(f"{port}{n}" for port in ("com", "lpt") for n in range(10))}
+_WINDOWS_NAMES |= {"kernel32", "ntdll", "ucrtbase", "version", "direct", "io", "process", "share"}
 
 
 def file_names(name: str, target: Target) -> dict[str, str]:
     if target.system == "web":
         suffixes = {"library": "wasm", "static_library": "wasm", "header": "d.mts", "module": "mjs"}
         return {key: f"{name}.{suffix}" for key, suffix in suffixes.items()}
-    shared, is_windows = Toolset(target).shared_name(name), target.system == "windows"
+    if (is_windows := target.system == "windows") and name.lower() in _WINDOWS_NAMES:
+        name = f"{name}_model"
+    shared = Toolset(target).shared_name(name)
     return {
         "library": f"lib{name}.a" if target.system == "none" else shared,
         "static_library": f"{name}_static.lib" if is_windows else f"lib{name}.a",

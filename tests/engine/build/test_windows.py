@@ -82,6 +82,11 @@ def test_a_dll_that_windows_would_not_load_is_refused(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
 
 
+def test_no_file_is_named_as_a_device(wine, tmp_path):
+    assert not [file for file in export(tmp_path, name="Aux")["files"] if file.lower().startswith("aux.")]
+    assert self_test(tmp_path).passed
+
+
 def test_the_same_model_gives_the_same_bytes(package, tmp_path):
     export(tmp_path)
     assert {x.name: x.read_bytes() for x in tmp_path.iterdir()} == {x.name: x.read_bytes() for x in package.iterdir()}
