@@ -2,7 +2,7 @@
 // A message in either direction is two lengths, a JSON value, and a block of bytes.
 import { readSync, writeSync } from "node:fs";
 
-const PAGE = 65536, LINE = 64;
+const PAGE = 65536, LINE = 64, WAKING_MS = 1;
 const memory = new WebAssembly.Memory({ initial: 1 });
 let codes = new Map(), model, bound;
 
@@ -56,7 +56,14 @@ const VERBS = {
   bind({ shapes }, block) {
     bound = tensorsOf(shapes, block);
   },
-  time: () => [timed(() => model.run(bound))[1]],
+  /** A short run is repeated, since the first finds the core just woken. A decoder's would fill its context. */
+  time() {
+    const end = performance.now() + (model.context ? 0 : WAKING_MS);
+    let seconds;
+    do seconds = timed(() => model.run(bound))[1];
+    while (performance.now() < end);
+    return [seconds];
+  },
   profile: ({ shapes }, block) => [model.profile(tensorsOf(shapes, block))],
   length: () => [model.length],
   reset: () => model.reset(),

@@ -18,6 +18,7 @@ def test_a_model_is_measured_run_checked_and_profiled_in_node(tmp_path):
         assert_is_dense_of(model.run(dense_input())["y"], dense_input())
         assert model.check().agrees
         assert model.profile(budget=0.01).calls
+        assert model.overview(budget=0.01).latency > 0
         manifest = model.export(tmp_path / "out", "selftest")
     assert manifest["models"][0]["latency"]["device"].startswith("Node on ")
     assert tilewright.self_test(tmp_path / "out").passed
