@@ -86,7 +86,7 @@ def test_a_file_as_people_save_it_gives_its_functions_from_any_folder(path, enco
 
 def test_every_flag_is_a_key_that_reads_as_the_flag_does(tmp_path):
     texts = {"shape": "x=1x2,3x4", "threads": "3", "budget": "90", "target": "cortex-m4", "device": "qemu"}
-    texts |= {"typical": "x=1x2", "max-size": "a b=7", "context": "64", "state": "a b=c"}
+    texts |= {"typical": "x=1x2", "max-size": "a b=7", "context": "64", "state": "a b=c", "package": "zephyr"}
     texts |= dict.fromkeys(("pin", "schedule-rule"), "a b=c")
     texts |= {key: str(tmp_path / "a b") for key in ("rules", "output", "db", "samples")}
     texts |= {"resize": "crop:0.875", "channels": "bgr", "normalize": "-1..1", "mean": "1,2.5,3", "std": "2"}

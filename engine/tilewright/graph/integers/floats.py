@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tilewright.graph.model import Graph, Node
-from tilewright.tensor import Op, Opcode, is_constant, walk
+from tilewright.tensor import Expr, Op, Opcode, Tensor, is_constant, walk
 
 FLOAT_CAUSE = "in floats since"
 """The attribute of a node for which integers were tried."""
@@ -14,9 +14,15 @@ _COPIES = (Opcode.SELECT, Opcode.PICK, Opcode.BITCAST)
 def uses_floats(node: Node) -> bool:
     """Whether it does more with them than copy them."""
     stages = [stage for stage in node.dag.stages if not is_constant(stage)]
-    roots = [x for stage in stages for x in (*stage.expressions(), *getattr(stage.body, "combine", ()))]
+    roots = [x for stage in stages for x in (*stage.expressions(), *_combiners(stage))]
     operations = (x for x in walk(roots) if isinstance(x, Op) and x.code not in _COPIES)
     return any(y.dtype.is_float for x in operations for y in (x, *x.args))
+
+
+def _combiners(stage: Tensor) -> tuple[Expr, ...]:
+    """A scatter has one, and a reduction one for each value."""
+    found = getattr(stage.body, "combine", ())
+    return found if isinstance(found, tuple) else (found,)
 
 
 def float_causes(graph: Graph) -> dict[str, list[str]]:
