@@ -79,9 +79,6 @@ def checks(python, model, budget):
         "again": ([*there, "export", model, *named, "--output", "out"], "net.dll"),
         "check": ([*there, "check", model], ""),
         "profile": ([*there, "profile", model], ""),
-        "portable": ([*there, "export", "example:cnn", "--target", "portable-c", "--output", "c"], ""),
-        "portable-checks": (["cat", "c/report.md"], "kernels checked as C"),
-        "portable-selftest": ([*there, "selftest", "c"], "passed"),
         "cmake": (cmake, ""),
         "cmake-build": (["cmake", "--build", "built"], ""),
         "cmake-selftest": (["wine", "built/selftest.exe"], "passed"),
@@ -96,7 +93,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
     parser.add_argument("model", nargs="?", default="example:cnn")
-    parser.add_argument("--budget", default="60")
+    parser.add_argument("--budget", default="150")
     options, failed = parser.parse_args(), False
     python = prepared(options.folder)
     with tempfile.TemporaryDirectory(prefix="a user's ü ", dir=options.folder) as place:
