@@ -1,6 +1,7 @@
 """Libraries for macOS cannot be run here, so they are read as its loader reads them. See <mach-o/loader.h>."""
 
 import hashlib
+import re
 import struct
 
 import pytest
@@ -57,8 +58,9 @@ def test_it_needs_only_the_system_library_of_macos_11(exported):
 
 
 def test_it_exports_the_functions_of_its_header_and_no_kernel(exported):
-    own = ["call", "registry", "set_threads", "stop_threads", "fingerprint", "weights_crc"]
-    wanted = {*(f"_net_{name}" for name in own), "_wide_run", "_wide_reset", "_wide_profile"}
+    declared = re.findall(r"(?m)^\w[\w *]*\b((?:net|wide)_\w+)\([^{};]*\);", (exported[1] / "net.h").read_text())
+    wanted = {f"_{name}" for name in declared}
+    assert "_wide_run" in wanted
     assert exported[2].exported() - {"___dso_handle", "__mh_dylib_header"} == wanted
 
 
