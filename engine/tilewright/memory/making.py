@@ -66,7 +66,10 @@ def from_sources(constant: Constant, source_bytes: Sequence[int], recipes: Mappi
 def _viewed(source: Tensor, stored: DType, like: Tensor) -> Tensor:
     def element(*index: Axis) -> Expr:
         value = source[unflatten(flatten(index, like.shape), source.shape)].astype(stored)
-        return value if stored is like.dtype else value.bitcast(like.dtype)
+        if stored is like.dtype:
+            return value
+        bits = value.astype(DType.UINT8) if stored is DType.BOOL else value  # A truth is a byte only in memory.
+        return bits.bitcast(DType.UINT8).astype(DType.BOOL) if like.dtype is DType.BOOL else bits.bitcast(like.dtype)
 
     return te.compute(like.shape, element)
 

@@ -171,6 +171,15 @@ def test_widened_weights_that_lose_channels_are_still_made_from_their_halves():
         assert library.manifest["owned_pools"][0]["bytes"] < 1.035 * case.model.ByteSize() + (128 << 10)
 
 
+def test_a_mask_of_truths_is_made_at_the_first_call():
+    text = "(float[512,512] x) => (float[512,512] y) { seen = Less(column, row) y = Where(seen, x, hidden) }"
+    constants = {"column": np.arange(512)[:, None], "row": np.arange(512), "hidden": np.float32(-1)}
+    case = case_of(text, constants, x=floats(512, 512))
+    with load_models([compile_untuned(case.graph())], HOST, 1) as library:
+        case.check(library.model().run_list([case.inputs["x"]]))
+        assert [pool["bytes"] for pool in library.manifest["owned_pools"]][1:] == [512 * 512]
+
+
 def test_a_table_that_a_last_bit_could_change_is_stored():
     text = "(float[256,256] x) => (float[256,256] y) { p = Mul(a, b) q = Floor(p) r = Add(x, p) y = Add(r, q) }"
     graph = case_of(text, {"a": floats(256, 1), "b": floats(256)}, x=floats(256, 256)).graph()
