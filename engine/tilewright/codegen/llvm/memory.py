@@ -128,6 +128,9 @@ class Memory:
 
     def _run(self, buffer: Buffer, start: Value, number: int, lanes: int, gate: Value | None) -> Value:
         """Neighbouring elements. A closed gate points the load at zeros, which takes no branch."""
+        if (self.target.architecture, lanes, buffer.dtype.bytes) == ("aarch64", 3, 1):
+            # LLVM aborts on a load of three bytes if their first two are also loaded as one word.
+            return self.writer.gathered([self._run(buffer, start, number + n, 0, gate) for n in range(3)])
         element, pointer = stored_type(buffer.dtype), self._offset(buffer, start, number)
         if gate is not None:
             pointer = self.writer.select(gate, pointer, self._zeros(max(lanes, 1) * buffer.dtype.bytes))
