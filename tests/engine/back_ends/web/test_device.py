@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 
 import tilewright
+from tests.engine.build.test_preparing import convolution
 from tests.small_models import assert_is_dense_of, dense_input, write_dense, write_text
 from tilewright.api import device_list
 from tilewright.devices.catalogue import find_device
 from tilewright.errors import UserError
+from tilewright.planning.space import Space
 from tilewright.targets import load_target
 
 
@@ -22,6 +24,17 @@ def test_a_model_is_measured_run_checked_and_profiled_in_node(tmp_path):
         manifest = model.export(tmp_path / "out", "selftest")
     assert manifest["models"][0]["latency"]["device"].startswith("Node on ")
     assert tilewright.self_test(tmp_path / "out").passed
+
+
+def test_the_module_makes_the_weights_that_are_not_stored(tmp_path):
+    case = convolution(16, 16)
+    (path := tmp_path / "tiled.onnx").write_bytes(case.model.SerializeToString())
+    with tilewright.load(path, target="wasm32") as model:
+        (kernel,) = model.kernels
+        kernel.pin(Space(kernel._workload, load_target("wasm32"), 1).realise({"variant": "winograd 4x4"}).schedule)
+        case.check(list(model.run(**case.inputs).values()))
+        pools = model.export(tmp_path / "out")["owned_pools"]
+    assert [pool["kind"] for pool in pools] == ["constant", "prepared"]
 
 
 def test_a_decoder_is_rewound_and_its_statuses_are_errors_in_python(package):
