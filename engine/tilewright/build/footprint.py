@@ -153,7 +153,10 @@ def linked_sizes(contents: Contents, manifest: Manifest, folder: Path, cc: str |
         tools = Toolset(replace(target, source=False))
         with temporary_folder() as other:
             compiled = replace(contents, target=tools.target)
-            manifest = build_library(compiled, tools, manifest["name"], other, static=True)
+            try:
+                manifest = build_library(compiled, tools, manifest["name"], other, static=True)
+            except ToolFailed:  # A profile for C need name no toolchain.
+                return Linked(size)
             return replace(linked_sizes(compiled, manifest, other, None), file_bytes=size, is_estimate=True)
     if not target.architecture.startswith(ARCHITECTURES):
         return Linked(size)

@@ -24,6 +24,7 @@ from tilewright.errors import UserError
 from tilewright.limits import limit_met
 from tilewright.programs import NO_WINDOW, ending, words_of
 from tilewright.targets import Target, host_target
+from tilewright.targets.coherence import toolchain_fault
 from tilewright.temporary import keeping, temporary_folder
 from tilewright.tensor import Workload
 
@@ -189,12 +190,14 @@ class Toolset:
     @property
     def compiler(self) -> list[str]:
         toolchain = self.target.toolchain
+        if fault := toolchain_fault(self.target, own_cc=bool(self.cc)):
+            raise ToolFailed(f"target '{self.target.name}': {fault}")
         if self.cc:
             command = words_of(self.cc)
             program = os.path.abspath(command[0]) if Path(command[0]).is_file() else command[0]  # noqa: PTH100
             return [program, *command[1:], *toolchain.cc_flags]
         if not toolchain.zig_target:
-            raise UserError(f"target '{self.target.name}' names no toolchain; set toolchain.zig_target or give --cc")
+            raise ToolFailed(f"target '{self.target.name}' names no toolchain; set toolchain.zig_target or give --cc")
         return [_ZIG, "cc", "-target", toolchain.zig_target, *toolchain.zig_flags, "-fno-sanitize=all"]
 
     def _digest(self, source: Path, flags: Sequence[str]) -> str:

@@ -1,17 +1,18 @@
 """Whether all that a profile says of its processor is said of one and the same, and LLVM can compile for it.
 
 LLVM ignores a name that it does not know, and adds what the CPU has to what the triple has. So a contradiction would
-give no error, but code that faults on the board.
+give no error, but code that faults on the board or does not link. What is merely odd is let through.
 """
 
 import functools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 import llvmlite.binding as llvm
 
 from tilewright.errors import UserError
-from tilewright.targets.target import Target
+from tilewright.targets.target import Target, Toolchain
 
 _FAMILIES = {
     "x86": r"x86|i\d86|znver|haswell|\w+lake|\+(s?sse|avx|fma$|f16c|bmi)",
@@ -33,13 +34,32 @@ _M_PROFILES = {
 _NEEDS = {"dsp": r"\+dsp", "fpu": r"\+(vfp|fp-armv8|fp64)", "mve": r"\+mve"}
 
 
-def require_coherent(target: Target) -> None:
-    if target.pointer_bits != (bits := pointer_bits_of(target.triple)):
-        raise UserError(f"pointer_bits = {target.pointer_bits} contradicts triple = {target.triple!r}; make it {bits}")
-    for key, value, reason in _contradictions(target):
-        raise UserError(
-            f"{key} has {value!r}, but {reason}; mend one of the two, or take a nearer built-in target as the base"
-        )
+def require_coherent(target: Target, *, names_cpu: bool) -> None:
+    """One compiler that suits is enough, as people mend the flags of only the one that they use. C source needs none.
+
+    A profile that takes its `cpu` from its base and names an earlier core's triple means that earlier core.
+    """
+    tools = target.toolchain
+    for found in _contradictions(replace(target, toolchain=Toolchain(abi=tools.abi))):
+        raise UserError(_refusal(*found))
+    if not names_cpu and re.fullmatch(r"(thumb|arm)v7m-.*(?<!hf)", target.triple) and target.has("dsp"):
+        raise UserError(_refusal("cpu", target.cpu, f"the triple {target.triple!r} is that of a Cortex-M3"))
+    stated = {False: tools.zig_target or tools.zig_flags, True: tools.cc_flags}
+    faults = [toolchain_fault(target, own_cc=own_cc) for own_cc in stated if stated[own_cc]]
+    if faults and all(faults) and not target.source:
+        raise UserError(faults[0])
+
+
+def toolchain_fault(target: Target, *, own_cc: bool) -> str | None:
+    """A contradiction in what the user's own compiler is told, or else the bundled one."""
+    tools = target.toolchain
+    used = Toolchain(cc_flags=tools.cc_flags, abi=tools.abi) if own_cc else replace(tools, cc_flags=())
+    found = _contradictions(replace(target, toolchain=used))
+    return next((_refusal(key, x, reason) for key, x, reason in found if key.startswith("toolchain")), None)
+
+
+def _refusal(key: str, value: object, reason: str) -> str:
+    return f"{key} has {value!r}, but {reason}; mend one of the two, or take a nearer built-in target as the base"
 
 
 @functools.cache
@@ -108,8 +128,8 @@ def _on_cortex_m(target: Target, profile: str) -> Iterator[tuple[str, object, st
         _profile_of(target.cpu) or profile,
         target.triple.endswith("hf"),
     )
-    # Every core with DSP instructions does well on the triple of an earlier one.
-    if not (own == profile or {"dsp"} <= _traits(profile) <= _traits(own)) or re.match("cortex-[arx]", target.cpu):
+    # A core runs the code of an earlier one's triple, but that of an M0 has another instruction set.
+    if not (own == profile or {"thumb2"} <= _traits(profile) <= _traits(own)) or re.match("cortex-[arx]", target.cpu):
         yield "cpu", target.cpu, f"that is no core of {triple}"
     if is_hard and "fpu" not in _traits(own):
         yield "triple", target.triple, f"its 'hf' passes floats in an FPU, which {target.cpu} cannot have"
@@ -119,10 +139,10 @@ def _on_cortex_m(target: Target, profile: str) -> Iterator[tuple[str, object, st
             yield "features", feature, f"{target.cpu} cannot have that"
         if is_hard and feature in ("+soft-float", "-fpregs"):
             yield "features", feature, f"{triple} passes floats in an FPU"
-    if target.vector_bits and not (target.vector_bits == 128 and (target.has("mve") or target.has("mve.fp"))):
-        yield "vector_bits", target.vector_bits, "a Cortex-M has no vectors but the 128 bits of the feature '+mve'"
+    # To Thumb-2, Armv8-M adds only atomics and instructions for floats, and the runtime's C has neither.
+    runs = _traits(own) | ({"v8"} if "thumb2" in _traits(own) else set())
     for key, word in _words(target):
-        if not _traits(_profile_of(word) or own) <= _traits(own):
+        if not _traits(_profile_of(word) or own) <= runs:
             yield key, word, f"code for that does not run on {target.cpu}"
         if re.fullmatch(r"thumb.*eabi(hf)?|-mfloat-abi=\w+", word) and word.endswith(("hf", "hard")) != is_hard:
             yield key, word, f"{triple} passes floats in {'an FPU' if is_hard else 'general registers'}"
@@ -130,15 +150,14 @@ def _on_cortex_m(target: Target, profile: str) -> Iterator[tuple[str, object, st
 
 def _on_rv32(target: Target) -> Iterator[tuple[str, object, str]]:
     abi, is_generic = target.toolchain.abi, target.cpu.startswith("generic")
-    if target.vector_bits and not any(x == "+v" or x.startswith("+zve") for x in target.features):
-        yield "vector_bits", target.vector_bits, "its features list no vectors"
     for key, word in _words(target):
         if re.search("rv64|riscv64|^lp64", word):
             yield key, word, f"the triple {target.triple!r} is of 32 bits"
         if abi and word.startswith("ilp32") and word != abi:
             yield key, word, f"toolchain.abi is {abi!r}"
-        # Nothing that is compiled uses atomics, so a flag may name them in vain.
+        # The runtime's C uses neither atomics nor floats, so -march may name them in vain. Zig's -mcpu sets the ABI.
         named = re.match(r"rv32[ie]?([a-y]*)|ilp32([fd])|generic_rv32((?:\+\w\b)*)", word)
-        letters = "".join(named.groups("")).replace("g", "mfd") if named and is_generic else ""
+        march, *others = named.groups("") if named and is_generic else [""]
+        letters = "".join([re.sub("[fd]", "", march).replace("g", "m"), *others])
         for letter in (x for x in letters if x in "mcfdv" and not target.has(x)):
             yield key, word, f"its features lack '+{letter}'"

@@ -62,10 +62,12 @@ def parse_profile(text: str, name: str = "custom") -> Target:
         raise UserError(f"base = {base!r} is not a built-in target; use one of {', '.join(target_names())}")
     inherited = _table(load_target(base)) if base else {}
     target: Target = _read(Target, inherited | {"name": name} | table, "")
-    if "pointer_bits" not in inherited | table:
-        target = dataclasses.replace(target, pointer_bits=pointer_bits_of(target.triple))
     _check(target)
-    return target
+    bits = pointer_bits_of(target.triple)
+    _require(table.get("pointer_bits", bits) >= bits, "pointer_bits", target.pointer_bits, f"{bits}, as its triple has")
+    require_coherent(target, names_cpu="cpu" in table)
+    _check_versions(target)
+    return dataclasses.replace(target, pointer_bits=bits)
 
 
 def parse_toml(text: str, known_format: int) -> dict[str, Any]:
@@ -168,8 +170,6 @@ def _check(target: Target) -> None:
     _require(scalar_core or not target.source, "source", True, 'false here; for C, start from base = "portable-c"')
     for feature in target.features:
         _require(re.fullmatch(r"[+-][\w.-]+", feature) is not None, "features", feature, 'written like "+avx2"')
-    require_coherent(target)
-    _check_versions(target)
     names = [pool.name for pool in target.complete_pools]
     for number, pool in enumerate(target.pools):
         place = f"pools[{number}]"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tilewright.codegen.link import Toolset
 from tilewright.errors import UserError
 from tilewright.targets.profiles import parse_profile
 
@@ -14,8 +15,7 @@ M4, M0, RV32 = (f'base = "{name}"\n' for name in ("cortex-m4", "cortex-m0plus", 
         (RV32 + 'triple = "xtensa-esp32-none-elf"', "xtensa-esp32.* use the target portable-c"),
         (M4 + 'triple = "nonsense"', "'nonsense' is not one.* portable-c"),
         (M4 + 'triple = "thumbebv7em-none-eabihf"', "little-endian"),
-        (M4 + "pointer_bits = 64", "pointer_bits = 64 contradicts.* make it 32"),
-        ('base = "x86-64-v3"\npointer_bits = 32', "make it 64"),
+        ('base = "x86-64-v3"\npointer_bits = 32', "pointer_bits = 32 must be 64"),
         (M4 + 'kind = "cpu"', "kind has 'cpu'.* 'mcu'"),
         (M4 + 'cpu = "cortex-m0plus"', "cpu has 'cortex-m0plus', but that is no core of"),
         (M4 + 'cpu = "cortex-a7"', "cpu has 'cortex-a7'"),
@@ -28,8 +28,7 @@ M4, M0, RV32 = (f'base = "{name}"\n' for name in ("cortex-m4", "cortex-m0plus", 
         (M0 + 'features = ["+dsp"]', "cortex-m0plus cannot"),
         (M4 + 'features = ["+dsp", "+soft-float"]', "passes floats in an FPU"),
         (M0 + 'triple = "thumbv6m-none-eabihf"', "FPU, which cortex-m0plus cannot have"),
-        (M4 + "vector_bits = 128", "vector_bits has 128"),
-        (RV32 + "vector_bits = 128", "vector_bits has 128"),
+        ('base = "cortex-m4-soft"\ntriple = "thumbv7m-none-eabi"', "cpu has 'cortex-m4'.* Cortex-M3"),
         (M4 + 'triple = "thumbv7em-none-eabi"', "zig_target has .*eabihf', but .* general registers"),
         (M4 + 'toolchain = { cc_flags = ["-mfloat-abi=softfp"] }', "cc_flags has '-mfloat-abi=softfp'"),
         (M0 + 'toolchain = { zig_flags = ["-mcpu=cortex_m4"] }', "does not run on cortex-m0plus"),
@@ -57,7 +56,21 @@ def test_a_contradiction_is_refused_by_its_key(text, words):
         RV32 + 'features = ["+m", "+c", "+f"]\ntoolchain = { abi = "ilp32f", cc_flags = ["-march=rv32imfc_zicsr"] }',
         'base = "x86-64-v3"\nvector_bits = 512',
         'kind = "mcu"\ntriple = "thumbv7m-none-eabi"\ncpu = "cortex-m3"',
+        'kind = "mcu"\ntriple = "thumbv7m-none-eabi"\ncpu = "cortex-m4"\nfeatures = ["+dsp"]\npointer_bits = 64',
+        M4 + 'triple = "thumbv7m-none-eabihf"',
+        M4 + 'toolchain = { cc_flags = ["-mcpu=cortex-m33", "-mfloat-abi=hard"] }',
+        M4 + "vector_bits = 128",
+        RV32 + 'toolchain = { abi = "ilp32", cc_flags = ["-march=rv32imafc", "-mabi=ilp32"] }',
+        'base = "portable-c"\ntoolchain = { cc_flags = ["-mcpu=cortex-m0"] }',
     ],
 )
 def test_a_profile_that_only_differs_from_the_built_in_ones_loads(text):
     assert parse_profile(text).pointer_bits == (64 if "x86" in text else 32)
+
+
+def test_stale_flags_stop_only_the_compiler_that_they_are_for():
+    tools = 'toolchain = { zig_target = "thumb-freestanding-eabi", cc_flags = ["-mfloat-abi=hard"] }'
+    target = parse_profile(f'{M4}triple = "thumbv7em-none-eabi"\n{tools}')
+    assert "thumb-freestanding-eabi" in Toolset(target).compiler
+    with pytest.raises(UserError, match="cc_flags has '-mfloat-abi=hard'"):
+        _ = Toolset(target, "gcc").compiler

@@ -53,6 +53,11 @@ def test_the_routines_for_floats_in_software_are_counted(tmp_path):
     assert 0 <= result.stated["ram"]["parts"]["stack"] - result.stack_bytes <= 64
 
 
+def test_c_is_exported_for_a_profile_with_no_toolchain(path, tmp_path):
+    flash = exported(path, tmp_path, 'base = "portable-c"\ntoolchain = {}')["footprint"]["flash"]
+    assert flash["is_estimate"] and flash["parts"].keys() == {"weights"}
+
+
 def test_the_verdict_rests_on_the_whole(path, tmp_path):
     free = exported(path, tmp_path, 'base = "cortex-m4"')["footprint"]
     ram, flash = free["ram"], free["flash"]
