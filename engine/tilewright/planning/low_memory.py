@@ -1,6 +1,7 @@
 """Jobs for workers that find schedules within a kernel's limit of memory. They lower, but compile nothing."""
 
 import random
+from collections.abc import Callable
 from typing import NamedTuple
 
 from tilewright.cache import cached
@@ -31,6 +32,9 @@ class _Option(NamedTuple):
         return is_as_small and self.candidate.predicted <= other.candidate.predicted
 
 
+_Fits = Callable[[_Option], bool]
+
+
 @cached
 def excess(workload: Workload, target: Target, threads: int, memory_limit: MemoryLimit, schedule: Schedule) -> int:
     return memory_limit.excess(lower_kernel(workload, schedule, target), threads)
@@ -40,29 +44,34 @@ def excess(workload: Workload, target: Target, threads: int, memory_limit: Memor
 def best_within(workload: Workload, target: Target, threads: int, memory_limit: MemoryLimit) -> tuple[int, Candidate]:
     """The best estimate that was found within the memory limit, or else the nearest to it; and its excess.
 
-    Every limit chooses from the same schedules, so a larger one never gets a slower. Where memory is plentiful,
-    kernels are large and slow to lower, so the search is spared if one of its starts fits. Nothing here is
-    timed, so AMX is left out.
+    Where memory is scarce, every limit chooses from the same schedules, so a larger one never gets a slower. Elsewhere
+    kernels are large and slow to lower, so the search ends once one fits. Nothing here is timed, so AMX is left out.
     """
     free, most = min((room.bytes for room in memory_limit.rooms), default=0), memory_limit.constant_bytes
-    no_room = MemoryLimit(memory_limit.less(free).rooms)
+    no_room, target = MemoryLimit(memory_limit.less(free).rooms), without_amx(target)
 
-    def best(*, searching: bool) -> tuple[int, Candidate]:
-        found = [
-            (max(0, x.workspace - free) + (0 if most is None else max(0, x.constants - most)), x.candidate)
-            for x in _front(workload, without_amx(target), threads, no_room, searching)
-        ]
-        return min(found, key=lambda pair: (pair[0], pair[1].predicted))
+    def lack(x: _Option) -> int:
+        return max(0, x.workspace - free) + (0 if most is None else max(0, x.constants - most))
 
-    first = best(searching=target.backend.scarce_memory)
-    return best(searching=True) if first[0] else first
+    if target.backend.scarce_memory:
+        options = _front(workload, target, threads, no_room)
+    else:
+        options = _searched(workload, target, threads, no_room, lambda option: not lack(option))
+    return min(((lack(x), x.candidate) for x in options), key=lambda pair: (pair[0], pair[1].predicted))
 
 
 @cached
-def _front(workload: Workload, target: Target, threads: int, no_room: MemoryLimit, searching: bool) -> list[_Option]:
+def _front(workload: Workload, target: Target, threads: int, no_room: MemoryLimit) -> list[_Option]:
+    return _searched(workload, target, threads, no_room, lambda _: False)
+
+
+def _searched(workload: Workload, target: Target, threads: int, no_room: MemoryLimit, fits: _Fits) -> list[_Option]:
     """Threads that run ahead of each other rule out most overlaps, so schedules for one thread get their turn too."""
-    spaces = (space_of(workload, target, share) for share in dict.fromkeys((threads, 1) if searching else [threads]))
-    return [option for space in spaces for option in _Descent(space, threads, no_room).run(searching)]
+    options: list[_Option] = []
+    for share in dict.fromkeys((threads, 1)):
+        if not any(map(fits, options)):
+            options += _Descent(space_of(workload, target, share), threads, no_room).run(fits)
+    return options
 
 
 class _Descent:
@@ -74,10 +83,11 @@ class _Descent:
         self._seen: dict[Schedule, _Option] = {}
         self._front: list[_Option] = []
 
-    def run(self, searching: bool) -> list[_Option]:
+    def run(self, fits: _Fits) -> list[_Option]:
         """Those that no other beats in time and in both kinds of memory."""
         best, in_vain = min(map(self._weighed, self._space.starts()), key=lambda option: option.bytes), 0
-        while searching and in_vain < _MUTATIONS_IN_VAIN:
+        searching = not any(map(fits, self._front))
+        while in_vain < _MUTATIONS_IN_VAIN and not any(map(fits, self._front)):
             other = self._mutated(best)
             in_vain = 0 if other.bytes < best.bytes else in_vain + 1
             # A step that gains nothing is taken too, since an overlap often needs two choices to change.
