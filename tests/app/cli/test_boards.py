@@ -68,7 +68,7 @@ def test_a_flash_image_starts_with_the_stack_and_the_entry(tilewright, tmp_path)
     tilewright("firmware", "nucleo-f446re", "-o", tmp_path / "monitor.BIN")
     image = (tmp_path / "monitor.BIN").read_bytes()
     stack, entry = struct.unpack_from("<II", image)
-    assert stack == 0x2000_0000 + 4096
+    assert stack == 0x2001_C000 + 4096  # In SRAM2, since kernels have SRAM1.
     assert entry & 1 and 0x0800_0000 < entry < 0x0800_0000 + len(image) < 0x0800_0000 + 8192
 
 

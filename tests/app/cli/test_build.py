@@ -193,7 +193,8 @@ def test_a_damaged_lock_is_told_with_its_line_and_left_alone(tilewright, copy, o
 
 def test_a_host_whose_code_cannot_run_here_gives_way_with_a_warning_and_stays_in_the_lock(tilewright, copy):
     document = json.loads(lock_of(copy).read_text())
-    document["computer"]["triple"], document["models"][0]["isa"] = "riscv64-unknown-linux-gnu", "riscv64/a/b"
+    document["computer"] |= {"triple": "riscv64-unknown-linux-gnu", "cpu": "generic-rv64", "features": []}
+    document["models"][0]["isa"] = "riscv64/a/b"
     lock_of(copy).write_text(text := json.dumps(document))
     assert "another computer" in tilewright("build", copy).stderr
     assert_runs(copy.parent / "out")

@@ -60,7 +60,8 @@ def _faults(widget):
                 yield f"{text!r} is cut"
         case QTabBar():
             whole = QRect(0, 0, widget.width(), 999)
-            if widget.sizeHint().width() > widget.width() or not whole.contains(widget.tabRect(widget.count() - 1)):
+            tabs = [widget.tabRect(n) for n in range(widget.count()) if widget.isTabVisible(n)]
+            if widget.sizeHint().width() > widget.width() or not whole.contains(tabs[-1]):
                 yield f"{[widget.tabText(n) for n in range(widget.count())]} has too little room"
         case QHeaderView():
             for n in range(widget.count()):

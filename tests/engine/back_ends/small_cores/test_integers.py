@@ -33,7 +33,10 @@ def classified_on_integers(path, samples, images, folder):
         (entry,) = model.export(package := folder / "package", name="model")["models"]
     (x,), (y,) = ([end["quantization"] for end in entry[side]] for side in ("inputs", "outputs"))
     assert not float_routines(package) and entry["soft_floats"] == []
-    assert f"scale {y['scale']:.9g}, zero point {y['zero_point']}" in (package / "model.h").read_text()
+    stated = dict(
+        re.findall(r"#define MODEL_OUT\w+_(SCALE|ZERO_POINT) \(?([^\sf)]+)", (package / "model.h").read_text())
+    )
+    assert (np.float32(stated["SCALE"]), int(stated["ZERO_POINT"])) == (np.float32(y["scale"]), y["zero_point"])
     assert "No floating-point routine is called." in (package / "report.md").read_text()
     steps = np.clip(np.rint(images / x["scale"]) + x["zero_point"], -128, 127).astype(np.int8)
     result = run_firmware("rv32imac", package, [[image] for image in steps], folder)
