@@ -90,6 +90,13 @@ def shared():
     return SHARED
 
 
+@pytest.fixture
+def impatient(monkeypatch):
+    """A search leaves each kernel after its first schedule."""
+    for name in ("_PATIENCE", "_LEAST_PATIENCE"):
+        monkeypatch.setattr(f"tilewright.tuning.scheduler.{name}", 0)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _session_data_folder(tmp_path_factory):
     """Covers fixtures that outlive one test."""

@@ -68,7 +68,7 @@ CALLS = {
 
 NAMES = """
     UserError UnsupportedModel IllegalStep Model.inputs Model.outputs Model.kernels Kernel.schedule Schedule.from_json
-    Model.signatures
+    Model.signatures Model.settled
     onnx_backend.prepare onnx_backend.run_model onnx_backend.run_node onnx_backend.supports_device
     te.axis te.sum te.prod te.max te.min te.reduce te.scan te.scatter te.checked te.select te.all_of te.pick te.const
     te.clip te.minimum te.maximum te.remainder te.power te.floor te.ceil te.round te.trunc te.sqrt te.exp te.log te.tanh

@@ -2,6 +2,7 @@
 
 policies  tunes with evolutionary search and with random choice on one budget, and races the results
 run       tunes with the command line: candidates a minute, time to the first trial, peak memory, budget kept
+depth     gives each of the heaviest kernels the whole budget, and sets its best so far beside its roofline
 edit      times hand edits of the heaviest kernel, at rest and during a run
 """
 
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from pathlib import Path
 
 import psutil
@@ -27,18 +29,23 @@ from tests.engine.sampled import contents_of
 from tilewright.build.package import export_package
 from tilewright.devices.cpu import cpu_identity
 from tilewright.importers.load import load_graph
+from tilewright.measure.runner import Runner
+from tilewright.measure.subjects import subjects
 from tilewright.memory.program import LoweredModel
 from tilewright.planning.building import build_checked
 from tilewright.planning.context import Context
 from tilewright.planning.picks import assemble
 from tilewright.planning.space import Space
 from tilewright.records.database import Records
+from tilewright.schedule import Schedule
 from tilewright.targets.profiles import load_target
-from tilewright.tuning import hand_edits
+from tilewright.tuning import hand_edits, roofline
 from tilewright.tuning.events import Improved
 from tilewright.tuning.rounds import Options
 from tilewright.tuning.run import Tuning
 from tilewright.workers.pool import Workers
+
+DEPTHS = (1, 10, 30, 100, 300, 1000)
 
 
 @contextlib.contextmanager
@@ -67,7 +74,7 @@ def policies(path, threads, options):
             sources[policy] = (OURS, Path(folder, policy))
         _, times = race(sources, model_inputs(path), threads, 21)
     row = {f"{name} ms (trials)": f"{1e3 * statistics.median(times[name]):.2f} ({trials[name]})" for name in times}
-    return row | {f"Evolution over {name}": f"{lead(times, 'evolution', name):.3f}×" for name in ("random", "untuned")}
+    yield row | {f"Evolution over {name}": f"{lead(times, 'evolution', name):.3f}×" for name in ("random", "untuned")}
 
 
 def run(path, threads, options):
@@ -86,7 +93,7 @@ def run(path, threads, options):
         with Records(Path(folder, "records.db")) as records:
             trials = list(records.trials())
     distinct = {(trial.workload, trial.details.get("code")) for trial in trials if trial.status == "ok"}
-    return {
+    yield {
         "Command s": f"{took:.1f}",
         "First trial s": f"{trials[0].created - started:.1f}",
         "Distinct timed": len(distinct),
@@ -94,6 +101,33 @@ def run(path, threads, options):
         "Failed": sum(trial.status != "ok" for trial in trials),
         "Peak GB": f"{peak / 1e9:.2f}",
     }
+
+
+def depth(path, threads, options):
+    graph = graph_of(path)
+    with fresh_context(threads) as context:
+        plan, slot = assemble(context, graph), context.slots()[0]
+        calls, known = Counter(kernel.workload for kernel in plan.kernels.kernels), subjects(plan.kernels)
+        for workload in sorted(calls, key=lambda w: -calls[w] * plan.picks[w].predicted)[: options.kernels]:
+            wanted = Options(options.budget, only=frozenset([workload.hash]), patient=True)
+            *_, finished = Tuning(context, graph, wanted).events()
+            trials = [t for t in context.records.trials() if t.workload.form == workload.form and t.status == "ok"]
+            # Times of different minutes cannot be compared, so the bests are timed again, in turns.
+            bests = [min(trials[:count], key=lambda trial: trial.seconds) for count in (*DEPTHS, len(trials))]
+            runner = Runner(slot, context.setup, known[workload])
+            loaded = {trial.id: runner.load_incumbent(Schedule.from_json(trial.schedule)) for trial in bests}
+            with slot.timing():
+                turns = [{number: runner.time(x, 60) for number, x in loaded.items()} for _ in range(15)]
+            flops = roofline.least_flops(workload, context.target, [bests[-1].schedule["variant"]])
+            peaks = context.peaks(slot, again=True)
+            floor = roofline.floor(workload, flops, known[workload].footprint, peaks, context.target, threads)
+            shares = [f"{floor / min(turn[trial.id] for turn in turns):.0%}" for trial in bests]
+            yield {
+                "Kernel": known[workload].label,
+                **dict(zip([*(f"After {count}" for count in DEPTHS), "At the end"], shares, strict=True)),
+                "Trials": len(trials),
+                "Ended by": finished.reason,
+            }
 
 
 def edit(path, threads, options):
@@ -119,25 +153,26 @@ def edit(path, threads, options):
         row["In a run, median / most s"] = edits(20)
         tuning.stop()
         listener.join()
-    return row
+    yield row
 
 
 def main():
-    benchmarks = {function.__name__: function for function in (policies, run, edit)}
+    benchmarks = {function.__name__: function for function in (policies, run, depth, edit)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("benchmark", choices=benchmarks)
     parser.add_argument("--models", nargs="+", default=["resnet18"], help="benchmark models by name, or ONNX files")
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
     parser.add_argument("--threads", nargs="+", type=int, default=[1])
     parser.add_argument("--budget", type=float, default=60)
+    parser.add_argument("--kernels", type=int, default=2, help="how many of each model's, for depth")
     options = parser.parse_args()
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     rows = []
     for path in (model_file(name, options.folder) for name in options.models):
         for threads in options.threads:
-            rows.append(
-                {"Model": path.stem, "Threads": threads} | benchmarks[options.benchmark](path, threads, options)
-            )
+            for row in benchmarks[options.benchmark](path, threads, options):
+                rows.append({"Model": path.stem, "Threads": threads} | row)
+                print(rows[-1], file=sys.stderr)
     print(f"{cpu_identity()}, budget {options.budget:g} s\n\n{tabulate(rows, 'keys', 'github', disable_numparse=True)}")
 
 

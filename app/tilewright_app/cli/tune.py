@@ -29,7 +29,6 @@ from tilewright_app.cli.summaries import figures_json, machine_json, machine_tex
 from tilewright_app.units import cost, counted
 
 _KERNELS_SHOWN = 10
-_ENDINGS = {"stopped": ", then stopped", "roofline": ", until no kernel had more to gain"}
 
 
 @click.command("tune")
@@ -84,8 +83,7 @@ def command(
         course = {"elapsed": elapsed, "reason": ends[-1].reason, "trials": statuses.total(), "statuses": statuses}
         show_json(machine_json(first) | course | {"models": results, "export": str(folder) if manifest else None})
     else:
-        ending = _ENDINGS.get(ends[-1].reason, "")
-        say(f"{trials_text(statuses)} in {elapsed:.0f} s{ending}, on {machine_text(first)}")
+        say(f"{trials_text(statuses)} in {elapsed:.0f} s{', then stopped' * stopped}, on {machine_text(first)}")
         for own, end, found, error in zip(names, ends, figures, errors, strict=False):
             _show_model(own, end, found)
             if not (stopped or manifest):
@@ -115,6 +113,8 @@ def follow(search: Search, progress: ProgressBar) -> Counter[str]:
                     progress(activity, elapsed, budget, detail)
                 case events.Notice(message):
                     warn(message)
+    if search.is_settled:
+        note("The search ended early, since no kernel had more to gain.")
     return statuses
 
 

@@ -27,7 +27,7 @@ class Tuning(QObject):
     def __init__(self, document: Document) -> None:
         super().__init__(document)
         self.document = document
-        self.running = self.paused = self.stopping = False
+        self.running = self.paused = self.stopping = self.settled = False
         self.progress: search.Progress | None = None
         self.trials: deque[Trial] = deque(maxlen=TRIALS_KEPT)
         self.failures: deque[Trial] = deque(maxlen=FAILURES_KEPT)
@@ -46,7 +46,7 @@ class Tuning(QObject):
         # A share, since a sum of kernels would seem to contradict the whole library's time beside it.
         if self.latencies and (now := self.latencies[-1][1]) < (1 - LEAST_GAIN) * (first := self.latencies[0][1]):
             facts.append(f"{percent(1 - now / first)} less time")
-        return " · ".join(facts)
+        return " · ".join(facts + ["ended early, with nothing more to gain"] * self.settled)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:
         if not self.running:
@@ -69,7 +69,7 @@ class Tuning(QObject):
             self.state_changed.emit()
 
     def _forget(self) -> None:
-        self.progress, self.latencies = None, []
+        self.progress, self.latencies, self.settled = None, [], False
         self.trials.clear()
         self.failures.clear()
         self.advanced.emit()
@@ -85,6 +85,8 @@ class Tuning(QObject):
                 if seconds is not None and (not self.latencies or self.latencies[-1][1] != seconds):
                     kept = self.latencies if len(self.latencies) < POINTS_KEPT else self.latencies[::2]
                     self.latencies = [*kept, (elapsed, seconds)]
+            case events.Searched(news=search.Finished(is_settled=settled)):
+                self.settled = settled
             case events.Done() | events.Failed():
                 self._end(event)
         if not self._timer.isActive():

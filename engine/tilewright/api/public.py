@@ -113,6 +113,9 @@ def from_tensors(
 class Model(AbstractContextManager["Model"]):
     """Made by `load` or `from_tensors`. It holds worker processes until it is closed or collected."""
 
+    settled = False
+    """Whether the last `tune` ended early, since no kernel had more to gain."""
+
     def __init__(self, graph: Graph, machine: Machine, db: Path | str | None, source: Source | None = None) -> None:
         refuse_idle_precision([graph], machine.precision)
         self._session = Session(db)
@@ -149,13 +152,15 @@ class Model(AbstractContextManager["Model"]):
         return [Kernel(self, kernel) for kernel in kernels]
 
     def tune(self, budget: float, *, schedule_rules: Mapping[str, str | None] | None = None) -> float:
-        """Searches for `budget` seconds, and returns the cost of one inference in the device's unit."""
+        """Searches for up to `budget` seconds, and returns the cost of one inference in the device's unit."""
         model, budget = self._open(), _seconds(budget)
         _unload(self._loaded)
-        with closing(Search([model, *self._further], budget, schedule_rules or {}).events()) as events:
+        search = Search([model, *self._further], budget, schedule_rules or {})
+        with closing(search.events()) as events:
             for event in events:
                 if isinstance(event, Notice):
                     warnings.warn(event.message, stacklevel=2)
+        self.settled = search.is_settled
         return model.figures(model.planner.schedule()).latency
 
     def run(self, /, *positional: ArrayLike, **named: ArrayLike) -> dict[str, Array]:

@@ -30,6 +30,11 @@ class Search:
         self._tuning: Tuning | None = None
         self._paused, self._stopped, self._lock = False, False, threading.RLock()
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether every model's search ended early, with nothing more to gain."""
+        return len(self.ends) == len(self.models) and all(end.is_settled for end in self.ends)
+
     def steer(self, *, paused: bool = False, stopped: bool = False) -> None:
         """From any thread. Once it is stopped, the events go on until the model in hand is `Finished`."""
         with self._lock:

@@ -92,7 +92,7 @@ class TradeoffsFound(Event):
 
 
 class Searched(Event):
-    news: search.TrialEnded | search.Progress
+    news: search.TrialEnded | search.Progress | search.Finished
 
 
 class Measured(Event):

@@ -133,8 +133,11 @@ class Service:
                             job.emit(events.Notice, message)
                         case search.TrialEnded(trial) if trial.key != model.key:
                             pass  # The views show the baseline, and this is another version's.
-                        case search.Improved(plan) | search.Finished(plan):
+                        case search.Improved(plan):
                             self._show(job, opened, plan)
+                        case search.Finished(plan):
+                            self._show(job, opened, plan)
+                            job.emit(events.Searched, event)
                         case _:
                             job.emit(events.Searched, event)
         finally:

@@ -54,5 +54,10 @@ class Finished:
     reserved: float = 0.0
     """The seconds that it left for the export."""
 
+    @property
+    def is_settled(self) -> bool:
+        """Whether it ended before its time, with nothing more to gain."""
+        return self.reason == "roofline"
+
 
 Event = TrialEnded | Progress | Improved | Notice | Finished

@@ -62,6 +62,8 @@ class Options:
     baseline: Callable[..., list[Candidate]] | None = None
     """For comparisons: it proposes in place of `evolve`, with no cost model and no help from other kernels."""
     seed: int | None = None
+    patient: bool = False
+    """For comparisons: it goes on with kernels that have stopped gaining."""
 
 
 class Search:

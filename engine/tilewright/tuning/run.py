@@ -66,7 +66,7 @@ class Tuning:
         self._context, self._graph, self._options = context, graph, options
         self._planner, self._clock = Planner(context, graph), Clock(options.started)
         self._slots = [replace(slot, clock=self._clock, seconds_left=self._seconds_left) for slot in context.slots()]
-        self._scheduler = Scheduler()
+        self._scheduler = Scheduler(patient=options.patient)
         self._events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
         self._deadline = self._earliest_end = options.budget
         self._activity = "Preparing"

@@ -32,6 +32,9 @@ _MOST_TWINS = 8
 _ELSEWHERE = 0.6
 """What a round is worth on another slot than the last, which must first load all that that one has."""
 
+_PATIENCE, _LEAST_PATIENCE = 4000, 40
+"""A kernel is left once its trials since it last gained reach this, times the share of the model that it could save."""
+
 _ROUND_SECONDS = 1.5
 _RECENT_SURVEYS = 5
 
@@ -79,7 +82,8 @@ class Contender:
 class Scheduler:
     """Slots take tasks from it, and give them back after one round."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, patient: bool = False) -> None:
+        self._patient = patient
         self.tasks: dict[Workload, Task] = {}
         self.contenders: list[Contender] = []
         self._changed = threading.Condition()
@@ -159,6 +163,8 @@ class Scheduler:
         wanted = next((task for task in weights if task.surveyed and not task.slots and urgent(task)), None)
         # A task's first round finds its roofline and its starts, which the next one needs.
         ready = [task for task in weights if task.surveyed and task.has_room and (task.rounds > 1 or not task.slots)]
+        whole = self.ranking()[0].cost
+        ready = [task for task in ready if self._patient or not _is_settled(task, weights[task], whole)]
         promises = {
             task: weights[task] * _promise(task) * (1 if task.last_slot is slot else _ELSEWHERE) for task in ready
         }
@@ -185,6 +191,11 @@ def _introduce_twins(tasks: Iterable[Task]) -> None:
     for family in families.values():
         for task in family:
             task.twins = [other for other in family if other is not task][:_MOST_TWINS]
+
+
+def _is_settled(task: Task, calls: float, whole: float) -> bool:
+    stake = calls * task.cost * min(_MOST_HEADROOM, task.headroom) / whole if whole else 0.0
+    return task.trials_in_vain >= max(_LEAST_PATIENCE, _PATIENCE * stake)
 
 
 def _promise(task: Task) -> float:

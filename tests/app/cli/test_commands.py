@@ -6,6 +6,7 @@ import pytest
 
 from tests.processes import PYTHON, run
 from tests.small_models import assert_is_dense_of, dense_input, write_dense
+from tilewright import load
 from tilewright_app import cli
 from tilewright_resources.loader import Library
 
@@ -39,6 +40,13 @@ def test_tuning_exports_a_library_that_a_plain_c_program_links(tuned):
     subprocess.run(["cc", "main.c", f"-I{out}", f"-L{out}", "-lmy_net", f"-Wl,-rpath,{out}"], cwd=folder, check=True)
     printed = subprocess.run([folder / "a.out"], input=dense_input().tobytes(), capture_output=True, check=True).stdout
     assert_is_dense_of(np.frombuffer(printed, np.float32).reshape(24, 40), dense_input())
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_search_with_nothing_more_to_gain_ends_early_and_says_so(tilewright, dense):
+    assert "ended early" in tilewright("tune", dense, "--budget", "1h", "--threads", 1).stderr
+    with load(dense, threads=1) as model:
+        assert not model.settled and model.tune(3600) > 0 and model.settled
 
 
 def test_the_records_hold_each_trial_that_tuning_reported(tilewright, tuned):

@@ -10,7 +10,7 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QGuiApplication
 
 from tests.app.studio.driver import CONTROL, click, click_row, pick, type_into, wait_until
-from tests.small_models import write_long_running
+from tests.small_models import write_dense, write_long_running
 from tilewright.api import advice
 from tilewright.api.race import PEERS
 from tilewright.records.database import Records
@@ -179,3 +179,12 @@ def test_no_kernel_is_shown_above_the_peak_or_the_roof(studio, tmp_path, variant
     studio.settle()
     ((x,), (y,)), roof = workspace.roofline.plot.items["selected"].getData(), np.log10(workspace.roofline.roof)
     assert y <= np.interp(x, *roof.T) + 1e-9
+
+
+@pytest.mark.usefixtures("impatient")
+def test_a_search_with_nothing_more_to_gain_ends_early_and_says_so(studio, tmp_path):
+    workspace = studio.open(write_dense(tmp_path / "dense.onnx"))
+    workspace.controls.seconds.setValue(600)
+    click(workspace.overview.step)
+    wait_until(lambda: not workspace.tuning.running)
+    assert "ended early" in studio.show(workspace.search).summary.text()

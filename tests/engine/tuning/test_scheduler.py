@@ -25,9 +25,9 @@ def timed(task, cost, floor=0.0):
     task.surveyed, task.floor = True, floor
 
 
-def entered(*layouts):
+def entered(*layouts, patient=False):
     """A scheduler of models whose kernels are products with these numbers of rows, and its tasks by that number."""
-    scheduler = Scheduler()
+    scheduler = Scheduler(patient=patient)
     for rows in layouts:
         kernels = SimpleNamespace(kernels=[SimpleNamespace(workload=product(n)) for n in rows])
         scheduler.enter(kernels, lambda workload: Task(Subject(workload, "", (), 0)))
@@ -63,6 +63,36 @@ def test_nothing_is_handed_out_once_every_kernel_is_at_its_roofline():
     for task in tasks.values():
         timed(task, 1.0, 1.0)
     assert scheduler.take(lambda _: False) is False
+
+
+def trials_until_left(scheduler, gains=()):
+    """How many each kernel has, where the trials with these numbers gain 2% and the others nothing."""
+    given = Counter()
+    while given.total() < 10_000 and (task := scheduler.take(lambda _: False)):
+        given[rows := task.workload.dag.outputs[0].shape[0]] += 1
+        task.offer(
+            trial := Trial(task.workload, Key("", "", 1), {}, OK, task.cost * (1 - 0.02 * (given[rows] in gains)))
+        )
+        task.remember(trial)
+        scheduler.give_back(task, 0.1)
+    return given
+
+
+def test_a_kernel_that_stops_gaining_is_left_and_the_sooner_the_less_it_could_save():
+    scheduler, tasks = entered([1, 2, 3])
+    for rows, cost, floor in [(1, 1.0, 0.0), (2, 1.0, 0.93), (3, 1e-3, 0.0)]:
+        timed(tasks[rows], cost, floor)
+    given = trials_until_left(scheduler)
+    assert given.total() < 10_000 and 4.5 < given[1] / given[2] < 5.5 and given[2] > given[3] > 20
+
+
+def test_a_gain_earns_a_kernel_further_trials_and_a_patient_search_leaves_none():
+    counts = []
+    for gains, patient in [((), False), ((100,), False), ((), True)]:
+        scheduler, tasks = entered([1], patient=patient)
+        timed(tasks[1], 1.0)
+        counts.append(trials_until_left(scheduler, gains)[1])
+    assert counts[1:] == [counts[0] + 99, 10_000]
 
 
 def test_a_doubtful_roofline_lessens_a_kernels_time_unless_the_kernel_beats_it():
