@@ -9,6 +9,7 @@ from tilewright.graph.operators.packed import PackedWeights
 from tilewright.targets import Target
 from tilewright.tensor import Array, Dag, Tensor, Workload, as_usual, producers
 from tilewright.tensor.evaluate import evaluate
+from tilewright.variants.deferred import deferred_rewrites
 from tilewright.variants.dots import dot_rewrites
 from tilewright.variants.gathering import gathering_rewrites
 from tilewright.variants.matrices import matrix_rewrites
@@ -28,6 +29,7 @@ FAMILIES: dict[str, Rewrites] = {
     "gathered": gathering_rewrites,
     "winograd": winograd_rewrites,
     "separable": separable_rewrites,
+    "deferred": deferred_rewrites,
     "widened": widened_rewrites,
     "matrix": matrix_rewrites,
     "dot": dot_rewrites,  # last, since a search by name builds each of its forms to see whether it applies
