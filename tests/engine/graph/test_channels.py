@@ -83,6 +83,25 @@ def test_channels_stay_if_they_mix_or_may_lose_a_nan_or_leave_the_model(options)
     assert without_idle_channels(graph, 1) is graph
 
 
+@pytest.mark.parametrize("outputs", [("y",), ("y", "biased")])
+@pytest.mark.parametrize("is_integer", [False, True])
+def test_a_sum_that_is_an_output_reads_fewer_channels(is_integer, outputs):
+    arrays = {"x": noise(3, 4), "v": noise(4, 32), "a": noise(32), "w": noise(32, 6), "b": noise(6)}
+    arrays = {name: (9 * x).astype(np.int32) for name, x in arrays.items()} if is_integer else arrays
+    arrays["v"][:, :24], inputs = 0, {"x": arrays.pop("x")}
+    steps = [
+        ("MatMul", "x v", "sums"),
+        ("Add", "sums a", "hidden"),
+        ("MatMul", "hidden w", "y"),
+        ("Add", "y b", "biased"),
+    ]
+    nodes = [helper.make_node(op_type, given.split(), [made]) for op_type, given, made in steps]
+    case = Case(build(nodes, inputs, outputs, arrays, 19), inputs)
+    narrow = without_idle_channels(case.graph(), 1)
+    assert widths(narrow) == {8 if is_integer else 9}
+    case.check(evaluate_graph(narrow, [inputs["x"]]))
+
+
 def test_sizes_may_vary():
     case, shape = two_layers(), (range(1, 5), 4, range(1, 10), 5)
     for dimension, name in ((0, "n"), (2, "h")):

@@ -49,7 +49,7 @@ class _Narrowing:
 
     def _bias_addition(self, stage: Tensor) -> Op | None:
         """The addition of a bias that alone reads the sum. It takes the offset in at no cost."""
-        match self._stages.reads[stage]:
+        match [] if stage in self._stages.leaving else self._stages.reads[stage]:
             case [(reader, load)] if load.tensor is stage and load.indices == reader.axes:
                 match [node for node in walk(reader.expressions()) if load in node.children()]:
                     case [Op(Opcode.ADD | Opcode.SUB, (first, bias)) as node] if first is load:

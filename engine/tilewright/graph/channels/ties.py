@@ -37,7 +37,8 @@ class Stages:
         for node in graph.nodes:
             self._add(node)
         leaving = (*graph.results, *(x.updated for x in graph.states), *(x for n in graph.nodes for x in n.controls))
-        self._whole.update(self.source(self.holders[name]) for name in leaving)
+        self.leaving = {self.source(self.holders[name]) for name in leaving}
+        """They keep all their own channels, but may sum over fewer."""
 
     def _add(self, node: Node) -> None:
         inputs = [self.holders[name] for name in node.inputs]
@@ -59,6 +60,8 @@ class Stages:
         found, seen = [start], {start}
         for stage, axis in found:
             if stage not in self.nodes or stage in self._whole or axis.size is not None or not _is_index(axis, stage):
+                return None
+            if stage in self.leaving and axis in stage.axes:
                 return None
             near: list[Place] = []
             for load in (load for load in stage.loads() if not self.constants.has(load.tensor)):
