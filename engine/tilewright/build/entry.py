@@ -10,6 +10,7 @@ from tilewright.build.hollow import HOLLOW_SECTION
 from tilewright.build.manifest import accessors
 from tilewright.build.pages import HUGE_PAGE
 from tilewright.build.sizes import STATUSES, owned_bytes
+from tilewright.codegen.llvm.amx import uses_tiles
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.plan import PoolUsage
 from tilewright.memory.program import Datum, Program, Step, by_version, in_all_versions
@@ -34,7 +35,7 @@ def entry_source(contents: Contents, name: str, hollow: int | None) -> str:
         kernels="".join(f"HIDDEN extern tw_kernel {symbol};\n" for symbol in contents.objects),
         pools="".join(pool_definition(name, usage, number, target, hollow) for number, usage in enumerate(owned)),
         owned=", ".join(["NULL", *(f"pool{number}" for number in range(len(owned)))]),
-        versions=", ".join(_version(name, own, target, n) for n, (name, own) in enumerate(contents.versions.items())),
+        versions=", ".join(_version(contents, name, number) for number, name in enumerate(contents.versions)),
         version_count=len(contents.versions),
         choosing=rendered("versions.c", name=name) * (len(contents.versions) > 1),
         threads=layout.threads,
@@ -108,10 +109,13 @@ def _preparing(layout: MemoryLayout) -> str:
     return _program("preparing", versions)
 
 
-def _version(name: str, own: Target, baseline: Target, number: int) -> str:
+def _version(contents: Contents, name: str, number: int) -> str:
     """The baseline's code makes the constants of every version."""
-    needs = ", ".join(f"{word:#x}u" for word in needed_bits(own, baseline))
-    return f'{{"{name}", {{{needs}}}, &preparing[{number}]}}'
+    own, programs = contents.versions[name], by_version(contents.layout.programs)[number]
+    needs = ", ".join(f"{word:#x}u" for word in needed_bits(own, contents.target))
+    kernels = (step.built for program in programs for step in program.steps if step.built)
+    has_tiles = own.has("amx-tile") and any(uses_tiles(kernel.function.body) for kernel in kernels)
+    return f'{{"{name}", {{{needs}}}, {int(has_tiles)}, &preparing[{number}]}}'
 
 
 class _Rows(NamedTuple):

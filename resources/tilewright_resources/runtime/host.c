@@ -69,12 +69,24 @@ static void read_cpu(uint32_t *words) {
 
 #endif
 
+#if defined(__x86_64__) && defined(__linux__)
+extern long syscall(long, ...);
+
+/* Linux lends AMX's registers only to a process that has asked, and may refuse. */
+static int may_use_tiles(void) {
+    const long arch_prctl = 158, request_permission = 0x1023, tile_data = 18;
+    return !syscall(arch_prctl, request_permission, tile_data);
+}
+#else
+static int may_use_tiles(void) { return 1; }
+#endif
+
 static int cpu_suffices(const tw_version *version) {
     uint32_t words[TW_CPU_WORDS] = {0};
     read_cpu(words);
     for (int n = 0; n < TW_CPU_WORDS; n++)
         if (version->cpu_needs[n] & ~words[n]) return 0;
-    return 1;
+    return !version->uses_tiles || may_use_tiles();
 }
 
 /* Asking the CPU takes tens of microseconds in a virtual machine, so a good answer is kept. */

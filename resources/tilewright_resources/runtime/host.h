@@ -17,6 +17,7 @@ typedef struct {
 typedef struct {
     const char *name;
     uint32_t cpu_needs[TW_CPU_WORDS]; /* bits that must be set in the words that host.c reads from the CPU */
+    int32_t uses_tiles;               /* whether a kernel has AMX's instructions */
     const tw_program *preparing;      /* makes the constants that the file does not hold */
     _Atomic uint64_t preparer;        /* 0, or 1 more than the id of the process that is making them, or all ones after */
 } tw_version;

@@ -1,5 +1,9 @@
 """The C runtime by itself: the registry and the thread pool."""
 
+import platform
+
+import pytest
+
 from tests.engine.build.tools import PROGRAMS, STRICT, build, run
 from tilewright.build.entry import registry
 from tilewright.codegen.link import RUNTIME
@@ -34,3 +38,16 @@ def test_the_thread_pool_balances_sleeps_wakes_and_survives_a_fork(tmp_path):
 def test_the_thread_pool_has_no_data_race(tmp_path):
     program = build(PROGRAMS / "thread_pool.c", tmp_path / "pool", flags=[*POOL, "-fsanitize=thread", "-Wno-tsan"])
     run("setarch", "--addr-no-randomize", program)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the CPU lacks x86 instructions")
+def test_a_version_whose_tiles_linux_refuses_gives_way_to_the_next(tmp_path):
+    run("cc", "-Dsyscall=asked", "-c", RUNTIME / "host.c", cwd=tmp_path)
+    flags = [
+        "-I",
+        RUNTIME,
+        tmp_path / "host.o",
+        *(RUNTIME / f"{x}.c" for x in ("program", "cores", "pages", "threads")),
+    ]
+    printed = run(build(PROGRAMS / "refused_tiles.c", tmp_path / "choose", flags=flags))
+    assert printed.splitlines() == ["vectors after 0, status 0", "tiles after 1, status 0", "vectors after 1, status 2"]

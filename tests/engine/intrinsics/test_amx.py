@@ -16,11 +16,13 @@ from tests.engine.importers.onnx.models import Constant, one_node
 from tests.engine.kernels import THREADS, call_fenced, constants_for, run_built, status_of
 from tests.engine.variants.dots.products import convolution, matrices
 from tests.engine.variants.test_varying_sizes import one_kernel
+from tilewright.build.entry import entry_source
 from tilewright.codegen.kernel import build_kernel, listing
 from tilewright.devices.cpu import obstacle
 from tilewright.devices.recompiled import can_recompile, recompiled
 from tilewright.graph.operators import matmul
 from tilewright.intrinsics.amx import without_amx
+from tilewright.planning.pipeline import Member, checked_contents
 from tilewright.planning.space import Space
 from tilewright.schedule.steps import Tensorize
 from tilewright.targets import host_target
@@ -125,5 +127,6 @@ def test_a_quantised_layer_is_checked_and_linked(tmp_path):
         (kernel,) = model.kernels
         kernel.pin(with_amx(kernel._workload))
         manifest = model.export(tmp_path / "out")
-    assert "amx-int8" in manifest["cpu_features"] and b"syscall" in (tmp_path / "out/liblayer.so").read_bytes()
+        source = entry_source(checked_contents([Member("layer", model._open().planner)])[0], "layer", None)
+    assert "amx-int8" in manifest["cpu_features"] and "}, 1, &preparing[0]}" in source
     assert "1 of 1 kernels checked" in (tmp_path / "out/report.md").read_text()
