@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from importlib.resources import files
 
 import numpy as np
@@ -9,12 +10,13 @@ import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
-from tests.app.studio.driver import CONTROL, click, click_row, drag, entries, pick, type_into
+from tests.app.studio.driver import CONTROL, click, click_row, drag, entries, pick, type_into, wait_until
 from tests.app.studio.models import write_padded
 from tests.small_models import dense_input, write_dense
 from tilewright.records.database import Records
 from tilewright.records.entries import Trial
 from tilewright.schedule.schedule import Schedule
+from tilewright.service import handlers
 from tilewright.targets.profiles import load_target
 from tilewright_app.studio.dialogs.compare import CompareDialog
 from tilewright_app.studio.dialogs.profile import ProfileDialog
@@ -124,12 +126,22 @@ def test_a_buffer_dragged_to_another_pool_is_pinned_there(studio, convolutions, 
     assert not any(buffer.pinned for buffer in workspace.document.memory.buffers)
 
 
-def test_a_point_of_latency_against_ram_is_picked(studio, tmp_path):
+def search_until_stopped(_context, _plan, progress):
+    """A real search may be over before the click. Reporting ends a job that has been stopped."""
+    while True:
+        progress(0, 1)
+        time.sleep(0.02)
+
+
+def test_a_point_of_latency_against_ram_is_picked(studio, tmp_path, monkeypatch):
     workspace = studio.open(write_padded(tmp_path / "padded.onnx"))
     panel = studio.show(workspace.tradeoff)
-    click(panel.find_plans)
-    click(workspace.controls.stop)
-    studio.settle()
+    with monkeypatch.context() as patch:
+        patch.setattr(handlers, "tradeoffs", search_until_stopped)
+        click(panel.find_plans)
+        wait_until(lambda: workspace.document.stoppable and workspace.controls.stop.isVisible())
+        click(workspace.controls.stop)
+        studio.settle()
     assert not panel.points and panel.find_plans.isEnabled() and not workspace.controls.stop.isVisible()
 
     click(panel.find_plans)
