@@ -160,7 +160,8 @@ class Toolset:
         _run([_ZIG, "ar", f"--format={kind}", "qcsD", output.name, _response_file(objects, output)], output.parent)
 
     def _link(self, command: Sequence[str], folder: Path) -> None:
-        identity = json.dumps([self.compiler, Path(_ZIG).stat().st_size]).encode()
+        """Links that do without Zig's runtime keep their libraries apart, so they never wait for it or unpack it."""
+        identity = json.dumps([self.compiler, Path(_ZIG).stat().st_size, *{"-rtlib=none"} & {*command}]).encode()
         name = f"zig-{hashlib.sha256(identity).hexdigest()[:20]}.zip"
         with zig_libraries(name, folder / "zig-libraries") as libraries:
             _run(command, folder, libraries)

@@ -7,6 +7,7 @@ import contextlib
 import functools
 import hashlib
 import io
+import os
 import threading
 import zipfile
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from pathlib import Path
 import platformdirs
 
 from tilewright.errors import UserError
+from tilewright.programs import take_turn
 from tilewright.temporary import lasting_folder
 from tilewright.whole_file import whole_file
 
@@ -26,30 +28,53 @@ _own_folder = functools.cache(lasting_folder)
 
 
 def cached_file(name: str, build: Callable[[], bytes]) -> Path:
-    return _sound(name) or _store(name, build())
+    with _found_or_claimed(name) as path:
+        return path or _store(name, build())
 
 
 @contextlib.contextmanager
 def zig_libraries(name: str, folder: Path) -> Iterator[Path]:
     """A global cache for one run of Zig, which trusts all that it finds in one. What the run adds is kept."""
-    if archive := _sound(name):
-        with zipfile.ZipFile(archive) as stored:
-            if len(stored.namelist()) > _MOST_FILES_FOR_EACH_RUN:
-                folder = _own_folder() / f"{name}-{archive.stat().st_size}"
-            with _unpacking:
-                if not (folder / "unpacked").exists():
-                    stored.extractall(folder)
-                    (folder / "unpacked").touch()
-    known = set(folder.glob("o/*"))
-    yield folder
-    if set(folder.glob("o/*")) - known:
-        data = io.BytesIO()
-        with zipfile.ZipFile(data, "w", strict_timestamps=False) as stored:
-            # `h` holds what each result was made from, and `o` the results. The rest only speeds up building them.
-            for path in (path for part in "bho" for path in (folder / part).rglob("*") if path.is_file()):
-                stored.write(path, path.relative_to(folder))
-        with contextlib.suppress(UserError):
-            _store(name, data.getvalue())
+    with _found_or_claimed(name) as archive:
+        folder = _unpacked(archive, folder) if archive else folder
+        known = set(folder.glob("o/*"))
+        yield folder
+        if not archive or set(folder.glob("o/*")) - known:
+            with contextlib.suppress(UserError):
+                _store(name, _packed(folder))
+
+
+@contextlib.contextmanager
+def _found_or_claimed(name: str) -> Iterator[Path | None]:
+    """With None, others who want the file wait until the caller has built it. Workers all start at one moment."""
+    with contextlib.ExitStack() as claim:
+        if not (path := _sound(name)):
+            with contextlib.suppress(OSError):
+                (locks := _user_folder().with_name("locks")).mkdir(parents=True, exist_ok=True)
+                claim.callback(os.close, take_turn(locks / name))
+            if path := _sound(name):
+                claim.close()
+        yield path
+
+
+def _unpacked(archive: Path, folder: Path) -> Path:
+    with zipfile.ZipFile(archive) as stored:
+        if len(stored.namelist()) > _MOST_FILES_FOR_EACH_RUN:
+            folder = _own_folder() / f"{archive.name}-{archive.stat().st_size}"
+        with _unpacking:
+            if stored.namelist() and not (folder / "unpacked").exists():
+                stored.extractall(folder)
+                (folder / "unpacked").touch()
+    return folder
+
+
+def _packed(folder: Path) -> bytes:
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", strict_timestamps=False) as stored:
+        # `h` holds what each result was made from, and `o` the results. The rest only speeds up building them.
+        for path in (path for part in "bho" for path in (folder / part).rglob("*") if path.is_file()):
+            stored.write(path, path.relative_to(folder))
+    return data.getvalue()
 
 
 def _sound(name: str) -> Path | None:
