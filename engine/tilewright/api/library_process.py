@@ -77,11 +77,12 @@ class LibraryProcess(AbstractContextManager["LibraryProcess"]):
 
     def _link(self, workers: Workers, report: Report) -> tuple[Plan, Linked]:
         """The model is planned again if one of its kernels does not compile."""
-        model, built, progress = self._model, None, partial(report, "Compiling kernels")
-        while built is None:
+        model, built, makers, progress = self._model, None, None, partial(report, "Compiling kernels")
+        while built is None or makers is None:
             plan = model.plan(report)
             built = build_checked(model.context, plan, progress, workers=workers, checking=False)
-        built += build_preparations(model.context, plan.layout, workers=workers, checking=False)
+            makers = build_preparations(model.context, plan.layout, workers=workers, checking=False)
+        built += makers
         report("Linking", 0, 0)
         layout, kernels = plan.layout.called(prefixes([model.graph.name])[0]), [kernel for kernel, _ in built]
         parts = (model.graph, model.target, layout, plan.kernels, kernels, model.machine.cc, not why_not_here(model))

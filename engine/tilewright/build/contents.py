@@ -39,9 +39,8 @@ class Contents:
         values |= {name: replace(values[name], shape=(values[name].size,)) for name in outputs if values[name].varies}
         graph = replace(fused.graph, outputs=outputs, values=values, found=())
         fused = replace(fused, graph=graph)
-        layout = fitted_layout(
-            [LoweredModel(program.model.name, fused, program.model.kernels)], self.target, self.layout.threads, NO_PINS
-        )
+        model = replace(program.model, graph=fused, versions=())
+        layout = fitted_layout([model], self.target, self.layout.threads, NO_PINS)
         return Contents(self.target, layout, [fused], Weights(layout, [fused]), self.kernels)
 
     def all_stored(self) -> "Contents":

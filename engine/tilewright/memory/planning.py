@@ -90,8 +90,7 @@ class _Attempt:
         }
         is_prepared = may_prepare(target) and all(model.kernels for model in models)
         free = [root for root, buffer in self.requests.items() if root.constant and not buffer.pinned]
-        graphs = [model.graph.graph for model in models]
-        self.preparations = preparations(self.constants, free, graphs, target, threads) if is_prepared else []
+        self.preparations = preparations(self.constants, free, models, target, threads) if is_prepared else []
         for each in self.preparations:
             model = self.timeline.lifetimes[each.result].model
             for source in (source for source in each.sources if source not in self.requests):

@@ -12,7 +12,7 @@ from tilewright.codegen.link import kernel_symbol
 from tilewright.graph import Graph
 from tilewright.graph.recipes import LEAST_BYTES
 from tilewright.memory.making import can_unpack, from_sources, maker, making_schedule
-from tilewright.memory.program import Constant, Constants, Datum
+from tilewright.memory.program import Constant, Constants, Datum, LoweredModel
 from tilewright.schedule import Schedule
 from tilewright.targets import Target
 from tilewright.tensor import Dag, Workload
@@ -42,10 +42,10 @@ def may_prepare(target: Target) -> bool:
 
 
 def preparations(
-    constants: Constants, free: Collection[Datum], graphs: Sequence[Graph], target: Target, threads: int
+    constants: Constants, free: Collection[Datum], models: Sequence[LoweredModel], target: Target, threads: int
 ) -> list[Preparation]:
     """For some of the constants that are `free`, in their order. Sources that no kernel reads join `constants`."""
-    stock = _Stock(constants, graphs)
+    stock = _Stock(constants, [model.graph.graph for model in models])
     families = defaultdict[str, list[Datum]](list)
     for datum in (datum for datum in free if datum.bytes >= LEAST_BYTES):
         families[max(stock.sources_of(datum), key=stock.sizes.__getitem__, default="")].append(datum)
@@ -61,6 +61,8 @@ def preparations(
     for datum in (datum for datum in free if datum in made):
         sources = [stock.stored(x, f"{datum.name}:source{n}") for n, x in enumerate(stock.sources_of(datum))]
         workload = maker(made[datum], _of(datum).packing, [_of(source).packing for source in sources], target)
+        if any(workload.hash in model.faulty for model in models):
+            continue
         schedule = making_schedule(workload, target, threads)
         found.append(Preparation(datum, tuple(sources), workload, schedule, kernel_symbol(workload, schedule, target)))
     return found

@@ -56,6 +56,8 @@ class LoweredModel:
     kernels: Mapping[Workload, LoweredKernel]
     versions: tuple["LoweredModel", ...] = ()
     """The same model for each of the target's further versions."""
+    faulty: tuple[str, ...] = ()
+    """The hashes of workloads whose kernels have failed. A constant that one of them would make is stored."""
 
 
 @dataclass(frozen=True, eq=False)

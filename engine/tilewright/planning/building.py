@@ -18,6 +18,7 @@ from tilewright.schedule import Schedule
 from tilewright.tensor import Workload
 from tilewright.workers.pool import Progress, Workers, spread
 from tilewright.workers.slots import Slot
+from tilewright.workers.worker import WorkerLost
 
 BUILD_SECONDS = 300
 
@@ -61,20 +62,33 @@ def build_checked(
 
 def build_preparations(
     context: Context, layout: MemoryLayout, *, workers: Workers | None = None, checking: bool = True
-) -> list[tuple[BuiltKernel, KernelCheck]]:
-    """The kernels that make constants at the first call. They have one schedule, so a fault is an internal error."""
+) -> list[tuple[BuiltKernel, KernelCheck]] | None:
+    """The kernels that make constants at the first call. None if one fails: later plans store what it would make."""
     checker, obstacle = _checker(context) if checking and layout.preparations else (None, "")
 
-    def build(slot: Slot, each: Preparation) -> tuple[BuiltKernel, KernelCheck]:
-        kernel, label = build_one(context, slot, each.workload, each.schedule), "weights, at the first call"
-        subject = Subject(each.workload, label, [None] * len(each.sources), 0)
+    def give_up(each: Preparation, text: str, *, is_wrong: bool) -> None:
+        fault = Fault(f"constant '{each.result.name}'", text, is_wrong)
+        rule_out(context, each.workload, each.schedule, fault, "is stored whole, since the kernel that makes it")
+
+    def build(slot: Slot, each: Preparation) -> tuple[BuiltKernel, KernelCheck] | None:
+        try:
+            kernel = build_one(context, slot, each.workload, each.schedule)
+        except Exception as error:
+            if isinstance(error, WorkerLost) and error.status == "interrupted":
+                raise
+            give_up(each, repr(error), is_wrong=False)
+            return None
+        subject = Subject(each.workload, "weights, at the first call", [None] * len(each.sources), 0)
         found = checker.check(slot, subject, kernel) if checker else Finding(obstacle=obstacle)
         if found.fault:
-            raise RuntimeError(f"the kernel that makes '{each.result.name}' is wrong: {found.fault}")
-        return kernel, KernelCheck(each.workload.hash[:8], label, found)
+            give_up(each, found.fault, is_wrong=True)
+            return None
+        return kernel, KernelCheck(each.workload.hash[:8], subject.label, found)
 
     jobs = list({each.symbol: each for each in layout.preparations}.values())
-    return list(spread((workers or context.workers).slots(checker.cores if checker else 1), build, jobs, None))
+    slots = (workers or context.workers).slots(checker.cores if checker else 1)
+    sound = list(filter(None, spread(slots, build, jobs, None)))
+    return sound if len(sound) == len(jobs) else None
 
 
 def _checker(context: Context) -> tuple[Checker | None, str]:

@@ -148,6 +148,11 @@ class Context(AbstractContextManager["Context"]):
         return self.records.version, sum(map(len, list(self.ruled_out.values())))
 
     @property
+    def faulty(self) -> tuple[str, ...]:
+        """The hashes of the workloads of which some schedule is ruled out."""
+        return tuple(sorted(workload.hash for workload in list(self.ruled_out)))
+
+    @property
     def slowdown(self) -> float:
         """How many times longer work has lately taken than it would with no other program running."""
         compiles = list(self.compiles)

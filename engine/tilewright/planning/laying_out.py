@@ -38,7 +38,8 @@ def planned(
     """In the pools of another target, if one is given. Nothing is compiled."""
     kernels, picks = schedule.kernels, schedule.picks
     steps = {workload: pick.schedule.to_json() for workload, pick in picks.items()}
-    job = kernels.graph.name, outline(kernels), steps, context.target, pools_of or context.target, context.threads
+    machine = context.target, pools_of or context.target, context.threads
+    job = kernels.graph.name, outline(kernels), steps, context.faulty, *machine, dict(pins)
 
     def lower(slot: Slot, workload: Workload) -> bool:
         try:
@@ -47,11 +48,11 @@ def planned(
             give_up_compiling(context, workload, picks[workload], error)
             return False
 
-    if (layout := _laid_out.known(*job, dict(pins))) is None:
+    if (layout := _laid_out.known(*job)) is None:
         if not all(spread(context.workers.slots(), lower, list(picks), progress)):
             others = assemble(context, (kernels.whole or kernels).graph, progress, kernels)
             return planned(context, others, pins, pools_of, progress)
-        layout = context.workers.call(_laid_out, *job, dict(pins), timeout=_LAYING_OUT_SECONDS)
+        layout = context.workers.call(_laid_out, *job, timeout=_LAYING_OUT_SECONDS)
     return Plan(kernels, picks, schedule.whole, layout=layout, pins=pins)
 
 
@@ -60,10 +61,11 @@ def _laid_out(
     name: str,
     kernels: KernelGraph,
     steps: Mapping[Workload, Any],
+    faulty: tuple[str, ...],
     target: Target,
     pools_of: Target,
     threads: int,
     pins: Mapping[str, str],
 ) -> MemoryLayout:
     code = {workload: _lowered(workload, Schedule.from_json(own), target) for workload, own in steps.items()}
-    return lay_out([LoweredModel(name, kernels, code)], pools_of, threads, pins=pins, budget=_TO_FIT)
+    return lay_out([LoweredModel(name, kernels, code, faulty=faulty)], pools_of, threads, pins=pins, budget=_TO_FIT)

@@ -143,13 +143,18 @@ def openings(context: Context, slot: Slot, workload: Workload, like: Workload | 
     return (candidate for candidate in every() if not has_failed(context, workload, candidate.schedule.to_json()))
 
 
-def rule_out(context: Context, workload: Workload, schedule: Schedule, fault: Fault) -> None:
-    """Plans made from now on have another schedule."""
+def rule_out(
+    context: Context,
+    workload: Workload,
+    schedule: Schedule,
+    fault: Fault,
+    outcome: str = "takes another schedule, since its own",
+) -> None:
+    """Plans made from now on do without it."""
     faults, cause = context.ruled_out.setdefault(workload, {}), "was wrong" if fault.is_wrong else "did not compile"
     log_fault(f"{fault.kernel} {cause}: {fault.text}\n{schedule.to_json()}")
     if not faults:
-        message = f"{fault.kernel} takes another schedule, since its own {cause}: {fault.text}"
-        warnings.warn(message, RuntimeWarning, stacklevel=2)
+        warnings.warn(f"{fault.kernel} {outcome} {cause}: {fault.text}", RuntimeWarning, stacklevel=2)
     faults[schedule] = fault
 
 

@@ -122,9 +122,9 @@ def checked_contents(members: Sequence[Member], report: Report = silent) -> tupl
         layout = _layout(context, [member.name for member in members], [[plans[x] for x in own] for own in planners])
         weights = Weights(layout, graphs := [plans[member.planner].kernels for member in members])
         built = {planner: build_checked(planner.context, plan, progress) for planner, plan in plans.items()}
-        if None not in built.values():
+        if None not in built.values() and (makers := build_preparations(context, layout)) is not None:
             break
-    built[members[0].planner] = [*(built[members[0].planner] or ()), *build_preparations(context, layout)]
+    built[members[0].planner] = [*(built[members[0].planner] or ()), *makers]
 
     def remarks(planner: Planner) -> Remarks:
         checks = [check for _, check in built[planner] or ()]
@@ -141,6 +141,6 @@ def _layout(context: Context, names: Sequence[str], plans: Sequence[Sequence[Pla
     pins, models = dict[str, str](), []
     for name, own in zip(prefixes(names), plans, strict=True):
         baseline, *versions = (LoweredModel(name, plan.kernels, plan.lowered) for plan in own)
-        models.append(replace(baseline, versions=tuple(versions)))
+        models.append(replace(baseline, versions=tuple(versions), faulty=context.faulty))
         pins |= {f"{name}/{buffer}": pool for buffer, pool in own[0].pins.items()}
     return fitted_layout(models, context.target, context.threads, pins)

@@ -4,11 +4,15 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
 
 import tilewright
 from tests.engine.importers.onnx.models import parsed
 from tilewright import UserError, onnx_backend, te
+from tilewright.api.model import export_models, open_models
+from tilewright.api.options import Machine, Source
+from tilewright.api.session import Session
 from tilewright.codegen.kernel import build_kernel
 from tilewright.codegen.llvm import machine
 from tilewright.devices.gpu.local import local_gpu
@@ -16,6 +20,7 @@ from tilewright.planning import building
 from tilewright.targets.profiles import load_target
 from tilewright.tensor.dag import Dag
 from tilewright.tensor.workload import Workload
+from tilewright_resources.loader import Library
 
 X = np.linspace(-2, 2, 6 * 40, dtype="f4").reshape(6, 40)
 WHERE = {
@@ -92,6 +97,38 @@ def test_a_kernel_that_is_always_wrong_makes_no_library(monkeypatch, tmp_path):
     with tilewright.from_tensors(*relu()) as model, pytest.raises(UserError, match="is wrong under each of"):
         model.export(tmp_path / "out")
     assert not (tmp_path / "out").exists()
+
+
+def not_compiling(*_):
+    raise RuntimeError("no code")
+
+
+@pytest.mark.provokes_faults
+@pytest.mark.parametrize(
+    ("how", "cause", "models"), [(crashing, "was wrong", 1), (not_compiling, "did not compile", 2)]
+)
+def test_a_constant_whose_first_call_kernel_fails_is_stored_whole(how, cause, models, monkeypatch, tmp_path):
+    def build_badly(context, slot, workload, schedule, build=building.build_one):
+        kernel = build(context, slot, workload, schedule)
+        return kernel if workload.dag.outputs[0].dtype.is_float else how(kernel, schedule, context.target)
+
+    text = """(float[640,512] x) => (float[640,512] y)
+    <int64[1] down = {1}, float zero = {0}, float one = {1}, float height = {640}, float width = {512}> {
+        rows = Range(zero, height, one)  row = Unsqueeze(rows, down)  column = Range(zero, width, one)
+        seen = Less(column, row)  y = Where(seen, x, zero)
+    }"""
+    paths, x = [tmp_path / f"masked{n}.onnx" for n in range(models)], np.ones((640, 512), np.float32)
+    for path in paths:
+        onnx.save(parsed(text), path)
+    monkeypatch.setattr(building, "build_one", build_badly)
+    with (
+        Session() as session,
+        pytest.warns(RuntimeWarning, match=f"is stored whole, since the kernel that makes it {cause}"),
+    ):
+        export_models(open_models(session, [Source(path) for path in paths], Machine()), tmp_path / "out")
+    with Library(tmp_path / "out") as library:
+        assert "prepared" not in [pool["kind"] for pool in library.manifest["owned_pools"]]
+        np.testing.assert_array_equal(library.model("masked0").run_list([x])[0], np.tril(x, -1))
 
 
 def test_a_second_export_compiles_and_checks_nothing_until_the_cache_is_deleted(jobs, tmp_path):
