@@ -43,7 +43,7 @@ def with_remainders(cost: Callable[[int, int], float], shape: tuple[int, int], t
 def _stage(core: Core, work: Work, target: Target, threads: int) -> tuple[float, Sequence[float]]:
     """The stage's cycles, and its features."""
     trip = core(work, target)
-    computing = math.prod(x.extent for x in work.running) * (0.8 * work.useful + 0.2) * trip.cycles
+    computing = math.prod(x.extent for x in work.running) * (0.8 * work.useful + 0.2) * work.fresh * trip.cycles
     traffic = work.traffic([cache.bytes for cache in target.caches[:2]])
     speeds = [*(cache.bytes_per_cycle for cache in target.caches[1:]), target.memory_bytes_per_cycle]
     waits = [moved / speed for moved, speed in zip(traffic, speeds, strict=False)]
@@ -90,7 +90,7 @@ def _shape(work: Work, trip: Trip) -> list[float]:
     """The features that tell of the tile, of wasted work, and of which streams the innermost loops move."""
     tensor, vector = work.nest.stage.tensor, work.loop_marked(Annotation.VECTORIZE, Annotation.TENSORIZED)
     count, results = math.prod(trip.copies.values()), work.results(trip.copies)
-    redone = math.prod(x.extent for x in work.loops) * work.useful / max(tensor.size * depth_of(tensor), 1)
+    redone = math.prod(x.extent for x in work.loops) * work.useful * work.fresh / max(tensor.size * depth_of(tensor), 1)
     inner = [x.var for x in work.running if x.var not in work.reducing][-2:]
     return [
         *(results, trip.copies[vector.var] if vector else 0, count / results, trip.loads / count, work.useful, redone),

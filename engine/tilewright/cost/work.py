@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import takewhile
+from itertools import compress, takewhile
 from typing import NamedTuple
 
 from tilewright.schedule import Affine, Annotation, Body, LoopKind, State, atom_axes, parameters_in
@@ -86,6 +86,8 @@ class Work:
     """The trips for which results stay in registers."""
     useful: float
     """The share of iterations that the guards let through."""
+    fresh: float
+    """The share that is left where it slides, or a stage around it does. The rest costs nothing."""
 
     @property
     def streams(self) -> tuple[Stream, ...]:
@@ -118,7 +120,7 @@ class Work:
             missing = [not 0 < x.buffer.resident <= capacity / 3 for x in streams]
             while any(missing) and sum(sizes) <= 0.75 * capacity and (wider := next(levels, None)):
                 trips, sizes = wider
-            found.append(trips * sum(n for n, misses in zip(sizes, missing, strict=True) if misses) * self.useful)
+            found.append(trips * sum(compress(sizes, missing)) * self.useful * self.fresh)
         return found
 
     def _footprints(self, streams: Sequence[Stream]) -> Iterator[tuple[int, list[int]]]:
@@ -144,14 +146,19 @@ def describe(state: State) -> dict[str, Work]:
         resident = storage.size * dtype.bytes * own
         prefetched = stage.prefetched or stage.streamed
         buffers[name] = Buffer(name, storage, dtype, resident, stage.tensor.constant, stage.packed, prefetched)
+    shares = {name: nest.slide.share for name, nest in bound.stages.items() if nest.slide}
+
+    def fresh(name: str) -> float:
+        return math.prod(shares.get(x, 1.0) for x in (name, *(site.stage for site in state.sites_around(name))))
+
     return {
-        name: _work(nest, tuple(buffers[access.tensor] for access in nest.accesses), buffers[name])
+        name: _work(nest, tuple(buffers[access.tensor] for access in nest.accesses), buffers[name], fresh(name))
         for name, nest in bound.stages.items()
     }
 
 
 @lru_cache(maxsize=1024)  # the candidates of one search differ in few stages
-def _work(nest: Nest, read: tuple[Buffer, ...], written: Buffer) -> Work:
+def _work(nest: Nest, read: tuple[Buffer, ...], written: Buffer, fresh: float) -> Work:
     loads = tuple(
         Stream(x, _at_greatest(x.storage.offset(y.indices))) for x, y in zip(read, nest.accesses, strict=True)
     )
@@ -160,7 +167,7 @@ def _work(nest: Nest, read: tuple[Buffer, ...], written: Buffer) -> Work:
     reducing = frozenset(loop.var for loop in nest.loops if loop.kind is not LoopKind.SPATIAL)
     held = math.prod(loop.extent for loop in takewhile(lambda loop: loop.var in reducing, reversed(running)))
     store = Stream(written, _at_greatest(written.storage.offset(nest.index)))
-    return Work(nest, _arithmetic(nest.body), loads, store, loops, running, reducing, held, _useful(nest))
+    return Work(nest, _arithmetic(nest.body), loads, store, loops, running, reducing, held, _useful(nest), fresh)
 
 
 @lru_cache(maxsize=1024)
@@ -180,7 +187,7 @@ def _at_greatest(form: Affine) -> Affine:
 
 def _useful(nest: Nest) -> float:
     shares: dict[frozenset[Axis], float] = {}
-    for guard in nest.guards:
+    for guard in nest.guards[: -1 if nest.slide else None]:
         low, high = _at_greatest(guard).bounds
         loops = guard.axes - parameters_in(guard.axes)
         shares[loops] = min(shares.get(loops, 1.0), max(high + 1, 1) / (high - low + 1))

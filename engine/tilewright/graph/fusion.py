@@ -11,10 +11,13 @@ from enum import Enum, auto
 from tilewright.graph.joins import is_shift
 from tilewright.graph.model import Graph, Node
 from tilewright.graph.operators.packed import has_packed_product
-from tilewright.tensor import Dag, Expr, Load, Op, Opcode, Reduce, Tensor, course, is_heavy, operations, tap_along, walk
+from tilewright.tensor import Dag, Expr, Load, Op, Opcode, Reduce, Tensor, is_heavy, operations, tap_along, walk
+from tilewright.tensor.dag import windows_overlap
 
 _MOST_NODES = 40
 _MOST_HEAVY = 3
+_SLIDING_BYTES, _MOST_SLIDING = 512 << 10, 4
+"""Windows that slide through so large a tensor repeat no rows, so their chain may be longer."""
 _CHAIN_BYTES, _CHAIN_FLOPS_PER_BYTE = 32 << 10, 20
 """A smaller tensor stays in cache between two kernels anyway."""
 _FAR_BYTES, _FAR_FLOPS_PER_BYTE = 2 << 20, 64
@@ -157,9 +160,11 @@ def _attends(producer: _Group, consumer: _Group, caches: Set[str]) -> bool:
 
 
 def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
-    if not consumer.heavy or len(producer.heavy) + len(consumer.heavy) > _MOST_HEAVY or not passed.dtype.is_float:
+    heavy = [node.dag for node in (*producer.heavy, *consumer.heavy)]
+    is_long = passed.bytes >= _SLIDING_BYTES and not passed.varies and any(map(_overlaps, heavy))
+    if not consumer.heavy or len(heavy) > (_MOST_SLIDING if is_long else _MOST_HEAVY) or not passed.dtype.is_float:
         return False
-    if any(has_packed_product(node.dag) for node in (*producer.heavy, *consumer.heavy)):
+    if any(map(has_packed_product, heavy)):
         return False  # Threads share its columns, so it runs whole.
     reader = consumer.heavy[-1].dag
     # The blocks of a sliding window overlap, so their producer redoes work.
@@ -171,12 +176,7 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
 
 
 def _overlaps(dag: Dag) -> bool:
-    """Whether neighbouring windows share elements."""
-    for stage in dag.stages:
-        windows = ((load, axis, tap_along(stage, axis)) for load in stage.loads() for axis in stage.axes)
-        if any(tap is not None and tap.extent > (course(x, axis) or (0, tap.extent))[1] for x, axis, tap in windows):
-            return True
-    return False
+    return any(map(windows_overlap, dag.stages))
 
 
 def _kind(node: Node, caches: Set[str]) -> _Kind:

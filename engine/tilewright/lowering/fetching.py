@@ -30,6 +30,13 @@ def running_loops(loops: Sequence[NestLoop]) -> list[NestLoop]:
 def block_hints(flat: Flattening, line_bytes: int) -> dict[NestLoop, Block]:
     """For each trip of the loops that take any."""
     hints: dict[NestLoop, Block] = {}
+    slides = {x.slide.place: x.slide for x in flat.bound.stages.values() if x.slide}
+
+    def trips(loop: NestLoop) -> tuple[Affine, int]:
+        """The number of a trip among those that have work, and how many do."""
+        slide = slides.get(trip := Affine.of(loop.var))
+        return (trip - slide.kept, slide.step) if slide else (trip, loop.extent)
+
     for nest, read in _fetched(flat):
         if not (walking := _walking(nest, read)):
             continue
@@ -40,10 +47,10 @@ def block_hints(flat: Flattening, line_bytes: int) -> dict[NestLoop, Block]:
         loops = running_loops((*host.outer, *host.loops))
         shared = [loop for loop in walking if loop in loops]
         inner, block = [x for x in loops if x not in shared], read.offset.terms[shared[-1].var] * read.dtype.bytes
-        while inner and block < math.prod(loop.extent for loop in inner) * line_bytes * _LEAST_SHARE_OF_LINE:
+        while inner and block < math.prod(trips(loop)[1] for loop in inner) * line_bytes * _LEAST_SHARE_OF_LINE:
             inner.pop()
         loop = (*shared, *inner)[-1]
-        hints[loop] = (*hints.get(loop, ()), *_hints(read, shared, inner, line_bytes))
+        hints[loop] = (*hints.get(loop, ()), *_hints(read, shared, [*map(trips, inner)], line_bytes))
     return hints
 
 
@@ -70,14 +77,14 @@ def _walking(nest: Nest, read: Read) -> list[NestLoop]:
     return found
 
 
-def _hints(read: Read, walking: Sequence[NestLoop], inner: Sequence[NestLoop], line_bytes: int) -> Block:
+def _hints(read: Read, walking: Sequence[NestLoop], inner: Sequence[tuple[Affine, int]], line_bytes: int) -> Block:
     """Channels that lie in blocks, or in planes of their own, make several streams."""
     byte, walked = read.offset * read.dtype.bytes, [loop.var for loop in walking]
     block, whole = byte.terms[walked[-1]], byte.terms[walked[0]] * (walking[0].extent - 1)
     planes = {atom: step for atom, step in byte.terms.items() if atom not in walked and step > whole}
     start = Affine({var: byte.terms[var] for var in walked})
     reach = (byte - start - Affine(planes)).bounds[1]
-    extents = [loop.extent for loop in inner]
+    extents = [count for _, count in inner]
     step = -(-block // math.prod(extents))
     places = [
         range(low * n, high * n + 1, n)
@@ -86,5 +93,5 @@ def _hints(read: Read, walking: Sequence[NestLoop], inner: Sequence[NestLoop], l
     places.append(range(0, step, line_bytes))
     if block > _MOST_BLOCK_BYTES or math.prod(map(len, places)) > _MOST_HINTS:
         return ()
-    ahead = start + reach + joined([Affine.of(loop.var) for loop in inner], extents) * step
+    ahead = start + reach + joined([trip for trip, _ in inner], extents) * step
     return tuple(Prefetch(read.buffer, ahead + sum(place)) for place in product(*places))

@@ -56,6 +56,9 @@ class _Nesting:
     def stages(self, names: Sequence[str], rest: Block) -> Block:
         """The stages one after another, and then `rest`, which may read them."""
         body = (*(statement for name in names for statement in self._stage(self.bound.stages[name])), *rest)
+        return self._allocated([name for name in names if not self.bound.stages[name].slide], body)
+
+    def _allocated(self, names: Sequence[str], body: Block) -> Block:
         buffers = tuple(b for name in names for b in self.flat.buffers[name] if b.role == "intermediate")
         return (Allocate(buffers, body),) if buffers else body
 
@@ -85,14 +88,16 @@ class _Nesting:
         for loop in reversed(loops):
             if working and running and loop is running[-1]:
                 body = (*self._prefetches(nest), *self._streams(nest), *body)
-            if working and not loop.over_blocks:
-                body = self.stages(self.bound.state.attached.get(Site(loop.stage, loop.name), ()), body)
+            hosts = working and not loop.over_blocks
+            guests = self.bound.state.attached.get(Site(loop.stage, loop.name), ()) if hosts else ()
+            body = self.stages(guests, body)
             body = (*self._block_hints.get(loop, ()), *body) if working else body
             later = {x.var for x in nest.loops[nest.loops.index(loop) + 1 :]}
             body = guarded([g for g in guards if loop.var in g.axes and g.axes.isdisjoint(later)], body)
             if loop.extent != 1 or loop.annotation is Annotation.TENSORIZED or loop.annotation.is_binding:
                 loop_statement = For(loop.var, 0, loop.extent, loop.annotation, body, loop.stage, loop.name)
                 body = (loop_statement,) if loop.extent else ()
+            body = self._allocated([name for name in guests if self.bound.stages[name].slide], body)
         return body
 
     def _prefetches(self, nest: Nest) -> Block:

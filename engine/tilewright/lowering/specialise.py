@@ -75,7 +75,8 @@ class _Peeling(Cases):
         """
         if whole:
             cases = self.cases(block, subject, subject.bounds, room)
-            return chain(subject, cases, [self.assuming(block, subject, case) for case in cases]), len(cases)
+            versions = [self.assuming(block, subject, case) for case in cases]
+            return chain(subject, cases, versions), max(sum(map(bool, versions)), 1)
         counts = [1]
 
         def each(statement: ir.Statement) -> ir.Block | None:

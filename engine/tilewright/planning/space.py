@@ -27,7 +27,7 @@ Choices = Mapping[str, Choice]
 
 GIVEN = "given"
 """The choice that holds such a schedule's steps, and the name of its rule."""
-STRUCTURAL = ("variant", "fusion", "lanes", GIVEN)
+STRUCTURAL = ("variant", "fusion", "lanes", "overlaps", GIVEN)
 """The choices that belong to no one stage."""
 
 _PROMISING_VARIANTS = 4

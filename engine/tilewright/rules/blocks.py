@@ -10,6 +10,7 @@ from tilewright.targets import rounded_up
 _TASKS_A_THREAD = 4
 """Enough for a thread that is held up to leave its work to the others."""
 _USUAL_HEIGHT = 6
+_ROWS_KEPT = 3
 
 
 class Setting(NamedTuple):
@@ -26,6 +27,8 @@ class Setting(NamedTuple):
     """The head's axes that vary, and along which every block would need the same work of a guest."""
     folds: bool = False
     """Whether the kernel folds the columns of a product, as attention does, so that its rows may lie in the lanes."""
+    slides: bool = False
+    """Whether its rows run a few at a time, in order, so that the guests keep those that the next windows need."""
 
 
 class Grid(NamedTuple):
@@ -54,6 +57,13 @@ def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cac
     guests = share * setting.guest_bytes
     wanted = 1 if setting.threads == 1 else -(-_TASKS_A_THREAD * setting.threads // batches)
     product = group.shares_rows(column)
+    if setting.slides:  # A block holds only a few rows at a time, and each but the first repeats some.
+        caches = guests * min(_ROWS_KEPT / downs, 1) / acrosses / (cache / 2)
+        across = (
+            acrosses if setting.guests == "rows" else _columns_for_guests(acrosses, vectors, setting.threads, caches)
+        )
+        blocks = setting.threads // math.gcd(batches * -(-acrosses // across), setting.threads)
+        return Block(-(-downs // blocks), across, True, False)
     if setting.guests == "columns":
         across = _columns_for_guests(acrosses, vectors, setting.threads, guests / acrosses / (cache / 2))
         blocks = math.ceil(guests * across / acrosses / (cache / 2))

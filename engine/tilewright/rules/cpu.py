@@ -13,7 +13,7 @@ from tilewright.schedule import Site, State, bodies, nest_of
 from tilewright.schedule.steps import CacheRead, ComputeAt, Pragma
 from tilewright.schedule.steps.cache import cache_of
 from tilewright.tensor import Axis, Expr, Reduce, is_heavy, points
-from tilewright.tensor.dag import axes_in
+from tilewright.tensor.dag import axes_in, windows_overlap
 
 _PARALLEL_POINTS = 20_000
 """Less work than this is done before a second thread would have started."""
@@ -37,6 +37,8 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
     state, groups = draft.state, groups_of(draft.state, lanes, left_alone, turned)
     attends = any(map(_holds_scores, groups))
     hosts = _hosts(state, groups, draft.choose, attends=attends)
+    slides = _may_slide(draft, groups, hosts) and draft.choose("overlaps", ["repeated", "kept"]) == "kept"
+    by_columns = not slides or draft.choose.made.get("fusion") == "columns"
     sites: dict[str, Site | None] = {}
     widest = draft.widest_state
     for group in reversed(groups):
@@ -50,6 +52,8 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
                 widest = after(widest, *state.steps[len(widest.steps) :])
                 stays = _is_wasteful(after(widest, *attached.steps[len(state.steps) :]), group)
             state = state if stays else attached
+            if slides and nest_of(sliding := after(state, Pragma(name, "slide")), name).slide:
+                state = sliding
         guests = [other for other in groups if hosts.get(other.head.name) is group]
         busy = sum(points(x.work) + 8 * x.head.size * len(x.transforms) for x in (group, *guests)) >= _PARALLEL_POINTS
         alone = state[name].site == state.scan_around(name)
@@ -57,10 +61,11 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
         setting = Setting(
             _extents(state, group, alone),
             threads if busy and alone else 1,
-            "" if not guests else "columns" if only_copies or _splits_by_columns(group) else "rows",
+            "" if not guests else "columns" if only_copies or (by_columns and _splits_by_columns(group)) else "rows",
             sum(guest.head.bytes for guest in guests) + fetched * (bool(guests) and not only_copies),
             _whole_axes(state, group, hosts, groups),
             bool(folded),
+            slides and alone and bool(guests),
         )
         tiling = Tiling(state, group, setting, draft.target, draft.choose)
         state, sites[name] = tiling.run(), tiling.site
@@ -137,6 +142,12 @@ def _hosts(state: State, groups: Sequence[Group], choose: Chooser, *, attends: b
     return hosts
 
 
+def _may_slide(draft: Draft, groups: Sequence[Group], hosts: Mapping[str, Group]) -> bool:
+    """Whether windows that overlap follow a guest's sums, and no size varies."""
+    first = next((n for n, x in enumerate(groups) if x.head.name in hosts and is_heavy(x.work)), len(groups))
+    return draft.widest_state is None and any(windows_overlap(x.work) for x in groups[first + 1 :])
+
+
 def _holds_scores(group: Group) -> bool:
     """Whether it is a decoder's product for each new token and each position, which grows with the context squared."""
     varying = [often_single(axis) for axis in group.head.axes if axis.size is not None]
@@ -190,5 +201,12 @@ def _extents(state: State, group: Group, whole: bool) -> dict[str, int]:
 RULE = Rule(
     "cpu.tiling",
     sketch,
-    ({"fusion": "rows"}, {"fusion": "none"}, {"fusion": "columns"}, {"fusion": "rows", "lanes": "rows"}),
+    (
+        {"fusion": "rows"},
+        {"fusion": "none"},
+        {"fusion": "columns"},
+        {"fusion": "rows", "lanes": "rows"},
+        {"fusion": "rows", "overlaps": "kept"},
+        {"fusion": "columns", "overlaps": "kept"},
+    ),
 )

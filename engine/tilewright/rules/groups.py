@@ -57,6 +57,11 @@ class Group(NamedTuple):
         """Those that the innermost statement moves through."""
         return list(dict.fromkeys(x.tensor for x in self.operands if x.tensor.constant and x.strides))
 
+    @property
+    def taps(self) -> set[str]:
+        """The reducing axes of its windows."""
+        return {tap.name for axis in self.work.axes if (tap := tap_along(self.work, axis)) is not None}
+
     def depends(self, operand: Operand, axis: str) -> bool:
         return self.names.get(axis) in operand.strides
 

@@ -12,6 +12,7 @@ from tilewright.targets import Target, rounded_up
 from tilewright.tensor import Axis, is_heavy
 
 _LONG = 64
+_FEW_CHANNELS = 4
 _SHORT_RUN = 8
 """Groups this narrow share a vector, so their data takes a shuffle, which neighbouring taps can share."""
 _PARTIAL = 1.0
@@ -35,6 +36,11 @@ def reduce_around(
         loops[-1], *summed = draft.split(work, whole, *(axis.extent for axis in intrinsic.pattern.reduce_axes))
         block += summed
         extents[loops[-1]] = -(-extents[whole] // intrinsic.depth)
+    elif tap is not None and loops[-1:] == [tap.name] and group.shares_rows(column):
+        # Taps along the row cannot be unrolled, as said below, but a few channels can.
+        few = [x for x in loops if 1 < extents[x] <= _FEW_CHANNELS and x not in group.taps]
+        if few and draft.choose.flag((group.head.name, "channels_last"), True):
+            loops.sort(key=lambda name: name == few[0])
     slides = tap is not None and loops[-1:] == [tap.name]
     # Unrolled taps read the same elements for neighbouring rows, and LLVM keeps each one until its last use.
     # A product has no register to spare for that. A window on its own has, if it finishes one row before the next.

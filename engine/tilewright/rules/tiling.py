@@ -66,9 +66,9 @@ class Tiling(Draft):
         # A batch that is typically 1 cannot be cut into blocks, so its rows are.
         above = rows[-2] if len(rows) > 1 and not flat and self._usual(rows[-2]) > 1 else ""
         batch += [] if flat else rows[: -1 - bool(above)]
-        outer, middle, tile = self._blocks(batch, (above, row, column), height, width)
+        outer, sliding, middle, tile = self._blocks(batch, (above, row, column), height, width)
         written = [*tile[:-1], *unrolled, *tile[-1:]] if column else [*tile, *unrolled]
-        self._arrange(outer, middle, written, bool(column))
+        self._arrange(outer, sliding, middle, written, bool(column))
         inside = Site(self.name, middle[-1]) if middle else self.site
         tiled = [group.names.get(axis, axis) for axis in (rows if flat else rows[-1:])]
         if partial:
@@ -130,14 +130,16 @@ class Tiling(Draft):
         axes = [axis for axis in axes if self.extents[axis] > 1]
         loaded = [x for x in group.operands if group.depends(x, column)] if self.heavy else []
         shared = min(loaded, key=lambda x: sum(group.depends(x, axis) for axis in axes), default=None)
-        rows = [axis for axis in axes if shared is None or not group.depends(shared, axis)] or list(axes[-1:])
+        rows = [axis for axis in axes if shared is None or not group.depends(shared, axis)]
+        rows = rows or axes[-1 - self.setting.slides :]
         return [axis for axis in axes if axis not in rows], rows
 
     def _favours_flat(self, rows: Sequence[str]) -> bool:
         """Fused rows leave one remainder in all, but each has an address of its own unless they lie evenly."""
         if self.group.transforms:
             return True
-        if not self.heavy or self.group.tap_along(rows[-1]) is not None:
+        slides = self.setting.slides or self.state[self.name].slides
+        if not self.heavy or self.group.tap_along(rows[-1]) is not None or slides:
             return False
         names = [self.group.names.get(axis, axis) for axis in rows[-2:]]
         width = self.group.work.extents[names[1]]
@@ -197,8 +199,8 @@ class Tiling(Draft):
 
     def _blocks(
         self, batch: list[str], axes: tuple[str, str, str], height: int, width: int
-    ) -> tuple[list[str], list[str], list[str]]:
-        """Splits rows and columns twice, and returns the loops of the outer band, of the middle and of the tile."""
+    ) -> tuple[list[str], list[str], list[str], list[str]]:
+        """Splits rows and columns twice. Gives the outer band, the loop that slides if any, the middle and the tile."""
         above, row, column = axes
         span = width * self.lanes
         if self.intrinsic is None:
@@ -207,6 +209,7 @@ class Tiling(Draft):
         acrosses = -(-self.extents.get(column, 1) // span)
         grid = Grid(math.prod(map(self._usual, batch)), downs, acrosses, width)
         down, across, rows_first, panel_held = favourite_block(self.group, self.setting, grid, column, self.cache)
+        slides = self.setting.slides and bool(above)
         sizes = tile_sizes(downs, down)
         if self.setting.guests == "rows" and self.setting.folds and not above and down < downs:
             sizes = [*in_whole_vectors(down, downs, height, self.lanes), *sizes]
@@ -217,8 +220,11 @@ class Tiling(Draft):
         down = self.choose((self.name, "down"), sizes)
         across = self.choose((self.name, "across"), tile_sizes(acrosses, across))
         rows: list[list[str]] = [[], [], []]
+        sliding: list[str] = []
         if above:
-            (top, within), (left, cell) = self.split(self.name, above, down), self.split(self.name, row, height)
+            step = self.choose((self.name, "step"), [n for n in (1, 2, 4) if n <= down]) if slides else 0
+            top, *sliding, within = self.split(self.name, above, *((-(-down // step), step) if step else (down,)))
+            left, cell = self.split(self.name, row, height)
             rows = [[top], [within, left], [cell]]
         elif row:
             rows = [[name] for name in self.split(self.name, row, down, height)]
@@ -232,16 +238,18 @@ class Tiling(Draft):
             if is_one and axis in self.setting.whole_axes:
                 loops[:2] = [], loops[0] + loops[1]
         outer = [*batch, *(rows[0] + columns[0] if rows_first else columns[0] + rows[0])]
-        return outer, columns[1] + rows[1] if panel_held else rows[1] + columns[1], rows[2] + columns[2]
+        return outer, sliding, columns[1] + rows[1] if panel_held else rows[1] + columns[1], rows[2] + columns[2]
 
-    def _arrange(self, outer: Sequence[str], middle: Sequence[str], tile: list[str], vectorized: bool) -> None:
+    def _arrange(
+        self, outer: list[str], sliding: list[str], middle: list[str], tile: list[str], vectorized: bool
+    ) -> None:
         reducing = [axis.name for axis in self.state[self.name].tensor.reduce_axes]
         factored = partials_of(self.name) in self.state
-        self.reorder(self.name, [*outer, *middle, *(tile + reducing if factored else reducing + tile)])
+        self.reorder(self.name, [*outer, *sliding, *middle, *(tile + reducing if factored else reducing + tile)])
         if outer and self.setting.threads > 1:
             outer = [self._merged(outer)]
             self.annotate(self.name, outer[0], Annotation.PARALLEL)
-        self.site = Site(self.name, outer[-1]) if outer else None
+        self.site = Site(self.name, (outer + sliding)[-1]) if outer else None
         if self.group.work is not self.group.head or not self.reduces:
             self.unroll(self.name, tile, vectorize_last=vectorized)
 

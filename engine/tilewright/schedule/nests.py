@@ -13,6 +13,7 @@ from tilewright.errors import IllegalStep
 from tilewright.schedule.affine import Affine, AffineForms, Quotient
 from tilewright.schedule.long_sums import block_sizes
 from tilewright.schedule.regions import Indices, Span, Storage, declared_storage, private_storage, region
+from tilewright.schedule.sliding import Slide, slide_of, step_along
 from tilewright.schedule.stage import (
     Annotation,
     Division,
@@ -76,6 +77,7 @@ class Nest:
     guards: tuple[Affine, ...]
     """The statement runs where all of these are >= 0."""
     body: Body
+    slide: Slide | None = None
 
     @property
     def index(self) -> tuple[Affine, ...]:
@@ -92,7 +94,7 @@ class Nest:
 
     @cached_property
     def private_storage(self) -> Storage:
-        return private_storage(self.stage, self.spans)
+        return private_storage(self.stage, self.spans, self.slide and self.slide.span)
 
     @property
     def runs(self) -> int:
@@ -136,7 +138,8 @@ def _consumers_first(state: State, in_blocks: bool) -> Iterator[Nest]:
         whole = stage.site is None or isinstance(stage.tensor.body, Scan | Scatter)
         read = None if whole or name not in reads else tuple(reads[name])
         hosting = frozenset(site.loop for site in state.attached if site.stage == name)
-        nest = found[name] = _nest(stage, body, read, outer, steps, hosting, in_blocks=in_blocks)
+        nest = _nest(stage, body, read, outer, steps, hosting, in_blocks=in_blocks)
+        nest = found[name] = _slid(nest, found[stage.site.stage]) if stage.slides and stage.site else nest
         yield nest
         for access in nest.accesses:
             reads.setdefault(access.tensor, []).append(access.indices)
@@ -191,6 +194,22 @@ def _nest(
     axes.update({axis: values[axis.name] for axis in reducing})
     static = {loop.var for loop in loops if loop.annotation.is_static}
     return Nest(stage, outer, loops, tuple(spans), axes, tuple(_undivided(guard, static) for guard in guards), body)
+
+
+@lru_cache(maxsize=256)
+def _slid(nest: Nest, host: Nest) -> Nest:
+    """It stays as it is, unless each trip of the host's loop follows the one before, and shares a part with it."""
+    loop = nest.outer[-1]
+    in_order = loop.annotation is Annotation.NONE and loop.kind is LoopKind.SPATIAL
+    skips = any((step := step_along(guard, loop.var)) is None or step > 0 for guard in host.guards)
+    is_plain = not any(
+        x.annotation.is_binding or x.kind is LoopKind.MIXED for x in (*host.outer, *host.loops, *nest.loops)
+    )
+    slide = slide_of(nest.spans, nest.index, loop.var)
+    if slide is None or not in_order or skips or not is_plain or nest.stage.tensor.varies:
+        return nest
+    static = {x.var for x in nest.loops if x.annotation.is_static}
+    return replace(nest, guards=(*nest.guards, _undivided(slide.guard, static)), slide=slide)
 
 
 def _with_busy_trips(stage: Stage, extents: Mapping[str, int], loops: tuple[NestLoop, ...]) -> tuple[NestLoop, ...]:

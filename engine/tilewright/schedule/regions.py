@@ -42,6 +42,8 @@ class Storage(NamedTuple):
     block: int = 1
     dense: tuple[tuple[tuple[int, int], ...], ...] = ()
     """Runs of dimensions with their sizes, outermost first. A size that varies multiplies the strides before it."""
+    ring: tuple[int, int] | None = None
+    """A dimension whose index wraps around, and its length."""
 
     def offset(self, indices: Indices) -> Affine:
         """The place of an element, leaving out indices that depend on data."""
@@ -50,7 +52,7 @@ class Storage(NamedTuple):
             if index is not None and dimension == self.blocked:
                 along[dimension], along["within"] = zip(index.divided(self.block), (stride, 1), strict=True)
             elif index is not None:
-                along[dimension] = index, stride
+                along[dimension] = index % self.ring[1] if self.ring and self.ring[0] == dimension else index, stride
         for run in self.dense:
             total = Affine()
             for dimension, size in run:  # By Horner's rule, each quotient meets its remainder.
@@ -125,7 +127,7 @@ def declared_storage(tensor: Tensor) -> Storage:
     return Storage(tensor.size, strides, Affine(), layout.blocked, layout.block, _dense(layout.order, shape))
 
 
-def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
+def private_storage(stage: Stage, spans: Sequence[Span], sliding: Span | None) -> Storage:
     """An intermediate tensor holds only its region, with its dimensions in the order of the stage's loops.
 
     A span that varies has room for its greatest extent, so that addresses stay constants.
@@ -158,7 +160,8 @@ def private_storage(stage: Stage, spans: Sequence[Span]) -> Storage:
     storage = Storage(
         size, tuple(strides), Affine(), dense=tuple(x for run in runs for x in _dense(*zip(*run, strict=True)))
     )
-    starts = {span.dimensions[-1]: span.start for span in spans}
+    starts = {span.dimensions[-1]: span.start for span in spans if span is not sliding}
+    storage = storage._replace(ring=sliding and (sliding.dimensions[0], sliding.extent))
     if not storage.dense:
         return storage._replace(origin=Affine.sum((start, -strides[d]) for d, start in starts.items()))
     return storage._replace(origin=storage.offset([starts.get(d) for d in range(len(strides))]) * -1)

@@ -181,6 +181,7 @@ class Stage(NamedTuple):
     packed: bool = False
     prefetched: bool = False
     streamed: bool = False
+    slides: bool = False
     role: Role = Role.ORIGINAL
     parents: tuple[str, ...] = ()
     """For a stage that a step has added: the one that it was made from, then that one's, back to the DAG."""

@@ -178,6 +178,12 @@ def tap_along(stage: Tensor, axis: Axis) -> Axis | None:
     return next((x for axes in indices if axis in axes for x in stage.reduce_axes if x in axes and x.extent > 1), None)
 
 
+def windows_overlap(stage: Tensor) -> bool:
+    """Whether neighbouring windows share elements."""
+    windows = ((load, axis, tap_along(stage, axis)) for load in stage.loads() for axis in stage.axes)
+    return any(tap is not None and tap.extent > (course(x, axis) or (0, tap.extent))[1] for x, axis, tap in windows)
+
+
 @lru_cache(maxsize=1024)
 def is_heavy(stage: Tensor) -> bool:
     """Whether the stage is a reduction over a sliding window, or over several tensors, as a sum of products is."""

@@ -106,6 +106,24 @@ class _Avx(SelfContained):
                 return self.writer.shuffle(even, [lane + lanes if lane % 2 else lane + 1 for lane in range(lanes)], odd)
         return super()._compute(node, mask)
 
+    def _extreme(self, comparison: str, a: Value, b: Value) -> Value:
+        """A comparison's mask is a NaN itself. Setting its bits takes no blend, which would displace a multiply-add."""
+        writer, lanes = self.writer, max(a.lanes, b.lanes)
+        if (
+            a.known is not None
+            or b.known is not None
+            or not lanes
+            or a.element != "float"
+            or self.target.has("avx512f")
+        ):
+            return super()._extreme(comparison, a, b)
+        a, b = (writer.spread(x, lanes) for x in (a, b))
+        result = writer.convert("bitcast", writer.select(self._compared(comparison, a, b), a, b), "i32")
+        # LLVM would make a blend of it again, if it saw the mask.
+        mask = writer.convert("bitcast", writer.convert("sext", self._compared("fcmp uno", a, a), "i32"), "float")
+        nan = writer.convert("bitcast", writer.opaque(mask), "i32")
+        return writer.convert("bitcast", writer.binary("or", result, nan), "float")
+
     def _both_halves(self, word: Value) -> Value | None:
         name = {8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512" * self.target.has("avx512bw")}.get(word.lanes)
         if not name:

@@ -1,4 +1,4 @@
-"""Requests that lowering carries out: automatic unrolling, and packing and prefetching."""
+"""Requests that lowering carries out: automatic unrolling, sliding, packing and prefetching."""
 
 from dataclasses import dataclass
 
@@ -11,6 +11,7 @@ class Pragma:
     """One of these, each turned off by the value 0:
 
     - `auto_unroll`: unroll the stage's innermost loops, up to `value` copies of its statement.
+    - `slide`: keep what one trip of the host's loop has in common with the next, and compute only the rest.
     - `pack`: store a constant in the order in which its reader's loops visit it.
     - `prefetch`: while one panel of a packed constant is in use, fetch the next into the cache. So too with
       the blocks of an input or an output that the outer loops go through in order.
@@ -26,8 +27,10 @@ class Pragma:
             raise IllegalStep(f"the value of a pragma is 0 or more, not {self.value}")
         if self.name == "auto_unroll":
             return state.with_stage(state.computation(self.stage)._replace(auto_unroll=self.value))
+        if self.name == "slide":
+            return state.with_stage(state.computation(self.stage)._replace(slides=self.value > 0))
         if self.name not in ("pack", "prefetch", "stream"):
-            raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, pack, prefetch or stream")
+            raise IllegalStep(f"'{self.name}' is not a pragma; choose auto_unroll, slide, pack, prefetch or stream")
         stage = state[self.stage]
         is_argument = stage.is_placeholder or state.is_output(stage.name)
         if self.name == "prefetch" and is_argument and not stage.tensor.constant:
