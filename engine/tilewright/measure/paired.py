@@ -18,6 +18,9 @@ CLEAR_LOSS = 1.2
 
 LEAST_GAIN = 0.003
 _CONFIDENCE = 2.0  # standard errors
+_CONFIRMATIONS = 2
+"""A search has thousands of near ties. With one, a fortieth of them win by luck, and their gains seem to add up."""
+
 _INTERRUPTED = 1.3
 """A run that takes this much longer than the same kernel's fastest has been disturbed."""
 
@@ -75,10 +78,15 @@ def compare(challenger: Timer, incumbent: Timer, hint: float = math.inf) -> Outc
     if first.gain <= max(LEAST_GAIN, first.error / 2):
         return Outcome(max(1.0, first.ratio), first.incumbent, first.count)
     # The turns that singled the challenger out flatter it, so the verdict rests on new ones.
-    second = _Turns(challenger, incumbent)
-    second.play(least=8, most=120, seconds=0.06, behind=0.0)
-    won = second.gain > max(LEAST_GAIN, _CONFIDENCE * second.error)
-    return Outcome(second.ratio if won else max(1.0, second.ratio), second.incumbent, first.count + second.count)
+    ratios, count = [], first.count
+    for _ in range(_CONFIRMATIONS):
+        again = _Turns(challenger, incumbent)
+        again.play(least=8, most=120, seconds=0.06, behind=0.0)
+        ratios.append(again.ratio)
+        count += again.count
+        if again.gain <= max(LEAST_GAIN, _CONFIDENCE * again.error):
+            return Outcome(max(1.0, again.ratio), again.incumbent, count)
+    return Outcome(max(ratios), again.incumbent, count)
 
 
 def compare_over_sizes(challenger: Sequence[Timer], incumbent: Sequence[Timer]) -> Outcome:

@@ -33,7 +33,7 @@ def test_a_small_gain_is_found_and_sized_rightly():
     assert sum(0.95 < ratio < 0.99 for ratio in ratios) >= 175
 
 
-@pytest.mark.parametrize(("cost", "most_wins"), [(1.0, 10), (1.02, 0)])
+@pytest.mark.parametrize(("cost", "most_wins"), [(1.0, 0), (1.02, 0)])
 def test_noise_does_not_pass_for_a_gain(cost, most_wins):
     assert sum(outcome.ratio < 1 for outcome in outcomes(cost)) <= most_wins
 
