@@ -82,7 +82,9 @@ class Judge:
                 f"elements of {tensor.name} differ from the reference: "
                 f"element {indices} is {found[place]!s}, not {expected[place]!s}"
             )
-        if expected.size < stored.size and tensor.dtype.is_float and (stored.view(f"i{stored.itemsize}") == -1).any():
+        # A NaN that a kernel computes may have the poison's bits, so this tells only where there should be none.
+        is_telling = tensor.dtype.is_float and not case.harshness and not np.isnan(expected).any()
+        if is_telling and expected.size < stored.size and (stored.view(f"i{stored.itemsize}") == -1).any():
             return f"some elements of {tensor.name} were never written"
         return ""
 

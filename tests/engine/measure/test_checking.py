@@ -119,6 +119,15 @@ def test_a_sample_holds_every_border_and_no_element_may_stay_unwritten():
     assert "never written" in judge.fault([found])
 
 
+def test_a_right_nan_with_every_bit_set_is_not_taken_for_an_unwritten_element():
+    x = te.placeholder((60, 300, 7))
+    ordinary = make_case(workload_of([x], te.compute(x.shape, lambda *i: x[i] + 1)), [None], most=1000)
+    case = next(case for case in cases.harsh_cases(ordinary) if np.isnan(case.inputs[0]).any())
+    found = (case.inputs[0] + 1).ravel()
+    found.view("i4")[np.isnan(found)] = -1
+    assert Judge(case).fault([found]) == ""
+
+
 def test_a_right_kernel_passes_in_blocked_layouts_and_is_timed(bench):
     blocked = Layout((0, 1), blocked=0, block=4)
     x, w, r = replace(te.placeholder((8, 6)), layout=blocked), te.placeholder((6, 5), constant=True), te.axis(6)
