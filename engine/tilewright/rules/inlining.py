@@ -6,16 +6,24 @@ from functools import lru_cache
 from tilewright.rules.draft import Draft
 from tilewright.schedule import AffineForms, State, bodies, reads_of
 from tilewright.schedule.steps import ComputeInline
-from tilewright.tensor import Axis, Expr, Load, Op, Opcode, Tensor, is_heavy, operations, points, walk
+from tilewright.tensor import Axis, DType, Expr, Load, Op, Opcode, Tensor, is_heavy, operations, points, walk
+from tilewright.tensor.dag import taps_of
 
 _MOST_LOADS = 16
 _DEEPEST_DIVISION = 4
+_REUSE_TO_COPY, _REUSE_TO_COPY_IMAGE = 30, 100
+"""The reads of each element that repay a padded copy. An image is large, and comes from far away."""
+MOST_COLOURS = 4
 
 
 def inline_stages(draft: Draft, left_alone: frozenset[str]) -> None:
     """Padding is the one open question: a padded copy costs a pass, and tests at the borders cost code."""
-    paddings = _paddings(draft.state, left_alone)
-    copied = {name for name, favourite in paddings if draft.choose.flag((name, "copied"), favourite)}
+    traits, copied = draft.target.backend, set[str]()
+    has_room_for_cases = traits.has_caches and not traits.loads_first and draft.widest_state is None
+    for name, reuse in _paddings(draft.state, left_alone):
+        is_image = has_room_for_cases and _is_image(draft.state, name)
+        if draft.choose.flag((name, "copied"), reuse > (_REUSE_TO_COPY_IMAGE if is_image else _REUSE_TO_COPY)):
+            copied.add(name)
     draft.state = inlined(draft.state, left_alone | copied)
 
 
@@ -42,8 +50,8 @@ def same_element(reader: Tensor, load: Load) -> dict[str, str] | None:
 
 
 @lru_cache(maxsize=256)
-def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
-    """Each guarded or mirrored copy that a window reads, and whether it is reused enough to be worth storing."""
+def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, float]]:
+    """Each guarded or mirrored copy that a window reads, and how often each of its elements is read."""
     after, found = inlined(state, fixed), []
     for stage in state.stages:
         body = stage.tensor.body
@@ -52,8 +60,17 @@ def _paddings(state: State, fixed: frozenset[str]) -> list[tuple[str, bool]]:
         if after[stage.name].inlined and (guarded or mirrored):
             readers = [after[name].tensor for name in after.readers[stage.name]]
             if stage.name not in fixed and any(map(is_heavy, readers)):
-                found.append((stage.name, sum(map(points, readers)) > 30 * stage.tensor.size))
+                found.append((stage.name, sum(map(points, readers)) / max(stage.tensor.size, 1)))
     return found
+
+
+def _is_image(state: State, name: str) -> bool:
+    """Whether it pads an input of floats with a constant, and a convolution reads it for its few colours."""
+    tensor, readers = state[name].tensor, (state[x].tensor for x in state.readers[name])
+    is_input = all(state[x].is_placeholder for x in state[name].sources)
+    summed = (x for reader in readers for x in reader.reduce_axes if x not in taps_of(reader))
+    has_colours = any(1 < axis.extent <= MOST_COLOURS and axis.extent in tensor.shape for axis in summed)
+    return is_input and has_colours and isinstance(tensor.body, Op) and tensor.dtype is DType.FLOAT32
 
 
 @lru_cache(maxsize=256)

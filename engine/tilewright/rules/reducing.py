@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from tilewright.intrinsics import Intrinsic, intrinsics_of
 from tilewright.rules.draft import Draft
 from tilewright.rules.groups import Group, Operand
+from tilewright.rules.inlining import MOST_COLOURS
 from tilewright.schedule import Site
 from tilewright.schedule.steps import Tensorize
 from tilewright.targets import Target, rounded_up
 from tilewright.tensor import Axis, is_heavy
+from tilewright.tensor.dag import taps_of
 
 _LONG = 64
-_FEW_CHANNELS = 4
 _SHORT_RUN = 8
 """Groups this narrow share a vector, so their data takes a shuffle, which neighbouring taps can share."""
 _PARTIAL = 1.0
@@ -37,8 +38,8 @@ def reduce_around(
         block += summed
         extents[loops[-1]] = -(-extents[whole] // intrinsic.depth)
     elif tap is not None and loops[-1:] == [tap.name] and group.shares_rows(column):
-        # Taps along the row cannot be unrolled, as said below, but a few channels can.
-        few = [x for x in loops if 1 < extents[x] <= _FEW_CHANNELS and x not in group.taps]
+        # Taps along the row cannot be unrolled, as said below, but an image's colours can.
+        few = [x for x in loops if 1 < extents[x] <= MOST_COLOURS and x not in (y.name for y in taps_of(group.work))]
         if few and draft.choose.flag((group.head.name, "channels_last"), True):
             loops.sort(key=lambda name: name == few[0])
     slides = tap is not None and loops[-1:] == [tap.name]

@@ -178,6 +178,11 @@ def tap_along(stage: Tensor, axis: Axis) -> Axis | None:
     return next((x for axes in indices if axis in axes for x in stage.reduce_axes if x in axes and x.extent > 1), None)
 
 
+def taps_of(stage: Tensor) -> set[Axis]:
+    """The reducing axes of its windows."""
+    return {tap for axis in stage.axes if (tap := tap_along(stage, axis)) is not None}
+
+
 def windows_overlap(stage: Tensor) -> bool:
     """Whether neighbouring windows share elements."""
     windows = ((load, axis, tap_along(stage, axis)) for load in stage.loads() for axis in stage.axes)
