@@ -1,4 +1,4 @@
-"""A file's graph as a target computes it: in its arithmetic, and without the channels that cannot change a result."""
+"""A file's graph as a target computes it: in its arithmetic, with narrow layers joined and no idle channels."""
 
 import hashlib
 import json
@@ -8,6 +8,7 @@ from tilewright.graph import Graph, Node
 from tilewright.graph.channels import without_idle_channels
 from tilewright.graph.exact_halves import with_exact_halves
 from tilewright.graph.integers import with_integers_alone
+from tilewright.graph.siblings import with_siblings_joined
 from tilewright.targets import Target
 from tilewright.targets.target import WARP
 from tilewright.tensor import DType, Size
@@ -26,6 +27,7 @@ def adapted(graph: Graph, target: Target) -> Graph:
 
     narrow = without_idle_channels(whole, channel_multiple(target), is_grouped)
     narrow = with_exact_halves(narrow, _widened_cheaply(target))
+    narrow = with_siblings_joined(narrow, target.lanes(4)) if target.backend.wide_vectors else narrow
     return whole if narrow is whole else replace(narrow, identity=model_identity(whole))
 
 
