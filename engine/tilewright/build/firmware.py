@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from tilewright.codegen.link import ToolFailed, Toolset
+from tilewright.codegen.link import NO_RUNTIME, ToolFailed, Toolset
 
 _SCRIPT = """ENTRY({first}) EXTERN({names})
 SECTIONS {{
@@ -80,7 +80,7 @@ def linked_alone(library: Path, entries: Sequence[str], tools: Toolset) -> Firmw
     if tools.cc:
         return link(tools.cc)
     with contextlib.suppress(ToolFailed):
-        return link(None, "-rtlib=none")
+        return link(None, NO_RUNTIME)
     for family, commands in _USUAL_COMPILERS.items():
         for command in commands if tools.target.architecture.startswith(family) else ():
             with contextlib.suppress(ToolFailed):

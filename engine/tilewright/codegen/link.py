@@ -19,7 +19,7 @@ import ziglang
 
 from tilewright.codegen import windows
 from tilewright.codegen.bare_objects import for_any_firmware
-from tilewright.codegen.tool_cache import cached_file, zig_libraries
+from tilewright.codegen.tool_cache import cached_file, is_cached, zig_libraries
 from tilewright.errors import UserError
 from tilewright.limits import limit_met
 from tilewright.programs import NO_WINDOW, ending, words_of
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 RUNTIME = Path(str(resources.files("tilewright_resources") / "runtime"))
 """The C runtime's sources. Every compilation can include its headers."""
+NO_RUNTIME = "-rtlib=none"
 
 _ZIG = str(Path(ziglang.__file__).with_name("zig.exe" if os.name == "nt" else "zig"))
 # Unwind tables would pull GCC's unwinder and malloc into a firmware, and its linker warns of enums of another size.
@@ -118,13 +119,7 @@ class Toolset:
             command.append(_relative(objects[-1], output.parent))
             self.static_library(objects[:-1], archive := output.with_name(f"{output.name}.rest.a"))
             command += ["-Wl,--whole-archive", archive.name, "-Wl,--no-whole-archive"]
-        try:
-            # Zig takes some twenty seconds to build its compiler runtime, which few kernels call.
-            self._link([*command, "-rtlib=none"], output.parent)
-        except ToolFailed as failure:
-            if "undefined symbol" not in str(failure):
-                raise
-            self._link(command, output.parent)
+        self._link_sparingly(command, output.parent)
 
     def module(self, objects: Sequence[Path], output: Path, flags: Sequence[str] = ()) -> None:
         """Of WebAssembly. It has no C library, and exports the functions that are not hidden."""
@@ -136,7 +131,10 @@ class Toolset:
         """A static program. On a microcontroller it gets memcpy and the soft-float routines, but no start-up code."""
         libraries = ["-nostartfiles", "-lm"] if self.cc and self.target.system == "none" else []
         command = [*self.compiler, "-O2", "-static", "-Wl,--gc-sections", *flags, "-o", output.name]
-        self._link([*command, _response_file(objects, output), *libraries], output.parent)
+        command += [_response_file(objects, output), *libraries]
+        may_spare = self.target.system == "none" and not is_cached(self._libraries_name(command))
+        link = self._link_sparingly if may_spare else self._link
+        link(command, output.parent)
 
     def program(self, objects: Sequence[Path], output: Path) -> None:
         """One that uses the system's C library, and finds a shared library among `objects` beside itself."""
@@ -144,11 +142,7 @@ class Toolset:
             return self._link_for_windows(objects, output, "-subsystem:console", "-entry:mainCRTStartup")
         beside = {"linux": ["-Wl,-rpath,$ORIGIN", "-lm", "-s"], "macos": ["-Wl,-rpath,@loader_path"]}
         command = [*self.compiler, "-O2", "-o", output.name, _response_file(objects, output)]
-        command += beside.get(self.target.system, [])
-        with contextlib.suppress(ToolFailed):
-            if not self.cc:  # As for a shared library, Zig's runtime is seldom needed.
-                return self._link([*command, "-rtlib=none"], output.parent)
-        return self._link(command, output.parent)
+        return self._link_sparingly([*command, *beside.get(self.target.system, [])], output.parent)
 
     def static_library(self, objects: Sequence[Path], output: Path) -> None:
         kind = {"macos": "darwin", "windows": "coff"}.get(self.target.system, "gnu")
@@ -159,12 +153,24 @@ class Toolset:
         output.unlink(missing_ok=True)
         _run([_ZIG, "ar", f"--format={kind}", "qcsD", output.name, _response_file(objects, output)], output.parent)
 
+    def _link_sparingly(self, command: Sequence[str], folder: Path) -> None:
+        """Zig takes many seconds to build its compiler runtime, which few programs call."""
+        if not self.cc and NO_RUNTIME not in command:
+            try:
+                return self._link([*command, NO_RUNTIME], folder)
+            except ToolFailed as failure:
+                if "undefined symbol" not in str(failure):
+                    raise
+        return self._link(command, folder)
+
     def _link(self, command: Sequence[str], folder: Path) -> None:
-        """Links that do without Zig's runtime keep their libraries apart, so they never wait for it or unpack it."""
-        identity = json.dumps([self.compiler, Path(_ZIG).stat().st_size, *{"-rtlib=none"} & {*command}]).encode()
-        name = f"zig-{hashlib.sha256(identity).hexdigest()[:20]}.zip"
-        with zig_libraries(name, folder / "zig-libraries") as libraries:
+        with zig_libraries(self._libraries_name(command), folder / "zig-libraries") as libraries:
             _run(command, folder, libraries)
+
+    def _libraries_name(self, command: Sequence[str]) -> str:
+        """Links that do without Zig's runtime keep their libraries apart, so they never wait for it or unpack it."""
+        identity = json.dumps([self.compiler, Path(_ZIG).stat().st_size, *{NO_RUNTIME} & {*command}]).encode()
+        return f"zig-{hashlib.sha256(identity).hexdigest()[:20]}.zip"
 
     def _link_for_windows(self, objects: Sequence[Path], output: Path, *flags: str) -> None:
         support = [str(self.cached_object(RUNTIME / "windows" / name)) for name in windows.SUPPORT]

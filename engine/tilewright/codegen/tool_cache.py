@@ -27,6 +27,10 @@ _unpacking = threading.Lock()
 _own_folder = functools.cache(lasting_folder)
 
 
+def is_cached(name: str) -> bool:
+    return _sound(name) is not None
+
+
 def cached_file(name: str, build: Callable[[], bytes]) -> Path:
     with _found_or_claimed(name) as path:
         return path or _store(name, build())

@@ -14,7 +14,7 @@ import numpy as np
 from tilewright.build.cpu_features import needed_features
 from tilewright.codegen.c.portable import portable_source
 from tilewright.codegen.kernel import BuiltKernel
-from tilewright.codegen.link import ToolFailed, Toolset, object_files
+from tilewright.codegen.link import NO_RUNTIME, ToolFailed, Toolset, object_files
 from tilewright.devices.cpu_bench import CpuBench, Rig
 from tilewright.devices.device import Bench, Device, Loaded, Ran, Tensors
 from tilewright.devices.native import Placed, lay_out
@@ -154,7 +154,7 @@ def _program(target: Target, kernel: BuiltKernel) -> bytes:
         program, code = folder / "program", {"kernel": kernel.object.replace(kernel.symbol.encode(), _SYMBOL)}
         objects = [tools.cached_object(_START, ["-ffreestanding"]), *object_files(code | dict(kernel.parts), folder)]
         try:
-            tools.executable(objects, program, ["-nostdlib", "-rtlib=none"])
+            tools.executable(objects, program, ["-nostdlib", NO_RUNTIME])
         except ToolFailed:  # Zig takes some twenty seconds to build its compiler runtime, which few kernels call.
             tools.executable(objects, program, ["-nostdlib", "-rtlib=compiler-rt"])
         return program.read_bytes()

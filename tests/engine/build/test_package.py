@@ -213,9 +213,9 @@ def test_an_arm_export_runs_on_threads_and_refuses_an_older_cpu(tmp_path, name, 
         pytest.skip(f"the C library in {libraries} is not installed")
     target, graph = load_target(name), perceptron()[0]
     export_compiled([compiled(graph, target, schedule=parallel)], target, 2, tmp_path, graph.name)
-    flags = ["-O2", "-s", *["-rtlib=none"] * (target.pointer_bits == 64)]
+    (tools := Toolset(target)).compile(tmp_path / "selftest.c", tmp_path / "selftest.o")
     for library in ("libperceptron.so", "libperceptron.a"):
-        run(*Toolset(target).compiler, *flags, "selftest.c", library, "-o", "selftest", cwd=tmp_path)
+        tools.program([tmp_path / "selftest.o", tmp_path / library], tmp_path / "selftest")
         command = ["-L", libraries, "-E", "LD_LIBRARY_PATH=.", "selftest"]
         assert run(emulator, "-cpu", enough, *command, cwd=tmp_path) == "passed\n"
     assert "returned status 2" in attempt(emulator, "-cpu", too_old, *command, cwd=tmp_path).stdout

@@ -38,7 +38,7 @@ def link_kernel(objects: tuple[tuple[str, bytes], ...], symbol: str, target: Tar
 
 
 def warm_linker(target: Target) -> None:
-    """A user's first link for a target builds its libraries, which takes longer than a trial may."""
+    """A user's first link for Linux builds its C library, which takes longer than a trial may."""
     with temporary_folder() as folder:
         (folder / "empty.c").write_text("void empty(void) {}")
         Toolset(target).compile(folder / "empty.c", folder / "empty.o")

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from tilewright.devices.boards.bench import BoardBench, on_a_line
 from tilewright.devices.boards.board import require_core
 from tilewright.devices.boards.connection import Connection, Route, greet
-from tilewright.devices.boards.image import warm_linker
 from tilewright.devices.boards.monitor import Greeting
 from tilewright.devices.device import Bench, Device, Unit
 from tilewright.errors import UserError
@@ -76,7 +75,6 @@ class SerialBoard(Device):
         return on_a_line(workers.slots(1)[:1])
 
     def open(self, target: Target, threads: int) -> Bench:
-        warm_linker(target)
         connection = Connection(route(self.name.removeprefix("serial:")))
         if _identity(connection.greeting) != self.identity:
             connection.close()

@@ -37,6 +37,13 @@ __attribute__((weak)) tw_threads *tw_monitor_threads(uint32_t count) {
     return count == 1 ? &one_thread : NULL;
 }
 
+/* The first `count` of these words, and no data. An initialiser would call memset, which would then have to be built. */
+static void reply_with(reply *out, size_t count, uint32_t first, uint32_t second, uint32_t third) {
+    out->words[0] = first, out->words[1] = second, out->words[2] = third;
+    out->word_count = count;
+    out->data = (tw_span){NULL, 0};
+}
+
 /* Moves the request's next words into `words`. */
 static int take(tw_span *request, uint32_t *words, size_t count) {
     if (request->count / 4 < count) return 0;
@@ -99,7 +106,7 @@ static int32_t fetch(tw_span *request, reply *out) {
 /* offset, count -> CRC */
 static int32_t checksum(tw_span *request, reply *out) {
     int32_t status = fetch(request, out);
-    *out = (reply){{tw_crc(0, out->data.bytes, out->data.count)}, 1, {NULL, 0}};
+    reply_with(out, 1, tw_crc(0, out->data.bytes, out->data.count), 0, 0);
     return status;
 }
 
@@ -138,7 +145,7 @@ static int32_t run(tw_span *request, reply *out) {
     uint32_t ticks = timed((tw_kernel *)((uintptr_t)(arena + words[ENTRY]) | CODE_BIT), args, threads, &status);
     tw_port_alarm(0);
     tw_frames_init(); /* a kernel that ran wild may have spoilt its table */
-    *out = (reply){{status, ticks, tw_crc(0, arena + words[OUTPUT], words[OUTPUT_BYTES])}, 3, {NULL, 0}};
+    reply_with(out, 3, status, ticks, tw_crc(0, arena + words[OUTPUT], words[OUTPUT_BYTES]));
     return TW_OK;
 }
 
@@ -179,7 +186,8 @@ void tw_monitor(uint8_t *start, size_t bytes) {
     tw_frames_init();
     for (;;) {
         tw_span request;
-        reply out = {{0}, 0, {NULL, 0}};
+        reply out;
+        reply_with(&out, 0, 0, 0, 0);
         int32_t status = tw_frame_receive(&sequence, &request) ? serve(request, &out) : DAMAGED;
         answer((uint8_t)status, &out);
     }
@@ -188,6 +196,8 @@ void tw_monitor(uint8_t *start, size_t bytes) {
 void tw_monitor_abort(uint8_t status, uint32_t cause) {
     tw_port_alarm(0);
     tw_frames_init();
-    answer(status, &(reply){{cause}, 1, {NULL, 0}});
+    reply out;
+    reply_with(&out, 1, cause, 0, 0);
+    answer(status, &out);
     tw_port_reset();
 }
