@@ -36,6 +36,8 @@ _WIDENINGS = {
     "vpdpwssd": ("sext", "sext"),
     "dpbf16ps": ("fpext", "fpext"),
 }
+_NARROWER = {f"avx512.pack{kind}.512": f"avx2.pack{kind}" for kind in ("ssdw", "sswb", "uswb")}
+_NARROWER["avx512.mask.cvtps2dq.512"] = "avx.cvt.ps2dq.256"
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,24 @@ def _with_modelled_tiles(text: str) -> str:
 def _with_plain_products(text: str) -> str:
     calls = {name: (result, arguments) for result, name, arguments in _CALL.findall(text)}
     text = re.sub(r"(?m)^declare .*@llvm\.x86\.avx512.*$", "", text).replace("@llvm.x86.avx512", "@avx512")
-    return "\n".join([text, *(_definition(name, *call) for name, call in calls.items())])
+    twins = ((_in_halves if name in _NARROWER else _definition)(name, *call) for name, call in calls.items())
+    return "\n".join([text, *twins])
+
+
+def _in_halves(name: str, result: str, arguments: str) -> str:
+    """AVX2's instruction on each half of the operands. A mask, and what comes with it, is taken to change nothing."""
+    types = re.findall(r"(?:^|, )(<\d+ x \w+>|i\d+)", arguments)
+    ((count, element),), (inputs, source) = _VECTOR.findall(result), _VECTOR.findall(arguments)[0]
+    lanes, operands = int(inputs) // 2, range(1 if "mask" in name else 2)
+    half, lines = f"<{int(count) // 2} x {element}>", []
+    for side in (0, 1):
+        picks = _picks(range(side * lanes, (side + 1) * lanes))
+        lines += [f"%x{n}_{side} = shufflevector {types[n]} %x{n}, {types[n]} poison, {picks}" for n in operands]
+        passed = ", ".join(f"<{lanes} x {source}> %x{n}_{side}" for n in operands)
+        lines += [f"%y{side} = call {half} @llvm.x86.{_NARROWER[name]}({passed})"]
+    lines += [f"%y = shufflevector {half} %y0, {half} %y1, {_picks(range(int(count)))}", f"ret {result} %y"]
+    parameters = ", ".join(f"{own} %x{n}" for n, own in enumerate(types))
+    return "\n".join([f"define private {result} @{name}({parameters}) nounwind {{", *lines, "}"])
 
 
 def _definition(name: str, result: str, arguments: str) -> str:

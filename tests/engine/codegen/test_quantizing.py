@@ -4,11 +4,24 @@ import numpy as np
 import pytest
 
 from tests.engine.cpus import CPUS, run_on
-from tilewright.codegen.kernel import listing
+from tests.engine.kernels import call_fenced, run_built
+from tilewright.codegen.kernel import build_kernel, listing
 from tilewright.codegen.llvm.quantizing import split_reciprocal
+from tilewright.devices.cpu import obstacle
+from tilewright.devices.recompiled import can_recompile, recompiled
 from tilewright.graph.operators.quantized import Quantized, quantize
 from tilewright.planning.space import Space
+from tilewright.schedule import Annotation, Schedule
+from tilewright.schedule.steps import Annotate, ComputeInline, Reorder, Split
+from tilewright.targets import host_target
 from tilewright.tensor import Dag, DType, Workload, te
+
+
+def run_or_recompile(target, workload, schedule, inputs):
+    if obstacle(target) and can_recompile(target):
+        kernel = recompiled(build_kernel(workload, schedule, target), target, host_target())
+        return run_built(kernel, inputs, call_fenced)
+    return run_on(target, workload, schedule, inputs)
 
 
 @pytest.mark.parametrize("cpu", ["avx2", "avx512"])
@@ -32,9 +45,27 @@ def test_values_beside_every_tie_and_beyond_all_limits_are_quantised_exactly(cpu
     assert "divp" not in listing(workload, schedule, CPUS[cpu]).assembly
     with np.errstate(over="ignore"):
         expected = np.nan_to_num(np.rint(x / scale) + zero, nan=low).clip(low, high)
-    found, real = run_on(CPUS[cpu], workload, schedule, [x])
+    found, real = run_or_recompile(CPUS[cpu], workload, schedule, [x])
     np.testing.assert_array_equal(found, expected)
     np.testing.assert_array_equal(real, np.float32(expected - zero) * scale)
+
+
+@pytest.mark.parametrize("cpu", ["avx2", "avx512"])
+@pytest.mark.parametrize(("rows", "vectors"), [(7, 1), (5, 2), (2, 3)])
+def test_the_rows_of_a_tile_are_packed_together_and_each_is_stored_in_its_place(cpu, rows, vectors):
+    width = vectors * CPUS[cpu].lanes(4)
+    x, shifts = np.random.default_rng(0).normal(0, 90, (rows, 2 * width)).astype("f4"), np.arange(rows, dtype="f4")
+    a, b = te.placeholder(x.shape), te.placeholder(shifts.shape)
+    zero = te.compute((), lambda: te.const(100, DType.UINT8))
+    stored = quantize(te.compute(x.shape, lambda i, j: a[i, j] + b[i]), None, zero, DType.UINT8)
+    workload = Workload.of(Dag((a, b), (stored,)))
+    *inner, name = (stage.name for stage in workload.dag.stages)
+    tile = Split(name, "j", (width,)), Reorder(name, ("j.0", "i", "j.1"))
+    marks = Annotate(name, "i", Annotation.UNROLL), Annotate(name, "j.1", Annotation.VECTORIZE)
+    schedule = Schedule("direct", (*map(ComputeInline, inner), *tile, *marks))
+    assert listing(workload, schedule, CPUS[cpu]).assembly.count("vpackuswb") == -(-rows * vectors // 4)
+    (found,) = run_or_recompile(CPUS[cpu], workload, schedule, [x, shifts])
+    np.testing.assert_array_equal(found, (np.rint(x + shifts[:, None]) + 100).clip(0, 255))
 
 
 def is_exact(scale, high, low):

@@ -1,73 +1,16 @@
 """What a core does in an instruction or a few, where LLVM would not find them."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.lacking import SelfContained, whole_number
+from tilewright.codegen.llvm.lanes import widens_bytes
 from tilewright.codegen.llvm.quantizing import Quantization, quantization_in, split_reciprocal
 from tilewright.codegen.llvm.web import WebExpressions
 from tilewright.codegen.llvm.writer import Value, constant
-from tilewright.lowering.ir import For, Holds, Index, Read, Store, every
-from tilewright.schedule import Affine
+from tilewright.lowering.ir import Read
 from tilewright.targets import Target
-from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode
-
-_LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 3, 2)
-"""So many float operations in a row outlast what a core looks ahead, so it must be given several vectors in turns."""
-
-
-def runs_of_lanes(loop: For, target: Target) -> Iterator[range]:
-    """The parts of a vectorized loop, each of which is written at once."""
-    rest, lanes = range(loop.start, loop.stop), _vector_lanes(loop, target)
-    counts = _SIDE_BY_SIDE if target.backend.wide_vectors and len(rest) >= 2 * lanes and _is_long_chain(loop) else ()
-    while rest:
-        width = next((count * lanes for count in counts if count * lanes <= len(rest)), lanes)
-        yield rest[:width]
-        rest = rest[width:]
-
-
-def _is_long_chain(loop: For) -> bool:
-    """Whether its body is one long formula of words that lie in order, as an exponential is."""
-    if len(loop.body) != 1 or not isinstance(store := loop.body[0], Store) or store.fold:
-        return False
-    depths: dict[Expr, int] = {}
-    for node in store.nodes:
-        if isinstance(node, Read) and (node.dynamic is not None or not _is_in_order(node.offset, loop.var)):
-            return False
-        if isinstance(node, Holds | Index) or (node.dtype is not DType.BOOL and node.dtype.bytes != 4):
-            return False
-        depths[node] = node.dtype.is_float + max((depths[child] for child in node.children()), default=-1)
-    return max(depths.values()) >= _LONG_CHAIN
-
-
-def _is_in_order(offset: Affine, lane: Axis) -> bool:
-    return lane not in offset.axes or lane not in (offset - Affine.of(lane)).axes
-
-
-def _vector_lanes(loop: For, target: Target) -> int:
-    """On a small core, a copy fills a whole register."""
-    if target.backend.in_order and target.is_thumb2:
-        nodes = [node for store in every(Store, loop.body) for node in store.nodes]
-        sizes = [node.dtype.bytes for node in nodes if node.dtype is not DType.BOOL]
-        if target.has("dsp") and not target.vector_bits and any(map(_widens_bytes, nodes)):
-            return 4
-        if all(_only_moves(node, target) for node in nodes):
-            return max(max(target.vector_bits, 32) // 8 // max(sizes, default=1), 1)
-    return target.lanes(4)
-
-
-def _only_moves(node: Expr, target: Target) -> bool:
-    if not isinstance(node, Op):
-        return isinstance(node, Read | Const | Holds)
-    widens = node.code is Opcode.CAST and node.dtype.is_integer and target.vector_bits > 0
-    return widens or node.code is Opcode.SELECT or node.dtype is DType.BOOL
-
-
-def _widens_bytes(node: Expr) -> bool:
-    match node:
-        case Op(Opcode.CAST, (source,), DType.INT16):
-            return source.dtype is DType.INT8
-    return False
+from tilewright.tensor import Const, DType, Expr, Op, Opcode
 
 
 def expressions_for(target: Target) -> type[Expressions]:
@@ -151,19 +94,36 @@ class _Avx(SelfContained):
 
     def _quantized(self, quantization: Quantization, dtype: DType, mask: Value | None) -> Value:
         writer, steps, (low, high) = self.writer, self._steps(quantization, mask), quantization.limits
-        if steps.lanes != 8 or dtype.bytes != 1 or low != dtype.lowest or self.target.has("avx512vl"):
+        lanes = 16 if self.target.has("avx512bw") and steps.lanes % 16 == 0 else 8
+        fewest = 2 * lanes if self.target.has("avx512vl") else lanes  # It narrows a lone vector in one instruction.
+        if steps.lanes < fewest or steps.lanes % lanes or dtype.bytes != 1 or low != dtype.lowest:
             return writer.resize(self._whole(quantization, steps), f"i{dtype.bits}", signed=True)
         # The conversion gives the lowest int32 for NaN and for all that is lower still.
         most = constant("float", high - quantization.zero)
         steps = writer.select(writer.binary("fcmp olt", most, steps, "i1"), most, steps)
-        whole = writer.call("i32", 8, "llvm.x86.avx.cvt.ps2dq.256", steps)
-        halves = (writer.shuffle(whole, range(start, start + 4)) for start in (0, 4))
-        words = writer.call("i16", 8, "llvm.x86.sse2.packssdw.128", *halves)
-        words = writer.call(
-            "i16", 8, "llvm.sadd.sat.v8i16", words, writer.spread(constant("i16", quantization.zero), 8)
+        whole = [self._rounded(writer.shuffle(steps, range(n, n + lanes))) for n in range(0, steps.lanes, lanes)]
+        return writer.joined(
+            [self._packed(whole[n : n + 4], quantization.zero, dtype) for n in range(0, len(whole), 4)]
         )
-        pack = "packsswb" if dtype.is_signed else "packuswb"
-        return writer.shuffle(writer.call("i8", 16, f"llvm.x86.sse2.{pack}.128", words, words), range(8))
+
+    def _rounded(self, vector: Value) -> Value:
+        writer = self.writer
+        if vector.lanes == 8:
+            return writer.call("i32", 8, "llvm.x86.avx.cvt.ps2dq.256", vector)
+        unmasked, as_usual = (writer.spread(constant("i32", 0), 16), constant("i16", -1)), constant("i32", 4)
+        return writer.call("i32", 16, "llvm.x86.avx512.mask.cvtps2dq.512", vector, *unmasked, as_usual)
+
+    def _packed(self, vectors: Sequence[Value], origin: int, dtype: DType) -> Value:
+        """Up to four vectors of int32, plus the origin, as bytes that saturate."""
+        writer, lanes, four = self.writer, vectors[0].lanes, [*vectors] * 4
+        name = "llvm.x86.avx2.pack{}" if lanes == 8 else "llvm.x86.avx512.pack{}.512"
+        words = (writer.call("i16", 2 * lanes, name.format("ssdw"), *pair) for pair in (four[:2], four[2:4]))
+        zero = writer.spread(constant("i16", origin), 2 * lanes)
+        moved = (writer.call("i16", 2 * lanes, f"llvm.sadd.sat.{zero.suffix}", x, zero) for x in words)
+        packed = writer.call("i8", 4 * lanes, name.format("sswb" if dtype.is_signed else "uswb"), *moved)
+        # Each 128 bits now hold four lanes of every vector.
+        places = [lane // 4 * 16 + 4 * n + lane % 4 for n in range(len(vectors)) for lane in range(lanes)]
+        return writer.shuffle(packed, places)
 
     def _rounded_products(self, a: Value, b: Value, lanes: int, shift: int) -> Value:
         """Those of the lanes that `shift` moves to the top of each pair, as their low and high words."""
@@ -225,7 +185,7 @@ class _Dsp(_Bare):
     """Four bytes are widened two at a time: SXTB16 takes bytes 0 and 2 of a word."""
 
     def _operation(self, node: Op, args: Sequence[Value], mask: Value | None) -> Value:
-        if _widens_bytes(node) and args[0].lanes == 4:
+        if widens_bytes(node) and args[0].lanes == 4:
             writer = self.writer
             word = writer.convert("bitcast", writer.shuffle(args[0], [0, 2, 1, 3]), "i32", 0)
             rotated = writer.call("i32", 0, "llvm.fshr.i32", word, word, constant("i32", 8))

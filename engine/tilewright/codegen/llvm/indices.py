@@ -29,16 +29,24 @@ class Indices:
         self.fixed: dict[Axis, int] = {}
         self.laned: Mapping[Axis, Sequence[int]] = {}
         self.lanes = 0
+        self.row = 0
+        """If the lanes are several rows that lie apart in memory, the length of one."""
         self._parts: dict[Affine, _Parts] = {}
         self._untangled: dict[tuple[object, ...], Affine] = {}
 
     @contextmanager
-    def in_lanes(self, values: Mapping[Axis, Sequence[int]]) -> Iterator[None]:
-        before = self.laned, self.lanes
+    def in_lanes(self, values: Mapping[Axis, Sequence[int]], row: int = 0) -> Iterator[None]:
+        before = self.laned, self.lanes, self.row
         count = len(next(iter(values.values()), ()))
-        self.laned, self.lanes = values, count if count > 1 else 0
+        self.laned, self.lanes, self.row = values, count if count > 1 else 0, row
         yield
-        self.laned, self.lanes = before
+        self.laned, self.lanes, self.row = before
+
+    def each_row(self) -> Iterator[range]:
+        """Narrows the lanes to one row at a time, and yields which they were."""
+        for row in [range(start, start + self.row) for start in range(0, self.lanes, self.row)]:
+            with self.in_lanes({axis: values[row.start : row.stop] for axis, values in self.laned.items()}):
+                yield row
 
     def positions(self, affine: Affine) -> Positions:
         running, static, tangled = self._parts.get(affine) or self._split(affine)

@@ -32,6 +32,8 @@ def _options_for(target: Target, rarely_run: bool = False) -> Iterator[None]:
         llvm.set_option("tilewright", f"-disable-lsr={small or rarely_run or target.system == 'web'}")
         llvm.set_option("tilewright", f"-enable-misched={not small or target.vector_bits > 0}")
         llvm.set_option("tilewright", f"-pre-RA-sched={'source' if target.is_thumb1 else 'default'}")
+        # It would reorder a tile's integer sums to shorten chains that hold nothing up, and spill the accumulators.
+        llvm.set_option("tilewright", "-x86-machine-combiner=false")
         yield
 
 

@@ -28,6 +28,12 @@ class Memory:
         """Pointers that have been worked out since the last running loop began."""
 
     def load(self, read: Read, dynamic: Value | None, mask: Value | None) -> Value:
+        if self.indices.row:
+            rows = []
+            for row in self.indices.each_row():
+                own = self.writer.shuffle(mask, row) if mask and mask.lanes else mask
+                rows.append(self.writer.spread(self.load(read, None, own), len(row)))
+            return self.writer.joined(rows)
         value = self._load(read, dynamic, self._needed(read, mask))
         return self.writer.is_set(value) if read.dtype is DType.BOOL else value
 
@@ -156,6 +162,10 @@ class Memory:
 
     def store(self, place: Read, dynamic: Value | None, value: Value, mask: Value | None) -> None:
         buffer, lanes, writer = place.buffer, self.indices.lanes, self.writer
+        if self.indices.row:
+            for row in self.indices.each_row():
+                self.store(place, None, writer.shuffle(writer.spread(value, lanes), row), None)
+            return
         if buffer.dtype is DType.BOOL:
             value = writer.convert("zext", value, "i8")
         (starts, numbers), mask = self._places(place, dynamic), self._needed(place, mask)

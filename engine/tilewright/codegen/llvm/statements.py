@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tilewright.codegen.llvm.amx import TileRegisters, uses_tiles
-from tilewright.codegen.llvm.idioms import expressions_for, runs_of_lanes
+from tilewright.codegen.llvm.idioms import expressions_for
 from tilewright.codegen.llvm.indices import Indices
+from tilewright.codegen.llvm.lanes import rows_side_by_side, runs_of_lanes
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.tiles import Tile, runs_over_rows, tensorized_store
 from tilewright.codegen.llvm.walking import WalkingMemory
@@ -198,6 +199,11 @@ class Body:
     def _for(self, loop: For) -> None:
         if loop.annotation is Annotation.TENSORIZED and (store := tensorized_store(loop)):
             Tile(self.expressions, loop, store).write()
+        elif few := rows_side_by_side(loop, self.target):
+            (inner,) = every(For, loop.body)
+            for rows in few:
+                with self.indices.in_lanes(rows, row=inner.stop - inner.start):
+                    self.write(inner.body)
         elif loop.annotation is Annotation.UNROLL or runs_over_rows(loop):
             for value in range(loop.start, loop.stop):
                 self.indices.fixed[loop.var] = value

@@ -70,11 +70,7 @@ class Tile:
             self.indices.fixed[loops[0].var], self._fixed = row, loops[:1]
             rows.append(self._operand(node, loops[1:], self.mask(loops[1:])))
         self._fixed = ()
-        whole, lanes = rows[0], rows[0].lanes
-        for part in rows[1:]:
-            padded = self.writer.shuffle(part, [min(lane, lanes) for lane in range(whole.lanes)])
-            whole = self.writer.shuffle(whole, range(whole.lanes + lanes), padded)
-        return whole
+        return self.writer.joined(rows)
 
     def _words(self, node: Expr, spatial: Sequence[For]) -> Value | None:
         """If each lane's elements are the parts of one word, from the lowest up, those words as they are."""

@@ -222,6 +222,15 @@ class Writer:
         mask = f"<{len(picks)} x i32> <{', '.join(f'i32 {pick}' for pick in picks)}>"
         return self.pure(a.element, len(picks), f"shufflevector {a.typed}, {b.typed}, {mask}", a, b)
 
+    def joined(self, parts: Sequence[Value]) -> Value:
+        """Vectors of one length, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        half = (len(parts) + 1) // 2
+        first, second = self.joined(parts[:half]), self.joined(parts[half:])
+        padded = self.shuffle(second, [min(lane, second.lanes) for lane in range(first.lanes)])
+        return self.shuffle(first, range(first.lanes + second.lanes), padded)
+
     def _label(self, name: str) -> str:
         return f'"{name}#{next(self._numbers)}"'
 
