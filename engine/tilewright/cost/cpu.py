@@ -14,6 +14,8 @@ from tilewright.tensor import TRANSCENDENTALS, Axis, DType, Opcode
 _LATENCY = 4
 """Cycles from one multiply-add to the next that needs its result."""
 _PRICES = {Opcode.DIV: 8.0, Opcode.SQRT: 10.0, Opcode.PICK: 0.0, Opcode.MAX: 1.5} | dict.fromkeys(TRANSCENDENTALS, 16.0)
+_OPERAND_SUM = 0.26
+"""Cycles for adding two loads to make one operand of an instruction, as crossed products do."""
 _MOST_UNSHARED = 16
 """Where rows share no load, a larger tile only makes more code."""
 
@@ -28,7 +30,8 @@ def _trip(work: Work, target: Target) -> Trip:
     widening = sum(_accesses(x, copies, vector, lanes) * _widening(x, dtype, vector, target) for x, dtype in halves)
     each = max((work.arithmetic.cost(_PRICES) - len(halves)) / (2 * formulas or 1), 1.0) / target.fma_units
     if stage.intrinsic:
-        each = INTRINSICS[stage.intrinsic].cycles_on(target)
+        intrinsic = INTRINSICS[stage.intrinsic]
+        each = intrinsic.cycles_on(target) + _OPERAND_SUM * max(len(work.loads) - len(intrinsic.layouts), 0)
     loads = sum(_accesses(x, copies, vector, lanes) for x in work.loads) / max(formulas / 4, 1)
     stores = _accesses(work.store, copies, vector, lanes)
     steps = count / results if work.reduces else 0
@@ -70,7 +73,16 @@ def _accesses(stream: Stream, copies: Mapping[Axis, int], vector: NestLoop | Non
 
 @lru_cache(maxsize=1024)
 def register_tiles(
-    rows: int, columns: int, lanes: int, registers: int, target: Target, *, shared_rows: bool, taps: int, grain: int
+    rows: int,
+    columns: int,
+    lanes: int,
+    registers: int,
+    target: Target,
+    *,
+    shared_rows: bool,
+    taps: int,
+    grain: int,
+    width_cost: float,
 ) -> list[tuple[int, int]]:
     """`(rows, vectors)` that fit in the registers, the fastest first, by the price of one step of the sum.
 
@@ -87,7 +99,7 @@ def register_tiles(
     @cache
     def total(tile: tuple[int, int]) -> float:
         tight = 1.02 if tile[0] * tile[1] + tile[1] + 1 >= registers else 1.0
-        return tight * with_remainders(cycles, (rows, vectors), tile)
+        return tight * (1 + width_cost * tile[1]) * with_remainders(cycles, (rows, vectors), tile)
 
     def loads_fit(height: int, width: int) -> bool:
         loads = height + width if shared_rows else (height + 2 * taps - 1) * width

@@ -40,6 +40,8 @@ class Intrinsic:
     """It works on AMX's tile registers, and `spelling` is its name. Only a timed trial may choose it."""
     only_on: str | None = None
     """The architecture, where another has features of the same names."""
+    width_cost: float = 0.0
+    """The share by which each vector of a register tile's width slows it, beyond what its loads explain."""
 
     @property
     def axes(self) -> tuple[Axis, ...]:

@@ -75,7 +75,7 @@ FAMILY = (
     _vnni("avx512vl", "vpdpbusd", ("avx512vnni", "avx512vl"), 8),
     _vnni("avxvnni", "vpdpbusd", ("avxvnni",), 8),
     _vnni("avxvnni", "vpdpwssd", ("avxvnni",), 8),
-    Intrinsic("avx2.pmaddwd", ("avx2",), dot_product(8, *_WORDS), _added("avx2.pmadd.wd"), 0.65),
+    Intrinsic("avx2.pmaddwd", ("avx2",), dot_product(8, *_WORDS), _added("avx2.pmadd.wd"), 0.65, width_cost=0.02),
     Intrinsic("avx2.pmaddubsw", ("avx2",), saturated_pairs(8), _saturating(8, "avx2.pmadd.ub.sw", "avx2.pmadd.wd"), 1),
     Intrinsic("sse2.pmaddwd", ("sse2",), dot_product(4, *_WORDS), _added("sse2.pmadd.wd"), 0.65),
 )

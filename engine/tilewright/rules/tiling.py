@@ -191,8 +191,17 @@ class Tiling(Draft):
             registers -= registers // 6  # a narrower last vector takes its operand from a register, not from memory
         tap = None if shares else self.group.tap_along(row)
         taps = tap.extent if tap is not None and tap.extent <= 7 else 1
+        wide = self.intrinsic.width_cost if self.intrinsic and shares else 0.0
         tiles = register_tiles(
-            rows, columns, self.lanes, registers, self.target, shared_rows=shares, taps=taps, grain=grain
+            rows,
+            columns,
+            self.lanes,
+            registers,
+            self.target,
+            shared_rows=shares,
+            taps=taps,
+            grain=grain,
+            width_cost=wide,
         )
         height, width = self.choose.tile((self.name, "tile"), tiles)
         return height * tall, width

@@ -92,25 +92,29 @@ def integer_tiles(workload, cpu):
 
 
 @pytest.mark.parametrize(
-    ("types", "channels", "extents", "taps"),
+    ("types", "channels", "extents", "taps", "stride"),
     [
-        ((np.uint8, np.int8), 112, (9, 8), (3, 3)),
-        ((np.uint8, np.int8), 456, (6, 12), (3, 3)),
-        ((np.int8, np.int8), 10, (13, 11), (3, 3)),
-        ((np.uint8, np.uint8), 8, (37,), (4,)),
-        ((np.int8, np.uint8), 8, (4, 6, 4), (3, 3, 3)),
+        ((np.uint8, np.int8), 226, (9, 8), (3, 3), 1),
+        ((np.uint8, np.int8), 456, (6, 12), (3, 3), 1),
+        ((np.int8, np.int8), 10, (13, 11), (3, 3), 1),
+        ((np.uint8, np.uint8), 8, (37,), (4,), 1),
+        ((np.int8, np.uint8), 8, (4, 6, 4), (3, 3, 3), 1),
+        ((np.uint8, np.int8), 16, (22, 15), (3, 3), 2),
+        ((np.int8, np.int8), 8, (50,), (7,), 3),
     ],
 )
-def test_integer_variants_are_exact_at_the_ends_of_their_types(types, channels, extents, taps):
+def test_integer_variants_are_exact_at_the_ends_of_their_types(types, channels, extents, taps, stride):
     """Half of the data and two filters hold one extreme throughout, which gives the largest sums there can be."""
     x, w = (
         RNG.choice([np.iinfo(kind).min, np.iinfo(kind).max], shape).astype(kind)
         for kind, shape in zip(types, [(1, channels, *extents), (9, channels, *taps)], strict=True)
     )
     x[..., : extents[-1] // 2 + 1], w[0], w[1] = x.max(), w.min(), w.max()
-    workload = integer_convolution(x, w, pads=[1] * 2 * len(taps))
+    x[..., -3:] = x.min()
+    workload = integer_convolution(x, w, pads=[1] * 2 * len(taps), strides=[stride] * len(taps))
     padded = np.pad(x[0].astype(np.int64), [(0, 0), *[(1, 1)] * len(taps)])
     windows = np.lib.stride_tricks.sliding_window_view(padded, (channels, *taps))[0]
+    windows = windows[(slice(None, None, stride),) * len(taps)]
     expected = np.tensordot(w.astype(np.int64), windows, (list(range(1, w.ndim)), list(range(-w.ndim + 1, 0))))
     names = integer_tiles(workload, None)
     assert names
@@ -130,6 +134,6 @@ def test_an_integer_tile_whose_sums_could_overflow_is_not_offered():
         x, w = np.zeros((1, channels, 14, 14), np.uint8), np.full((8, channels, 3, 3), 127, np.int8)
         return integer_tiles(integer_convolution(x, w), cpu)
 
-    assert "winograd 4x4" in tiles(114, None) and "winograd 4x4" not in tiles(116, None)
-    assert tiles(1800) and not tiles(1830)
+    assert "winograd 4x4" in tiles(226, None) and "winograd 4x4" not in tiles(228, None)
+    assert tiles(3640) and not tiles(3642)
     assert not tiles(64, "neon") and not tiles(64, "vnni")

@@ -3,6 +3,7 @@
 The integer ones are exact. The others round, so they are offered only to a target that asks for their precision.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
@@ -10,7 +11,7 @@ from tilewright.intrinsics import Intrinsic, intrinsics_of
 from tilewright.intrinsics.x86 import saturated_pairs
 from tilewright.targets.target import Target
 from tilewright.tensor.contraction import Contraction, products, with_products_rewritten
-from tilewright.tensor.dag import Dag
+from tilewright.tensor.dag import Dag, depth_of
 from tilewright.tensor.dtype import Array, DType
 from tilewright.tensor.expr import Tensor
 from tilewright.variants.dots.light import SIZES, in_light_groups, stated_light
@@ -18,6 +19,8 @@ from tilewright.variants.dots.pairs import crossed, in_byte_pairs, stated_narrow
 from tilewright.variants.dots.retyping import retyped
 
 _SHORT = {DType.INT8: "s8", DType.UINT8: "u8", DType.INT16: "s16", DType.BFLOAT16: "bf16"}
+_ONE_MULTIPLIER = ("znver1", "znver2")
+_SLIGHT = 64
 
 _Form = Callable[[Contraction], Tensor | None]
 """Gives None where the product cannot take the form, or has it already."""
@@ -36,6 +39,8 @@ def dot_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[[], D
     offered = {name: partial(_rewritten, dag, form) for name, form in forms.items() if any(map(form, found))}
     if target and any(name == "dot u8s7" or "light" in name for name in offered):
         offered.pop("dot s16 crossed", None)  # it takes four instructions for what these weights do in three
+    if target and target.cpu not in _ONE_MULTIPLIER and all(map(_is_slight, found)):
+        offered.pop("dot s16 crossed", None)
     return offered
 
 
@@ -68,6 +73,11 @@ def _suits(product: Contraction) -> bool:
     return product.is_ordinary and all(axis.size is None for axis in product.stage.reduce_axes)
 
 
+def _is_slight(product: Contraction) -> bool:
+    """Whether crossing would save two multipliers less than its corrections cost, for each row and each result."""
+    return min(depth_of(product.stage), math.prod(axis.extent for axis in product.columns)) <= _SLIGHT
+
+
 def multiplies_only_words(target: Target) -> bool:
     """Whether the narrowest integers of which the target has exact dot products are of 16 bits."""
     return min((x.factors[0].bits for x in intrinsics_of(target) if x.factors and not x.precision), default=0) == 16
@@ -76,7 +86,7 @@ def multiplies_only_words(target: Target) -> bool:
 def saturates_bytes(target: Target) -> bool:
     """Zen 1 and 2 have one vector multiplier, and `pmaddubsw` takes it twice as long as crossing does."""
     pairs = saturated_pairs(1)
-    return target.cpu not in ("znver1", "znver2") and any(x.matches(pairs) for x in intrinsics_of(target))
+    return target.cpu not in _ONE_MULTIPLIER and any(x.matches(pairs) for x in intrinsics_of(target))
 
 
 def _retypings(target: Target | None) -> dict[str, _Form]:
@@ -86,7 +96,8 @@ def _retypings(target: Target | None) -> dict[str, _Form]:
     for x in usable:
         deepest = max(y.depth for y in usable if (y.factors, y.pattern.rank) == (x.factors, x.pattern.rank))
         if x.factors and _is_worth_converting(x, x.factors[1], target) and (target is None or x.depth == deepest):
-            forms[_name(*x.factors, x.depth)] = partial(retyped, *x.factors, x.depth)
+            name, form = _name(*x.factors, x.depth), partial(retyped, *x.factors, x.depth)
+            forms |= {name: form, f"{name} by taps": partial(form, by_taps=True)}
     return forms
 
 

@@ -42,7 +42,7 @@ def crossed(product: Contraction) -> Tensor | None:
 
     (a0, a1), (b0, b1) = (halves(mapped(load, DType.INT16)) for load in (data, weights))
     sums = replace(stage, body=te.sum(times(a0 + b1, a1 + b0), over), layout=None)
-    rows, columns = summed(product, times(a0, a1), over), summed(product, times(b0, b1), over)
+    rows, columns = summed(stage, times(a0, a1), over), summed(stage, times(b0, b1), over)
     return replace(stage, body=sums[sums.axes] - rows - columns)
 
 

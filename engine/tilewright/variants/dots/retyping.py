@@ -21,14 +21,22 @@ _SIGNED = {2: DType.INT16, 4: DType.INT32, 8: DType.INT64}
 TOP_BIT = 0x80
 
 
-def retyped(data_type: DType, weight_type: DType, group: int, product: Contraction) -> Tensor | None:
-    """`group` is the number of products that an instruction adds to each lane."""
+def retyped(
+    data_type: DType, weight_type: DType, group: int, product: Contraction, *, by_taps: bool = False
+) -> Tensor | None:
+    """`group` is the number of products that an instruction adds to each lane.
+
+    `by_taps` fills it from a long window where a few channels would leave more of it idle, whatever the copy costs.
+    """
     stage, data, weights = product.stage, product.data, product.weights
     total = DType.FLOAT32 if data_type.is_float else DType.INT32
     if stage.dtype is not total or not (_converts(data.dtype, data_type) and _converts(weights.dtype, weight_type)):
         return None
     in_words = all(group * dtype.bytes in _SIGNED for dtype in (data_type, weight_type))
     axis = _grouped_axis(product, group, in_words=in_words)
+    if by_taps:
+        usual, axis = axis, _grouped_axis(product, group, in_words=in_words, copying_counts=False)
+        axis = None if axis is usual else axis
     if axis is None:
         return None
     if (data.dtype, weights.dtype) == (weight_type, data_type):
@@ -65,7 +73,7 @@ def _is_in_order(data: Load, axis: Axis, group: int) -> bool:
     return axis.extent % group == 0 and is_contiguous(data, axis)
 
 
-def _grouped_axis(product: Contraction, group: int, *, in_words: bool) -> Axis | None:
+def _grouped_axis(product: Contraction, group: int, *, in_words: bool, copying_counts: bool = True) -> Axis | None:
     """The reducing axis that wastes least when it is padded to whole groups, and then needs the least copying."""
     data, weights = product.data, product.weights
 
@@ -77,9 +85,9 @@ def _grouped_axis(product: Contraction, group: int, *, in_words: bool) -> Axis |
         exact = axis.extent % group == 0 or data.dtype.is_integer or axis in data.indices
         return axis.extent > 1 and exact and axis in weights.indices and all(course(x, axis) for x in (data, weights))
 
-    def cost(axis: Axis) -> float:
+    def cost(axis: Axis) -> tuple[float, float]:
         copying = 0.0 if _is_in_order(data, axis, group) else 0.1 if axis in data.indices else 0.3
-        return -(-axis.extent // group) * group / axis.extent + copying
+        return -(-axis.extent // group) * group / axis.extent + copying * copying_counts, copying * (not copying_counts)
 
     return min(filter(is_possible, reversed(product.stage.reduce_axes)), key=cost, default=None)
 
@@ -128,9 +136,9 @@ def _from_words(load: Load, dtype: DType, offset: int, axis: Axis, whole: Axis, 
     return (words[indices] >> (part * dtype.bits).astype(wide)).astype(bits).bitcast(dtype)
 
 
-def summed(product: Contraction, value: Expr, over: Sequence[Axis]) -> Expr:
-    """The sum of `value`, read from a new stage that has only the product's spatial axes on which it depends."""
-    own = [axis for axis in product.stage.axes if axis in axes_in(value)]
+def summed(stage: Tensor, value: Expr, over: Sequence[Axis]) -> Expr:
+    """The sum of `value`, read from a new stage that has only those of this one's axes on which it depends."""
+    own = [axis for axis in stage.axes if axis in axes_in(value)]
 
     def total(*index: Expr) -> Reduce:
         return te.sum(substitute([value], dict(zip(own, index, strict=True)))[0], over)
@@ -155,7 +163,7 @@ def without_offsets(product: Contraction, sums: Tensor, p: int, q: int) -> Tenso
     """The product, from the sums of its data plus `p` times its weights plus `q`."""
     value, over = sums[sums.axes], product.stage.reduce_axes
     if p:
-        value -= summed(product, (product.weights.astype(DType.INT32) + q) * p, over)
+        value -= summed(product.stage, (product.weights.astype(DType.INT32) + q) * p, over)
     if q:
-        value -= summed(product, product.data.astype(DType.INT32), over) * q
+        value -= summed(product.stage, product.data.astype(DType.INT32), over) * q
     return replace(product.stage, body=value)

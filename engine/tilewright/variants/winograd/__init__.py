@@ -18,10 +18,12 @@ from tilewright.tensor.expr import Reduce, Tensor
 from tilewright.tensor.sizes import usual
 from tilewright.variants.dots import multiplies_only_words
 from tilewright.variants.winograd.guard import Guarded, evenness, widest_ratio
-from tilewright.variants.winograd.tiles import Convolution, convolution_in, in_tiles, tile_count, twos
+from tilewright.variants.winograd.tiles import Convolution, centre_of, convolution_in, holds_sums, in_tiles, tile_count
 from tilewright.variants.winograd.toom_cook import POINTS, WHOLE_POINTS, Transforms, growth
 
-_MOST_TILES = 6
+_MOST_TILES, _MOST_GROWTH, _MOST_POINTS = 6, 7, 12
+_MOST_WORK, _MOST_STRIDED_WORK = 0.67, 0.75
+"""The share of the multiplications that may remain. With a stride, windows overlap less, and transforms are cheaper."""
 _USUAL_RATIO = 22
 """Trained networks show ratios of up to 15 on photographs. A tile that allows little more would often go unused."""
 
@@ -69,26 +71,33 @@ def _cycles(convolution: Convolution, tile: tuple[int, ...], target: Target) -> 
 
 
 def _tiles(convolution: Convolution) -> list[tuple[int, ...]]:
-    """Tile shapes that save at least a third of the multiplications, overhang included."""
+    """Tile shapes that save enough of the multiplications, overhang included."""
     windows = convolution.windows
     most = len(WHOLE_POINTS) + 1 if convolution.is_whole else 8 if len(windows) < 3 else 6
+    longest = [-(-w.tap.extent // w.stride) for w in windows]  # of each window's phases
     options = [
-        [n - w.tap.extent + 1 for n in POINTS if w.tap.extent < n <= most and w.axis.extent > w.dilation]
-        for w in windows
+        [n - taps + 1 for n in (*[3] * (w.stride > 1), *POINTS) if taps < n <= most and w.axis.extent > w.dilation]
+        for w, taps in zip(windows, longest, strict=True)
     ]
-    tiles = [tile for tile in itertools.product(*options) if math.prod(_shares(convolution, tile)) <= 0.67]
+    limit = _MOST_STRIDED_WORK if windows[0].stride > 1 else _MOST_WORK
+    tiles = [tile for tile in itertools.product(*options) if math.prod(_shares(convolution, tile)) <= limit]
     if convolution.is_whole:
+        tiles = [tile for tile in tiles if windows[0].stride == 1 or _is_compact(convolution, tile)]
         return [tile for tile in tiles if _cannot_overflow(convolution, convolution.transforms(tile))]
     # Rounding errors multiply across dimensions: 8 × 8 points would pass 1e-4 in a deep network.
     return [tile for tile in tiles if math.prod(convolution.points(tile)) not in (56, 64)]
+
+
+def _is_compact(convolution: Convolution, tile: tuple[int, ...]) -> bool:
+    """With a stride, every output of a tile adds that many points, to the filters and to the transforms' code."""
+    return _shares(convolution, tile)[1] <= _MOST_GROWTH and max(convolution.points(tile)) <= _MOST_POINTS
 
 
 def _cannot_overflow(convolution: Convolution, sets: Sequence[Transforms]) -> bool:
     """Whatever values the operands' types hold."""
     x, w = (int(max(-load.dtype.lowest, load.dtype.highest)) for load in (convolution.data, convolution.weights))
     operand = max(x * math.prod(growth(each.b) for each in sets), w * math.prod(growth(each.g) for each in sets))
-    result = x * w * depth_of(convolution.stage)
-    return operand <= DType.INT16.highest and result << twos(sets) <= DType.INT32.highest
+    return operand <= DType.INT16.highest and holds_sums(convolution, sets, centre_of(convolution.data.dtype))
 
 
 def _rewritten(dag: Dag, convolution: Convolution, tile: tuple[int, ...]) -> Dag | Guarded:

@@ -11,7 +11,21 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilewright.graph.operators import put
-from tilewright.tensor import Axis, Contraction, DType, Expr, Load, Reduce, Tensor, Window, axes_in, substitute, te
+from tilewright.tensor import (
+    Axis,
+    Contraction,
+    DType,
+    Expr,
+    Load,
+    Reduce,
+    Tensor,
+    Window,
+    axes_in,
+    depth_of,
+    substitute,
+    te,
+)
+from tilewright.variants.dots.retyping import summed
 from tilewright.variants.winograd import toom_cook
 
 _FEWEST_CHANNELS = 8
@@ -40,7 +54,7 @@ def _pieces(axis: Axis, step: int) -> int:
 
 @dataclass(frozen=True)
 class Convolution:
-    """A product that the tiles suit: one that slides a constant filter over a tensor, one step at a time."""
+    """A product that the tiles suit: one that slides a constant filter over a tensor. Floats go a step at a time."""
 
     stage: Tensor
     data: Load
@@ -62,16 +76,22 @@ class Convolution:
 
     def points(self, tile: tuple[int, ...]) -> list[int]:
         """For each window, the inputs of a tile with that many outputs."""
-        return [m + window.tap.extent - 1 for window, m in zip(self.windows, tile, strict=True)]
+        return [(m - 1) * window.stride + window.tap.extent for window, m in zip(self.windows, tile, strict=True)]
 
     def transforms(self, tile: tuple[int, ...]) -> list[toom_cook.Transforms]:
-        make = toom_cook.whole_matrices if self.is_whole else toom_cook.matrices
-        return [make(m, window.tap.extent) for window, m in zip(self.windows, tile, strict=True)]
+        return [
+            toom_cook.whole_matrices(m, w.tap.extent, w.stride)
+            if self.is_whole
+            else toom_cook.matrices(m, w.tap.extent)
+            for w, m in zip(self.windows, tile, strict=True)
+        ]
 
 
 def convolution_in(product: Contraction) -> Convolution | None:
     stage, data, weights = product.stage, product.data, product.weights
     windows = [window for window in product.windows if window.stride == 1]
+    if not windows and stage.dtype.is_integer:
+        windows = [window for window in product.windows if window.tap.extent > window.stride]
     sliding = {axis for window in windows for axis in (window.axis, window.tap)}
     others = [index for place, index in enumerate(data.indices) if all(w.place != place for w in windows)]
     in_weights = axes_in(weights)
@@ -124,7 +144,7 @@ def _without_gaps(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
     sets, points = convolution.transforms(tile), convolution.points(tile)
     outputs = {window.axis: m for window, m in zip(windows, tile, strict=True)}
     tiles = {axis: _pieces(axis, m) for axis, m in outputs.items()}
-    folds = [Fold(w, outputs[w.axis], n, tiles[w.axis]) for w, n in zip(windows, points, strict=True)]
+    folds = [Fold(w, outputs[w.axis] * w.stride, n, tiles[w.axis]) for w, n in zip(windows, points, strict=True)]
     data = _folded(convolution.data, convolution.operand_type, folds, "input tiles")
     for place, each in enumerate(sets):
         data = _transformed(data, place, each.b, toom_cook.by_paired_rows, "input transform")
@@ -143,11 +163,31 @@ def _without_gaps(convolution: Convolution, tile: tuple[int, ...]) -> Tensor:
     for place, each in enumerate(sets):
         result = _transformed(result, place, each.a, toom_cook.by_paired_columns, "output transform")
     value = _unfolded(result, outputs, stage.axes)
-    if convolution.is_whole:  # take the transforms' scale out again
-        odd = math.prod(each.scale for each in sets) >> twos(sets)
-        inverse = (pow(odd, -1, 2**32) + 2**31) % 2**32 - 2**31
-        value = (value * inverse if odd > 1 else value) >> twos(sets)
-    return replace(stage, body=value)
+    return replace(stage, body=_unscaled(convolution, sets, value) if convolution.is_whole else value)
+
+
+def holds_sums(convolution: Convolution, sets: Sequence[toom_cook.Transforms], centre: int = 0) -> bool:
+    """Whether int32 has room for the scale's twos beside any sum over data from which `centre` was taken."""
+    data, weights = convolution.data.dtype, convolution.weights.dtype
+    term = max(centre - data.lowest, data.highest - centre) * max(-weights.lowest, weights.highest)
+    return int(term) * depth_of(convolution.stage) << twos(sets) <= DType.INT32.highest
+
+
+def centre_of(dtype: DType) -> int:
+    return int(dtype.lowest + dtype.highest + 1) // 2
+
+
+def _unscaled(convolution: Convolution, sets: Sequence[toom_cook.Transforms], value: Expr) -> Expr:
+    """Sums of unsigned data lie within half their range of those of its centre, which spares a bit if one is needed."""
+    stage, shift = convolution.stage, twos(sets)
+    if (odd := math.prod(each.scale for each in sets) >> shift) > 1:
+        value *= (pow(odd, -1, 2**32) + 2**31) % 2**32 - 2**31
+    if holds_sums(convolution, sets):
+        return value >> shift
+    middle = summed(
+        stage, convolution.weights.astype(stage.dtype) * centre_of(convolution.data.dtype), stage.reduce_axes
+    )
+    return (value - (middle << shift) >> shift) + middle
 
 
 def _transformed(
@@ -216,8 +256,8 @@ def _folded(data: Load, dtype: DType, folds: Sequence[Fold], name: str) -> Tenso
         inside = []
         for (window, step, _, _), within in zip(folds, index, strict=False):
             where[window.place] = where[window.place] * step + within
-            if window.axis.length % step != 0:
-                inside.append(where[window.place] < window.axis.length + window.reach)
+            if window.axis.length * window.stride % step != 0:
+                inside.append(where[window.place] < (window.axis.length - 1) * window.stride + 1 + window.reach)
         return te.select(te.all_of(inside), data.tensor.load(where, data.field).astype(dtype), 0.0)
 
     shape = (counts.get(d, extent) for d, extent in enumerate(data.tensor.shape))

@@ -26,7 +26,7 @@ WHOLE_POINTS = (0, 1, -1, 2, -2)
 
 
 class Transforms(NamedTuple):
-    """A is outputs × n, G is n × taps and B is n × n, for n = outputs + taps - 1. They give `scale` times y."""
+    """A is outputs × n, G is n × taps and B is n × n, for the n inputs of a tile. They give `scale` times y."""
 
     a: Matrix
     g: Matrix
@@ -40,13 +40,33 @@ def matrices(outputs: int, taps: int) -> Transforms:
 
 
 @cache
-def whole_matrices(outputs: int, taps: int) -> Transforms:
-    """Of whole numbers. G's denominators move to A, which works on wider values, and are cleared there."""
-    a, g, b, _ = _interpolating(outputs, taps, [Fraction(point) for point in WHOLE_POINTS[: outputs + taps - 2]])
+def whole_matrices(outputs: int, taps: int, stride: int = 1) -> Transforms:
+    """Of whole numbers. G's denominators move to A, which works on wider values, and are cleared there.
+
+    Taps that lie a stride apart slide over their own share of the data one step at a time, so each such phase is
+    a filter with its own points.
+    """
+    phases = [_in_whole_points(outputs, len(range(start, taps, stride))) for start in range(stride)]
+
+    def in_place(row: Sequence[Fraction], start: int, length: int) -> list[Fraction]:
+        spread = [Fraction(0)] * length
+        spread[start::stride] = row
+        return spread
+
+    a = [[c for phase in phases for c in phase.a[output]] for output in range(outputs)]
+    g = [in_place(row, start, taps) for start, phase in enumerate(phases) for row in phase.g]
+    b = [in_place(row, start, len(g)) for start, phase in enumerate(phases) for row in phase.b]
     denominators = [math.lcm(*(c.denominator for c in row)) for row in g]
     scale = math.lcm(*denominators)
     a = [[c * scale / d for c, d in zip(row, denominators, strict=True)] for row in a]
     return Transforms(a, [[c * d for c in row] for row, d in zip(g, denominators, strict=True)], b, scale)
+
+
+def _in_whole_points(outputs: int, taps: int) -> Transforms:
+    if taps > 1:
+        return _interpolating(outputs, taps, [Fraction(point) for point in WHOLE_POINTS[: outputs + taps - 2]])
+    identity = [[Fraction(row == column) for column in range(outputs)] for row in range(outputs)]
+    return Transforms(identity, [[Fraction(1)]] * outputs, identity)
 
 
 def growth(matrix: Matrix) -> int:

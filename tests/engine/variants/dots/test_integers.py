@@ -46,6 +46,14 @@ def test_the_first_schedule_uses_the_dot_product_and_is_exact(layer, cpu):
     check(product, CPUS[cpu], schedule, product.inputs(np.random.default_rng(0)))
 
 
+@pytest.mark.parametrize("cpu", ["avx2", "dotprod"])
+def test_a_long_window_fills_the_lanes_that_three_colours_would_not(cpu):
+    product = convolution(U8S8, 3, 32, 37, 7, stride=2, layout=None)
+    schedule = Space(product.workload, CPUS[cpu], 1).first().schedule
+    assert schedule.variant.endswith("by taps")
+    check(product, CPUS[cpu], schedule, product.inputs(np.random.default_rng(0)))
+
+
 @pytest.mark.parametrize("cpu", ["neon", "dotprod", "i8mm", "armv7"])
 def test_arm_loads_a_rows_bytes_together(cpu):
     workload = matrices(S8, 16, 64, 32).workload
