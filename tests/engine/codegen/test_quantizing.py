@@ -1,5 +1,7 @@
 """On x86, quantising takes no division and saturates as it packs. Each result is still the one that NumPy gives."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -66,6 +68,36 @@ def test_the_rows_of_a_tile_are_packed_together_and_each_is_stored_in_its_place(
     assert listing(workload, schedule, CPUS[cpu]).assembly.count("vpackuswb") == -(-rows * vectors // 4)
     (found,) = run_or_recompile(CPUS[cpu], workload, schedule, [x, shifts])
     np.testing.assert_array_equal(found, (np.rint(x + shifts[:, None]) + 100).clip(0, 255))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "scales", "zeros", "is_fused"),
+    [
+        ("uint8", (0.04325165, 0.2277824, 0.05525812), (142, 188, 0), True),
+        ("int8", (0.1146334, 0.258094, 0.1182198), (-7, 0, -128), True),
+        ("uint8", (0.25, 0.25, 0.5), (0, 3, 9), True),
+        ("uint8", (0.1, 0.3, 0.2), (128, 128, 128), False),
+        ("uint8", (1e6, 1e6, 1e-6), (5, 5, 5), False),
+    ],
+)
+def test_a_residual_sum_is_exact_for_every_pair_of_bytes(dtype, scales, zeros, is_fused):
+    """One operand is quantised in the same kernel. The last two have too many ties, and sums beyond int32."""
+    (a, b, c), low, high = np.float32(scales), np.iinfo(dtype).min, np.iinfo(dtype).max
+    x, y = (each.ravel() for each in np.meshgrid(np.arange(low - 2, high + 3), np.arange(low, high + 1)))
+    inputs = [np.float32(x - zeros[0] - 0.25) * a, y.astype(dtype)]
+    real, stored = (te.placeholder(x.shape, DType(each.dtype.name)) for each in inputs)
+    first, second, last = (
+        [te.compute((), partial(te.const, *number)) for number in ((scale, DType.FLOAT32), (zero, DType(dtype)))]
+        for scale, zero in zip((a, b, c), zeros, strict=True)
+    )
+    terms = Quantized(quantize(real, *first, DType(dtype)), *first).real(), Quantized(stored, *second).real()
+    total = quantize(te.compute(x.shape, lambda i: terms[0][i] + terms[1][i]), *last, DType(dtype))
+    workload = Workload.of(Dag((real, stored), (total,)))
+    schedule = Space(workload, CPUS["avx2"], 1).first().schedule
+    assert ("vaddps" not in listing(workload, schedule, CPUS["avx2"]).assembly) == is_fused
+    sums = np.float32(x.clip(low, high) - zeros[0]) * a + np.float32(y - zeros[1]) * b
+    (found,) = run_on(CPUS["avx2"], workload, schedule, inputs)
+    np.testing.assert_array_equal(found, (np.rint(sums / c) + zeros[2]).clip(low, high))
 
 
 def is_exact(scale, high, low):

@@ -6,6 +6,7 @@ from tilewright.codegen.llvm.expressions import Expressions
 from tilewright.codegen.llvm.lacking import SelfContained, whole_number
 from tilewright.codegen.llvm.lanes import widens_bytes
 from tilewright.codegen.llvm.quantizing import Quantization, quantization_in, split_reciprocal
+from tilewright.codegen.llvm.residuals import Term, residual_in
 from tilewright.codegen.llvm.web import WebExpressions
 from tilewright.codegen.llvm.writer import Value, constant
 from tilewright.lowering.ir import Read
@@ -76,6 +77,11 @@ class _Avx(SelfContained):
         return self.writer.call("i32", word.lanes, f"llvm.x86.{name}", halves, ones)
 
     def _steps(self, quantization: Quantization, mask: Value | None) -> Value:
+        if terms := self._residual(quantization):
+            writer, lanes = self.writer, self.indices.lanes
+            x, y = (writer.spread(self._centred(term, mask), lanes) for term in terms)
+            p, q = (writer.spread(constant("float", term.factor), lanes) for term in terms)
+            return writer.call("float", lanes, f"llvm.fma.{x.suffix}", x, p, writer.binary("fmul", y, q))
         match quantization.steps:
             case Op(Opcode.DIV, (real, Const(scale))) if self.target.has("fma") and (parts := split_reciprocal(scale)):
                 writer, x = self.writer, self._value(real, mask)
@@ -83,14 +89,27 @@ class _Avx(SelfContained):
                 return writer.call("float", x.lanes, f"llvm.fma.{x.suffix}", x, high, writer.binary("fmul", x, low))
         return self._value(quantization.steps, mask)
 
-    def _whole(self, quantization: Quantization, steps: Value) -> Value:
-        """As int32."""
+    def _residual(self, quantization: Quantization) -> tuple[Term, Term] | None:
+        return residual_in(quantization) if self.target.has("fma") else None
+
+    def _centred(self, term: Term, mask: Value | None) -> Value:
+        """What has just been quantised stays a float. Its zero may have a sign, which the next rounding drops."""
+        if (found := quantization_in(term.stored)) and found.zero == term.zero:
+            return self._nearest(found, self._steps(found, mask))
+        return self._value(term.real, mask)
+
+    def _nearest(self, quantization: Quantization, steps: Value) -> Value:
+        """As a float, without the zero point."""
         writer, zero = self.writer, quantization.zero
         for comparison, limit in zip(("fcmp ogt", "fcmp olt"), quantization.limits, strict=True):
             bound = constant("float", limit - zero)
             steps = writer.select(writer.binary(comparison, steps, bound, "i1"), steps, bound)
-        whole = writer.convert("fptosi", writer.call("float", steps.lanes, f"llvm.rint.{steps.suffix}", steps), "i32")
-        return writer.binary("add", whole, constant("i32", zero))
+        return writer.call("float", steps.lanes, f"llvm.rint.{steps.suffix}", steps)
+
+    def _whole(self, quantization: Quantization, steps: Value) -> Value:
+        """As int32."""
+        whole = self.writer.convert("fptosi", self._nearest(quantization, steps), "i32")
+        return self.writer.binary("add", whole, constant("i32", quantization.zero))
 
     def _quantized(self, quantization: Quantization, dtype: DType, mask: Value | None) -> Value:
         writer, steps, (low, high) = self.writer, self._steps(quantization, mask), quantization.limits
@@ -99,8 +118,9 @@ class _Avx(SelfContained):
         if steps.lanes < fewest or steps.lanes % lanes or dtype.bytes != 1 or low != dtype.lowest:
             return writer.resize(self._whole(quantization, steps), f"i{dtype.bits}", signed=True)
         # The conversion gives the lowest int32 for NaN and for all that is lower still.
-        most = constant("float", high - quantization.zero)
-        steps = writer.select(writer.binary("fcmp olt", most, steps, "i1"), most, steps)
+        if high < dtype.highest or not self._residual(quantization):  # A sum of bytes never leaves int32.
+            most = constant("float", high - quantization.zero)
+            steps = writer.select(writer.binary("fcmp olt", most, steps, "i1"), most, steps)
         whole = [self._rounded(writer.shuffle(steps, range(n, n + lanes))) for n in range(0, steps.lanes, lanes)]
         return writer.joined(
             [self._packed(whole[n : n + 4], quantization.zero, dtype) for n in range(0, len(whole), 4)]

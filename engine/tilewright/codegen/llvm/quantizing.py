@@ -36,7 +36,7 @@ def quantization_in(node: Expr) -> Quantization | None:
             match below, raised:
                 case Op(Opcode.LT, upper), Op(Opcode.SELECT, (Op(Opcode.LT, lower), steps, least)):
                     if all(a is b for a, b in zip((*upper, *lower), (raised, most, least, steps), strict=True)):
-                        return _within(node.dtype, steps, _integer(origin), _integer(least), _integer(most))
+                        return _within(node.dtype, steps, integer_in(origin), integer_in(least), integer_in(most))
     return None
 
 
@@ -48,7 +48,7 @@ def _within(dtype: DType, steps: Expr, zero: int | None, least: int | None, most
 
 
 @lru_cache(maxsize=256)
-def _integer(node: Expr) -> int | None:
+def integer_in(node: Expr) -> int | None:
     if not all(isinstance(x, Const | Op) for x in walk([node])):
         return None
     value = float(spans_of([node], {}, {})[node][0])
