@@ -171,7 +171,10 @@ def _worth_chaining(producer: _Group, consumer: _Group, passed: Tensor) -> bool:
     slides = any(tap_along(stage, axis) is not None for stage in reader.stages for axis in stage.axes)
     if passed.usual_bytes < _CHAIN_BYTES or (slides and reader.flops > _FAR_FLOPS_PER_BYTE * passed.usual_bytes):
         return False
-    most = _FAR_FLOPS_PER_BYTE if passed.usual_bytes >= _FAR_BYTES and not slides else _CHAIN_FLOPS_PER_BYTE
+    # Products of values alone, as attention's are, have no weights that each block would fetch again.
+    weightless = not any(x.constant for node in (*producer.heavy, *consumer.heavy) for x in node.dag.inputs)
+    is_cheap = weightless or passed.usual_bytes >= _FAR_BYTES
+    most = _FAR_FLOPS_PER_BYTE if is_cheap and not slides else _CHAIN_FLOPS_PER_BYTE
     return min(producer.heavy[0].dag.flops, reader.flops) <= most * passed.usual_bytes
 
 

@@ -5,10 +5,11 @@ Any kernel reads and writes any layout, so no conversion ever runs on its own: t
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from tilewright.tensor import Dag, DType, Load, Size, Tensor, axes_in, is_constant, is_heavy, sliding_axes
+from tilewright.tensor import Axis, Dag, DType, Load, Size, Tensor, axes_in, course, is_constant, is_heavy, sliding_axes
 from tilewright.tensor.evaluate import evaluate
 from tilewright.tensor.layout import Layout
 
@@ -24,8 +25,12 @@ def output_layout(dag: Dag, inputs: Sequence[Layout | None], policy: str) -> Lay
     """The layout for the DAG's first output, given those of its inputs. None is row-major."""
     output = dag.outputs[0]
     heavy = [stage for stage in dag.stages if is_heavy(stage) and stage.shape == output.shape]
-    inherited = [x for x, t in zip(inputs, dag.inputs, strict=True) if x and t.rank == output.rank]
-    channels = _channels(heavy[-1]) if heavy else None
+    # After a product of two values, as in attention, the operands' dimensions are not the result's.
+    mixes = any(is_heavy(stage) and _channels(stage) is None for stage in dag.stages)
+    alike = [t.shape == output.shape if mixes else t.rank == output.rank for t in dag.inputs]
+    inherited = [x for x, is_alike in zip(inputs, alike, strict=True) if x and is_alike]
+    moved = (d for d, axis in enumerate(output.axes) if axis.extent > 1 and _steps_through_channels(output, axis))
+    channels = next(moved, _channels(heavy[-1]) if heavy else None)
     if channels is None and inherited:
         channels = inherited[0].order[-1] if inherited[0].blocked is None else inherited[0].blocked
     if channels is None or output.shape[channels] == 1 or max(output.bounds[channels + 1 :], default=1) == 1:
@@ -44,6 +49,17 @@ def _channels(stage: Tensor) -> int | None:
     still = [d for d, axis in enumerate(stage.axes) if axis not in sliding and axis.extent > 1]
     filters = [d for d in still if stage.axes[d] in in_weights]
     return filters[-1] if filters else still[-1] if still and sliding else None
+
+
+@lru_cache(maxsize=256)
+def _steps_through_channels(stage: Tensor, axis: Axis) -> bool:
+    """Whether it moves a sum's channels by one, through any transposes and splits into heads that follow the sum."""
+    if is_heavy(stage):
+        return stage.axes.index(axis) == _channels(stage)
+    courses = (
+        (x.tensor, course(x, axis)) for x in stage.loads() if x.tensor.is_computed and x.tensor.size == stage.size
+    )
+    return any(way and way[1] == 1 and _steps_through_channels(x, x.axes[way[0]]) for x, way in courses)
 
 
 def is_reshape(dag: Dag) -> bool:

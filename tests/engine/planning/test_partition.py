@@ -51,7 +51,7 @@ def test_a_depthwise_convolution_is_chained_with_its_neighbours_unless_the_maps_
     assert groups(kernels(lines, {"x": (1, 96, side, side)}, weights)) == expected
 
 
-@pytest.mark.parametrize(("tokens", "width", "count"), [(128, 32, 1), (128, 64, 2), (1024, 64, 1)])
+@pytest.mark.parametrize(("tokens", "width", "count"), [(128, 32, 1), (128, 64, 1), (128, 256, 2)])
 def test_attention_is_one_kernel_where_its_scores_would_cost_more_than_its_products(tokens, width, count):
     lines = [
         ("t", "Transpose", "k", {"perm": [0, 2, 1]}),
@@ -73,6 +73,26 @@ def test_only_tensors_inside_the_model_change_their_layout(policy, name):
     first, second = (kernel.workload.dag for kernel in kernels(RESIDUAL, MAP, WEIGHTS, layout=policy).kernels)
     edges = first.inputs[0], first.outputs[0], second.inputs[0], second.outputs[0]
     assert [str(tensor.storage) for tensor in edges] == ["NCHW", name, name, "NCHW"]
+
+
+def test_keys_are_stored_as_their_product_makes_them_and_attention_does_not_inherit_that():
+    lines = [
+        ("a", "MatMul", "x w", {}),
+        ("b", "Reshape", "a heads", {}),
+        ("c", "Transpose", "b", {"perm": [0, 2, 3, 1]}),
+    ]
+    lines += [("k", "Relu", "c", {}), ("s", "MatMul", "q k", {}), ("p", "Softmax", "s", {}), ("o", "MatMul", "p q", {})]
+    constants = {"w": (32, 32), "heads": np.array([1, 80, 2, 16]), "u": (16, 512)}
+    graph = kernels([*lines, ("y", "MatMul", "o u", {})], {"x": (1, 80, 32), "q": (1, 2, 80, 16)}, constants)
+    orders = {kernel.nodes[-1]: kernel.workload.dag.outputs[0].storage.order for kernel in graph.kernels}
+    assert orders == {"k": (0, 1, 3, 2), "o": (0, 1, 2, 3), "y": (0, 1, 2, 3)}
+
+
+def test_a_convolution_that_is_transposed_into_tokens_leaves_them_row_major():
+    lines = [("a", "Conv", "x w", {}), ("b", "Conv", "a w", {}), ("c", "Transpose", "b", {"perm": [0, 2, 1]})]
+    lines += [("d", "Relu", "c", {}), ("y", "MatMul", "d u", {})]
+    graph = kernels(lines, {"x": (1, 16, 20)}, {"w": (16, 16, 3), "u": (16, 8)})
+    assert [kernel.workload.dag.outputs[0].storage.order for kernel in graph.kernels[:2]] == [(0, 2, 1), (0, 1, 2)]
 
 
 def test_each_branch_of_a_quantised_sum_is_quantised_where_it_is_made():
