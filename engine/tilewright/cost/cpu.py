@@ -16,6 +16,10 @@ _LATENCY = 4
 _PRICES = {Opcode.DIV: 8.0, Opcode.SQRT: 10.0, Opcode.PICK: 0.0, Opcode.MAX: 1.5} | dict.fromkeys(TRANSCENDENTALS, 16.0)
 _OPERAND_SUM = 0.26
 """Cycles for adding two loads to make one operand of an instruction, as crossed products do."""
+_SHUFFLES = 4
+"""For each vector of a tile that is transposed in registers, with its loads."""
+_LATE, _LONG_SUM = 0.2, 16
+"""Cycles for each load that nothing has fetched ahead, in a sum of so many trips."""
 _MOST_UNSHARED = 16
 """Where rows share no load, a larger tile only makes more code."""
 
@@ -28,19 +32,23 @@ def _trip(work: Work, target: Target) -> Trip:
     streams = zip(work.loads, (x.load.dtype for x in work.nest.accesses), strict=True)
     halves = [(x, dtype) for x, dtype in streams if dtype.is_half and work.reduces and not stage.intrinsic]
     widening = sum(_accesses(x, copies, vector, lanes) * _widening(x, dtype, vector, target) for x, dtype in halves)
-    each = max((work.arithmetic.cost(_PRICES) - len(halves)) / (2 * formulas or 1), 1.0) / target.fma_units
+    free = len(halves) + work.arithmetic.fused * (not formulas)
+    each = max((work.arithmetic.cost(_PRICES) - free) / (2 * formulas or 1), 1.0) / target.fma_units
     if stage.intrinsic:
         intrinsic = INTRINSICS[stage.intrinsic]
         each = intrinsic.cycles_on(target) + _OPERAND_SUM * max(len(work.loads) - len(intrinsic.layouts), 0)
     loads = sum(_accesses(x, copies, vector, lanes) for x in work.loads) / max(formulas / 4, 1)
     stores = _accesses(work.store, copies, vector, lanes)
+    if not work.reduces and any(_is_crossed(x, copies, vector) for x in work.streams):
+        loads, stores = _SHUFFLES * count, count
+    late = sum(_accesses(x, copies, vector, lanes) for x in work.loads if _is_late(x, work, target))
     steps = count / results if work.reduces else 0
     spills = max(results * len(stage.tensor.dtypes) + 2 - (target.vector_registers or 12), 0) * steps
     computing = count * each + widening / target.fma_units
     if target.backend.loads_first and work.reduces:
         spills = max(spills, results + loads - target.vector_registers)
     busiest = max(computing, (loads + spills) / target.fma_units, _LATENCY * steps, stores / work.held + spills)
-    return Trip(busiest + (0.05 * loads + 0.4 + (stores + 12 * work.reduces) / work.held), copies, loads)
+    return Trip(busiest + _LATE * late + (0.05 * loads + 0.4 + (stores + 12 * work.reduces) / work.held), copies, loads)
 
 
 prices = partial(on_cores, _trip)
@@ -53,6 +61,21 @@ def _widening(stream: Stream, dtype: DType, vector: NestLoop | None, target: Tar
         return spreading + (2.0 if target.vector_bits > 256 else 1.0)
     converts = target.has("f16c") or target.has("vfp4") or target.architecture == "aarch64"
     return spreading + (0.0 if target.cpu == "znver3" else 1.0 if converts else 10.0)
+
+
+def _is_crossed(stream: Stream, copies: Mapping[Axis, int], vector: NestLoop | None) -> bool:
+    """Whether its words lie along a tile's unrolled rows, so that they are transposed in registers."""
+    steps = stream.offset.terms
+    is_apart = vector is not None and steps.get(vector.var, 0) >= 4 and stream.buffer.item == 4
+    return is_apart and any(count >= 4 and steps.get(axis) == 1 for axis, count in copies.items())
+
+
+def _is_late(stream: Stream, work: Work, target: Target) -> bool:
+    """Whether a long sum strides through more than the second cache keeps, which no core fetches ahead in time."""
+    if work.held < _LONG_SUM or stream.buffer.constant or len(target.caches) < 2:
+        return False
+    step = stream.offset.terms.get(work.running[-1].var, 0) * stream.buffer.item
+    return step > 8 * target.cache_line and step * work.held > target.caches[1].bytes / 2
 
 
 def _accesses(stream: Stream, copies: Mapping[Axis, int], vector: NestLoop | None, lanes: int) -> float:

@@ -30,6 +30,8 @@ class Arithmetic(NamedTuple):
     formulas: int
     """The most that one pick chooses between. Each unrolled copy keeps only its own."""
     selects: bool
+    fused: int
+    """The additions of floats that a multiplication joins, in one instruction."""
 
     def cost(self, prices: Mapping[Opcode, float]) -> float:
         """An operation that has no price costs 1."""
@@ -177,7 +179,13 @@ def _arithmetic(body: Body) -> Arithmetic:
         Counter((node.code, node.dtype.is_float) for node in on_data(body.nodes)),
         max((len(node.args) - 1 for node in operations if node.code is Opcode.PICK), default=0),
         any(node.code is Opcode.SELECT for node in operations),
+        sum(map(_is_multiply_add, on_data(body.nodes))),
     )
+
+
+def _is_multiply_add(node: Op) -> bool:
+    multiplies = any(isinstance(x, Op) and x.code is Opcode.MUL for x in node.args)
+    return node.code is Opcode.ADD and node.dtype.is_float and multiplies
 
 
 def _at_greatest(form: Affine) -> Affine:

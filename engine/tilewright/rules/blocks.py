@@ -20,7 +20,10 @@ class Setting(NamedTuple):
     """Of the head's axes, at its site."""
     threads: int
     guests: str
-    """How the groups that attach here share the work: by "rows", by "columns", or "" if there are none."""
+    """How the groups that attach here share the work: by "rows", by "columns", or "" if there are none.
+
+    "scores" is by columns too, but every row needs all that the guests compute for a column.
+    """
     guest_bytes: int
     """What the guests store, for the whole of this group."""
     whole_axes: frozenset[str] = frozenset()
@@ -64,6 +67,8 @@ def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cac
         )
         blocks = setting.threads // math.gcd(batches * -(-acrosses // across), setting.threads)
         return Block(-(-downs // blocks), across, True, False)
+    if setting.guests == "scores":
+        return Block(downs, 1, True, True)
     if setting.guests == "columns":
         across = _columns_for_guests(acrosses, vectors, setting.threads, guests / acrosses / (cache / 2))
         blocks = math.ceil(guests * across / acrosses / (cache / 2))

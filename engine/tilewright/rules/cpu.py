@@ -4,14 +4,15 @@ import math
 from collections.abc import Mapping, Sequence
 
 from tilewright.rules.blocks import Setting
+from tilewright.rules.copies import copy_operands
 from tilewright.rules.draft import Chooser, Draft, Rule, after
-from tilewright.rules.groups import Group, folded_columns, groups_of, often_single
+from tilewright.rules.groups import Group, groups_of, often_single
 from tilewright.rules.inlining import inline_stages, picked_axes
+from tilewright.rules.lanes import ROWS, THROUGHOUT, choose_lanes, folded_columns, is_turned
 from tilewright.rules.packed import packed_operands, tile_packed_products
 from tilewright.rules.tiling import Tiling
 from tilewright.schedule import Site, State, bodies, nest_of
-from tilewright.schedule.steps import CacheRead, ComputeAt, Pragma
-from tilewright.schedule.steps.cache import cache_of
+from tilewright.schedule.steps import ComputeAt, Pragma
 from tilewright.tensor import Axis, Expr, Reduce, is_heavy, points
 from tilewright.tensor.dag import axes_in, windows_overlap
 
@@ -19,8 +20,6 @@ _PARALLEL_POINTS = 20_000
 """Less work than this is done before a second thread would have started."""
 _MOST_REPEATS = 2.5
 """A copy that its host's blocks would make more often than this is made once, at the root."""
-_FAR = 256
-"""Rows this many elements apart crowd into a few sets of the first cache."""
 
 
 def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
@@ -28,11 +27,8 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
     left_alone |= tile_packed_products(draft, threads, left_alone)
     lanes = draft.target.lanes(4)
     folded = folded_columns(draft.state, groups_of(draft.state, lanes, left_alone, frozenset()))
-    turned = folded if folded and draft.choose("lanes", ["columns", "rows"]) == "rows" else frozenset()
-    for group in groups_of(draft.state, lanes, left_alone, turned):
-        for source, favourite in _copyable(draft.state, group):
-            if draft.choose.flag((group.work.name, "copies", source), favourite):
-                draft.apply(CacheRead(source, (group.work.name,)))
+    turned = choose_lanes(draft, folded, left_alone)
+    turned = copy_operands(draft, groups_of(draft.state, lanes, left_alone, turned), turned)
     fetched = _fetch_large_arguments(draft, left_alone)
     state, groups = draft.state, groups_of(draft.state, lanes, left_alone, turned)
     attends = any(map(_holds_scores, groups))
@@ -58,10 +54,11 @@ def sketch(draft: Draft, threads: int, left_alone: frozenset[str]) -> State:
         busy = sum(points(x.work) + 8 * x.head.size * len(x.transforms) for x in (group, *guests)) >= _PARALLEL_POINTS
         alone = state[name].site == state.scan_around(name)
         only_copies = all(state[guest.head.name].is_cache for guest in guests)
+        sharing = "columns" if by_columns and _splits_by_columns(group) else "rows"
         setting = Setting(
             _extents(state, group, alone),
             threads if busy and alone else 1,
-            "" if not guests else "columns" if only_copies or (by_columns and _splits_by_columns(group)) else "rows",
+            "" if not guests else "columns" if only_copies else "scores" if is_turned(group, turned) else sharing,
             sum(guest.head.bytes for guest in guests) + fetched * (bool(guests) and not only_copies),
             _whole_axes(state, group, hosts, groups),
             bool(folded),
@@ -82,26 +79,6 @@ def _fetch_large_arguments(draft: Draft, left_alone: frozenset[str]) -> int:
     fetched = [x for x in large if draft.choose.flag((x.name, "prefetched"), favourite)]
     draft.apply(*(Pragma(x.name, "prefetch") for x in fetched))
     return sum(x.bytes for x in fetched)
-
-
-def _copyable(state: State, group: Group) -> list[tuple[str, bool]]:
-    """Operands that arrive at run time and are much reused by the columns, and whether they lie badly for that."""
-    column = group.names.get(group.vectors[0], "") if group.vectors else ""
-    loads, reducing = group.work.loads(), [axis.name for axis in group.work.reduce_axes]
-    if not is_heavy(group.work) or len(loads) != len(group.operands) or any(map(often_single, group.work.axes)):
-        return []
-    return [
-        (load.tensor.name, operand.strides[column] > 1 or any(operand.strides.get(x, 0) >= _FAR for x in reducing))
-        for load, operand in zip(loads, group.operands, strict=True)
-        if column in operand.strides
-        and not operand.tensor.constant
-        and len(load.tensor.dtypes) == 1
-        and state.scan_around(load.tensor.name) is None
-        and sum(other.tensor is load.tensor for other in loads) == 1
-        and cache_of(load.tensor.name) not in state
-        and points(group.work) >= 16 * operand.tensor.size
-        and len(operand.strides) < sum(a.extent > 1 for a in (*group.work.axes, *group.work.reduce_axes))
-    ]
 
 
 def _hosts(state: State, groups: Sequence[Group], choose: Chooser, *, attends: bool) -> dict[str, Group]:
@@ -205,7 +182,8 @@ RULE = Rule(
         {"fusion": "rows"},
         {"fusion": "none"},
         {"fusion": "columns"},
-        {"fusion": "rows", "lanes": "rows"},
+        {"fusion": "rows", "lanes": ROWS},
+        {"fusion": "rows", "lanes": THROUGHOUT},
         {"fusion": "rows", "overlaps": "kept"},
         {"fusion": "columns", "overlaps": "kept"},
     ),

@@ -7,7 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from tilewright.rules.inlining import picked_axes, same_element
-from tilewright.schedule import Affine, LoopKind, Quotient, Remainder, State
+from tilewright.schedule import Affine, Quotient, Remainder, State
 from tilewright.schedule.nests import Access, Nest, Nests, nests
 from tilewright.schedule.regions import Storage, declared_storage
 from tilewright.tensor import INDEX, Axis, Expr, Op, Reduce, Scan, Tensor
@@ -80,6 +80,12 @@ class Group(NamedTuple):
         crossed = (x.strides for x in self.operands if 16 <= x.strides.get(self.names.get(column, ""), 0) < math.inf)
         return isinstance(self.work.body, Expr) and not self.transforms and any(1 in x.values() for x in crossed)
 
+    def crosses(self, row: str, column: str) -> bool:
+        """Whether it transposes words, all of which lie side by side along this row."""
+        moving = [x for x in self.operands if row in x.strides]
+        in_words = all(x.dtype.bytes == 4 for x in (self.head, *(x.tensor for x in moving)))
+        return self.transposes(column) and in_words and {x.strides[row] for x in moving} == {1}
+
     def tap_along(self, axis: str) -> Axis | None:
         """The reducing axis of a window that slides along this axis of the head."""
         return next((tap_along(self.work, x) for x in self.work.axes if x.name == self.names.get(axis)), None)
@@ -128,27 +134,6 @@ def often_single(axis: Axis) -> bool:
     return axis.size is not None and all(symbol.is_often_least for symbol in axis.size.symbols)
 
 
-def folded_columns(state: State, groups: Sequence[Group]) -> frozenset[tuple[str, str]]:
-    """Each product of two values whose columns a light reduction then folds, as a softmax does, and that axis.
-
-    With its rows in the lanes instead, the reduction never has to add up the lanes of a vector, or to mask a last one.
-    """
-    bound, found = nests(state), set()
-    for group in groups:
-        name, axes = group.head.name, [axis.name for axis in group.head.axes]
-        if not is_heavy(group.work) or group.constants or state.is_output(name) or len({*group.vectors} & {*axes}) < 2:
-            continue
-        if any(map(often_single, group.head.axes)):
-            continue
-        for nest in (bound.stages[x] for x in state.readers[name] if not is_heavy(state[x].tensor)):
-            folding = {loop.var for loop in nest.loops if loop.kind is LoopKind.REDUCE}
-            indices = (
-                x for access in nest.accesses if access.tensor == name for x in zip(axes, access.indices, strict=True)
-            )
-            found |= {(name, axis) for axis, x in indices if axis == group.vectors[0] and x and x.axes & folding}
-    return frozenset(found)
-
-
 def _only_reader(bound: Nests, name: str, left_alone: Set[str]) -> tuple[Nest | None, list[Access]]:
     """The one stage that reads this one, if it is a plain map in the same scan, and its loads of it."""
     state, only = bound.state, bound.state.only_reader(name)
@@ -195,7 +180,7 @@ def _group(
     around = [
         Operand(x.tensor, {names[a]: n for a, n in x.strides.items() if a in names}, {}) for x in others + written
     ]
-    ranked = _copied_along(bound, tensor) or _ranked(work, operands, around, lanes)
+    ranked = _copied_along(bound, tensor, shunned) or _ranked(work, operands, around, lanes)
     reducing = {axis.name for axis in work.stage.tensor.reduce_axes}
     vectors = tuple(name if name in reducing else reverse.get(name, "") for name in ranked)
     vectors = tuple(name for name in vectors if name not in shunned)
@@ -223,15 +208,16 @@ def _uses_position(nest: Nest) -> bool:
     return any(form is not None and form.terms for form in map(nest.forms, indices))
 
 
-def _copied_along(bound: Nests, tensor: Tensor) -> list[str]:
-    """A cache exists to be read in order: this is its axis that follows its reader's last."""
+def _copied_along(bound: Nests, tensor: Tensor, shunned: Set[str]) -> list[str]:
+    """A cache exists to be read in order: this is its axis that follows its reader's last, or else its reader's sum."""
     if not bound.state[tensor.name].is_cache or not (only := bound.state.only_reader(tensor.name)):
         return []
     reader = bound.stages[only]
     indices = next(access.indices for access in reader.accesses if access.tensor == tensor.name)
-    for loop in reversed(reader.loops[: reader.stage.tensor.rank]):
+    rank = reader.stage.tensor.rank
+    for loop in reversed((*reader.loops[rank:], *reader.loops[:rank])):
         for axis, index in zip(tensor.axes, indices, strict=True):
-            if index is not None and loop.var in index.axes:
+            if index is not None and loop.var in index.axes and axis.name not in shunned:
                 return [axis.name]
     return []
 

@@ -24,7 +24,11 @@ from tilewright.tensor import Reduce, Scan, is_heavy, usual
 _FEW_FILTERS = 6
 _EVERY_TILE = 2**6 * 3 * 5 * 7
 _LONG_BLOCK = 32
+_MANY_VECTORS = 32
 _GUEST_ROWS = 12
+_FEWEST_QUERIES = 24
+_SQUARE = 4
+"""So many rows are transposed in registers."""
 _TILES_OF_TILES = ((2, 2), (1, 4), (4, 1), (1, 2), (2, 1), (1, 1))
 """The rows and columns of AMX's accumulators, those with the fewest loads first."""
 
@@ -165,7 +169,8 @@ class Tiling(Draft):
             widths = [n for n in (most, 1, 2, 4) if n <= -(-columns // self.lanes)] or [1]
             if self._is_block(column) or (self.setting.folds and columns < self.group.head.extents.get(column, 0)):
                 widths = sorted({*widths, 3}, key=lambda n: (columns % (n * self.lanes) > 0, -n))
-            return 1, self.choose((self.name, "vectors"), widths if self.lanes > 1 else [1, 2, 4])
+            height = _SQUARE if rows >= _SQUARE and self.group.crosses(row, column) else 1
+            return height, self.choose((self.name, "vectors"), widths if self.lanes > 1 else [1, 2, 4])
         shares = self.group.shares_rows(column)
         along = self.state[self.name].loop(row).axes if row else ()
         names = dot_instructions(self.group, along, column, (rows, columns), self.target)
@@ -187,7 +192,7 @@ class Tiling(Draft):
         piece = _piece_of_run(self.group.run_of(column), self.lanes, registers)
         if piece and self.intrinsic is None and self.group.head.storage.block == 1:
             shares, columns, grain, self.widest = True, min(piece, columns), 0, piece
-        if shares and columns > self.lanes and 0 < columns % self.lanes <= self.lanes // 2:
+        if shares and self.lanes < columns < _MANY_VECTORS * self.lanes and 0 < columns % self.lanes <= self.lanes // 2:
             registers -= registers // 6  # a narrower last vector takes its operand from a register, not from memory
         tap = None if shares else self.group.tap_along(row)
         taps = tap.extent if tap is not None and tap.extent <= 7 else 1
@@ -203,6 +208,9 @@ class Tiling(Draft):
             grain=grain,
             width_cost=wide,
         )
+        if self.setting.guests == "scores":  # Its width is a block of queries, for which all keys and values pass by.
+            most = max(height * width for height, width in tiles)
+            tiles = sorted(tiles, key=lambda x: (x[0] * x[1] < 0.85 * most, x[1] * self.lanes < _FEWEST_QUERIES))
         height, width = self.choose.tile((self.name, "tile"), tiles)
         return height * tall, width
 

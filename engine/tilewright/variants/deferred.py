@@ -18,8 +18,9 @@ from tilewright.tensor import Axis, Const, Dag, DType, Expr, Load, Op, Opcode, R
 from tilewright.tensor.contraction import Contraction, products, with_products_rewritten
 from tilewright.tensor.expr import rewrite, substitute
 
-_POWER_OF_TWO = (0.0013264727, 0.009671513, 0.055507336, 0.24022242, 0.693147, 1.0)
-"""2**x from -1/2 to 1/2, the highest term first. It has the least relative error, 1e-7, that leaves 2**0 exact."""
+_LN2 = math.log(2)
+_EXP = (0.008290313, 0.041897938, 0.16667636, 0.4999915, 0.9999997, 1.0)
+"""exp(x) within ±ln(2) / 2, the highest term first: the least relative error, 1e-7, that leaves exp(0) exact."""
 _FRACTION_BITS, _BIAS = 23, 127
 
 
@@ -116,11 +117,11 @@ def _largest(score: Expr, over: Sequence[Axis]) -> Reduce:
 def _scaled_exp(x: Expr, halvings: int) -> Expr:
     """exp(x) / 2**halvings for x <= 0, and zero where that is no normal number."""
     bias = _BIAS - halvings
-    exponent = te.maximum(x * math.log2(math.e), -bias)
+    x = te.maximum(x, -bias * _LN2)
     rounder = 1.5 * 2.0**_FRACTION_BITS + bias
-    rounded = exponent + rounder
-    fraction = exponent - (rounded - rounder)
-    power = fraction * _POWER_OF_TWO[0] + _POWER_OF_TWO[1]
-    for coefficient in _POWER_OF_TWO[2:]:
-        power = power * fraction + coefficient
+    rounded = x * (1 / _LN2) + rounder
+    rest = (rounded - rounder) * -_LN2 + x
+    power = rest * _EXP[0] + _EXP[1]
+    for coefficient in _EXP[2:]:
+        power = power * rest + coefficient
     return power * (rounded.bitcast(DType.INT32) << _FRACTION_BITS).bitcast(x.dtype)

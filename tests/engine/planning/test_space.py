@@ -134,3 +134,13 @@ def test_a_block_of_queries_fills_whole_vectors_and_no_score_is_computed_twice(t
     scores = [nest for nest in nests(state).stages.values() if nest.stage.tensor.shape == (2, tokens, tokens)]
     (rows,) = {nest.spans[1].extent for nest in scores}
     assert rows % target.lanes(4) == 0
+
+
+def test_long_attention_takes_keys_and_values_in_order_past_one_tile_of_queries():
+    lines = [("s", "MatMul", "q k", {}), ("p", "Softmax", "s", {}), ("y", "MatMul", "p v", {})]
+    workload = last_workload(lines, {"q": (2, 1200, 64), "k": (2, 64, 1200), "v": (2, 1200, 64)})
+    schedule = Space(workload, AVX2, 1).first().schedule
+    bound = nests(schedule.state(workload))
+    scores = [nest for nest in bound.stages.values() if nest.stage.tensor.shape == (2, 1200, 1200)]
+    assert (schedule.variant, {nest.spans[1].extent for nest in scores}) == ("deferred", {24})
+    assert [bound.storage[f"in{n}.local"].strides.index(1) for n in range(3)] == [1, 1, 1]

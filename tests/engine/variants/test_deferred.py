@@ -25,9 +25,10 @@ def weighing(weights=lambda scores: softmax(scores, [-1])):
 
 
 def built(workload, **choices):
-    schedule = Space(workload, host_target(), 1).realise({"variant": "deferred", **choices}).schedule
-    assert schedule.variant == "deferred"
-    return build_kernel(workload, schedule, host_target())
+    candidate = Space(workload, host_target(), 1).realise({"variant": "deferred", **choices})
+    assert choices.items() <= candidate.choices.items()
+    assert candidate.schedule.variant == "deferred"
+    return build_kernel(workload, candidate.schedule, host_target())
 
 
 @functools.cache
@@ -82,7 +83,7 @@ def test_the_softmax_may_be_the_second_operand():
     np.testing.assert_allclose(run_built(built(workload), [x, v])[0], weighed(x, v.T).T, atol=1e-6)
 
 
-@pytest.mark.parametrize("lanes", ["columns", "rows"])
+@pytest.mark.parametrize("lanes", ["rows", "rows throughout"])
 def test_attention_serves_a_range_of_lengths(lanes):
     def attention(x, _):
         return matmul(softmax(matmul(x, transpose(x, [0, 2, 1])), [-1]), x)

@@ -10,6 +10,7 @@ from tilewright.codegen.llvm.indices import Indices
 from tilewright.codegen.llvm.lanes import rows_side_by_side, runs_of_lanes
 from tilewright.codegen.llvm.memory import Memory
 from tilewright.codegen.llvm.tiles import Tile, runs_over_rows, tensorized_store
+from tilewright.codegen.llvm.transposing import SIDE, Transposition
 from tilewright.codegen.llvm.walking import WalkingMemory
 from tilewright.codegen.llvm.web import WebMemory
 from tilewright.codegen.llvm.writer import Module, Value, Writer, constant
@@ -205,9 +206,7 @@ class Body:
                 with self.indices.in_lanes(rows, row=inner.stop - inner.start):
                     self.write(inner.body)
         elif loop.annotation is Annotation.UNROLL or runs_over_rows(loop):
-            for value in range(loop.start, loop.stop):
-                self.indices.fixed[loop.var] = value
-                self.write(loop.body)
+            self._unrolled(loop)
         elif loop.annotation.is_static:
             for lanes in runs_of_lanes(loop, self.target):
                 with self.indices.in_lanes({loop.var: lanes}):
@@ -223,6 +222,15 @@ class Body:
                 self.writer.branch(self.writer.binary("icmp slt", start, stop, "i1"), run)
             else:
                 run()
+
+    def _unrolled(self, loop: For) -> None:
+        rest, crossed = range(loop.start, loop.stop), Transposition.of(loop, self.expressions)
+        while crossed and crossed.covers(rest[:SIDE]):
+            crossed.write(rest[:SIDE])
+            rest = rest[SIDE:]
+        for value in rest:
+            self.indices.fixed[loop.var] = value
+            self.write(loop.body)
 
     def _running(self, loop: For, start: Value, stop: Value) -> None:
         walks, name = self.memory.enter(loop), f"{loop.stage}.{loop.loop}"
