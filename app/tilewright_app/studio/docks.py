@@ -39,6 +39,7 @@ class Docks(QMainWindow):
         for panel in panels:
             dock = self.docks[panel.title] = QDockWidget(panel.title, self)
             dock.setObjectName(panel.title)
+            dock.setTitleBarWidget(QWidget(dock))  # Most will be tabs, and a later change lays all of them out again.
             dock.setWidget(panel)
             dock.visibilityChanged.connect(panel.set_shown)
             for signal in (dock.visibilityChanged, dock.topLevelChanged, dock.dockLocationChanged):
