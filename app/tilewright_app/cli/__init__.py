@@ -85,6 +85,7 @@ def tilewright() -> None:
 
 def main() -> None:
     make_room()
+    gc.set_threshold(20_000)  # Loading the compiler makes many objects, and no garbage.
     atexit.register(gc.freeze)  # A last collection would take a tenth of a second, to free what is about to go.
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
