@@ -58,7 +58,8 @@ def test_it_is_seen_in_a_library_for_another_computer(tmp_path):
         pytest.skip("libc6-arm64-cross is not installed")
     target = load_target("aarch64-linux")
     export(tmp_path, target)
-    run(*Toolset(target).compiler, "-O2", "-rtlib=none", "selftest.c", "libnet.a", "-o", "test", cwd=tmp_path)
+    (tools := Toolset(target)).compile(tmp_path / "selftest.c", tmp_path / "selftest.o")
+    tools.program([tmp_path / "selftest.o", tmp_path / "libnet.a"], tmp_path / "test")
     assert run("qemu-aarch64", "-L", ARM_LIBRARIES, tmp_path / "test") == "passed\n"
     flip_a_bit(tmp_path / "test")
     assert attempt("qemu-aarch64", "-L", ARM_LIBRARIES, tmp_path / "test").stdout == DAMAGED
