@@ -1,10 +1,19 @@
 """The model graph, its operators, and the passes that turn it into kernels."""
 
-from tilewright.graph.builder import GraphBuilder, LimitExceeded, check_shape, dag_of, pruned
+from tilewright.graph.builder import GraphBuilder
 from tilewright.graph.evaluate import evaluate_graph, evaluate_values, given_sizes
 from tilewright.graph.kernels import Kernel, KernelGraph
 from tilewright.graph.layouts import LAYOUTS, is_reshape, output_layout
-from tilewright.graph.limits import MAX_ELEMENTS, MAX_FOLDED_BYTES, MAX_ITERATIONS, MAX_NESTING, MAX_NODES, MAX_RANK
+from tilewright.graph.limits import (
+    MAX_ELEMENTS,
+    MAX_FOLDED_BYTES,
+    MAX_ITERATIONS,
+    MAX_NESTING,
+    MAX_NODES,
+    MAX_RANK,
+    LimitExceeded,
+    check_shape,
+)
 from tilewright.graph.model import (
     CONTEXT_LENGTH,
     FOUND_SIZES,
@@ -18,4 +27,5 @@ from tilewright.graph.model import (
     holder_of,
 )
 from tilewright.graph.outline import data_by_digest, digest_of, initial_name
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.graph.size_ledger import NO_WISHES, SizeWishes

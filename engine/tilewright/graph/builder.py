@@ -10,23 +10,16 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from math import ceil, prod
+from math import ceil
 from typing import Any
 
 import numpy as np
 
-from tilewright.errors import IndexOutOfRange, UnsupportedModel
 from tilewright.graph.evaluate import evaluate_values
+from tilewright.graph.folding import Folding, with_scalars_inlined
 from tilewright.graph.formulas import as_size, extremes, form_of
-from tilewright.graph.halves import widened_dag, with_halves_widened
-from tilewright.graph.limits import (
-    FOLDED_GROWTH,
-    MAX_ELEMENTS,
-    MAX_FOLDED_BYTES,
-    MAX_FOLDED_POINTS,
-    MAX_NODES,
-    MAX_RANK,
-)
+from tilewright.graph.halves import with_halves_widened
+from tilewright.graph.limits import MAX_ELEMENTS, MAX_NODES, BoundTooWide, LimitExceeded, check_shape
 from tilewright.graph.model import (
     FOUND_SIZES,
     GIVEN_SIZES,
@@ -34,13 +27,13 @@ from tilewright.graph.model import (
     Graph,
     Node,
     Quantization,
-    Recipe,
     StateVariable,
     Value,
     holder_of,
 )
-from tilewright.graph.recipes import recipe_for, worth_keeping
-from tilewright.graph.size_ledger import NO_BOUND, NO_WISHES, SizeLedger, SizeWishes, met, passes, size_name
+from tilewright.graph.pruning import dag_of, pruned, tensors_under
+from tilewright.graph.recipes import worth_keeping
+from tilewright.graph.size_ledger import NO_WISHES, SizeLedger, SizeWishes, met, passes, size_name
 from tilewright.graph.spans import Spans
 from tilewright.graph.symbolic import size_tensor, worked_out
 from tilewright.tensor import (
@@ -49,34 +42,16 @@ from tilewright.tensor import (
     Dag,
     DType,
     Expr,
-    Load,
-    Op,
-    Opcode,
     Size,
     Symbol,
     Tensor,
     as_expr,
     greatest_of,
-    points,
-    producers,
-    require_at_least,
-    rewrite,
-    room_for,
     symbols_in,
     te,
-    walk,
     whole,
 )
 from tilewright.tensor.conditions import collecting
-from tilewright.tensor.evaluate import evaluate
-
-
-class LimitExceeded(UnsupportedModel):
-    """The model is past one of the stated limits, so reading it stops at once."""
-
-
-class BoundTooWide(LimitExceeded):
-    """A tensor would be too large at the bounds of its sizes."""
 
 
 class Irregular(Exception):
@@ -98,11 +73,8 @@ class GraphBuilder:
         self._states: list[StateVariable] = []
         self._placeholders: dict[Value, Tensor] = {}
         self._sources: dict[Tensor, Value] = {}
-        self._unrounded: dict[Value, Array] = {}
-        """The float32 data of folded half-width values, for the nodes that are folded after them."""
-        self._recipes: dict[Value, Recipe] = {}
         self._suffixes: Counter[str] = Counter()
-        self._folding_room = MAX_FOLDED_BYTES
+        self.folding = Folding()
         self.sizes = SizeLedger()
         self._forms: dict[Value, Array] = {}
         """The elements of values that are made from sizes and constants alone."""
@@ -235,7 +207,7 @@ class GraphBuilder:
 
     def constant(self, name: str, data: Array) -> Value:
         """A constant that the file stores."""
-        self._folding_room += FOLDED_GROWTH * data.nbytes
+        self.folding.allow_for(data)
         return self._value(name, data.shape, DType.of(data), data)
 
     def state(self, name: str, initial: Array) -> Value:
@@ -259,17 +231,8 @@ class GraphBuilder:
 
     def table(self, data: Array, name: str = "table") -> Tensor:
         """The placeholder of a constant that an operator has worked out."""
-        self.check_room(name, data.nbytes)
-        self._folding_room -= data.nbytes
+        self.folding.take_room(name, data.nbytes)
         return self.read(self._value(name, data.shape, DType.of(data), data))
-
-    def check_room(self, name: str, size: int, operations: int = 0) -> None:
-        """Refuses to work out constants of `size` bytes, if that would pass the limits."""
-        if size > self._folding_room or operations > MAX_FOLDED_POINTS:
-            raise LimitExceeded(
-                f"at node '{name}', the constants that the model computes pass the limit of {MAX_FOLDED_BYTES >> 20} "
-                f"MiB, or of {MAX_FOLDED_POINTS:,} operations a node; store them in the file, or make them inputs"
-            )
 
     def source(self, placeholder: Tensor) -> Value:
         return self._sources[placeholder]
@@ -335,7 +298,7 @@ class GraphBuilder:
             if quantization and label in quantization:
                 self.values[name] = replace(self.values[name], quantization=quantization[label])
         graph = pruned(with_halves_widened(self.so_far(names)))
-        return replace(graph, recipes=worth_keeping(self._recipes.values(), graph))
+        return replace(graph, recipes=worth_keeping(self.folding.recipes.values(), graph))
 
     def so_far(self, outputs: Sequence[str]) -> Graph:
         """The graph of these values and the states."""
@@ -358,20 +321,20 @@ class GraphBuilder:
         for stage in dag.stages:
             check_shape(f"a tensor of node '{name}'", stage.shape)
         self._take_conditions(name)
-        forms = self._worked_out(dag)
+        forms, sources = self._worked_out(dag), list(map(self.source, dag.inputs))
         if forms is not None and any(isinstance(x, Size | Expr) for form in forms for x in form.flat):
             results = [size_tensor(form, tensor.dtype) for form, tensor in zip(forms, results, strict=True)]
             dag = dag_of(results)
         elif forms is not None:
             arrays = (form.astype(tensor.dtype.numpy) for form, tensor in zip(forms, results, strict=True))
             return list(map(self._folded_value, outputs, results, arrays))
-        elif (folded := self._folded(name, dag)) is not None:
+        elif (folded := self.folding.folded(name, dag, sources, is_guarded=self.guard is not None)) is not None:
             values = list(map(self._folded_value, outputs, results, folded))
-            self._note_recipe(values[0], dag)
+            self.folding.note_recipe(values[0], dag, sources)
             return values
         if len(self.nodes) >= MAX_NODES:
             raise LimitExceeded(f"the model has more than {MAX_NODES:,} nodes, which is the limit; cut it into parts")
-        dag = self._with_scalars_inlined(dag)
+        dag = with_scalars_inlined(dag, list(map(self.data, dag.inputs)))
         values = [self._value(label, tensor.shape, tensor.dtype) for label, tensor in outputs.items()]
         name = self._free(name, self.nodes)
         inputs = tuple(self._sources[tensor].name for tensor in dag.inputs)
@@ -395,54 +358,8 @@ class GraphBuilder:
         with np.errstate(over="ignore"):
             value = self._value(name, data.shape, tensor.dtype, data.astype(tensor.dtype.numpy, copy=False))
         if data is not value.data:
-            self._unrounded[value] = data
+            self.folding.unrounded[value] = data
         return value
-
-    def _note_recipe(self, value: Value, dag: Dag) -> None:
-        sources = [self._sources[tensor] for tensor in dag.inputs]
-        if (
-            len(dag.outputs) > 1
-            or not value.size
-            or not self._unrounded.keys().isdisjoint({*sources} - {*self._recipes})
-        ):
-            return
-        dtypes = [DType.of(self._unrounded[x]) if x in self._unrounded else x.dtype for x in sources]
-        if recipe := recipe_for(value, widened_dag(dag, dtypes), [self._recipes.get(x, x) for x in sources]):
-            self._recipes[value] = recipe
-
-    def _folded(self, name: str, dag: Dag) -> list[Array] | None:
-        if all(tensor.size == 0 and not tensor.varies for tensor in dag.outputs):
-            return [np.zeros(tensor.shape, tensor.dtype.numpy) for tensor in dag.outputs]
-        sources = [self._sources[tensor] for tensor in dag.inputs]
-        arrays = [self._unrounded.get(value, value.data) for value in sources if value.data is not None]
-        if len(arrays) < len(dag.inputs) or dag.symbols:
-            return None
-        size = max(sum(tensor.bytes for tensor in dag.outputs), *(stage.bytes for stage in dag.stages))
-        self.check_room(name, size, sum(dag.runs(stage) * points(stage) for stage in dag.stages))
-        self._folding_room -= size
-        try:
-            return evaluate(widened_dag(dag, list(map(DType.of, arrays))), arrays)
-        except IndexOutOfRange:
-            if self.guard is None:
-                raise
-            return None  # an error only if the branch is taken
-
-    def _with_scalars_inlined(self, dag: Dag) -> Dag:
-        scalars = {
-            tensor: te.const(data.item(), tensor.dtype)
-            for tensor in dag.inputs
-            if tensor.size == 1 and (data := self._sources[tensor].data) is not None
-        }
-        if not scalars:
-            return dag
-
-        def inline(node: Expr) -> Expr:
-            return scalars[node.tensor] if isinstance(node, Load) and node.tensor in scalars and _safe(node) else node
-
-        def change(_original: Tensor, tensor: Tensor) -> Tensor:
-            return tensor.with_expressions(rewrite(tensor.expressions(), inline))
-
-        return dag_of(dag.rebuilt(change).outputs)
 
     def _value(self, name: str, shape: Sequence[int], dtype: DType, data: Array | None = None) -> Value:
         check_shape(f"tensor '{name}'", shape)
@@ -458,71 +375,13 @@ class GraphBuilder:
         return name
 
 
-def dag_of(outputs: Sequence[Tensor]) -> Dag:
-    """The DAG of some tensors, with the placeholders under them as its inputs."""
-    return Dag(tuple(tensor for tensor in _under(outputs) if tensor.body is None), tuple(outputs))
-
-
-def pruned(graph: Graph) -> Graph:
-    """The graph without the nodes, node outputs and constants that nothing needs."""
-    needed = {*graph.results, *map(holder_of, graph.given)}
-    needed.update(name for state in graph.states for name in (state.current, state.updated))
-    kept: list[Node] = []
-    for node in reversed(graph.nodes):
-        live = {name: tensor for name, tensor in zip(node.outputs, node.dag.outputs, strict=True) if name in needed}
-        if not live:
-            continue
-        if len(live) < len(node.outputs):
-            dag, names = dag_of(list(live.values())), dict(zip(node.dag.inputs, node.inputs, strict=True))
-            node = replace(node, dag=dag, inputs=tuple(names[t] for t in dag.inputs), outputs=tuple(live))
-        needed.update(node.inputs, node.controls)
-        kept.append(node)
-    needed.update(graph.inputs)
-    values = {name: value for name, value in graph.values.items() if name in needed}
-    return replace(graph, values=values, nodes=tuple(reversed(kept)))
-
-
-def _under(outputs: Iterable[Tensor]) -> list[Tensor]:
-    seen: dict[Tensor, None] = {}
-    pending = list(outputs)[::-1]
-    while pending:
-        tensor = pending.pop()
-        if tensor not in seen:
-            seen[tensor] = None
-            pending.extend(reversed(producers(tensor)))
-    return list(seen)
-
-
 def _groups(outputs: Mapping[str, Tensor]) -> list[Mapping[str, Tensor]]:
     """One group for each output if no two share a stage, and otherwise one for all."""
     if len(outputs) == 1:
         return [outputs]
-    stages = [stage for tensor in outputs.values() for stage in _under([tensor]) if stage.body is not None]
+    stages = [stage for tensor in outputs.values() for stage in tensors_under([tensor]) if stage.body is not None]
     return [outputs] if len(set(stages)) < len(stages) else [{label: tensor} for label, tensor in outputs.items()]
 
 
 def _copy(tensor: Tensor) -> Tensor:
     return te.compute(tensor.shape, lambda *i: tensor[i], "copy")
-
-
-def _safe(load: Load) -> bool:
-    """Whether dropping the load drops no check of an index."""
-    return not any(isinstance(node, Op) and node.code is Opcode.CHECKED for node in walk(load.indices))
-
-
-def check_shape(what: str, shape: Sequence[int]) -> None:
-    if len(shape) > MAX_RANK:
-        raise LimitExceeded(f"{what} has {len(shape)} dimensions; the limit is {MAX_RANK}")
-    if not all(require_at_least(extent, 0) for extent in shape):
-        raise UnsupportedModel(f"{what} would have the negative shape {list(shape)}; check the input shapes")
-    if prod(max(int(room_for(extent)), 1) for extent in shape) <= MAX_ELEMENTS:
-        return
-    text, symbols = (
-        f"{what} has shape {list(shape)}; the limit is {MAX_ELEMENTS:,} elements a tensor",
-        symbols_in(shape),
-    )
-    if not symbols:
-        raise LimitExceeded(text)
-    if all(symbol.most != NO_BOUND for symbol in symbols):
-        ends = " and ".join(f"'{symbol}' may be {symbol.most:,}" for symbol in symbols)
-        raise BoundTooWide(f"{text}, and {ends}; narrow a range of --shape, or bound a node with --max-size NODE=N")

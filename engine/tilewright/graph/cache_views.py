@@ -6,8 +6,8 @@ k = Mul(Transpose(Expand(cache[:filled])), s); MatMul(q, k)   ->   s * sum(q[h, 
 from dataclasses import replace
 from typing import NamedTuple
 
-from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.model import Graph, Node
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.tensor import Const, Contraction, Expr, Load, Op, Opcode, Tensor, rewrite, substitute, te, walk
 
 

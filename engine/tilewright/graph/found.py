@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from tilewright.errors import UnsupportedModel, UserError
-from tilewright.graph.builder import BoundTooWide, GraphBuilder, dag_of
+from tilewright.graph.builder import GraphBuilder
+from tilewright.graph.limits import BoundTooWide
 from tilewright.graph.model import Value
+from tilewright.graph.pruning import dag_of
 from tilewright.graph.size_ledger import NO_BOUND, SizeWishes, Unbounded, size_name
 from tilewright.graph.spans import output_spans
 from tilewright.graph.symbolic import Opaque, worked_out

@@ -73,7 +73,7 @@ def _period(builder: GraphBuilder, name: str, length: int, sign: int, dtype: DTy
 
     if isinstance(length, Size):
         return builder.emit(name, "DFT", te.compute((length, 2, 2), entry, "period"))
-    builder.check_room(name, 4 * length * DType.FLOAT64.bytes)
+    builder.folding.check_room(name, 4 * length * DType.FLOAT64.bytes)
     turns = np.exp(2j * sign * np.pi * np.arange(length) / length)
     matrices = np.array([[turns.real, turns.imag], [-turns.imag, turns.real]]).transpose(2, 0, 1)
     return builder.table(np.where(np.abs(matrices) < 1e-15, 0, matrices).astype(dtype.numpy), name)

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.model import Graph, Node, Value
 from tilewright.graph.operators import put
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.tensor import (
     Axis,
     Dag,

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.graph.builder import pruned
 from tilewright.graph.model import Graph, Node, Value
 from tilewright.graph.operators.elementwise import elementwise
+from tilewright.graph.pruning import pruned
 from tilewright.tensor import (
     TRANSCENDENTALS,
     Axis,

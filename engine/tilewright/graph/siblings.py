@@ -14,9 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.model import Graph, Node, Value
 from tilewright.graph.operators.movement import take_along
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.tensor import Array, Axis, Dag, DType, Expr, Load, Tensor, Workload, axes_in, rewrite, te
 from tilewright.tensor.contraction import Contraction, products
 

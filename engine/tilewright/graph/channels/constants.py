@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilewright.graph.builder import dag_of
+from tilewright.graph.pruning import dag_of
 from tilewright.tensor import (
     Array,
     Axis,

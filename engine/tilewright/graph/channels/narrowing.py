@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.channels.constants import broadcast
 from tilewright.graph.channels.sums import Edits
 from tilewright.graph.channels.ties import Place, Stages, dimensions_along
 from tilewright.graph.model import Graph, KeptChannels, Node, Recipe, Value
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.graph.recipes import recipe_of_kept, worth_keeping
 from tilewright.tensor import Array, Axis, Expr, Load, Op, Opcode, Reduce, Tensor, axes_in, rewrite, te, walk
 

@@ -9,10 +9,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tilewright.errors import UnsupportedModel
-from tilewright.graph.builder import Irregular, LimitExceeded
+from tilewright.graph.builder import Irregular
 from tilewright.graph.compound.computed import element
 from tilewright.graph.found import NEEDS_BOUND, NodeWriter, roomy
-from tilewright.graph.limits import MAX_ITERATIONS
+from tilewright.graph.limits import MAX_ITERATIONS, LimitExceeded
 from tilewright.graph.model import Node
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.graph.operators.indexing import flatten

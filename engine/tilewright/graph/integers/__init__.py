@@ -12,13 +12,13 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from tilewright.errors import UserError
-from tilewright.graph.builder import dag_of, pruned
 from tilewright.graph.integers.expressions import has_floats
 from tilewright.graph.integers.floats import FLOAT_CAUSE, float_causes, floats_text, uses_floats
 from tilewright.graph.integers.known import NeedsFloats, Table
 from tilewright.graph.integers.ranges import Ranges
 from tilewright.graph.integers.stages import Stages, as_real, with_softmax_bounded
 from tilewright.graph.model import Graph, Node, Value
+from tilewright.graph.pruning import dag_of, pruned
 from tilewright.tensor import Dag, Expr, Op, Opcode, Tensor, is_constant, te, walk
 
 __all__ = ["ROUNDED", "float_causes", "floats_text", "with_integers_alone"]

@@ -10,7 +10,6 @@ from functools import partial
 
 import numpy as np
 
-from tilewright.graph.builder import dag_of
 from tilewright.graph.integers import curves
 from tilewright.graph.integers.known import (
     NeedsFloats,
@@ -35,6 +34,7 @@ from tilewright.graph.integers.linear import (
     rounded,
 )
 from tilewright.graph.integers.ranges import Ranges
+from tilewright.graph.pruning import dag_of
 from tilewright.tensor import (
     COMPARISONS,
     TRANSCENDENTALS,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilewright.errors import UserError
-from tilewright.graph.builder import dag_of
+from tilewright.graph.pruning import dag_of
 from tilewright.tensor import (
     Array,
     Axis,

@@ -108,7 +108,7 @@ class Call(NodeCall):
 
     def check_room(self, count: int) -> None:
         """Comes before NumPy is asked for a table of this many 64-bit numbers."""
-        self.builder.check_room(self.name, 8 * count)
+        self.builder.folding.check_room(self.name, 8 * count)
 
     def integer(self, name: str, default: int | None = None) -> int:
         return int(self._attribute(name, AttributeProto.INT, default))
