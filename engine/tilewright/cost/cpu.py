@@ -20,6 +20,8 @@ _SHUFFLES = 4
 """For each vector of a tile that is transposed in registers, with its loads."""
 _LATE, _LONG_SUM = 0.2, 16
 """Cycles for each load that nothing has fetched ahead, in a sum of so many trips."""
+_ZEN3_GAP = 18
+"""Cycles between two tiles of a product, unless they are two vectors wide at most and have no sum to spare."""
 _MOST_UNSHARED = 16
 """Where rows share no load, a larger tile only makes more code."""
 
@@ -106,18 +108,20 @@ def register_tiles(
     taps: int,
     grain: int,
     width_cost: float,
+    depth: float,
 ) -> list[tuple[int, int]]:
     """`(rows, vectors)` that fit in the registers, the fastest first, by the price of one step of the sum.
 
     With `shared_rows`, each step loads one value a row and one a vector, as a matrix product does; without, it loads
     one for each result, and `taps` neighbouring rows share it. A tile's width must divide `grain`, or be a multiple;
-    with a grain of 0, it takes all the columns.
+    with a grain of 0, it takes all the columns. What is lost between two tiles is shared by `depth` steps.
     """
     vectors, units = -(-columns // lanes), target.fma_units
 
     def cycles(height: int, width: int) -> float:
         loads = height + width if shared_rows else (height + 2 * taps - 1) * width / taps
-        return max(height * width / units, loads / units, _LATENCY) + 0.08 * loads + 0.1
+        gap = _ZEN3_GAP if target.cpu == "znver3" and (height * width > _LATENCY * units or width > 2) else 0
+        return max(height * width / units, loads / units, _LATENCY) + 0.08 * loads + 0.1 + gap / max(depth, 1)
 
     @cache
     def total(tile: tuple[int, int]) -> float:

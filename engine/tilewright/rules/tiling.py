@@ -19,7 +19,7 @@ from tilewright.schedule import Annotation, Site, State, nest_of
 from tilewright.schedule.steps import Pragma, StorageAlign
 from tilewright.schedule.steps.rfactor import partials_of
 from tilewright.targets import Target, rounded_up
-from tilewright.tensor import Reduce, Scan, is_heavy, usual
+from tilewright.tensor import DType, Reduce, Scan, depth_of, is_heavy, usual
 
 _FEW_FILTERS = 6
 _EVERY_TILE = 2**6 * 3 * 5 * 7
@@ -207,12 +207,19 @@ class Tiling(Draft):
             taps=taps,
             grain=grain,
             width_cost=wide,
+            depth=depth_of(self.group.work) if shares and self._has_near_weights(column) else math.inf,
         )
         if self.setting.guests == "scores":  # Its width is a block of queries, for which all keys and values pass by.
             most = max(height * width for height, width in tiles)
             tiles = sorted(tiles, key=lambda x: (x[0] * x[1] < 0.85 * most, x[1] * self.lanes < _FEWEST_QUERIES))
         height, width = self.choose.tile((self.name, "tile"), tiles)
         return height * tall, width
+
+    def _has_near_weights(self, column: str) -> bool:
+        """Whether a sum of floats reads them from the first cache, so that a smaller tile may read them more often."""
+        loaded = (x.tensor for x in self.group.operands if self.group.depends(x, column))
+        size = sum(x.bytes for x in loaded if x.constant and x.dtype is DType.FLOAT32)
+        return self.intrinsic is None and any(0 < size <= cache.bytes for cache in self.target.caches[:1])
 
     def _blocks(
         self, batch: list[str], axes: tuple[str, str, str], height: int, width: int

@@ -1,6 +1,7 @@
 """The default rule for CPUs: what it proposes is legal, and has the shape that makes it fast."""
 
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -100,6 +101,12 @@ def test_no_tile_straddles_two_groups_of_a_convolution(outputs):
     (width,) = [loop.extent for loop in nests(state).stages[sums.name].loops if loop.annotation == "vectorize"]
     assert width > 8
     assert outputs % width == 0
+
+
+@pytest.mark.parametrize(("depth", "columns", "tile"), [(16, 64, "4x2"), (64, 512, "6x2"), (400, 16, "6x2")])
+def test_zen_3_takes_a_small_tile_only_for_a_short_sum_with_few_weights(depth, columns, tile):
+    choices = Space(product(240, depth, columns), replace(AVX2, cpu="znver3"), 1).first().choices
+    assert [value for name, value in choices.items() if name.endswith(".tile")] == [tile]
 
 
 def test_a_join_is_copied_row_by_row():
