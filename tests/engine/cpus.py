@@ -6,11 +6,13 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.engine.kernels import THREADS, run_built, run_kernel
+from tests.engine.kernels import THREADS, call_fenced, run_built, run_kernel
 from tilewright.codegen.kernel import build_kernel
 from tilewright.devices.cpu import obstacle
+from tilewright.devices.recompiled import can_recompile, recompiled
 from tilewright.devices.stand_ins import emulator_for, run_emulated
 from tilewright.errors import UserError
+from tilewright.targets import host_target
 from tilewright.targets.profiles import load_target
 
 
@@ -43,6 +45,13 @@ def run_on(target, workload, schedule, inputs):
     if reason := obstacle(target):
         pytest.skip(f"the CPU lacks instructions: {reason}")
     return run_kernel(workload, schedule, inputs, target)
+
+
+def run_or_recompile(target, workload, schedule, inputs):
+    if obstacle(target) and can_recompile(target):
+        kernel = recompiled(build_kernel(workload, schedule, target), target, host_target())
+        return run_built(kernel, inputs, call_fenced)
+    return run_on(target, workload, schedule, inputs)
 
 
 def _emulate(target, kernel, block, parts):

@@ -5,25 +5,14 @@ from functools import partial
 import numpy as np
 import pytest
 
-from tests.engine.cpus import CPUS, run_on
-from tests.engine.kernels import call_fenced, run_built
-from tilewright.codegen.kernel import build_kernel, listing
+from tests.engine.cpus import CPUS, run_on, run_or_recompile
+from tilewright.codegen.kernel import listing
 from tilewright.codegen.llvm.quantizing import split_reciprocal
-from tilewright.devices.cpu import obstacle
-from tilewright.devices.recompiled import can_recompile, recompiled
 from tilewright.graph.operators.quantized import Quantized, quantize
 from tilewright.planning.space import Space
 from tilewright.schedule import Annotation, Schedule
 from tilewright.schedule.steps import Annotate, ComputeInline, Reorder, Split
-from tilewright.targets import host_target
 from tilewright.tensor import Dag, DType, Workload, te
-
-
-def run_or_recompile(target, workload, schedule, inputs):
-    if obstacle(target) and can_recompile(target):
-        kernel = recompiled(build_kernel(workload, schedule, target), target, host_target())
-        return run_built(kernel, inputs, call_fenced)
-    return run_on(target, workload, schedule, inputs)
 
 
 @pytest.mark.parametrize("cpu", ["avx2", "avx512"])

@@ -6,7 +6,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from tests.engine.cpus import CPUS
+from tests.engine.cpus import CPUS, run_or_recompile
 from tests.engine.importers.onnx.models import Constant, one_node
 from tests.engine.kernels import run_kernel, vector_widths
 from tilewright.planning.partition import partition
@@ -127,6 +127,15 @@ def test_integer_variants_are_exact_at_the_ends_of_their_types(types, channels, 
         schedule = Space(workload, CPUS["avx2"], threads).realise({"variant": name}).schedule
         assert schedule.variant == name
         np.testing.assert_array_equal(run_kernel(workload, schedule, [x, w], CPUS["avx2"])[0][0], expected, name)
+
+
+def test_beside_dot_products_of_bytes_only_a_tile_that_saves_most_of_the_work_is_offered():
+    x, w = RNG.integers(0, 256, (1, 64, 12, 8), np.uint8), RNG.integers(-128, 128, (64, 64, 3, 3), np.int8)
+    workload = integer_convolution(x, w, pads=[1] * 4)
+    assert [integer_tiles(workload, cpu) for cpu in ("vnni", "amx", "dotprod")] == [["winograd 4x4"], [], []]
+    schedule = Space(workload, CPUS["vnni"], 1).realise({"variant": "winograd 4x4"}).schedule
+    (found,) = run_or_recompile(CPUS["vnni"], workload, schedule, [x, w])
+    np.testing.assert_array_equal(found, evaluate(workload.dag, [x, w])[0])
 
 
 def test_an_integer_tile_whose_sums_could_overflow_is_not_offered():

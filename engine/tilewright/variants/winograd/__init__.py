@@ -10,6 +10,7 @@ import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 
+from tilewright.intrinsics import intrinsics_of
 from tilewright.targets.target import Target
 from tilewright.tensor.contraction import products
 from tilewright.tensor.dag import Dag, depth_of, producers
@@ -24,6 +25,7 @@ from tilewright.variants.winograd.toom_cook import POINTS, WHOLE_POINTS, Transfo
 _MOST_TILES, _MOST_GROWTH, _MOST_POINTS = 6, 7, 12
 _MOST_WORK, _MOST_STRIDED_WORK = 0.67, 0.75
 """The share of the multiplications that may remain. With a stride, windows overlap less, and transforms are cheaper."""
+_MOST_BESIDE_BYTES, _MANY_CHANNELS = 0.27, 64
 _USUAL_RATIO = 22
 """Trained networks show ratios of up to 15 on photographs. A tile that allows little more would often go unused."""
 
@@ -33,17 +35,28 @@ def winograd_rewrites(dag: Dag, target: Target | None) -> Mapping[str, Callable[
     found.sort(key=lambda match: -match.stage.size * match.weights.tensor.size)
     if not found or (target is not None and not target.backend.wide_vectors):
         return {}
-    if found[0].is_whole and target is not None and not multiplies_only_words(target):
-        return {}  # it takes dot products of 16 bits, and saves little beside ones of 8
     if not found[0].is_whole and target is not None and _follows_work(found[0].data.tensor):
         return {}  # the guard would do that work a second time
     tiles = _tiles(found[0])
     if target is not None:
-        tiles = [tile for tile in tiles if found[0].is_whole or widest_ratio(found[0], tile) >= _USUAL_RATIO]
+        tiles = [tile for tile in tiles if _is_worth_trying(found[0], tile, target)]
         tiles = sorted(tiles, key=lambda tile: _cycles(found[0], tile, target))[:_MOST_TILES]
     return {
         f"winograd {'x'.join(map(str, tile))}": functools.partial(_rewritten, dag, found[0], tile) for tile in tiles
     }
+
+
+def _is_worth_trying(convolution: Convolution, tile: tuple[int, ...], target: Target) -> bool:
+    """Integer tiles take dot products of 16 bits, which have half the speed of VNNI's of 8, and no match in AMX."""
+    if not convolution.is_whole:
+        return widest_ratio(convolution, tile) >= _USUAL_RATIO
+    if multiplies_only_words(target):
+        return True
+    has_words = any(x.factors == (DType.INT16, DType.INT16) for x in intrinsics_of(target))
+    channels = math.prod(axis.extent for axis in convolution.channels)
+    filters = convolution.weights.tensor.size // depth_of(convolution.stage)
+    saves = math.prod(_shares(convolution, tile)) <= _MOST_BESIDE_BYTES and min(channels, filters) >= _MANY_CHANNELS
+    return has_words and saves and not intrinsics_of(target, in_tiles=True)
 
 
 def _follows_work(tensor: Tensor) -> bool:
