@@ -9,6 +9,7 @@ from tilewright.memory.planning import lay_out
 from tilewright.memory.program import LoweredModel
 from tilewright.planning.partition import partition
 from tilewright.targets.host import host_target
+from tilewright.tensor.dag import fastest_dimension
 
 
 def kernels(lines, inputs, constants=None, outputs=None, layout="channels-last"):
@@ -93,6 +94,35 @@ def test_a_convolution_that_is_transposed_into_tokens_leaves_them_row_major():
     lines += [("d", "Relu", "c", {}), ("y", "MatMul", "d u", {})]
     graph = kernels(lines, {"x": (1, 16, 20)}, {"w": (16, 16, 3), "u": (16, 8)})
     assert [kernel.workload.dag.outputs[0].storage.order for kernel in graph.kernels[:2]] == [(0, 2, 1), (0, 1, 2)]
+
+
+def test_channels_stay_side_by_side_when_an_image_is_transposed_into_tokens():
+    lines = [("a", "Conv", "x w", SAME), ("b", "Conv", "a w", SAME), ("c", "Transpose", "b", {"perm": [0, 2, 3, 1]})]
+    lines += [("d", "MatMul", "c m", {})]
+    last = kernels(lines, MAP, {**WEIGHTS, "m": (64, 64)}).kernels[-1].workload.dag
+    assert last.inputs[0].shape[fastest_dimension(last.inputs[0])] == 64
+
+
+def test_channels_stay_side_by_side_when_tokens_are_made_an_image():
+    lines = [("a", "Transpose", "x", {"perm": [0, 2, 1]}), ("b", "Reshape", "a s", {})]
+    lines += [("c", "Resize", "b r scales", {"mode": "linear"}), ("d", "Conv", "c w", SAME)]
+    constants = {**WEIGHTS, "s": np.array([1, 64, 7, 7]), "r": (0,), "scales": np.float32([1, 1, 2, 2])}
+    last = kernels(lines, {"x": (1, 49, 64)}, constants).kernels[-1].workload.dag
+    assert (last.inputs[0].shape, str(last.inputs[0].storage)) == ((1, 64, 14, 14), "NHWC")
+
+
+def test_channels_stay_side_by_side_through_a_normalisation_of_groups():
+    lines = [("a", "Conv", "x w", SAME), ("b", "Reshape", "a s", {}), ("c", "InstanceNormalization", "b g g", {})]
+    lines += [("d", "Reshape", "c t", {}), ("e", "Relu", "d", {}), ("f", "Conv", "e w", SAME)]
+    constants = {**WEIGHTS, "s": np.array([1, 8, -1]), "g": (8,), "t": np.array(MAP["x"])}
+    assert str(kernels(lines, MAP, constants).kernels[-1].workload.dag.inputs[0].storage) == "NHWC"
+
+
+@pytest.mark.parametrize("side", [14, 128])
+def test_channels_stay_side_by_side_after_a_transposed_convolution(side):
+    lines = [("a", "Conv", "x w", SAME), ("b", "ConvTranspose", "a u", {"strides": [2, 2]}), ("c", "Relu", "b", {})]
+    graph = kernels([*lines, ("d", "Conv", "c w", SAME)], {"x": (1, 64, side, side)}, {**WEIGHTS, "u": (64, 64, 2, 2)})
+    assert str(graph.kernels[-1].workload.dag.inputs[0].storage) == "NHWC"
 
 
 def test_each_branch_of_a_quantised_sum_is_quantised_where_it_is_made():
