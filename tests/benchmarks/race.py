@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 from tabulate import tabulate
 
+from tests.benchmarks.architectures import FAMILIES
 from tests.benchmarks.avx2_only import keep_to_avx2
 from tests.benchmarks.models import FOLDER, shape_flags
 from tests.benchmarks.peers import RUNTIMES
@@ -222,6 +223,7 @@ def main():
     models = ["resnet18", "resnet50", "mobilenet_v2", "minilm"]
     parser.add_argument("--models", nargs="+", default=models, help="benchmark models by name, or ONNX files")
     parser.add_argument("--wider", action="store_const", dest="models", const=list(WIDER), help=", ".join(WIDER))
+    parser.add_argument("--families", action="store_const", dest="models", const=[*FAMILIES], help=", ".join(FAMILIES))
     parser.add_argument("--folder", type=Path, default=FOLDER, help="where the benchmark models are kept")
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--budget", type=float, default=180, help="seconds of tuning; 0 exports with no new trial")

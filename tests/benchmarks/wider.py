@@ -17,6 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import onnx
 
+from tests.benchmarks.architectures import FAMILIES, write_family
 from tests.benchmarks.models import FOLDER, download, model_file, model_inputs, quantised
 
 WHISPER, VIT = "openai/whisper-tiny", "google/vit-base-patch16-224"
@@ -84,7 +85,7 @@ WIDER = {
 
 def entered(name, folder=FOLDER, tokens=128):
     """The file of any benchmark model, which is written on first use, its inputs, and its entry."""
-    entrant = WIDER.get(name, Entrant())
+    entrant = WIDER.get(name, Entrant(partial(write_family, name) if name in FAMILIES else None))
     path = folder / f"{name}.onnx" if entrant.write else model_file(name, folder)
     if entrant.write and not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
