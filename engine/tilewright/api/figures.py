@@ -10,6 +10,7 @@ from tilewright.cost.small_core import float_instructions
 from tilewright.devices.device import Peaks
 from tilewright.graph.trial_sizes import named
 from tilewright.measure.subjects import subjects
+from tilewright.memory.views import never_called
 from tilewright.planning.context import Context
 from tilewright.planning.costs import costs_of, unit_of
 from tilewright.planning.plan import ModelSchedule
@@ -25,6 +26,7 @@ Bound = Literal["arithmetic", "memory", "overhead"]
 
 _OVERHEAD_CYCLES = 2000
 """A kernel that is over sooner than this says more about calls and loops than about the roofline."""
+_VIEW = "a view, for which no code runs"
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,11 +117,13 @@ def figures_of(
     total = sum(costs[workload] * len(calls) for workload, calls in names.items())
     firsts = {kernel.workload: kernel for kernel in reversed(plan.kernels.kernels)}
     rows, values = {}, plan.kernels.graph.values
+    views = never_called(plan.kernels, context.target) if timed is None else plan.picks.keys() - timed.keys()
     for workload, subject in subjects(plan.kernels).items():
         pick, cost, dag = plan.picks[workload], costs[workload] or cycle, workload.dag
         arithmetic = _least_arithmetic(workload, pick.schedule.variant, context.target)
         computing = arithmetic / peaks.flops / cost
         traffic = floor(workload, 0, subject.footprint, peaks, context.target, context.threads) / cost
+        traffic = 0.0 if workload in views else traffic
         bound, finding = _finding(computing, traffic, cost / cycle, pick.schedule.variant)
         measured = pick.measured is not None or timed is not None
         guess = "estimated" if pick.stale is None else "timed by another release"
@@ -146,15 +150,16 @@ def figures_of(
             beyond_peak=computing > 1,
             share_of_roofline=min(1.0, max(computing, traffic)),
             bound=bound,
-            finding=finding if measured else f"{finding} ({guess})",
+            finding=_VIEW if workload in views else finding if measured else f"{finding} ({guess})",
         )
     nearest, *further = peaks.bandwidths
+    shown = (row.bytes / row.seconds for row in rows.values() if row.workload not in views)
     return ModelFigures(
         key=context.key,
         unit=unit,
         workloads=rows,
         peak_flops=peaks.flops,
-        bandwidths=(max([nearest, *(row.bytes / row.seconds for row in rows.values())]), *further),
+        bandwidths=(max([nearest, *shown]), *further),
         peaks_measured=measured_peaks is not None,
         flops=sum(row.flops * row.count for row in rows.values()),
         seconds=total,

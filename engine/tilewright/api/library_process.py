@@ -80,7 +80,7 @@ class LibraryProcess(AbstractContextManager["LibraryProcess"]):
         model, built, makers, progress = self._model, None, None, partial(report, "Compiling kernels")
         while built is None or makers is None:
             plan = model.plan(report)
-            built = build_checked(model.context, plan, progress, workers=workers, checking=False)
+            built = build_checked(model.context, plan, progress, workers=workers, checking=False, layout=plan.layout)
             makers = build_preparations(model.context, plan.layout, workers=workers, checking=False)
         built += makers
         report("Linking", 0, 0)

@@ -7,13 +7,12 @@ from dataclasses import dataclass, replace
 from tilewright.build.c_text import prefixes
 from tilewright.build.objects import compiled
 from tilewright.build.weights import Weights
-from tilewright.codegen.kernel import BuiltKernel
+from tilewright.codegen.kernel import BuiltKernel, with_code
 from tilewright.graph import KernelGraph
 from tilewright.memory.layout import MemoryLayout
 from tilewright.memory.placement import Budget
 from tilewright.memory.planning import NO_PINS, lay_out
-from tilewright.memory.preparation import Preparation
-from tilewright.memory.program import LoweredModel, in_all_versions
+from tilewright.memory.program import LoweredModel, by_version
 from tilewright.targets import Target, versions_of
 
 BASELINE = "baseline"
@@ -59,18 +58,14 @@ class Contents:
 
     @property
     def objects(self) -> dict[str, bytes]:
-        """By symbol, the code of each kernel that is called."""
-        code = {kernel.symbol: kernel.objects for kernel in self.kernels}
-        steps = (step for program in in_all_versions(self.layout.programs) for step in program.steps)
-        called = dict(item for step in steps if step.built for item in code[step.built.symbol].items())
-        makers = {each.symbol: each for each in self.layout.preparations}
-        for symbol, each in makers.items():
-            called |= code.get(symbol) or self._compiled(each).objects
+        """By symbol, the code of each kernel that is called. A layout that was made after them may call others."""
+        code, called = {kernel.symbol: kernel for kernel in self.kernels}, dict[str, bytes]()
+        for target, programs in zip(self.versions.values(), by_version(self.layout.programs), strict=True):
+            for built in (step.built for program in programs for step in program.steps if step.built):
+                called |= (code.get(built.symbol) or with_code(built, target)).objects
+        for symbol, each in {each.symbol: each for each in self.layout.preparations}.items():
+            called |= (code.get(symbol) or compiled(each.workload, each.schedule, self.target)).objects
         return called
-
-    def _compiled(self, preparation: Preparation) -> BuiltKernel:
-        """For a layout that was made after its kernels."""
-        return compiled(preparation.workload, preparation.schedule, self.target)
 
 
 def fitted_layout(

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tilewright.cache import cached
 from tilewright.tensor import INDEX, Dag, Expr, Load, Op, Opcode, Tensor, Workload, axes_in, rewrite, walk
 from tilewright.tensor.evaluate import evaluate
 
@@ -24,13 +25,14 @@ class Run:
 
 @functools.lru_cache(maxsize=4096)
 def copied_runs(workload: Workload) -> tuple[Run, ...]:
-    """The output as at most one run from each input, or nothing if the kernel does more than that.
+    """The output as at most one run from each input, or nothing if the kernel does more than that."""
+    return _runs(workload) if can_be_runs(workload.dag) else ()
 
-    The kernel is evaluated on its elements' own addresses, so layouts and fused reshapes need no special case.
-    """
+
+@cached
+def _runs(workload: Workload) -> tuple[Run, ...]:
+    """The kernel is evaluated on its elements' own addresses, so layouts and fused reshapes need no special case."""
     dag = workload.dag
-    if not can_be_runs(dag):
-        return ()
     # One unused address between inputs keeps a run from crossing from one to the next.
     starts = [0, *itertools.accumulate(tensor.size + 1 for tensor in dag.inputs)]
     addresses = [

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from tilewright.graph import CONTEXT_LENGTH, RANDOM_STATE
 from tilewright.memory.plan import MemoryPlan, PoolUsage
 from tilewright.memory.preparation import Preparation
-from tilewright.memory.program import Datum, Nesting, Program, Step
+from tilewright.memory.program import Datum, Nesting, Program, Step, in_all_versions
 from tilewright.targets import Pool
+from tilewright.tensor import Workload
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,11 @@ class MemoryLayout:
     def constant_pools(self) -> dict[int, PoolUsage]:
         """By their positions among the owned ones."""
         return {number: usage for number, usage in enumerate(self.owned_pools) if usage.pool.kind == "constant"}
+
+    @property
+    def workloads(self) -> set[Workload]:
+        """Those that some step calls. A kernel that has become a view is not among them."""
+        return {step.kernel.workload for own in in_all_versions(self.programs) for step in own.steps if step.kernel}
 
     def called(self, name: str) -> "MemoryLayout":
         """That of one model, whose functions take this name."""

@@ -30,8 +30,9 @@ def build_checked(
     *,
     workers: Workers | None = None,
     checking: bool = True,
+    layout: MemoryLayout | None = None,
 ) -> list[tuple[BuiltKernel, KernelCheck]] | None:
-    """None if some kernel does not compile or is wrong. Its schedule is then ruled out."""
+    """All kernels, or those that `layout` calls. None if one does not compile or is wrong: that is then ruled out."""
     (checker, obstacle), kept = _checker(context) if checking else (None, ""), context.as_kept(schedule)
 
     def build(slot: Slot, subject: Subject) -> tuple[BuiltKernel, KernelCheck] | None:
@@ -54,7 +55,8 @@ def build_checked(
         tried_on = key.device if timed.measured is not None else ""
         return kernel, KernelCheck(workload.hash[:8], subject.label, found, tried_on, earlier)
 
-    jobs = [subject for workload, subject in subjects(schedule.kernels).items() if workload in schedule.picks]
+    wanted = layout.workloads if layout else schedule.picks
+    jobs = [subject for workload, subject in subjects(schedule.kernels).items() if workload in wanted]
     slots = (workers or context.workers).slots(checker.cores if checker else 1)
     sound = list(filter(None, spread(slots, build, jobs, progress)))
     return sound if len(sound) == len(jobs) else None

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from tilewright.build.report import Latency
 from tilewright.compiler_digest import compiler_digest
+from tilewright.memory.views import never_called
 from tilewright.planning.context import Context
 from tilewright.planning.plan import ModelSchedule, Plan
 from tilewright.tensor import Workload
@@ -21,7 +22,8 @@ def unit_of(context: Context, plan: ModelSchedule) -> str:
 def costs_of(context: Context, plan: ModelSchedule) -> dict[Workload, float]:
     """Of one call. The analytic model takes an instruction for a cycle."""
     per_second = _per_second(context, plan)
-    return {workload: pick.recorded or pick.predicted * per_second for workload, pick in plan.picks.items()}
+    costs = {workload: pick.recorded or pick.predicted * per_second for workload, pick in plan.picks.items()}
+    return costs | dict.fromkeys(never_called(plan.kernels, context.target), 0.0)
 
 
 def total_cost(context: Context, plan: ModelSchedule) -> float:

@@ -121,7 +121,7 @@ def checked_contents(members: Sequence[Member], report: Report = silent) -> tupl
         plans = {x: x.plan(report, member.pins) for member, own in zip(members, planners, strict=True) for x in own}
         layout = _layout(context, [member.name for member in members], [[plans[x] for x in own] for own in planners])
         weights = Weights(layout, graphs := [plans[member.planner].kernels for member in members])
-        built = {planner: build_checked(planner.context, plan, progress) for planner, plan in plans.items()}
+        built = {x: build_checked(x.context, plan, progress, layout=layout) for x, plan in plans.items()}
         if None not in built.values() and (makers := build_preparations(context, layout)) is not None:
             break
     built[members[0].planner] = [*(built[members[0].planner] or ()), *makers]

@@ -1,9 +1,11 @@
 """Which nodes share a kernel, and how tensors lie between kernels."""
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
+import tilewright
 from tests.engine.importers.onnx.models import Case, build
 from tilewright.memory.planning import lay_out
 from tilewright.memory.program import LoweredModel
@@ -12,14 +14,18 @@ from tilewright.targets.host import host_target
 from tilewright.tensor.dag import fastest_dimension
 
 
-def kernels(lines, inputs, constants=None, outputs=None, layout="channels-last"):
+def case_of(lines, inputs, constants=None, outputs=None):
     """Each line is `(output, operator, inputs, attributes)`. Inputs are shapes; constants are shapes or arrays."""
     nodes = [helper.make_node(op, reads.split(), [name], name, **more) for name, op, reads, more in lines]
     given, stored = (
         {name: np.ones(x, np.float32) if isinstance(x, tuple) else x for name, x in shapes.items()}
         for shapes in (inputs, constants or {})
     )
-    return partition(Case(build(nodes, given, outputs or [lines[-1][0]], stored), given).graph(), layout)
+    return Case(build(nodes, given, outputs or [lines[-1][0]], stored), given)
+
+
+def kernels(lines, inputs, constants=None, outputs=None, layout="channels-last"):
+    return partition(case_of(lines, inputs, constants, outputs).graph(), layout)
 
 
 def groups(graph):
@@ -170,6 +176,17 @@ def test_channels_are_split_and_joined_with_no_copy(batch):
     graph = kernels(SPLIT_AND_JOINED, {"x": (batch, 8, 12, 12)}, SPLIT_WEIGHTS)
     assert calls(graph) == ["a", "high b c", "e"]
     assert len({kernel.name for kernel in graph.kernels}) == len(graph.kernels)
+
+
+def test_a_join_that_is_a_view_is_not_compiled_and_takes_no_time(tmp_path):
+    lines = [("a", "Sin", "x", {}), ("b", "Cos", "x", {}), ("c", "Add", "a b", {}), ("d", "Concat", "a b", {"axis": 0})]
+    onnx.save(case_of(lines, {"x": (4, 64)}, outputs=["c", "d"]).model, tmp_path / "joined.onnx")
+    with tilewright.load(tmp_path / "joined.onnx", threads=1) as model:
+        model.export(tmp_path / "out")
+        rows = model._open().figures(model._open().plan()).workloads.values()
+        assert model.check().agrees
+    assert [(row.label, row.finding) for row in rows if not row.share] == [("Concat", "a view, for which no code runs")]
+    assert "- 3 of 3 kernels checked" in (tmp_path / "out/report.md").read_text()
 
 
 def test_a_join_with_a_part_that_the_caller_owns_keeps_its_layout():
