@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tilewright.graph.model import Graph, Node, Value
+from tilewright.graph.model import Graph, Node, Value, free_name
 from tilewright.graph.operators.elementwise import elementwise
 from tilewright.graph.pruning import pruned
 from tilewright.tensor import (
@@ -116,9 +116,7 @@ def _is_costly(curve: _Curve) -> bool:
 
 def _looking_up(node: Node, curve: _Curve, values: dict[str, Value]) -> Node:
     """Adds its table to the values."""
-    source, name = values[curve.source], f"{node.outputs[0]}:table"
-    while name in values:
-        name += "'"
+    source, name = values[curve.source], free_name(f"{node.outputs[0]}:table", values)
     (data,) = evaluate(Dag((curve.every,), (curve.results,)), [_EVERY.view(source.dtype.numpy)])
     values[name] = Value(name, data.shape, DType.of(data), data)
     x = te.placeholder(source.shape, source.dtype, source.name)

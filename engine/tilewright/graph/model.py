@@ -7,7 +7,7 @@ A size that varies is a symbol, and a scalar value holds it. The node that write
 runs with a size that is out of range, or with which the model's tensors do not fit together.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from math import prod
 from typing import Literal
@@ -25,6 +25,13 @@ CONTEXT_LENGTH = "context:length"
 Failure = Literal["index", "size", "bound", "context"]
 """What is wrong when a node's check fails: an index from data, a size, a result that has outgrown its bound, or
 tokens for which the context has no room."""
+
+
+def free_name(wanted: str, taken: Container[str]) -> str:
+    """For a value that a pass adds."""
+    while wanted in taken:
+        wanted += "'"
+    return wanted
 
 
 def holder_of(symbol: Symbol) -> str:

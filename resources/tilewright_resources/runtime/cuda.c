@@ -60,13 +60,10 @@ typedef void *CUcontext, *CUmodule, *CUfunction, *CUstream, *CUevent, *CUgraph, 
       unsigned, CUstream, void **, void **)
 
 #ifdef TW_CHECK_AGAINST_CUDA_H
-#define SAME_VALUE(name, value) _Static_assert(name == value, #name);
-#define SAME_TYPE(result, name, ...) _Static_assert(_Generic(&name, result(*)(__VA_ARGS__): 1, default: 0), #name);
 CONSTANTS(SAME_VALUE)
 FUNCTIONS(SAME_TYPE)
 #else
 
-#define ENUMERATOR(name, value) name = value,
 enum { CONSTANTS(ENUMERATOR) };
 FUNCTIONS(DECLARE)
 

@@ -31,6 +31,11 @@ static const char *last_error(void) { return message; }
     if (!(*(void **)&name = find_function(library, #name))) \
         return FAIL(TW_NO_GPU, "the driver is too old to have %s; update it", #name);
 
+/* Its constants are listed as C(NAME, VALUE). Tests hold both lists against the vendor's header. */
+#define ENUMERATOR(name, value) name = value,
+#define SAME_VALUE(name, value) _Static_assert(name == value, #name);
+#define SAME_TYPE(result, name, ...) _Static_assert(_Generic(&name, result(*)(__VA_ARGS__): 1, default: 0), #name);
+
 static int32_t describe(tw_gpu_facts *facts);
 static int32_t start(tw_gpu_facts *facts);
 static void stop(void);

@@ -56,13 +56,10 @@ typedef void *cl_platform_id, *cl_device_id, *cl_context, *cl_command_queue, *cl
     F(cl_int, clReleaseMemObject, cl_mem)
 
 #ifdef TW_CHECK_AGAINST_CL_H
-#define SAME_VALUE(name, value) _Static_assert(name == value, #name);
-#define SAME_TYPE(result, name, ...) _Static_assert(_Generic(&name, result(*)(__VA_ARGS__): 1, default: 0), #name);
 CONSTANTS(SAME_VALUE)
 FUNCTIONS(SAME_TYPE)
 #else
 
-#define ENUMERATOR(name, value) name = value,
 enum { CONSTANTS(ENUMERATOR) };
 FUNCTIONS(DECLARE)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tilewright.graph.channels.constants import broadcast
 from tilewright.graph.channels.sums import Edits
 from tilewright.graph.channels.ties import Place, Stages, dimensions_along
-from tilewright.graph.model import Graph, KeptChannels, Node, Recipe, Value
+from tilewright.graph.model import Graph, KeptChannels, Node, Recipe, Value, free_name
 from tilewright.graph.pruning import dag_of, pruned
 from tilewright.graph.recipes import recipe_of_kept, worth_keeping
 from tilewright.tensor import Array, Axis, Expr, Load, Op, Opcode, Reduce, Tensor, axes_in, rewrite, te, walk
@@ -97,8 +97,7 @@ class _Narrowing:
     def _stored(self, tensor: Tensor, taken: Mapping[int, Array], reader: Tensor) -> Tensor:
         """A new value, with these indices of a constant."""
         name = f"{self._stages.nodes[reader].name}/{tensor.name}" if tensor.is_computed else tensor.name
-        while name in self.values:
-            name += "'"
+        name = free_name(name, self.values)
         edited = self._edits.weights.get((reader, tensor))
         value = Value(name, tensor.shape, tensor.dtype, kept=_described(tensor, taken))
         data = value.kept_of(self._constants.of(tensor) if edited is None else edited)

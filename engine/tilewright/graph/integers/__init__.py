@@ -17,7 +17,7 @@ from tilewright.graph.integers.floats import FLOAT_CAUSE, float_causes, floats_t
 from tilewright.graph.integers.known import NeedsFloats, Table
 from tilewright.graph.integers.ranges import Ranges
 from tilewright.graph.integers.stages import Stages, as_real, with_softmax_bounded
-from tilewright.graph.model import Graph, Node, Value
+from tilewright.graph.model import Graph, Node, Value, free_name
 from tilewright.graph.pruning import dag_of, pruned
 from tilewright.tensor import Dag, Expr, Op, Opcode, Tensor, is_constant, te, walk
 
@@ -170,8 +170,6 @@ class _Conversion:
         return replace(node, inputs=tuple(names), dag=Dag(tuple(plain), dag.called_on(plain)))
 
     def _add(self, value: Value) -> str:
-        name = value.name
-        while name in self._values:
-            name += "'"
+        name = free_name(value.name, self._values)
         self._values[name] = replace(value, name=name)
         return name
