@@ -120,7 +120,8 @@ class SearchPanel(Panel):
         stairs = [corner for (at, time), end in zip(points, ends, strict=False) for corner in ((at, time), (end, time))]
         self.latency.draw_line("latency", stairs, colours().accent)
         if times := [time for _, time in points]:
-            self.latency.set_range((0, progress.budget), (min(times) * 0.97, max(times) * 1.03))
+            end = progress.elapsed if self.tuning.settled else progress.budget
+            self.latency.set_range((0, end), (min(times) * 0.97, max(times) * 1.03))
         self._draw_accuracy([t for t in self.tuning.trials if t.status == OK and t.predicted and t.seconds])
 
     def _draw_accuracy(self, trials: Sequence[Trial]) -> None:
