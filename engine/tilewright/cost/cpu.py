@@ -117,6 +117,7 @@ def register_tiles(
     with a grain of 0, it takes all the columns. What is lost between two tiles is shared by `depth` steps.
     """
     vectors, units = -(-columns // lanes), target.fma_units
+    held = 2 * taps if taps <= 3 else taps + 1  # A long window gains more from a tall tile than it loses to spills.
 
     def cycles(height: int, width: int) -> float:
         loads = height + width if shared_rows else (height + 2 * taps - 1) * width / taps
@@ -140,7 +141,7 @@ def register_tiles(
         and (height == 1 or height * width + width + 1 <= registers)
         and loads_fit(height, width)
         and (shared_rows or height * width <= _MOST_UNSHARED)
-        and (taps == 1 or height == 1 or (height + 2 * taps) * width <= registers)
+        and (taps == 1 or height == 1 or (height + held) * width <= registers)
         and (width == vectors or (grain and (grain % (width * lanes) == 0 or width * lanes % grain == 0)))
     ] or [(1, 1)]
     tiles.sort(key=total)

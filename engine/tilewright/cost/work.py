@@ -148,10 +148,13 @@ def describe(state: State) -> dict[str, Work]:
         resident = storage.size * dtype.bytes * own
         prefetched = stage.prefetched or stage.streamed
         buffers[name] = Buffer(name, storage, dtype, resident, stage.tensor.constant, stage.packed, prefetched)
-    shares = {name: nest.slide.share for name, nest in bound.stages.items() if nest.slide}
+    slides = {name: nest.slide for name, nest in bound.stages.items() if nest.slide}
 
     def fresh(name: str) -> float:
-        return math.prod(shares.get(x, 1.0) for x in (name, *(site.stage for site in state.sites_around(name))))
+        """A guest is spared only inside the loop that decides what its host skips."""
+        outer, hosts = {x.var for x in bound.stages[name].outer}, [site.stage for site in state.sites_around(name)]
+        around = [slides[x] for x in hosts if x in slides and slides[x].guard.axes <= outer]
+        return math.prod(x.share for x in (*around, *filter(None, [slides.get(name)])))
 
     return {
         name: _work(nest, tuple(buffers[access.tensor] for access in nest.accesses), buffers[name], fresh(name))
