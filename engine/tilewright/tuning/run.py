@@ -13,6 +13,7 @@ from tilewright.errors import UserError
 from tilewright.graph import LAYOUTS, Graph, KernelGraph
 from tilewright.measure.subjects import subjects
 from tilewright.memory.limits import memory_limits
+from tilewright.memory.views import never_called
 from tilewright.planning.building import build_checked
 from tilewright.planning.context import Context
 from tilewright.planning.picks import assemble
@@ -169,7 +170,7 @@ class Tuning:
         first, plan = self._scheduler.contenders[0], self._conclude()
         timed = first.is_surveyed and all(task.first_cost for task in first.calls)
         start = sum(n * (task.first_cost or 0.0) for task, n in first.calls.items()) if timed else None
-        run = replace(run, ended=time.time(), first_seconds=start, best_seconds=plan.seconds if plan else None)
+        run = replace(run, ended=time.time(), first_seconds=start, best_seconds=self._cost(plan) if plan else None)
         context.records.end_run(run, run.first_seconds, run.best_seconds)
         if not self._abandoned:
             reason = "stopped" if self._clock.stopped else "roofline" if exhausted else "budget"
@@ -180,10 +181,17 @@ class Tuning:
                     prepare(planner)
             self._events.put(Finished(planner.schedule(), run, len(self._trials), reason, reserved * options.exporting))
 
+    def _cost(self, plan: ModelSchedule) -> float:
+        views = never_called(plan.kernels, self._context.target)
+        return sum(plan.picks[x.workload].seconds for x in plan.kernels.kernels if x.workload not in views)
+
     def _enter(self, kernels: KernelGraph, report: Callable[[str], None]) -> None:
         found, limits = subjects(kernels), memory_limits(kernels, self._context.target, self._context.threads)
         marks, only = marked_stages(kernels, self._options.rules, report), self._options.only
-        self._scheduler.enter(kernels, lambda w: Task(found[w], limits.get(w), marks[w], not only or w.hash in only))
+        views = never_called(kernels, self._context.target)
+        self._scheduler.enter(
+            kernels, lambda w: Task(found[w], limits.get(w), marks[w], not only or w.hash in only), views
+        )
 
     def _search(self, search: Search) -> bool:
         """Runs the slots until their time is up. Returns whether they had nothing left to gain before that."""

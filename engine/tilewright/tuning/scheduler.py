@@ -11,7 +11,7 @@ import math
 import statistics
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from tilewright.graph import KernelGraph
@@ -97,14 +97,17 @@ class Scheduler:
         """What the next survey is likely to take."""
         return statistics.median_low(self.surveys[-_RECENT_SURVEYS:] or [0.0])
 
-    def enter(self, kernels: KernelGraph, new_task: Callable[[Workload], Task]) -> None:
-        """Adds a layout policy, unless it gives the same kernels as one that is in already."""
+    def enter(
+        self, kernels: KernelGraph, new_task: Callable[[Workload], Task], views: Collection[Workload] = ()
+    ) -> None:
+        """Adds a layout policy, unless it gives the same kernels as one that is in already. No `views` are called."""
         tasks, known = dict[Workload, Task](), dict(self.tasks)
         for workload in dict.fromkeys(kernel.workload for kernel in kernels.kernels):
             task = known.get(workload) or new_task(workload)
             task = tasks[workload] = next((other for other in known.values() if other.serves(task)), task)
             known[task.workload] = task
-        calls = dict(Counter(tasks[kernel.workload] for kernel in kernels.kernels))
+        calls = dict.fromkeys(tasks.values(), 0)
+        calls |= Counter(tasks[kernel.workload] for kernel in kernels.kernels if kernel.workload not in views)
         with self._changed:
             if all(contender.calls != calls for contender in self.contenders):
                 self.tasks = known
@@ -164,7 +167,7 @@ class Scheduler:
         # A task's first round finds its roofline and its starts, which the next one needs.
         ready = [task for task in weights if task.surveyed and task.has_room and (task.rounds > 1 or not task.slots)]
         whole = self.ranking()[0].cost
-        ready = [task for task in ready if self._patient or not _is_settled(task, weights[task], whole)]
+        ready = [x for x in ready if weights[x] and (self._patient or not _is_settled(x, weights[x], whole))]
         promises = {
             task: weights[task] * _promise(task) * (1 if task.last_slot is slot else _ELSEWHERE) for task in ready
         }

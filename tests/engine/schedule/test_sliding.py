@@ -10,12 +10,13 @@ from tests.engine.kernels import run_kernel, vector_widths
 from tests.engine.planning.test_partition import SAME, kernels
 from tests.engine.schedule.random_programs import with_random_steps
 from tests.engine.schedule.test_random_steps import check
+from tilewright.cost.work import describe
 from tilewright.lowering.accesses import accesses_in, values_of
 from tilewright.lowering.pipeline import lower
 from tilewright.planning.space import Space
 from tilewright.schedule import Schedule
 from tilewright.schedule.nests import nests
-from tilewright.schedule.steps import Annotate, ComputeAt, Pragma, Split
+from tilewright.schedule.steps import Annotate, ComputeAt, Pragma, Reorder, Split
 from tilewright.targets.profiles import load_target
 from tilewright.tensor import Dag, Workload, te
 from tilewright.tensor.evaluate import evaluate
@@ -118,3 +119,21 @@ def test_a_chain_that_slides_on_two_threads_keeps_a_nan_in_its_windows():
     assert candidate.choices["overlaps"] == "kept"
     assert 0 < np.isnan(expected).sum() < 200
     np.testing.assert_allclose(found, expected, atol=1e-5 * np.nanmax(expected))
+
+
+@pytest.mark.parametrize("loop", ["j", "i"])
+def test_the_guest_of_a_sliding_stage_is_priced_for_what_it_computes(loop):
+    workload = chain((40, 8), (1, 1, 0), (3, 1, 1))
+    guest, middle, host = (stage.name for stage in workload.dag.stages)
+    steps = Split(host, "i", (40,)), ComputeAt(middle, host, "i.1"), Pragma(middle, "slide")
+    state = Schedule().state(workload).apply(*steps, Reorder(middle, ("j", "i")), ComputeAt(guest, middle, loop))
+    repeats = stores_of(lower(state, AVX2), guest) / (40 * 8)
+    assert repeats == pytest.approx(3 * describe(state)[guest].fresh, rel=0.1)
+
+
+@pytest.mark.parametrize("side", [5, 7])
+def test_neighbouring_positions_share_the_loads_of_a_long_window(side):
+    lines = [("a", "Conv", "x u", {}), ("b", "Conv", "a v", {"pads": [side // 2] * 4, "group": 64})]
+    graph = kernels(lines, {"x": (1, 8, 14, 14)}, {"u": (64, 8, 1, 1), "v": (64, 1, side, side)}, outputs=["b"])
+    choices = Space(graph.kernels[-1].workload, AVX2, 1).first().choices
+    assert next(value for name, value in choices.items() if name.endswith(".tile")) == "7x1"

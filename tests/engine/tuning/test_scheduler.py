@@ -95,6 +95,15 @@ def test_a_gain_earns_a_kernel_further_trials_and_a_patient_search_leaves_none()
     assert counts[1:] == [counts[0] + 99, 10_000]
 
 
+def test_a_kernel_that_has_become_a_view_is_neither_searched_nor_counted():
+    scheduler, kernels = Scheduler(), [SimpleNamespace(workload=product(n)) for n in (1, 2)]
+    scheduler.enter(SimpleNamespace(kernels=kernels), lambda w: Task(Subject(w, "", (), 0)), [product(2)])
+    scheduler.close_entries()
+    for task in scheduler.tasks.values():
+        timed(task, 1.0)
+    assert (scheduler.ranking()[0].cost, set(trials_until_left(scheduler))) == (1.0, {1})
+
+
 def test_a_doubtful_roofline_lessens_a_kernels_time_unless_the_kernel_beats_it():
     scheduler, tasks = entered([1, 2, 3])
     for rows, floor in [(1, 0.0), (2, 1.0), (3, 1.5)]:
