@@ -151,3 +151,12 @@ def test_long_attention_takes_keys_and_values_in_order_past_one_tile_of_queries(
     scores = [nest for nest in bound.stages.values() if nest.stage.tensor.shape == (2, 1200, 1200)]
     assert (schedule.variant, {nest.spans[1].extent for nest in scores}) == ("deferred", {24})
     assert [bound.storage[f"in{n}.local"].strides.index(1) for n in range(3)] == [1, 1, 1]
+
+
+def test_a_long_formula_after_a_product_is_right_in_whole_tiles_and_in_the_last():
+    lines = [("a", "MatMul", "x w", {}), ("b", "Erf", "a", {}), ("y", "Mul", "a b", {})]
+    workload = last_workload(lines, {"x": (17, 5)}, {"w": (5, 72)})
+    inputs = [np.random.default_rng(n).standard_normal(t.shape, np.float32) for n, t in enumerate(workload.dag.inputs)]
+    for target in vector_widths():
+        (found,) = run_kernel(workload, Space(workload, target, 1).first().schedule, inputs, target)
+        np.testing.assert_allclose(found, evaluate(workload.dag, inputs)[0], atol=1e-5)

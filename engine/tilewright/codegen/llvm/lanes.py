@@ -10,7 +10,7 @@ from tilewright.tensor import Axis, Const, DType, Expr, Op, Opcode
 
 _LONG_CHAIN, _SIDE_BY_SIDE = 10, (4, 3, 2)
 """So many float operations in a row outlast what a core looks ahead, so it must be given several vectors in turns."""
-_VECTORS_OF_ROWS = 8
+_VECTORS_OF_ROWS, _VECTORS_OF_CHAINS = 8, 12
 
 
 def runs_of_lanes(loop: For, target: Target) -> Iterator[range]:
@@ -25,14 +25,19 @@ def runs_of_lanes(loop: For, target: Target) -> Iterator[range]:
 
 
 def rows_side_by_side(loop: For, target: Target) -> list[Mapping[Axis, Sequence[int]]]:
-    """For the unrolled rows of a narrow tile that is quantised, the lanes of each few that are written at once."""
+    """For the unrolled rows of a narrow tile that ends in a long formula, the lanes of each few that are written at once."""
     match loop.body:
         case (For(annotation=Annotation.VECTORIZE) as inner,) if loop.annotation is Annotation.UNROLL:
             rows, columns, lanes = range(loop.start, loop.stop), range(inner.start, inner.stop), target.lanes(4)
-            if len(columns) in (lanes, 2 * lanes) and _quantizes(inner, target):
-                count = _VECTORS_OF_ROWS * lanes // len(columns)
-                few = [rows[start : start + count] for start in range(0, len(rows), count)]
-                return [{loop.var: [n for n in x for _ in columns], inner.var: [*columns] * len(x)} for x in few]
+            vectors = len(columns) // lanes if len(columns) % lanes == 0 else 0
+            if vectors in (1, 2) and _quantizes(inner, target):
+                count = _VECTORS_OF_ROWS // vectors
+            elif 0 < vectors <= _SIDE_BY_SIDE[0] and _may_overlap(inner, target) and _is_long_chain(inner):
+                count = _VECTORS_OF_CHAINS // vectors
+            else:
+                return []
+            few = [rows[start : start + count] for start in range(0, len(rows), count)]
+            return [{loop.var: [n for n in x for _ in columns], inner.var: [*columns] * len(x)} for x in few]
     return []
 
 
@@ -54,8 +59,18 @@ def _quantizes(loop: For, target: Target) -> bool:
     """That is a long chain too, and several vectors of it are narrowed together."""
     if not target.has("avx2") or (store := _plain_store(loop)) is None or _uses_place(store):
         return False
-    is_scan = any(read.buffer is place.buffer for read in store.loads for place in store.targets)
-    return not is_scan and all(map(quantization_in, store.values))
+    return not _is_scan(store) and all(map(quantization_in, store.values))
+
+
+def _is_scan(store: Store) -> bool:
+    return any(read.buffer is place.buffer for read in store.loads for place in store.targets)
+
+
+def _may_overlap(loop: For, target: Target) -> bool:
+    """Whether its rows are written in order and are independent, on a core that looks ahead."""
+    if not target.backend.in_process or (store := _plain_store(loop)) is None or _is_scan(store):
+        return False
+    return all(place.dynamic is None and _is_in_order(place.offset, loop.var) for place in store.targets)
 
 
 def _is_long_chain(loop: For) -> bool:

@@ -63,7 +63,7 @@ class Transposition:
         for columns in self._vectors():
             if _step(target, column) == 1:
                 pieces = [self._value({row: rows, column: range(n, n + 1)}) for n in columns]
-                vectors = _transposed(writer, [_joined(writer, pieces[n::SIDE]) for n in range(SIDE)])
+                vectors = _transposed(writer, [writer.joined(pieces[n::SIDE]) for n in range(SIDE)])
                 stores += [({row: range(n, n + 1), column: columns}, x) for n, x in zip(rows, vectors, strict=True)]
             else:
                 vectors = _transposed(writer, [self._value({row: range(n, n + 1), column: columns}) for n in rows])
@@ -110,13 +110,6 @@ def _step(read: Read, axis: Axis) -> int | None:
     """None, if it is uneven."""
     step = read.offset.terms.get(axis, 0)
     return None if axis in (read.offset - Affine.of(axis) * step).axes else step
-
-
-def _joined(writer: Writer, parts: Sequence[Value]) -> Value:
-    if len(parts) == 1:
-        return parts[0]
-    low, high = _joined(writer, parts[: len(parts) // 2]), _joined(writer, parts[len(parts) // 2 :])
-    return writer.shuffle(low, range(2 * low.lanes), high)
 
 
 def _transposed(writer: Writer, vectors: Sequence[Value]) -> list[Value]:
