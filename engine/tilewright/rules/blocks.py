@@ -90,9 +90,9 @@ def favourite_block(group: Group, setting: Setting, grid: Grid, column: str, cac
 
 
 def in_whole_vectors(down: int, downs: int, height: int, lanes: int) -> list[int]:
-    """Blocks of about `down` tiles, whose rows fill both vectors and a product's usual tiles. The nearest is first."""
+    """Blocks of tiles whose rows fill both vectors and a product's usual tiles: the least, then one near `down`."""
     unit = math.lcm(height if height > 1 else _USUAL_HEIGHT, lanes) // height
-    return [min(count * unit, downs) for count in (max(round(down / unit), 1), 1, 2, 4)]
+    return [min(count * unit, downs) for count in (1, max(round(down / unit), 1), 2, 4)]
 
 
 def _evenly(count: int, blocks: int, threads: int) -> int:

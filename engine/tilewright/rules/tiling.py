@@ -209,9 +209,10 @@ class Tiling(Draft):
             width_cost=wide,
             depth=depth_of(self.group.work) if shares and self._has_near_weights(column) else math.inf,
         )
-        if self.setting.guests == "scores":  # Its width is a block of queries, for which all keys and values pass by.
-            most = max(height * width for height, width in tiles)
-            tiles = sorted(tiles, key=lambda x: (x[0] * x[1] < 0.85 * most, x[1] * self.lanes < _FEWEST_QUERIES))
+        if self.setting.folds and shares:
+            # Attention's sums are short, so a full tile counts. A block of queries is a tile's width of scores.
+            most, least = max(map(math.prod, tiles)), _FEWEST_QUERIES * (self.setting.guests == "scores")
+            tiles = sorted(tiles, key=lambda x: (math.prod(x) < 0.8 * most, x[1] * self.lanes < least))
         height, width = self.choose.tile((self.name, "tile"), tiles)
         return height * tall, width
 
