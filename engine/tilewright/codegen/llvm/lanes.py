@@ -25,7 +25,7 @@ def runs_of_lanes(loop: For, target: Target) -> Iterator[range]:
 
 
 def rows_side_by_side(loop: For, target: Target) -> list[Mapping[Axis, Sequence[int]]]:
-    """For the unrolled rows of a narrow tile that ends in a long formula, the lanes of each few that are written at once."""
+    """For the unrolled rows of a tile that ends in a long formula, the lanes of each few that are written at once."""
     match loop.body:
         case (For(annotation=Annotation.VECTORIZE) as inner,) if loop.annotation is Annotation.UNROLL:
             rows, columns, lanes = range(loop.start, loop.stop), range(inner.start, inner.stop), target.lanes(4)
