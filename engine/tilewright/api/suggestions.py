@@ -9,7 +9,7 @@ from tilewright.errors import IllegalStep, UserError
 from tilewright.intrinsics import INTRINSICS
 from tilewright.rules.custom import rule_names
 from tilewright.schedule import Schedule, State, Step, step_from_json, step_text, steps
-from tilewright.schedule.nests import nests
+from tilewright.schedule.nests import nest_of, nests
 from tilewright.schedule.stage import Annotation, Division, Loop, Site, Stage
 from tilewright.targets import Target
 from tilewright.tensor import Workload
@@ -142,6 +142,10 @@ def _on_stage(state: State, stage: Stage, target: Target) -> Iterator[_Offer]:
     for copies in (0, 4, 16, 64, 256) if stage.has_loops else ():
         title = f"Unroll up to {copies} copies" if copies else "Unroll nothing automatically"
         yield "Pragma", title, steps.Pragma(name, "auto_unroll", copies)
+    if stage.slides:
+        yield "Pragma", "Compute all rows in each trip", steps.Pragma(name, "slide", 0)
+    elif stage.site and nest_of(state.apply(sliding := steps.Pragma(name, "slide")), name).slide:
+        yield "Pragma", "Keep the rows that the next trip needs", sliding
     for other in (stage,) if stage.is_placeholder else map(state.__getitem__, stage.sources):
         for pragma, is_on in (("pack", other.packed), ("prefetch", other.prefetched)) if other.is_placeholder else ():
             title = f"Do not {pragma} {other.name}" if is_on else f"{pragma.capitalize()} {other.name}"

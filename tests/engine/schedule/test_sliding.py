@@ -10,6 +10,7 @@ from tests.engine.kernels import run_kernel, vector_widths
 from tests.engine.planning.test_partition import SAME, kernels
 from tests.engine.schedule.random_programs import with_random_steps
 from tests.engine.schedule.test_random_steps import check
+from tilewright.api.suggestions import suggestions
 from tilewright.cost.work import describe
 from tilewright.lowering.accesses import accesses_in, values_of
 from tilewright.lowering.pipeline import lower
@@ -73,6 +74,16 @@ def test_nothing_slides_along_a_loop_that_does_not_run_in_turn(annotation):
     workload = chain((12, 5), (3, 1, 1))
     state = sliding(workload, 6, 1).apply(Annotate(workload.dag.outputs[0].name, "i.1", annotation))
     assert not any(nest.slide for nest in nests(state).stages.values())
+
+
+def test_the_studio_offers_to_slide_only_where_that_takes_effect():
+    workload = chain((12, 5), (3, 1, 1))
+    guest, host = (stage.name for stage in workload.dag.stages)
+    on = sliding(workload, 6, 1)
+    off = on.apply(Pragma(guest, "slide", 0))
+    for state, values in ((on, [0]), (off, [1]), (off.apply(Annotate(host, "i.1", "parallel")), [])):
+        offered = (x.step for x in suggestions(state, guest, None, AVX2) if x.group == "Pragma")
+        assert [step.value for step in offered if step.name == "slide"] == values
 
 
 def slid(seed):
