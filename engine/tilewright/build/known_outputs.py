@@ -147,4 +147,6 @@ def _nudged(array: Array, nudge: float, rng: np.random.Generator) -> Array:
     """Whole numbers stay, since they may be counts or places."""
     if DType.of(array) is not DType.FLOAT32:
         return array
-    return np.where(array == np.rint(array), array, array * (1 + nudge * (2 * rng.random(array.shape, np.float32) - 1)))
+    with np.errstate(over="ignore"):
+        nudged = array * (1 + nudge * (2 * rng.random(array.shape, np.float32) - 1))
+    return np.where(array == np.rint(array), array, nudged)

@@ -104,3 +104,10 @@ def test_an_index_among_near_ties_is_not_expected(lead, known):
     sketch = Sketch("best")
     graph = sketch.done(*sketch.add("y", "ArgMax", {"y": arg_extreme(sketch.read(sketch.vector("x", 3)), 0, "int64")}))
     np.testing.assert_equal(known_outputs(graph, [np.float32([0.5, 0.5 + lead, 0.1])], 1e-3), [[known]])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_mask_of_the_lowest_float_overflows_nothing():
+    sketch, scores = Sketch("best"), np.float32([0.5, *[np.finfo(np.float32).min] * 7])
+    graph = sketch.done(*sketch.add("y", "ArgMax", {"y": arg_extreme(sketch.read(sketch.vector("x", 8)), 0, "int64")}))
+    np.testing.assert_equal(known_outputs(graph, [scores], 1e-3), [[0]])
