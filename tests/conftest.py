@@ -91,8 +91,8 @@ def shared():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    """A search leaves each kernel after its first schedule."""
-    for name in ("_PATIENCE", "_LEAST_PATIENCE"):
+    """A search ends once each kernel has been timed."""
+    for name in ("_LEAST_TRIALS", "_TRIALS_EACH"):
         monkeypatch.setattr(f"tilewright.tuning.scheduler.{name}", 0)
 
 

@@ -145,7 +145,7 @@ def _show_model(name: str, end: events.Finished, figures: ModelFigures) -> None:
     text = f"{name}: {cost(figures.latency, figures.unit)}" + ("" if figures.measured else ", partly estimated")
     text += f" with {sizes_text(figures.sizes)}" * bool(figures.sizes)
     if end.run.first_seconds and end.run.best_seconds:
-        text += f"; its kernels are {end.run.first_seconds / end.run.best_seconds:.2f}× as fast as before this run"
+        text += f"; {end.run.first_seconds / end.run.best_seconds:.2f}× as fast as before this run"
     say(f"\n{text}")
     show_kernels(figures, _KERNELS_SHOWN)
     if len(figures.workloads) > _KERNELS_SHOWN:

@@ -28,6 +28,8 @@ class Tuning(QObject):
         super().__init__(document)
         self.document = document
         self.running = self.paused = self.stopping = self.settled = False
+        self.saving = 0.0
+        """The share of the model's time that the run saved, once it has ended."""
         self.progress: search.Progress | None = None
         self.trials: deque[Trial] = deque(maxlen=TRIALS_KEPT)
         self.failures: deque[Trial] = deque(maxlen=FAILURES_KEPT)
@@ -44,8 +46,8 @@ class Tuning(QObject):
             return ""
         facts = [f"{counted(self.progress.trials, 'trial')} in {self.progress.elapsed:.0f} s"]
         # A share, since a sum of kernels would seem to contradict the whole library's time beside it.
-        if self.latencies and (now := self.latencies[-1][1]) < (1 - LEAST_GAIN) * (first := self.latencies[0][1]):
-            facts.append(f"{percent(1 - now / first)} less time")
+        if self.saving > LEAST_GAIN:
+            facts.append(f"{percent(self.saving)} less time")
         return " · ".join(facts + ["ended early, with nothing more to gain"] * self.settled)
 
     def start(self, seconds: float, only: tuple[str, ...] = ()) -> None:
@@ -69,7 +71,7 @@ class Tuning(QObject):
             self.state_changed.emit()
 
     def _forget(self) -> None:
-        self.progress, self.latencies, self.settled = None, [], False
+        self.progress, self.latencies, self.settled, self.saving = None, [], False, 0.0
         self.trials.clear()
         self.failures.clear()
         self.advanced.emit()
@@ -85,8 +87,9 @@ class Tuning(QObject):
                 if seconds is not None and (not self.latencies or self.latencies[-1][1] != seconds):
                     kept = self.latencies if len(self.latencies) < POINTS_KEPT else self.latencies[::2]
                     self.latencies = [*kept, (elapsed, seconds)]
-            case events.Searched(news=search.Finished(is_settled=settled)):
+            case events.Searched(news=search.Finished(run=run, is_settled=settled)):
                 self.settled = settled
+                self.saving = 1 - run.best_seconds / run.first_seconds if run.best_seconds and run.first_seconds else 0
             case events.Done() | events.Failed():
                 self._end(event)
         if not self._timer.isActive():

@@ -6,9 +6,11 @@ nearest rival layouts.
 """
 
 import contextlib
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from tilewright.measure import jobs
 from tilewright.measure.paired import LEAST_GAIN, gain_and_error
@@ -31,7 +33,7 @@ from tilewright.workers.slots import Slot
 _SHARE = 0.1
 """Of the budget, at most."""
 
-_CLOSE_KERNEL, _CLOSE_STRUCTURE, _CLOSE_START, _CLOSE_LAYOUT = 1.04, 1.1, 1.25, 1.1
+_CLOSE_KERNEL, _CLOSE_STRUCTURE, _CLOSE_FORMER, _CLOSE_START, _CLOSE_LAYOUT = 1.04, 1.1, 4.0, 1.25, 1.1
 """How much slower each may have been alone, and still be tried inside the model."""
 
 _MOST_WEIGHT_BYTES = 700 << 20
@@ -96,8 +98,8 @@ def decide(
     ranking: Sequence[Contender],
     holder: Contender,
     end: float,
-) -> ModelSchedule:
-    """The fastest plan, by the time that the slots' clock shows `end`.
+) -> tuple[ModelSchedule, float | None]:
+    """The fastest plan by the time that the slots' clock shows `end`, and its speed-up if the whole first plan raced.
 
     The run began with the layout of `holder`, which takes part however far behind it seems.
     """
@@ -124,6 +126,13 @@ def decide(
     totals = [[sum(costs) for costs in turns] for turns in track.race(lineup, end)]
     slot.call(jobs.forget_all, timeout=_LOADING_SECONDS)
     place = _winner(totals) if len(totals[0]) >= _LEAST_TURNS else [e.contender for e, _ in lineup].index(fallback)
+    speedup = None
+    if holder in field and len(totals[0]) >= _LEAST_TURNS:
+        first = [(each.contender, used) for each, used in lineup].index((holder, start))
+        gain, _ = gain_and_error(totals[place], totals[first])
+        place = place if gain > 0 else first  # However narrowly, no run ends with a plan that lost to its first.
+        changed = (task for task in holder.calls if task.chosen and _began(task) != task.chosen.schedule)
+        speedup = math.exp(max(gain, 0)) if all(task.workload in start for task in changed) else None
     entrant, picks = lineup[place]
     chosen = {workload: trials[picks.get(workload, 0)] for workload, trials in entrant.options.items()}
 
@@ -136,7 +145,7 @@ def decide(
         spread(slots, verify, [task for task in entrant.contender.calls if task.workload in picks], recycling=False)
     whole = sorted(totals[place])[len(totals[place]) // 4]
     final = {w: Pick.of(chosen[task.workload]) for w, task in entrant.contender.tasks.items()}
-    return ModelSchedule(entrant.contender.kernels, final, whole)
+    return ModelSchedule(entrant.contender.kernels, final, whole), speedup
 
 
 def _loading_seconds(context: Context, contender: Contender) -> float:
@@ -176,11 +185,14 @@ def _admit(
 
 def _formers(context: Context, holder: Contender) -> dict[Task, list[Trial]]:
     """What each kernel began with, unless it has since gained more than its neighbours could take away."""
-    began = {task: task.planned or task.first.schedule for task in holder.calls if task.first}
     return {
-        task: [trial for trial in _within(context, task, _CLOSE_START) if trial.schedule == schedule][:1]
-        for task, schedule in began.items()
+        task: [trial for trial in _within(context, task, _CLOSE_FORMER) if trial.schedule == _began(task)][:1]
+        for task in holder.calls
     }
+
+
+def _began(task: Task) -> Any:
+    return task.first and (task.planned or task.first.schedule)
 
 
 def _runners_up(context: Context, leader: Contender) -> dict[Task, list[Trial]]:

@@ -167,10 +167,12 @@ class Tuning:
             task.planned = planned(context, stored, workload)
         run = context.records.begin_run(Run(self._graph.name, context.target.name, context.key, options.budget))
         exhausted = self._search(Search(context, self._scheduler, run.id, options, self._committed, self._report))
-        first, plan = self._scheduler.contenders[0], self._conclude()
+        first, (plan, speedup) = self._scheduler.contenders[0], self._conclude()
         timed = first.is_surveyed and all(task.first_cost for task in first.calls)
-        start = sum(n * (task.first_cost or 0.0) for task, n in first.calls.items()) if timed else None
-        run = replace(run, ended=time.time(), first_seconds=start, best_seconds=self._cost(plan) if plan else None)
+        best = self._cost(plan) if plan else None
+        # Kernels gain more alone than in their model, so the race of whole models counts where there was one.
+        start = best * speedup if best and speedup else first.first_cost if timed else None
+        run = replace(run, ended=time.time(), first_seconds=start, best_seconds=best)
         context.records.end_run(run, run.first_seconds, run.best_seconds)
         if not self._abandoned:
             reason = "stopped" if self._clock.stopped else "roofline" if exhausted else "budget"
@@ -324,19 +326,20 @@ class Tuning:
         is_cheap = leader.is_surveyed and seconds < _PREPARING_SHARE * self._options.budget
         return seconds if self._options.exporting or is_cheap else 0.0
 
-    def _conclude(self) -> ModelSchedule | None:
+    def _conclude(self) -> tuple[ModelSchedule | None, float | None]:
         """Stores the best plan. There is none if some kernel was never timed: the records then speak for themselves."""
         ranking, holder = self._scheduler.ranking(), self._scheduler.contenders[0]
         plan = end_to_end.presumed(self._context, ranking, holder).plan()
+        speedup = None
         if plan is None:
-            return None
+            return None, None
         if self._slots and not self._clock.stopped and self._end_to_end_seconds():
             self._activity, end = "Comparing whole models", self._options.budget - self._reserve_after_comparing()
             latest = end + max(_GRACE_SECONDS, _END_TO_END_OVERRUN * self._options.budget)
             slots = [replace(old, seconds_left=lambda: latest - self._clock.elapsed) for old in self._slots]
             self._slots = self._slots + slots
             try:
-                plan = end_to_end.decide(self._context, slots, ranking, holder, end)
+                plan, speedup = end_to_end.decide(self._context, slots, ranking, holder, end)
             except Halted:
                 pass
             except Exception as error:
@@ -344,4 +347,4 @@ class Tuning:
                 cause = error if isinstance(error, UserError | WorkerLost) else repr(error)
                 self._report(f"whole models could not be compared, so each kernel keeps its best trial: {cause}")
         store_plan(self._context, self._graph, plan)
-        return plan
+        return plan, speedup

@@ -10,9 +10,11 @@ allows, and a rival's kernels are tuned for as long as it stays close to the lea
 import math
 import statistics
 import threading
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from operator import itemgetter
 
 from tilewright.graph import KernelGraph
 from tilewright.planning.neighbours import main_work
@@ -32,8 +34,8 @@ _MOST_TWINS = 8
 _ELSEWHERE = 0.6
 """What a round is worth on another slot than the last, which must first load all that that one has."""
 
-_PATIENCE, _LEAST_PATIENCE = 4000, 40
-"""A kernel is left once its trials since it last gained reach this, times the share of the model that it could save."""
+_LEAST_TRIALS, _TRIALS_EACH, _WORTHWHILE = 400, 20, 1.01
+"""After so many trials in all, and for each kernel, a search ends once the later half of its trials gained less."""
 
 _ROUND_SECONDS = 1.5
 _RECENT_SURVEYS = 5
@@ -63,6 +65,15 @@ class Contender:
         return sum(count * task.cost for task, count in self.calls.items())
 
     @property
+    def first_cost(self) -> float:
+        """When the run began. It is corrected with `cost` whenever the machine proves quieter."""
+        return sum(count * (task.first_cost or 0.0) for task, count in self.calls.items())
+
+    @property
+    def speedup(self) -> float:
+        return self.first_cost / self.cost if self.cost else 1.0
+
+    @property
     def load_seconds(self) -> float:
         """How long it takes to pack the model's weights."""
         return sum(count * task.load_seconds for task, count in self.calls.items())
@@ -83,7 +94,9 @@ class Scheduler:
     """Slots take tasks from it, and give them back after one round."""
 
     def __init__(self, *, patient: bool = False) -> None:
-        self._patient = patient
+        self._patient, self._is_settled = patient, False
+        self._gains: dict[Contender, list[tuple[int, float]]] = defaultdict(list)
+        """After each round that a policy led: the trials so far, and its speed-up."""
         self.tasks: dict[Workload, Task] = {}
         self.contenders: list[Contender] = []
         self._changed = threading.Condition()
@@ -154,7 +167,18 @@ class Scheduler:
                 self.surveys.append(seconds)
             task.spent += seconds
             task.spent_in_vain += seconds
+            self._is_settled = not self._patient and self._has_stopped_gaining()
             self._changed.notify_all()
+
+    def _has_stopped_gaining(self) -> bool:
+        leader, now = self.ranking()[0], sum(task.timed for task in self.tasks.values())
+        if not leader.is_surveyed:
+            return False
+        (gains := self._gains[leader]).append((now, leader.speedup))
+        trials = now - gains[0][0]
+        _, halfway = gains[bisect_left(gains, now - trials // 2, key=itemgetter(0)) - 1] if trials else gains[0]
+        enough = max(_LEAST_TRIALS, _TRIALS_EACH * sum(task.tunable for task in leader.calls))
+        return trials >= enough and leader.speedup < _WORTHWHILE * halfway
 
     def _next(self, urgent: Callable[[Task], bool], slot: object, rationing: bool) -> Task | None:
         for contender in self.contenders:
@@ -166,8 +190,7 @@ class Scheduler:
         wanted = next((task for task in weights if task.surveyed and not task.slots and urgent(task)), None)
         # A task's first round finds its roofline and its starts, which the next one needs.
         ready = [task for task in weights if task.surveyed and task.has_room and (task.rounds > 1 or not task.slots)]
-        whole = self.ranking()[0].cost
-        ready = [x for x in ready if weights[x] and (self._patient or not _is_settled(x, weights[x], whole))]
+        ready = [task for task in ready if weights[task] and not self._is_settled]
         promises = {
             task: weights[task] * _promise(task) * (1 if task.last_slot is slot else _ELSEWHERE) for task in ready
         }
@@ -194,11 +217,6 @@ def _introduce_twins(tasks: Iterable[Task]) -> None:
     for family in families.values():
         for task in family:
             task.twins = [other for other in family if other is not task][:_MOST_TWINS]
-
-
-def _is_settled(task: Task, calls: float, whole: float) -> bool:
-    stake = calls * task.cost * min(_MOST_HEADROOM, task.headroom) / whole if whole else 0.0
-    return task.trials_in_vain >= max(_LEAST_PATIENCE, _PATIENCE * stake)
 
 
 def _promise(task: Task) -> float:

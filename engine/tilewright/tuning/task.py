@@ -87,7 +87,6 @@ class Task:
     spent: float = 0.0
     spent_in_vain: float = 0.0
     """The seconds since it last gained."""
-    timed_at_gain: int = 0
     _pick: tuple[Trial, Pick] | None = None
     lock: threading.Lock = field(default_factory=threading.Lock)
 
@@ -128,11 +127,6 @@ class Task:
         if not self.cost or self.floor > _REFUTED * self.cost:
             return 1.0
         return max(1 - self.floor / self.cost, 1 - _ROOFLINE_SHARE)
-
-    @property
-    def trials_in_vain(self) -> int:
-        """Those of this run since it last gained."""
-        return self.timed - self.timed_at_gain
 
     @property
     def has_room(self) -> bool:
@@ -179,10 +173,8 @@ class Task:
                 return False
             if self.best and self.best.seconds and trial.seconds >= self.best.seconds:
                 return False
-            if self.best is None:
-                self.timed_at_gain = self.timed
-            elif self.best.seconds and trial.seconds < 0.99 * self.best.seconds:
-                self.spent_in_vain, self.timed_at_gain, self.news = 0.0, self.timed, trial
+            if self.best and self.best.seconds and trial.seconds < 0.99 * self.best.seconds:
+                self.spent_in_vain, self.news = 0.0, trial
             self.best, self.first, self.first_cost = trial, self.first or trial, self.first_cost or trial.seconds
             return True
 

@@ -53,7 +53,7 @@ def test_it_fills_in_by_itself_and_leads_from_tuning_to_an_export(studio, tmp_pa
         surveying.changed.emit()
         studio.settle()
         assert panel.step.text() == step
-    workspace.tuning.latencies = [(0, 4e-3), (1, 3e-3)]
+    workspace.tuning.saving = 0.25
     assert workspace.tuning.summary.endswith(" s · 25% less time")
     click(panel.step)
     type_into(studio.dialog(ExportDialog).folder, str(tmp_path / "library"))

@@ -96,6 +96,13 @@ def test_a_schedule_that_won_alone_must_win_inside_the_model_too(context, graph,
     assert plan.whole == pytest.approx(2e-4 * min(1, others_in_model))
 
 
+@pytest.mark.parametrize(("others_in_model", "speedup"), [(1.2, 1), (0.98, 1 / 0.98)])
+def test_a_run_reports_the_gain_of_the_whole_model(context, graph, others_in_model, speedup):
+    context = on_device(context, Deceiver(firsts=firsts(context, graph), others_in_model=others_in_model))
+    run = tune(context, graph, together=True).finished.run
+    assert run.first_seconds / run.best_seconds == pytest.approx(speedup)
+
+
 def test_gains_that_cost_the_next_kernel_more_leave_the_model_as_fast_as_it_was(context, graph):
     context = on_device(context, Deceiver(firsts=firsts(context, graph), others_in_model=0.9, next_in_model=0.5))
     assert tune(context, graph, together=True).finished.plan.whole <= 2e-4

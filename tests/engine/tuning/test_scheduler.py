@@ -3,6 +3,8 @@
 from collections import Counter
 from types import SimpleNamespace
 
+import pytest
+
 from tests.engine.tuning.tuning_kit import HOST
 from tilewright.devices.device import Peaks
 from tilewright.measure.subjects import Subject
@@ -68,7 +70,7 @@ def test_nothing_is_handed_out_once_every_kernel_is_at_its_roofline():
 def trials_until_left(scheduler, gains=()):
     """How many each kernel has, where the trials with these numbers gain 2% and the others nothing."""
     given = Counter()
-    while given.total() < 10_000 and (task := scheduler.take(lambda _: False)):
+    while given.total() < 2000 and (task := scheduler.take(lambda _: False)):
         given[rows := task.workload.dag.outputs[0].shape[0]] += 1
         task.offer(
             trial := Trial(task.workload, Key("", "", 1), {}, OK, task.cost * (1 - 0.02 * (given[rows] in gains)))
@@ -78,21 +80,15 @@ def trials_until_left(scheduler, gains=()):
     return given
 
 
-def test_a_kernel_that_stops_gaining_is_left_and_the_sooner_the_less_it_could_save():
-    scheduler, tasks = entered([1, 2, 3])
-    for rows, cost, floor in [(1, 1.0, 0.0), (2, 1.0, 0.93), (3, 1e-3, 0.0)]:
-        timed(tasks[rows], cost, floor)
-    given = trials_until_left(scheduler)
-    assert given.total() < 10_000 and 4.5 < given[1] / given[2] < 5.5 and given[2] > given[3] > 20
-
-
-def test_a_gain_earns_a_kernel_further_trials_and_a_patient_search_leaves_none():
-    counts = []
-    for gains, patient in [((), False), ((100,), False), ((), True)]:
-        scheduler, tasks = entered([1], patient=patient)
-        timed(tasks[1], 1.0)
-        counts.append(trials_until_left(scheduler, gains)[1])
-    assert counts[1:] == [counts[0] + 99, 10_000]
+@pytest.mark.parametrize(
+    ("kernels", "gains", "patient", "trials"),
+    [(1, (), False, 400), (30, (), False, 600), (1, (50,), False, 400), (1, (300,), False, 600), (1, (), True, 2000)],
+)
+def test_a_search_ends_once_the_later_half_of_its_trials_has_gained_nothing(kernels, gains, patient, trials):
+    scheduler, tasks = entered(range(1, kernels + 1), patient=patient)
+    for task in tasks.values():
+        timed(task, 1.0)
+    assert trials_until_left(scheduler, gains).total() == pytest.approx(trials, abs=3)
 
 
 def test_a_kernel_that_has_become_a_view_is_neither_searched_nor_counted():

@@ -101,7 +101,7 @@ class SearchPanel(Panel):
         figures, points, overview = self.document.figures, self.tuning.latencies, self.surveying.overview
         time = self.document.time
         facts = [verdicts.lead(overview) if overview else "", self.tuning.summary]
-        if len(points) > 1:
+        if len(points) > 1 and self.tuning.running:
             facts.append(f"its kernels went from {time(points[0][1])} to {time(points[-1][1])}")
         if figures and not self.tuning.running and figures.latency != figures.seconds:
             facts.append(f"{time(figures.latency)} when timed as a whole")
