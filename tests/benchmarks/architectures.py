@@ -6,7 +6,6 @@ They show where a first schedule or a layout suits only the usual benchmarks: py
 PICTURE, TOKENS, SOUND = (1, 3, 224, 224), (1, 128), (1, 32000)
 SMALL = {"hidden_size": 384, "num_attention_heads": 6, "intermediate_size": 1536, "num_hidden_layers": 2}
 TINY = {"hidden_size": 192, "num_attention_heads": 3, "num_hidden_layers": 4}
-WORDS = {"vocab_size": 1000}
 DINO = {"model_type": "dinov2", **TINY, "image_size": 252, "out_indices": [1, 2, 3, 4], "reshape_hidden_states": False}
 MOBILE = {"hidden_sizes": [96, 120, 144], "neck_hidden_sizes": [16, 32, 48, 64, 80, 96, 384]}
 
@@ -27,7 +26,7 @@ FAMILIES = {
         (1, 3, 252, 252),
     ),
     "wav2vec2": ("Wav2Vec2Model", {**SMALL, "conv_dim": (256,) * 7}, SOUND),
-    "t5_encoder": ("T5EncoderModel", {**WORDS, "num_layers": 2, "d_ff": 1024, "num_heads": 6}, TOKENS),
+    "t5_encoder": ("T5EncoderModel", {"num_layers": 2, "d_ff": 1024, "num_heads": 6}, TOKENS),
 }
 """Each one's class, what it changes of that class's configuration, and its input's shape."""
 
