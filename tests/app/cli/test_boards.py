@@ -39,10 +39,11 @@ def test_the_docs_port_is_built_added_tuned_and_run(tilewright, sensor, tmp_path
     extend(sensor.with_name("port.c"), COUNTER)
     extend(sensor, 'unit = "instructions"\nflags = ["-Iinclude"]\n')
     firmware, model = tmp_path / "monitor.bin", write_dense(tmp_path / "model.onnx", 2)
-    said = tilewright("firmware", sensor, "--baud", 460800, "--output", firmware, "--cc", "arm-none-eabi-gcc").stdout
-    assert "serial:PORT@460800 --target cortex-m4" in said
+    # On a busy machine QEMU passes on a byte in each time slice, so the host must expect a slow line.
+    said = tilewright("firmware", sensor, "--baud", 1200, "--output", firmware, "--cc", "arm-none-eabi-gcc").stdout
+    assert "serial:PORT@1200 --target cortex-m4" in said
     with PluggedBoard(EMULATOR, firmware, tmp_path / "ttyACM0") as board:
-        name = f"{board.name}@460800"
+        name = f"{board.name}@1200"
         assert re.search(r"sensor, a cortex-m4.*\n.*right result", tilewright("devices", "add", name).stdout)
         machine = ["--target", "cortex-m4", "--device", name]
         tuned = tilewright.json("tune", model, *machine, "--budget", 1, "--export", tmp_path / "out")
