@@ -16,6 +16,7 @@ from tilewright.memory.limits import memory_limits
 from tilewright.memory.views import never_called
 from tilewright.planning.building import build_checked
 from tilewright.planning.context import Context
+from tilewright.planning.costs import total_cost
 from tilewright.planning.picks import assemble
 from tilewright.planning.pipeline import Planner, prepare
 from tilewright.planning.plan import ModelSchedule
@@ -169,7 +170,7 @@ class Tuning:
         exhausted = self._search(Search(context, self._scheduler, run.id, options, self._committed, self._report))
         first, (plan, speedup) = self._scheduler.contenders[0], self._conclude()
         timed = first.is_surveyed and all(task.first_cost for task in first.calls)
-        best = self._cost(plan) if plan else None
+        best = total_cost(context, plan) if plan else None
         # Kernels gain more alone than in their model, so the race of whole models counts where there was one.
         start = best * speedup if best and speedup else first.first_cost if timed else None
         run = replace(run, ended=time.time(), first_seconds=start, best_seconds=best)
@@ -182,10 +183,6 @@ class Tuning:
                 with contextlib.suppress(UserError):  # The export will say so.
                     prepare(planner)
             self._events.put(Finished(planner.schedule(), run, len(self._trials), reason, reserved * options.exporting))
-
-    def _cost(self, plan: ModelSchedule) -> float:
-        views = never_called(plan.kernels, self._context.target)
-        return sum(plan.picks[x.workload].seconds for x in plan.kernels.kernels if x.workload not in views)
 
     def _enter(self, kernels: KernelGraph, report: Callable[[str], None]) -> None:
         found, limits = subjects(kernels), memory_limits(kernels, self._context.target, self._context.threads)
